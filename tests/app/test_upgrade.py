@@ -13,7 +13,8 @@ from thunderloom.domain.deployment import DeployRequest
 from thunderloom.domain.sampling import Sampling
 from thunderloom.launch.upgrade import is_outdated
 from thunderloom.protocol.client import Client
-from thunderloom.protocol.home import Home, Origin, write_stored
+from thunderloom.protocol.home import Home, Origin
+from thunderloom.protocol.stored import write_stored
 from thunderloom_app.state.chat import ChatSettings
 from thunderloom_app.views.commands import Command
 

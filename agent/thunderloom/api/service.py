@@ -12,8 +12,9 @@ from thunderloom.domain.api import ApiSettings, ApiState
 from thunderloom.domain.base import Frozen
 from thunderloom.domain.node import Interface
 from thunderloom.domain.problem import Problem
-from thunderloom.protocol.home import Home, read_stored, write_stored
+from thunderloom.protocol.home import Home
 from thunderloom.protocol.route import Endpoint
+from thunderloom.protocol.stored import read_stored, write_stored
 
 _LOOPBACK, _EVERYWHERE = "127.0.0.1", "0.0.0.0"
 

@@ -14,8 +14,9 @@ from thunderloom.domain.model import ModelSpec
 from thunderloom.domain.problem import Problem, ThunderloomError
 from thunderloom.domain.status import Status
 from thunderloom.planner import recovery
-from thunderloom.protocol.home import Home, read_stored, write_stored
+from thunderloom.protocol.home import Home
 from thunderloom.protocol.peer import Order
+from thunderloom.protocol.stored import read_stored, write_stored
 
 _MEETING_S = 5.0  # for the other Macs to say what they run
 

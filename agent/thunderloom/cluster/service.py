@@ -19,10 +19,11 @@ from thunderloom.domain.units import MB
 from thunderloom.node.address import listen
 from thunderloom.node.identity import node_id, trust
 from thunderloom.node.lock import exclusive
-from thunderloom.protocol.home import Contact, Home, Origin, write_stored
+from thunderloom.protocol.home import Contact, Home, Origin
 from thunderloom.protocol.http_client import new_session
 from thunderloom.protocol.http_server import Access, serve
 from thunderloom.protocol.route_table import RouteTable
+from thunderloom.protocol.stored import write_stored
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,8 @@ from thunderloom.launch.process import AgentProcess
 from thunderloom.node.hardware import LOCAL_NODES_VARIABLE, USABLE_FRACTION
 from thunderloom.node.lock import exclusive
 from thunderloom.protocol.client import Client
-from thunderloom.protocol.home import Home, write_stored
+from thunderloom.protocol.home import Home
+from thunderloom.protocol.stored import write_stored
 
 _INTRODUCTIONS_S = 60.0
 

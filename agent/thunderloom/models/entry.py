@@ -16,7 +16,7 @@ from typing import Self
 from thunderloom.domain.manifest import Manifest, ModelFile
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.models.copies import Copy
-from thunderloom.protocol.home import read_stored, write_stored
+from thunderloom.protocol.stored import read_stored, write_stored
 
 _OWN = ".thunderloom"
 _MANIFEST = f"{_OWN}/manifest.json"

@@ -17,7 +17,8 @@ from pydantic import Field
 
 from thunderloom.domain.base import Frozen
 from thunderloom.domain.problem import ThunderloomError
-from thunderloom.protocol.home import Home, read_stored, write_stored
+from thunderloom.protocol.home import Home
+from thunderloom.protocol.stored import read_stored, write_stored
 
 _TOKEN = re.compile(r"[\w.-]{8,1024}", re.ASCII)  # so it needs no quoting for `security`
 _SERVICE = "Thunderloom-Hugging-Face"

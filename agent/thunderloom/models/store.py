@@ -18,7 +18,8 @@ from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.units import GB, format_bytes
 from thunderloom.models.copies import Copy, in_folder, of_other_programs, subfolders
 from thunderloom.models.entry import Entry
-from thunderloom.protocol.home import Home, read_stored, write_stored
+from thunderloom.protocol.home import Home
+from thunderloom.protocol.stored import read_stored, write_stored
 
 _SPARE_BYTES, _SPARE_PART = 2 * GB, 0.02  # the lesser of these is left free on the disk
 _MAKE_ROOM = "Delete a model, or move the store to a larger disk."

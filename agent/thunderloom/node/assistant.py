@@ -13,7 +13,8 @@ from thunderloom.domain.status import Status
 from thunderloom.node.machine import Machine
 from thunderloom.planner.setup.commands import describe, undoing
 from thunderloom.planner.setup.findings import examine
-from thunderloom.protocol.home import Home, read_stored, write_stored
+from thunderloom.protocol.home import Home
+from thunderloom.protocol.stored import read_stored, write_stored
 
 _MOST_RECORDS = 64
 

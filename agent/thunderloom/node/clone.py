@@ -15,7 +15,8 @@ from thunderloom.node.identity import IDENTITY_FILE
 from thunderloom.node.journal import JOURNAL_FILE
 from thunderloom.node.machine import Machine
 from thunderloom.node.roster import ROSTER_FILE, stored_entries
-from thunderloom.protocol.home import Home, read_stored, write_stored
+from thunderloom.protocol.home import Home
+from thunderloom.protocol.stored import read_stored, write_stored
 
 REMINDER_S = 7 * 24 * 3600
 

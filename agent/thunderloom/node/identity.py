@@ -14,7 +14,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from thunderloom.domain.base import Frozen
 from thunderloom.domain.problem import ThunderloomError
-from thunderloom.protocol.home import Home, read_stored, write_stored
+from thunderloom.protocol.home import Home
+from thunderloom.protocol.stored import read_stored, write_stored
 
 IDENTITY_FILE = "identity.json"
 

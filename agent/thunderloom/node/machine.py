@@ -11,7 +11,8 @@ from thunderloom.domain.setup import Argv, Snapshot
 from thunderloom.node import hardware
 from thunderloom.node.power import Strain
 from thunderloom.node.system import this_system
-from thunderloom.protocol.home import Home, read_stored, write_stored
+from thunderloom.protocol.home import Home
+from thunderloom.protocol.stored import read_stored, write_stored
 
 
 class _Stored(Frozen):

@@ -11,7 +11,7 @@ from thunderloom.domain.node import DevicePin, Versions
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.profile import Profile
 from thunderloom.domain.speed import NodeSpeed
-from thunderloom.protocol.home import read_stored, write_stored
+from thunderloom.protocol.stored import read_stored, write_stored
 
 MAX_PROFILES = 32
 

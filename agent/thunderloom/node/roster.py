@@ -7,8 +7,9 @@ from typing import Literal
 from thunderloom.domain.base import Frozen
 from thunderloom.domain.node import MAX_NAME_CHARACTERS
 from thunderloom.node.identity import node_id
-from thunderloom.protocol.home import Home, read_stored, write_stored
+from thunderloom.protocol.home import Home
 from thunderloom.protocol.peer import Entry
+from thunderloom.protocol.stored import read_stored, write_stored
 
 ROSTER_FILE = "roster.json"
 

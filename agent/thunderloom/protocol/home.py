@@ -1,10 +1,9 @@
 """The folder that holds all state, and how commands find the agent that runs from it."""
 
 import os
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal
 
 from platformdirs import user_data_path
 from pydantic import ValidationError
@@ -16,8 +15,6 @@ HOME_VARIABLE = "THUNDERLOOM_HOME"
 HOST_VARIABLE = "THUNDERLOOM_HOST"
 
 _LOCAL_NODES = "local-nodes"
-
-Stored = TypeVar("Stored", bound=Frozen)
 
 
 class Origin(Frozen):
@@ -103,26 +100,3 @@ class Home:
             return Contact.model_validate_json(self.contact_file.read_bytes())
         except (OSError, ValidationError):
             return None
-
-
-def read_stored(path: Path, kind: type[Stored]) -> Stored | None:
-    """None if there is no such file. A file that cannot be read is left as it is."""
-    try:
-        return kind.model_validate_json(path.read_text(encoding="utf-8-sig"))
-    except FileNotFoundError:
-        return None
-    except (OSError, ValueError) as error:
-        raise ThunderloomError.of(
-            "input",
-            f"{path} is damaged, or was written by a newer Thunderloom.",
-            "Update Thunderloom, restore the file, or move it away to start afresh.",
-        ) from error
-
-
-def write_stored(path: Path, value: Frozen) -> None:
-    """All or nothing, and readable by the user alone."""
-    with tempfile.NamedTemporaryFile("w", encoding="utf-8", dir=path.parent, delete=False) as file:
-        file.write(value.model_dump_json(indent=2))
-        file.flush()
-        os.fsync(file.fileno())
-    Path(file.name).replace(path)

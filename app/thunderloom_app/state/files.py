@@ -7,7 +7,7 @@ from typing import Generic
 from PySide6.QtCore import QObject, Signal
 
 from thunderloom.domain.problem import ThunderloomError
-from thunderloom.protocol.home import Stored, read_stored, write_stored
+from thunderloom.protocol.stored import Stored, read_stored, write_stored
 from thunderloom_app.state.background import Background, OnProblems, Problems, ignore
 
 

@@ -27,10 +27,11 @@ from thunderloom.domain.units import GB
 from thunderloom.models.weightless import describe_for_planning
 from thunderloom.protocol import control
 from thunderloom.protocol.activity import ACTIVITY
-from thunderloom.protocol.home import Contact, write_stored
+from thunderloom.protocol.home import Contact
 from thunderloom.protocol.http_server import Access, serve
 from thunderloom.protocol.library import WATCH_LIBRARY
 from thunderloom.protocol.route_table import RouteTable
+from thunderloom.protocol.stored import write_stored
 
 TOKENS_PER_S = 200
 NODES = [f"Studio {n}" for n in range(1, 9)]

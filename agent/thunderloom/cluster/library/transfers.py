@@ -16,9 +16,9 @@ from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.status import Status
 from thunderloom.models.store import Store, saving
 from thunderloom.node.changes import Changes
-from thunderloom.protocol.home import read_stored, write_stored
 from thunderloom.protocol.library import Steer
 from thunderloom.protocol.model_files import TransferOrder
+from thunderloom.protocol.stored import read_stored, write_stored
 
 _log = logging.getLogger(__name__)
 

@@ -1,0 +1,46 @@
+"""Reading and writing the versioned JSON files of the state folder."""
+
+import os
+import tempfile
+from pathlib import Path
+from typing import TypeVar
+
+from thunderloom.domain.base import Frozen
+from thunderloom.domain.problem import ThunderloomError
+
+Stored = TypeVar("Stored", bound=Frozen)
+
+
+def read_stored(path: Path, kind: type[Stored]) -> Stored | None:
+    """None if there is no such file. A file that cannot be read is left as it is."""
+    try:
+        return kind.model_validate_json(path.read_text(encoding="utf-8-sig"))
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError) as error:
+        raise ThunderloomError.of(
+            "input",
+            f"{path} is damaged, or was written by a newer Thunderloom.",
+            "Update Thunderloom, restore the file, or move it away to start afresh.",
+        ) from error
+
+
+def write_stored(path: Path, value: Frozen) -> None:
+    write_atomically(path, value.model_dump_json(indent=2).encode())
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Replace `path` with a file that only the user can read.
+
+    If this fails, as on a full disk, the old file is unchanged and no temporary file is left.
+    """
+    descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    temporary = Path(name)
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(descriptor)
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
