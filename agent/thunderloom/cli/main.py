@@ -45,13 +45,16 @@ def _fail(error: ThunderloomError) -> None:
 def window(
     context: typer.Context,
     local_nodes: LocalNodes = 0,
-    model: Annotated[str | None, typer.Option(help="Deploy this model on opening.")] = None,
+    model: Annotated[str | None, typer.Option(help="Deploy this model when the app opens.")] = None,
     background: Annotated[
-        bool, typer.Option("--background", help="Show only the menu-bar item.")
+        bool, typer.Option("--background", help="Show only the menu-bar item, without the window.")
     ] = False,
-    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+    version: Annotated[bool, typer.Option("--version", help="Print the version and exit.")] = False,
 ) -> None:
-    """Run one large language model across several Macs. With no command, open the app."""
+    """Run one large language model across several Macs.
+
+    With no command, open the app. With no display, chat in the terminal instead.
+    """
     if version:
         print(__version__)
         raise typer.Exit

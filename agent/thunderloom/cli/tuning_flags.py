@@ -30,30 +30,61 @@ def _flag(text: str, metavar: str, default: object = "auto") -> Any:
 def read_tuning(
     schedule: Annotated[
         Schedule | None,
-        _flag("zero-bubble, one-in-one-out, interleaved or fill-drain.", "NAME", _USUAL.schedule),
+        _flag(
+            "The pipeline schedule: zero-bubble, one-in-one-out, fill-drain or interleaved. "
+            "The last needs a plan that visits each Mac twice.",
+            "NAME",
+            _USUAL.schedule,
+        ),
     ] = None,
-    depth: Annotated[str | None, _flag("Micro-batches in flight.", "N|auto")] = None,
-    chunk_tokens: Annotated[str | None, _flag("Tokens of a prompt in one step.", "N|auto")] = None,
+    depth: Annotated[
+        str | None,
+        _flag("Micro-batches in flight, 1 to 64. auto is the pipeline's length.", "N|auto"),
+    ] = None,
+    chunk_tokens: Annotated[
+        str | None,
+        _flag("Tokens in a prefill chunk, 1 to 8192. auto follows the measured times.", "N|auto"),
+    ] = None,
     batch_limit: Annotated[
-        int | None, _flag("Sequences that a replica runs at once.", "N", _USUAL.batch_limit)
+        int | None,
+        _flag("The most sequences that a replica runs at once, 1 to 256.", "N", _USUAL.batch_limit),
     ] = None,
     block_tokens: Annotated[
-        int | None, _flag("Tokens in a block of a cached prefix.", "N", _USUAL.block_tokens)
+        int | None,
+        _flag("Tokens in a block of the prefix cache, 4 to 1024.", "N", _USUAL.block_tokens),
     ] = None,
     kv_bits: Annotated[
-        str | None, _flag("Shrink the KV cache. Changes the output slightly.", "8|4|off", "off")
+        str | None,
+        _flag(
+            "Quantise the KV cache to save memory. It changes the output slightly, and some "
+            "architectures do not support it.",
+            "8|4|off",
+            "off",
+        ),
     ] = None,
     speculation: Annotated[
         Speculation | None,
-        _flag("Where drafts come from: lookup, model or off.", "NAME", _USUAL.speculation),
+        _flag(
+            "Speculative decoding: lookup (draft tokens from the text so far), model (from "
+            "--draft-model) or off. The output is the same.",
+            "NAME",
+            _USUAL.speculation,
+        ),
     ] = None,
     draft_model: Annotated[
-        str | None, _flag("Draft with this small model, of the same vocabulary.", "MODEL", "none")
+        str | None,
+        _flag(
+            "A small model with the same vocabulary, for speculative decoding. "
+            "Implies --speculation model.",
+            "MODEL",
+            "none",
+        ),
     ] = None,
     compression: Annotated[
         CompressionKind | None,
         _flag(
-            "Lossy, between stages: 16-bit, 8-bit, 4-bit, top-k, random-k or threshold.",
+            "Lossy compression of hidden states between pipeline stages: none, 16-bit, 8-bit, "
+            "4-bit, top-k, random-k or threshold.",
             "NAME",
             _USUAL.compression.kind,
         ),
@@ -61,7 +92,8 @@ def read_tuning(
     compression_amount: Annotated[
         float | None,
         _flag(
-            "The part that top-k and random-k send, or the threshold's level.",
+            "For top-k and random-k, the fraction of each vector that is sent. For threshold, "
+            "the cut-off as a multiple of the vector's root mean square.",
             "0..1",
             _USUAL.compression.amount,
         ),

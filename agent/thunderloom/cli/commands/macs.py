@@ -19,26 +19,64 @@ from thunderloom.protocol.home import HOST_VARIABLE, Home
 
 app = typer.Typer()
 
-_AnyMac = Annotated[str | None, typer.Argument(help="Any Mac of the cluster. By default this one.")]
+_AnyMac = Annotated[
+    str | None, typer.Argument(help="The name of any Mac in the cluster. By default, this Mac.")
+]
 
 
 @app.command()
 def agent(
-    name: Annotated[str | None, typer.Option(help="What plans call this node.")] = None,
-    host: Annotated[
-        str | None, typer.Option(envvar=HOST_VARIABLE, help="Use only this IPv4 address.")
+    name: Annotated[
+        str | None,
+        typer.Option(help="The node's name in plans. The characters : , ; + * become spaces."),
     ] = None,
-    port: Annotated[int | None, typer.Option(min=0, max=65535, help="0 takes any.")] = None,
-    memory_limit: Annotated[str | None, typer.Option(help="Such as 8GB.")] = None,
-    device: Annotated[DevicePin | None, typer.Option(help="Pin this node's device.")] = None,
-    role: Annotated[Role | None, typer.Option(help="How readily plans use it.")] = None,
+    host: Annotated[
+        str | None,
+        typer.Option(
+            envvar=HOST_VARIABLE,
+            help="Listen and advertise only on this IPv4 address.",
+            show_default="every address",
+        ),
+    ] = None,
+    port: Annotated[
+        int | None,
+        typer.Option(
+            min=0,
+            max=65535,
+            help="The port to listen on. 0 takes any free port.",
+            show_default="52730, or any if that is taken",
+        ),
+    ] = None,
+    memory_limit: Annotated[
+        str | None,
+        typer.Option(help="The most memory that models may use, such as 8GB. Units are binary."),
+    ] = None,
+    device: Annotated[
+        DevicePin | None, typer.Option(help="The compute device that this node must use.")
+    ] = None,
+    role: Annotated[
+        Role | None,
+        typer.Option(
+            help="How plans use the Mac: whenever that helps (dedicated), only if the model does"
+            " not fit without it (if-needed), or never. A laptop defaults to if-needed."
+        ),
+    ] = None,
     background: Annotated[
-        bool, typer.Option("--background", help="Leave it running, and return.")
+        bool,
+        typer.Option(
+            "--background",
+            help="Start the agent in the background, where it outlives the terminal.",
+        ),
     ] = False,
-    stop: Annotated[bool, typer.Option("--stop", help="End the one that is running.")] = False,
+    stop: Annotated[
+        bool, typer.Option("--stop", help="Stop the running agent, and wait until it has exited.")
+    ] = False,
     tethered: Annotated[bool, typer.Option("--tethered", hidden=True)] = False,
 ) -> None:
-    """Run a node without a window. Its name, limit, device and role are remembered."""
+    """Run this Mac as a node, without a window, and print its pairing code.
+
+    The name, memory limit, device and role are remembered for later starts.
+    """
     from thunderloom.cli.agent import run_agent, start_in_background, stop_agent
     from thunderloom.cluster.service import AgentOptions
 
@@ -57,8 +95,12 @@ def agent(
 
 @app.command()
 def pair(
-    address: Annotated[str, typer.Argument(help="The other Mac's host or host:port.")],
-    code: Annotated[list[str], typer.Argument(help="The six digits that it shows.")],
+    address: Annotated[
+        str, typer.Argument(help="The other Mac's host or host:port. The default port is 52730.")
+    ],
+    code: Annotated[
+        list[str], typer.Argument(help="The six-digit pairing code that the other Mac shows.")
+    ],
 ) -> None:
     """Add a Mac to the cluster."""
     from thunderloom.cli import cluster
@@ -67,7 +109,12 @@ def pair(
 
 
 @app.command()
-def unpair(name: str) -> None:
+def unpair(
+    name: Annotated[
+        str,
+        typer.Argument(help="The Mac to remove. This Mac's own name makes it leave the cluster."),
+    ],
+) -> None:
     """Remove a Mac from the cluster."""
     from thunderloom.cli import cluster
 
@@ -76,10 +123,16 @@ def unpair(name: str) -> None:
 
 @app.command()
 def role(
-    name: Annotated[str, typer.Argument(help="Any Mac of the cluster.")],
-    role: Annotated[Role, typer.Argument(help="How readily plans use it.")],
+    name: Annotated[str, typer.Argument(help="The name of any Mac in the cluster.")],
+    role: Annotated[
+        Role,
+        typer.Argument(
+            help="How plans use the Mac: whenever that helps (dedicated), only if the model does"
+            " not fit without it (if-needed), or never."
+        ),
+    ],
 ) -> None:
-    """Make a Mac dedicated, used only if a model needs it, or never used."""
+    """Set how plans use a Mac: dedicated, if-needed or never."""
     from thunderloom.cli import cluster
 
     asyncio.run(cluster.set_role(name, role))
@@ -89,10 +142,17 @@ def role(
 def free(
     name: _AnyMac = None,
     force: Annotated[
-        bool, typer.Option("--force", help="Even if a model must then wait for it.")
+        bool,
+        typer.Option(
+            "--force",
+            help="Free the Mac even if a model does not fit on the others. That model then waits.",
+        ),
     ] = False,
 ) -> None:
-    """Move every model off a Mac while answers go on, so that its owner can take it away."""
+    """Move every model off a Mac without dropping replies.
+
+    The Mac stays unused, across restarts, until `thunderloom share`.
+    """
     from thunderloom.cli import changes
 
     asyncio.run(changes.free(name, force))
@@ -100,7 +160,7 @@ def free(
 
 @app.command()
 def share(name: _AnyMac = None) -> None:
-    """Let models use a Mac that was freed."""
+    """Let models use a Mac again after `thunderloom free`."""
     from thunderloom.cli import changes
 
     asyncio.run(changes.share(name))
@@ -108,7 +168,10 @@ def share(name: _AnyMac = None) -> None:
 
 @app.command()
 def code() -> None:
-    """Show a new code, with which another Mac can pair with this one."""
+    """Show a new pairing code, with which another Mac can pair with this one.
+
+    On a Mac that is already paired, the code lasts ten minutes.
+    """
     from thunderloom.cli import cluster
 
     asyncio.run(cluster.show_code())
@@ -117,11 +180,15 @@ def code() -> None:
 @app.command()
 def status(
     measure: Annotated[
-        bool, typer.Option("--measure", help="First measure every path, and MLX's all-reduce.")
+        bool,
+        typer.Option(
+            "--measure",
+            help="First measure every network path again, and MLX's all-reduce over it.",
+        ),
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Show the nodes, links and deployments."""
+    """Show the nodes, links and deployments, with any warnings and offered plans."""
     from thunderloom.cli.status import show_status
 
     asyncio.run(show_status(as_json, measure))
@@ -129,12 +196,19 @@ def status(
 
 @app.command()
 def activity(
-    last: Annotated[int, typer.Option(min=1, max=KEPT_EVENTS, help="Events to show.")] = 50,
-    problems: Annotated[bool, typer.Option("--problems", help="Only warnings and errors.")] = False,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until Ctrl-C.")] = False,
+    last: Annotated[
+        int,
+        typer.Option(min=1, max=KEPT_EVENTS, help="How many recent events to show, oldest first."),
+    ] = 50,
+    problems: Annotated[
+        bool, typer.Option("--problems", help="Show only warnings and errors.")
+    ] = False,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Keep printing new events until Ctrl-C.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
-    """Show what has happened on every Mac, with causes and fixes."""
+    """Show recent events from every Mac, with causes and fixes."""
     from thunderloom.cli.activity import show_activity
 
     asyncio.run(show_activity(last, problems, follow, as_json))
@@ -142,9 +216,14 @@ def activity(
 
 @app.command()
 def diagnostics(
-    path: Annotated[Path, typer.Argument(help="A new file, or a folder.")] = Path(),
+    path: Annotated[
+        Path, typer.Argument(help="A new file, or a folder to create one in.")
+    ] = Path(),
 ) -> None:
-    """Save every Mac's status, events and logs as a zip, without prompts, replies or keys."""
+    """Save every Mac's status, events and logs as a zip, and print its path.
+
+    The zip holds no prompts, replies or keys.
+    """
     from thunderloom.cli.activity import export_diagnostics
 
     asyncio.run(export_diagnostics(path))
@@ -153,16 +232,41 @@ def diagnostics(
 @app.command()
 def doctor(
     fix: Annotated[
-        bool, typer.Option("--fix", help="Offer each change that this Mac needs, and ask first.")
+        bool,
+        typer.Option(
+            "--fix",
+            help="Offer each system change that this Mac needs, and ask before making it. Needs "
+            "a running agent.",
+        ),
     ] = False,
-    undo: Annotated[bool, typer.Option("--undo", help="Offer to take those changes back.")] = False,
+    undo: Annotated[
+        bool,
+        typer.Option(
+            "--undo", help="Offer to undo the changes that --fix made. Needs a running agent."
+        ),
+    ] = False,
     self_test: Annotated[
-        bool, typer.Option("--self-test", help="Also run a tiny model, and write a report.")
+        bool,
+        typer.Option(
+            "--self-test", help="Also run a tiny model on two local workers, and write a report."
+        ),
     ] = False,
-    report: Annotated[Path | None, typer.Option(help="Where --self-test writes it.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print a line of JSON a check.")] = False,
+    report: Annotated[
+        Path | None,
+        typer.Option(
+            help="The file for the report of --self-test.", show_default="in the state folder"
+        ),
+    ] = None,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print a line of JSON for each check.")
+    ] = False,
 ) -> None:
-    """Check this machine and the paired Macs, and say how to fix what is wrong."""
+    """Check this machine and the paired Macs, and say how to fix what is wrong.
+
+    It checks MLX, the device, the state folder, Qt, the network, Bonjour and Thunderbolt.
+
+    The exit code is 1 if a check fails.
+    """
     from thunderloom.cli import setup
     from thunderloom.cli.doctor import examine, show
     from thunderloom.cli.self_test import run_self_test

@@ -9,14 +9,20 @@ from thunderloom.cli.commands.options import Json, Model
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.models.plan_reading import read_plan
 
-app = typer.Typer(name="models", help="Find, download and delete models.")
+app = typer.Typer(
+    name="models", help="Find, download and delete models. With no subcommand, list them."
+)
 
 _Cluster = Annotated[
-    str | None, typer.Option(help="Judge the fit on this cluster file or ready-made cluster.")
+    str | None,
+    typer.Option(
+        help="Estimate the fit on a simulated cluster: a cluster file, or a preset such as "
+        "eight-studios."
+    ),
 ]
-_Node = Annotated[str | None, typer.Option(help="Only on this Mac.")]
-_AnyModel = Annotated[str | None, typer.Argument(help="Only this model's.")]
-_Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
+_Node = Annotated[str | None, typer.Option(help="Act only on the Mac with this name.")]
+_AnyModel = Annotated[str | None, typer.Argument(help="Act only on this model's downloads.")]
+_Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")]
 
 
 @app.callback(invoke_without_command=True)
@@ -29,7 +35,10 @@ def bare(context: typer.Context, as_json: Json = False) -> None:
 
 @app.command("list")
 def list_models(as_json: Json = False) -> None:
-    """Show the models on every paired Mac, and the downloads under way."""
+    """Show the models on every online Mac, and the downloads in progress.
+
+    It covers each Mac's model store, Hugging Face cache and LM Studio folder.
+    """
     from thunderloom.cli.models import stored
 
     asyncio.run(stored.show_models(as_json))
@@ -37,11 +46,13 @@ def list_models(as_json: Json = False) -> None:
 
 @app.command()
 def catalogue(
-    words: Annotated[list[str] | None, typer.Argument(help="Only those with these words.")] = None,
+    words: Annotated[
+        list[str] | None, typer.Argument(help="List only models that match these words.")
+    ] = None,
     cluster: _Cluster = None,
     as_json: Json = False,
 ) -> None:
-    """List good models, and how each would fit. Needs no network."""
+    """List recommended models, with their size, fit and estimated speed. Needs no network."""
     from thunderloom.cli.models import offers
 
     offers.show_catalogue(" ".join(words or ()), cluster, as_json)
@@ -49,12 +60,15 @@ def catalogue(
 
 @app.command()
 def search(
-    words: Annotated[list[str], typer.Argument(help="Words, or one id, URL or folder.")],
-    limit: Annotated[int, typer.Option(min=1, max=100, help="Repositories to show.")] = 10,
+    words: Annotated[
+        list[str],
+        typer.Argument(help="Words to search for, or one Hugging Face id, URL or folder."),
+    ],
+    limit: Annotated[int, typer.Option(min=1, max=100, help="How many repositories to show.")] = 10,
     cluster: _Cluster = None,
     as_json: Json = False,
 ) -> None:
-    """Search Hugging Face for MLX models, and say how each would fit."""
+    """Search Hugging Face for MLX models, and show their size, fit and estimated speed."""
     from thunderloom.cli.models import offers
 
     asyncio.run(offers.show_search(" ".join(words), limit, cluster, as_json))
@@ -63,11 +77,24 @@ def search(
 @app.command()
 def download(
     model: Model,
-    node: Annotated[list[str] | None, typer.Option(help="Whole, to this Mac. Repeatable.")] = None,
-    plan: Annotated[str | None, typer.Option(help="To each Mac its share of this plan.")] = None,
-    wait: Annotated[bool, typer.Option(help="Show progress until it is done.")] = True,
+    node: Annotated[
+        list[str] | None,
+        typer.Option(help="Download the whole model to the named Mac. Repeatable."),
+    ] = None,
+    plan: Annotated[
+        str | None,
+        typer.Option(
+            help="Download to each Mac only the files that it needs for this plan or plan file."
+        ),
+    ] = None,
+    wait: Annotated[
+        bool, typer.Option(help="Show progress until the download ends, or return at once.")
+    ] = True,
 ) -> None:
-    """Fetch a model without deploying it: by default whole, to the Mac with the most room."""
+    """Download a model without deploying it.
+
+    By default the whole model goes to the Mac with the most free disk space.
+    """
     from thunderloom.cli.models import transfers
 
     if node and plan:
@@ -101,15 +128,20 @@ def cancel(model: _AnyModel = None, node: _Node = None) -> None:
 
 @app.command()
 def delete(model: Model, node: _Node = None, yes: _Yes = False) -> None:
-    """Delete a model from Thunderloom's stores. Other folders are never changed."""
+    """Delete a model from every Mac's model store.
+
+    The Hugging Face cache and other folders are never changed.
+    """
     from thunderloom.cli.models import stored
 
     asyncio.run(stored.delete(model, node, yes))
 
 
 @app.command()
-def token(forget: Annotated[bool, typer.Option("--forget", help="Remove it.")] = False) -> None:
-    """Keep a Hugging Face token for gated models. It is read from the keyboard or a pipe."""
+def token(
+    forget: Annotated[bool, typer.Option("--forget", help="Remove the saved token.")] = False,
+) -> None:
+    """Save a Hugging Face token for gated models, read from the keyboard or a pipe."""
     from thunderloom.cli.models import stored
 
     asyncio.run(stored.set_token(None if forget else stored.read_token()))
@@ -117,17 +149,29 @@ def token(forget: Annotated[bool, typer.Option("--forget", help="Remove it.")] =
 
 @app.command()
 def store(
-    folder: Annotated[str | None, typer.Argument(help="Move the store here.")] = None,
-    reset: Annotated[bool, typer.Option("--reset", help="Move it back.")] = False,
+    folder: Annotated[
+        str | None, typer.Argument(help="Move the model store to this folder.")
+    ] = None,
+    reset: Annotated[
+        bool, typer.Option("--reset", help="Move the model store back to its default folder.")
+    ] = False,
     keep_whole: Annotated[
-        bool | None, typer.Option(help="Whether a Mac may keep a deployed model whole.")
+        bool | None,
+        typer.Option(
+            help="Whether a Mac may keep a whole copy of a deployed model, beyond the files that"
+            " it needs."
+        ),
     ] = None,
     node: Annotated[
-        str | None, typer.Option(help="Otherwise a move is for this Mac, and the switch for all.")
+        str | None,
+        typer.Option(
+            help="The Mac to change. By default a move applies to this Mac, and --keep-whole to "
+            "every Mac."
+        ),
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Show each Mac's disk use, or change where and what it stores."""
+    """Show each Mac's disk use, move its model store, or set what it keeps."""
     from thunderloom.cli.models import stored
 
     if folder and reset:

@@ -33,25 +33,62 @@ app = typer.Typer()
 @app.command()
 @with_tuning_flags
 def plan(
-    model: Annotated[str, typer.Argument(help="As for run, or a built-in name: llama-3.1-70b.")],
+    model: Annotated[
+        str,
+        typer.Argument(
+            help="A folder, a catalogue name, a Hugging Face id or URL, or a built-in name such "
+            "as llama-3.1-70b. Only its config is needed."
+        ),
+    ],
     cluster: Annotated[
-        str | None, typer.Option(help="A file or a preset, in place of the real Macs.")
+        str | None,
+        typer.Option(
+            help="Plan for a simulated cluster: a cluster file, or a preset such as eight-studios."
+        ),
     ] = None,
     plan: PlanText = AUTO,
     goal: PlanGoal = None,
-    strategy: Annotated[Strategy | None, typer.Option(help="Search only this kind.")] = None,
-    pin: Annotated[list[str] | None, typer.Option(help="LAYER=NODE. Repeatable.")] = None,
-    bits: Annotated[str | None, typer.Option(help="Of the weights: 2 to 32, or fp8.")] = None,
-    context: Annotated[int | None, typer.Option(min=16, help="Tokens to keep room for.")] = None,
+    strategy: Annotated[
+        Strategy | None,
+        typer.Option(
+            help="Search only this kind of plan. One Mac counts as a pipeline, and copies means "
+            "several replicas."
+        ),
+    ] = None,
+    pin: Annotated[
+        list[str] | None, typer.Option(help="LAYER=NODE keeps that layer on that node. Repeatable.")
+    ] = None,
+    bits: Annotated[
+        str | None,
+        typer.Option(
+            help="Size the weights as if stored in this many bits: 32, 16, 8, fp8, 6, 5, 4, 3 or 2."
+        ),
+    ] = None,
+    context: Annotated[
+        int | None,
+        typer.Option(
+            min=16,
+            help="The longest conversation, in tokens.",
+            show_default="8192, or the model's limit if lower",
+        ),
+    ] = None,
     prompt_tokens: Annotated[
-        int | None, typer.Option(min=1, show_default="a given context, or 1024")
+        int | None,
+        typer.Option(
+            min=1,
+            help="The prompt length that speeds are estimated for.",
+            show_default="--context if given, or 1024",
+        ),
     ] = None,
     concurrency: Concurrency = None,
     as_json: Json = False,
     *,
     tuning: Tuning,
 ) -> None:
-    """Say whether a model fits and how fast it would be, best plan first. Needs no weights."""
+    """Show whether a model fits and how fast it would be, best plan first.
+
+    Needs no weights. A plan that does not fit is still shown, with exit code 0.
+    """
     from thunderloom.cli.plan import PlanOptions, show_plans
 
     options = PlanOptions(
@@ -72,15 +109,38 @@ def plan(
 
 @app.command()
 def profile(
-    model: Annotated[str, typer.Argument(help="As for `plan`: no weights are needed.")],
-    node: Annotated[list[str] | None, typer.Option(help="Only this one. Repeatable.")] = None,
-    context: Annotated[int, typer.Option(help="Tokens in the cache.")] = DEFAULT_CONTEXT_TOKENS,
-    bits: Annotated[str | None, typer.Option(help="Of the weights, such as 4, 16 or fp8.")] = None,
-    again: Annotated[bool, typer.Option("--again", help="Pass over cached profiles.")] = False,
+    model: Annotated[
+        str,
+        typer.Argument(
+            help="A folder, a catalogue name, a Hugging Face id or URL, or a built-in name such "
+            "as llama-3.1-70b. Only its config is needed."
+        ),
+    ],
+    node: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="Profile only the named node. Repeatable. By default, every online node."
+        ),
+    ] = None,
+    context: Annotated[
+        int, typer.Option(help="Tokens in the KV cache during the measurement.")
+    ] = DEFAULT_CONTEXT_TOKENS,
+    bits: Annotated[
+        str | None,
+        typer.Option(
+            help="Size the weights as if stored in this many bits: 32, 16, 8, fp8, 6, 5, 4, 3 or 2."
+        ),
+    ] = None,
+    again: Annotated[
+        bool, typer.Option("--again", help="Measure again, even if a profile is cached.")
+    ] = False,
     as_json: Json = False,
     local_nodes: LocalNodes = 0,
 ) -> None:
-    """Time each component of a model on each node, and base predictions on that."""
+    """Time each component of a model on each node. Needs no weights.
+
+    Later speed predictions for a node use its profile.
+    """
     from thunderloom.cli.profile import located, show_profiles
 
     request = ProfileRequest(
@@ -96,22 +156,47 @@ def profile(
 @app.command()
 @with_tuning_flags
 def bench(
-    model: Annotated[str | None, typer.Argument(help="Leave out for the one that runs.")] = None,
+    model: Annotated[
+        str | None,
+        typer.Argument(help="The model to benchmark. By default, the only one deployed."),
+    ] = None,
     plan: PlanText = AUTO,
     runs: Annotated[
-        int, typer.Option(min=1, max=usual.MAX_RUNS, help="Times to repeat each kind of work.")
+        int,
+        typer.Option(
+            min=1,
+            max=usual.MAX_RUNS,
+            help="How many times to repeat each measurement, after one warm-up.",
+        ),
     ] = usual.RUNS,
     prompt_tokens: Annotated[
         int | None,
-        typer.Option(min=usual.MIN_PROMPT_TOKENS, show_default=str(usual.PROMPT_TOKENS)),
+        typer.Option(
+            min=usual.MIN_PROMPT_TOKENS,
+            show_default=str(usual.PROMPT_TOKENS),
+            help="The prompt length for the prefill measurement.",
+        ),
     ] = None,
     max_tokens: Annotated[
-        int | None, typer.Option(min=2, show_default=str(usual.REPLY_TOKENS), help="Of each reply.")
+        int | None,
+        typer.Option(
+            min=2, show_default=str(usual.REPLY_TOKENS), help="The length of each reply, in tokens."
+        ),
     ] = None,
     streams: Annotated[
-        int, typer.Option(min=1, max=usual.MAX_STREAMS, help="Replies at once, for throughput.")
+        int,
+        typer.Option(
+            min=1,
+            max=usual.MAX_STREAMS,
+            help="Concurrent replies for the throughput measurement. 1 skips it.",
+        ),
     ] = usual.STREAMS,
-    compressions: Annotated[bool, typer.Option(help="Measure each link compression.")] = True,
+    compressions: Annotated[
+        bool,
+        typer.Option(
+            help="Measure the bytes saved and the accuracy lost by each kind of link compression."
+        ),
+    ] = True,
     as_json: Json = False,
     local_nodes: LocalNodes = 0,
     context: Context = None,
@@ -122,7 +207,10 @@ def bench(
     *,
     tuning: Tuning,
 ) -> None:
-    """Time a deployment, and measure what link compression would do to it."""
+    """Benchmark a deployment's prefill, decode, throughput and link compression.
+
+    A model that is not deployed as the flags ask is deployed first.
+    """
     from thunderloom.cli.bench import model_to_time, time_model
 
     model = asyncio.run(model_to_time(model))

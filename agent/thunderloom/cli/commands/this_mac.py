@@ -12,10 +12,11 @@ app = typer.Typer()
 @app.command()
 def login(
     switch: Annotated[
-        Literal["on", "off"] | None, typer.Argument(help="Leave it out to see which it is.")
+        Literal["on", "off"] | None,
+        typer.Argument(help="Leave it out to show the current setting."),
     ] = None,
 ) -> None:
-    """Start Thunderloom in the menu bar when you log in."""
+    """Show or set whether Thunderloom starts in the menu bar when you log in."""
     from thunderloom.cli import this_mac
 
     this_mac.start_at_login(None if switch is None else switch == "on")
@@ -23,9 +24,11 @@ def login(
 
 @app.command()
 def limit(
-    size: Annotated[str | None, typer.Argument(help="Such as 24GB, or none.")] = None,
+    size: Annotated[
+        str | None, typer.Argument(help="A size such as 24GB, or none to remove the limit.")
+    ] = None,
 ) -> None:
-    """Show or set the most memory that models may take on this Mac."""
+    """Show or set the most memory that models may use on this Mac."""
     from thunderloom.cli import this_mac
 
     asyncio.run(this_mac.limit_memory(size))
@@ -34,10 +37,10 @@ def limit(
 @app.command()
 def install_command(
     folder: Annotated[
-        Path | None, typer.Argument(help="On the PATH.", show_default="/usr/local/bin")
+        Path | None, typer.Argument(show_default="/usr/local/bin", help="A folder on the PATH.")
     ] = None,
 ) -> None:
-    """Link this command into a folder, so that any terminal finds it."""
+    """Link the thunderloom command into a folder, so that any terminal finds it."""
     from thunderloom.cli import this_mac
 
     this_mac.install_command(folder)
