@@ -1,18 +1,21 @@
 import re
 from pathlib import Path
 
+from tests.support import cli_reference
+
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def links(page):
-    """Each as the file that it leads to, and the heading."""
-    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+    """Each relative link, as its target file and its anchor."""
+    text = page.read_text(encoding="utf-8")
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
         yield (page.parent / target).resolve() if target else page, anchor
 
 
 def anchors(page):
-    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
@@ -28,3 +31,9 @@ def test_every_link_leads_somewhere():
 
 def test_the_readme_lists_every_page():
     assert {target for target, _ in links(PAGES[0])} >= set(PAGES[1:])
+
+
+def test_the_cli_reference_is_current():
+    page = cli_reference.PAGE.read_text(encoding="utf-8")
+    assert page.count("<!-- generated: ") == 2
+    assert page == cli_reference.regenerate(page), "run `python -m tests.support.cli_reference`"
