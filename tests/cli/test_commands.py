@@ -89,7 +89,7 @@ def change_and_free(model, folder):
     assert in_process("apply", "--plan", "node1:0-3,node2:4-5").endswith("node1:0-3,node2:4-5\n")
     with pytest.raises(ThunderloomError, match="No other plan is on offer"):
         in_process("apply")
-    assert f"{model} goes on as node1:0-5" in in_process("free", "node2")
+    assert f"{model} now runs as node1:0-5" in in_process("free", "node2")
     with pytest.raises(ThunderloomError, match="does not fit without node1"):
         in_process("free")
     assert "online, freed" in in_process("status")
@@ -106,7 +106,6 @@ def change_and_free(model, folder):
         in_process("diagnostics", archive)
 
 
-@pytest.mark.sweep
 def test_an_agent_prints_its_code_pairs_and_serves(tmp_path, tiny_model):
     other = os.environ | {"THUNDERLOOM_HOME": str(tmp_path / "other")}
     arguments = ["agent", "--name", "Mac mini", "--port", "0", "--memory-limit", "1.5 gb"]
@@ -116,24 +115,19 @@ def test_an_agent_prints_its_code_pairs_and_serves(tmp_path, tiny_model):
         try:
             hint = next(line for line in p.stdout if "thunderloom pair" in line)
             address, code = re.search(r"pair (\S+) (\d+)", hint).groups()
-            assert (
-                thunderloom("pair", address, code[:3], code[3:]).stdout == "Paired with Mac mini.\n"
-            )
+            assert in_process("pair", address, code[:3], code[3:]) == "Paired with Mac mini.\n"
             assert "paired with" in next(line for line in p.stdout if "paired" in line)
             assert "1.5 GB of 1.5 GB" in thunderloom("status", env=other).stdout
-            # No agent runs here, so each command starts one that must first meet its peer.
+            # No agent runs here, so each command starts one, which must first connect to its peer.
             flags = ["--plan", "Mac mini:0-5", "--prompt", "Hi", "--max-tokens", 2, "--json"]
-            assert (
-                json.loads(thunderloom("run", tiny_model, *flags).stdout)["completion_tokens"] == 2
-            )
-            assert thunderloom("unpair", "Mac mini").returncode == 0
+            assert json.loads(in_process("run", tiny_model, *flags))["completion_tokens"] == 2
+            in_process("unpair", "Mac mini")
             assert next(line for line in p.stdout if "Pairing code" in line)
         finally:
             p.terminate()
     assert p.returncode == 0
 
 
-@pytest.mark.sweep
 async def test_local_nodes_end_even_if_the_command_is_killed(tiny_model):
     command = [*COMMAND, "run", str(tiny_model), "--local-nodes", "2"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as run:  # noqa: ASYNC220

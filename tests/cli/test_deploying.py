@@ -27,7 +27,7 @@ RUNNING = Deployment(
 
 
 class Agent:
-    """Refuses the running plan for the interleaved schedule, as the planner does."""
+    """A fake client. Like the planner, it refuses the running plan for the interleaved schedule."""
 
     def __init__(self):
         self.accepted = []
@@ -69,7 +69,7 @@ async def test_a_changed_flag_keeps_everything_else():
     assert (request.concurrency, request.tuning) == (1, Tuning())
 
 
-async def test_only_a_plan_that_was_not_asked_for_gives_way():
+async def test_only_a_plan_that_was_not_asked_for_is_replaced():
     (request,) = await deployed_for(schedule="interleaved")
     assert (request.plan, request.context_tokens) == (None, 512)
     with pytest.raises(ThunderloomError, match="One lap"):

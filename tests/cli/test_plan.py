@@ -1,4 +1,4 @@
-"""`thunderloom plan`, for Macs that nobody owns."""
+"""`thunderloom plan`, on a simulated cluster."""
 
 import json
 import subprocess
@@ -59,7 +59,7 @@ def test_a_given_context_is_full_unless_the_prompt_is_given_too(plan):
 
 
 @pytest.mark.parametrize("flags", [["--bits=16"], ["--bits=2", "--context=200000"]])
-def test_a_plan_that_does_not_fit_is_still_an_answer(plan, flags):
+def test_a_plan_that_does_not_fit_is_still_shown(plan, flags):
     first = plan("--json", *flags, model="llama-3.1-405b")["plans"][0]
     assert not first["fits"]
     assert first["problems"][0]["fix"]

@@ -8,14 +8,14 @@ from mlx_lm.utils import load_model
 from tokenizers import Tokenizer
 
 from thunderloom.cli import self_test, trial_run
-from thunderloom.cli.doctor import show
+from thunderloom.cli.doctor import show_checks
 from thunderloom.domain.checkup import Check
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.engine.specimen import write_specimen
 from thunderloom.protocol.home import Home
 
 
-def test_the_specimens_tokens_vary_and_no_rounding_could_change_one(tmp_path):
+def test_the_self_test_models_tokens_vary_and_no_rounding_could_change_one(tmp_path):
     specimen = write_specimen(tmp_path)
     prompt = Tokenizer.from_file(str(tmp_path / "tokenizer.json")).encode(specimen.prompt).ids
     logits = load_model(tmp_path)[0](mx.array([[*prompt, *specimen.token_ids]]))
@@ -30,16 +30,14 @@ def test_one_wrong_token_is_a_failure():
     assert "(4, 5, 7), but mlx-lm gives (4, 5, 6)" in check.text
 
 
-async def test_a_broken_mlx_and_an_unheard_advertisement_fail_and_are_reported(
-    tmp_path, monkeypatch
-):
-    async def unheard(*_):
-        yield Check.of("note", "Bonjour", "This Mac does not hear itself.")
+async def test_a_broken_mlx_and_broken_bonjour_fail_and_are_reported(tmp_path, monkeypatch):
+    async def broken_bonjour(*_):
+        yield Check.of("note", "Bonjour", "This Mac cannot discover itself.")
 
     (tmp_path / "mlx.py").write_text("raise ImportError('libmlx is damaged')")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
-    monkeypatch.setattr(self_test, "examine", unheard)
-    assert not await show(self_test.run_self_test(Home.default(), None, None))
+    monkeypatch.setattr(self_test, "run_checks", broken_bonjour)
+    assert not await show_checks(self_test.run_self_test(Home.default(), None, None))
     report = Home.default().self_test_report.read_text()
     assert "Failed: Bonjour, Model\n" in report
     assert "libmlx is damaged" in report
@@ -52,6 +50,6 @@ def test_a_report_has_logs_only_after_a_failure_and_hides_the_home_folder():
     assert "worker.log" not in self_test.describe([Check.of("ok", "Tensor", "It ran.")], logs)
 
 
-async def test_a_report_that_cannot_be_written_is_refused_before_the_wait(tmp_path):
+async def test_a_report_that_cannot_be_written_is_refused_before_the_test_runs(tmp_path):
     with pytest.raises(ThunderloomError, match="Name another file"):
         await anext(self_test.run_self_test(Home.default(), None, tmp_path / "no" / "report.txt"))

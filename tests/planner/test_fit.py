@@ -1,4 +1,4 @@
-"""Verdicts for the list of models, on imagined Macs."""
+"""Verdicts for the list of models, on simulated clusters."""
 
 from functools import cache
 

@@ -30,17 +30,17 @@ def footprint(layer, **tuning):
 
 @pytest.mark.parametrize("plan", ["a:0-3", "a:0-1,b:2,c:3", "a*3+b:0-3", "a:0,b:1,a:2,b:3"])
 @pytest.mark.parametrize("concurrency", [1, 3, 49])
-def test_the_promised_sequences_fit_with_their_drafts(plan, concurrency):
+def test_the_requested_concurrency_fits_with_draft_tokens(plan, concurrency):
     found = costs([PLAIN, WINDOWED, RECURRENT, STATELESS], plan, concurrency=concurrency)
     assert 0.4 < concurrency * found.sequence(8192 + MAX_DRAFT_TOKENS) <= 1
 
 
-def test_four_states_fit_beside_them():
+def test_four_saved_states_fit_beside_the_sequences():
     found = costs([PLAIN, WINDOWED, RECURRENT], "a:0-2", concurrency=2)
     assert 2 * found.sequence(8192 + MAX_DRAFT_TOKENS) + 4 * found.state == pytest.approx(1)
 
 
-def test_each_share_is_that_of_the_node_where_it_is_largest():
+def test_each_cost_is_that_of_the_node_where_it_is_largest():
     both = costs([PLAIN, RECURRENT], "a:0,b:1")
     plain, recurrent = costs([PLAIN], "a:0"), costs([RECURRENT], "a:0")
     assert (both.block, both.state, plain.state) == (plain.block, recurrent.state, 0)
@@ -59,7 +59,7 @@ def test_fewer_bits_shrink_only_what_can_be_quantised(bits, part):
         assert footprint(layer, kv_bits=bits) == footprint(layer)
 
 
-def test_a_larger_chunk_or_batch_takes_more_room():
+def test_a_larger_chunk_or_batch_takes_more_memory():
     small, large = (footprint(WINDOWED, chunk_tokens=tokens) for tokens in (256, 1024))
     automatic = footprint(WINDOWED)
     assert small.kv_bytes < automatic.kv_bytes == large.kv_bytes

@@ -19,11 +19,11 @@ def with_port(name, interface, address, kind="thunderbolt", gigabits=None):
     return mac(name, interfaces=[port])
 
 
-def test_healthy_links_and_wifi_with_no_cable_are_not_named():
+def test_healthy_links_and_wifi_with_no_cable_give_no_warning():
     assert causes("ab", WIFI) == causes("ab", WIFI + both_ways("ab")) == []
 
 
-def test_wifi_beside_a_cable_is_named_with_the_cables_fault():
+def test_wifi_beside_a_cable_is_reported_with_the_cables_fault():
     assert "one direction only" in causes("ab", [*WIFI, path("a", "b")])[0]
     assert "no usable addresses" in causes([mac("a", "ab"), mac("b", "ab")], WIFI)[0]
     macs = with_port("a", "en2", "169.254.1.1"), with_port("b", "en3", "169.254.9.9")
@@ -41,13 +41,13 @@ def test_ports_that_lead_to_a_third_mac_are_no_idle_cable():
     ("negotiated", "measured", "words"),
     [(10, 0.94, "of the 10 Gbit/s that its ports"), (0.1, 0.094, "negotiated only 100 Mbit/s")],
 )
-def test_ethernet_is_held_to_what_it_negotiated(negotiated, measured, words):
+def test_ethernet_is_compared_with_its_negotiated_rate(negotiated, measured, words):
     macs = [with_port(name, "ethernet", "10.0.0.1", "ethernet", negotiated) for name in "ab"]
     (cause,) = causes(macs, both_ways("ab", "ethernet", measured, shared=True))
     assert words in cause
 
 
-def test_a_slow_a_fallen_and_a_lopsided_link_are_each_named_once():
+def test_slow_degraded_and_asymmetric_links_are_each_reported_once():
     assert causes("ab", both_ways("ab", gigabits=0.4)) == [
         "The Thunderbolt link from a to b carries 400 Mbit/s, where Thunderbolt 4 is rated at "
         "40 Gbit/s."

@@ -20,7 +20,7 @@ def test_only_other_cuts_and_shares_keep_the_workers():
         assert not can_move(old, replica(other))
 
 
-def test_only_a_layer_that_changes_hands_travels():
+def test_only_a_layer_that_changes_node_is_transferred():
     old, new = (Ring.of(replica(text)) for text in ("a:0-9,b:10-29", "a:0-11,b:12-29"))
     moves = {layer: list(transfers(make_spec(), old, new, layer)) for layer in range(30)}
     travelling = [layer for layer, (move,) in moves.items() if move.source != move.target]

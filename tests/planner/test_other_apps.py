@@ -35,7 +35,7 @@ def test_closing_apps_is_advised_only_if_it_would_be_enough(usable_gb, fix):
     assert problem.fix.startswith(fix)
 
 
-async def test_a_mac_has_the_last_word_when_other_apps_have_grown(tmp_path):
+async def test_the_supervisor_refuses_a_worker_when_other_apps_have_grown(tmp_path):
     machine = SimpleNamespace(usable_bytes=48 * GB, load=Load(available_bytes=20 * GB))
     (replica,) = Plan.parse("a:0-29").replicas
     place = {"deployment": "d", "epoch": 1, "node": "a", "address": None, "secret": ""}

@@ -38,7 +38,7 @@ def test_an_address_that_leads_over_another_interface_is_no_further_path():
     assert distinct([stray, wifi]) == (wifi,)
 
 
-def test_a_table_starts_with_the_path_in_use_and_gives_its_sum_both_ways():
+def test_a_table_starts_with_the_path_in_use_and_gives_its_all_reduce_time_both_ways():
     paths = [*both_ways("ab", "ethernet", 1), path("b", "a"), path("a", "b", all_reduce_ms=0.3)]
     status = status_of("ab", paths)
     rows = [(each.source, each.all_reduce_ms, status.uses(each)) for each in listed(status)]

@@ -18,7 +18,7 @@ def test_a_plan_that_still_works_is_kept():
     assert after_losing("c", "b:0-3,a:4-7", 8) == Plan.parse("b:0-3,a:4-7")
 
 
-def test_the_replicas_that_are_whole_go_on_as_they_are():
+def test_intact_replicas_are_kept():
     assert after_losing("c", "b:0-3,a:4-7;c:0-7", 8) == Plan.parse("b:0-3,a:4-7")
 
 

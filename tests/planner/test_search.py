@@ -1,4 +1,4 @@
-"""What the search answers for Macs whose speeds are known."""
+"""The plans that the search finds for Macs whose speeds are known."""
 
 from functools import cache
 
@@ -59,7 +59,7 @@ def test_the_other_goals_use_more_macs_and_win_on_their_own_terms():
     assert quick.longest_context < roomy.longest_context == qwen("6").max_context
 
 
-def test_when_nothing_fits_the_nearest_miss_says_by_how_much():
+def test_when_nothing_fits_the_closest_plan_says_by_how_much():
     (option,) = best_plans(qwen("8"), THREE, Workload())
     assert {problem.code for problem in option.problems} == {"memory"}
     assert option.reason.startswith("Nothing fits")
@@ -69,7 +69,7 @@ def test_when_nothing_fits_the_nearest_miss_says_by_how_much():
 @pytest.mark.parametrize(
     ("link", "strategy"), [("thunderbolt5-rdma", Strategy.TENSOR), ("wifi", Strategy.PIPELINE)]
 )
-def test_a_large_dense_model_shares_layers_only_over_a_fast_link(link, strategy):
+def test_a_large_dense_model_is_tensor_parallel_only_over_a_fast_link(link, strategy):
     four = macs(link, **dict.fromkeys("abcd", ("M3 Ultra", 96)))
     assert Strategy.of(best(make_spec(layer_bytes=4 * GB), four).plan) is strategy
 
@@ -134,7 +134,7 @@ def test_pins_hold_in_a_large_cluster():
     assert pins.items() <= holders.items()
 
 
-def test_local_nodes_all_take_a_part_unless_a_goal_is_given():
+def test_local_nodes_all_get_layers_unless_a_goal_is_given():
     hardware = THREE.nodes[0].hardware.model_copy(update={"local_nodes": 3})
     local = changed(THREE, "ultra", "max", "pro", hardware=hardware)
     assert decide(DeployRequest(model="m"), SMALL, local).plan.nodes == ("ultra", "max", "pro")

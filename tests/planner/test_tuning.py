@@ -82,7 +82,7 @@ def test_the_automatic_plan_leaves_room_for_the_draft_model(sizes_gb):
     assert find_problems(spec, auto_plan(spec, nodes, Workload()), nodes, Workload()) == ()
 
 
-def test_a_draft_model_that_is_foreign_or_too_large_is_named():
+def test_a_draft_model_with_another_vocabulary_or_too_large_is_refused():
     spec = make_spec().drafted_by(make_spec(40, vocab_size=128256))
     foreign, short = find_problems(spec, Plan.parse("a:0-29"), NODES, Workload())
     assert "vocabularies differ" in foreign.cause

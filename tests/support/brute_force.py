@@ -1,4 +1,4 @@
-"""Small random clusters, and every plan on them, judged by validation and the predictor alone."""
+"""Small random clusters, and an exhaustive search that uses only validation and the predictor."""
 
 import random
 from itertools import combinations, pairwise, permutations, product
@@ -14,11 +14,11 @@ from thunderloom.domain.tuning import Tuning
 from thunderloom.domain.units import GB, MB
 from thunderloom.planner.prediction import Predictor
 from thunderloom.planner.search import assess
-from thunderloom.planner.search.question import Question
-from thunderloom.planner.search.teams import Team, team_choices
+from thunderloom.planner.search.question import PlacementQuery
+from thunderloom.planner.search.teams import StageGroup, group_choices
 
 
-def random_question(seed, goal, node_count=3, layer_count=5):
+def random_query(seed, goal, node_count=3, layer_count=5):
     chance = random.Random(f"{seed} {goal}")
     kinds = [
         make_spec(1, size).layers[0].model_copy(update={"cache_bytes_per_token": 64 << 10})
@@ -45,22 +45,22 @@ def random_question(seed, goal, node_count=3, layer_count=5):
     usable = [node.name for node in nodes if node.role != "never"]
     pinned = chance.sample(range(layer_count), chance.choice([0, 0, 1, 2]))
     pins = {layer: chance.choice(usable) for layer in pinned}
-    return Question(spec, status, workload, goal, pins, None)
+    return PlacementQuery(spec, status, workload, goal, pins, None)
 
 
-def best_by_brute_force(question):
-    """Of the plans that need the fewest reluctant nodes. None if no linked plan fits."""
-    spec, status, workload = question.spec, question.status, question.workload
+def best_by_brute_force(query):
+    """The best plan among those with the fewest if-needed nodes. None if no linked plan fits."""
+    spec, status, workload = query.spec, query.status, query.workload
     predictor = Predictor(spec, status, workload)
 
     def judged(plans):
         options = (assess(spec, status, workload, plan, predictor) for plan in plans)
         return [option for option in options if option.fits and option.prediction]
 
-    plans = (Plan(replicas=[replica]) for replica in _every_replica(question, predictor))
-    singles = judged(plan for plan in plans if _holds_all_pins_or_none(question, plan))
+    plans = (Plan(replicas=[replica]) for replica in _every_replica(query, predictor))
+    singles = judged(plan for plan in plans if _holds_all_pins_or_none(query, plan))
     # Replicas share nothing, so only the best on each set of nodes can be part of the best plan.
-    rising = sorted(singles, key=lambda option: option.merit(question.goal))
+    rising = sorted(singles, key=lambda option: option.score(query.goal))
     best_on = {frozenset(option.plan.nodes): option.plan.replicas[0] for option in rising}
     copies = judged(
         Plan(replicas=[best_on[nodes] for nodes in sets])
@@ -68,32 +68,38 @@ def best_by_brute_force(question):
         for sets in combinations(best_on, count)
         if sum(map(len, sets)) == len(frozenset.union(*sets))
     )
-    allowed = (option for option in singles + copies if question.keeps_pins(option.plan))
-    return max(allowed, key=lambda option: rank(question, option), default=None)
+    allowed = (option for option in singles + copies if query.keeps_pins(option.plan))
+    return max(allowed, key=lambda option: rank(query, option), default=None)
 
 
-def rank(question, option):
-    roles = [question.status.node(n).role for n in option.plan.nodes if n not in question.pinned]
-    context = option.longest_context if question.goal == "context" else 0
-    return -roles.count("if-needed"), context, option.tokens_per_second(question.goal)
+def rank(query, option):
+    roles = [query.status.node(n).role for n in option.plan.nodes if n not in query.pinned]
+    context = option.longest_context if query.goal == "context" else 0
+    return -roles.count("if-needed"), context, option.tokens_per_second(query.goal)
 
 
-def _holds_all_pins_or_none(question, plan):
-    return question.keeps_pins(plan) or set(plan.nodes).isdisjoint(question.pinned)
+def _holds_all_pins_or_none(query, plan):
+    return query.keeps_pins(plan) or set(plan.nodes).isdisjoint(query.pinned)
 
 
-def _every_replica(question, predictor):
-    count, names = question.spec.layer_count, question.nodes
-    alone_ms = {n: predictor.stage_ms(Team.equal((n,)).holding(0, count - 1)) for n in names}
+def _every_replica(query, predictor):
+    count, names = query.spec.layer_count, query.nodes
+    single_node_ms = {
+        n: predictor.stage_ms(StageGroup.equal((n,)).stage(0, count - 1)) for n in names
+    }
     for ring in (ring for n in range(len(names)) for ring in permutations(names, n + 1)):
-        for seams in (s for n in range(len(ring)) for s in combinations(range(1, len(ring)), n)):
-            groups = [ring[start:stop] for start, stop in pairwise([0, *seams, len(ring)])]
-            choices = (set(team_choices(question, g, g is groups[-1], alone_ms)) for g in groups)
-            for teams, cuts in product(
-                product(*choices), combinations(range(1, count), len(seams))
+        for boundaries in (
+            s for n in range(len(ring)) for s in combinations(range(1, len(ring)), n)
+        ):
+            groups = [ring[start:stop] for start, stop in pairwise([0, *boundaries, len(ring)])]
+            choices = (
+                set(group_choices(query, g, g is groups[-1], single_node_ms)) for g in groups
+            )
+            for stage_groups, cuts in product(
+                product(*choices), combinations(range(1, count), len(boundaries))
             ):
-                ranges = zip(teams, pairwise([0, *cuts, count]), strict=True)
-                yield Replica(stages=[team.holding(a, b - 1) for team, (a, b) in ranges])
+                ranges = zip(stage_groups, pairwise([0, *cuts, count]), strict=True)
+                yield Replica(stages=[group.stage(a, b - 1) for group, (a, b) in ranges])
 
 
 def _random_node(chance, name, layer_count, is_usable):

@@ -12,7 +12,7 @@ from thunderloom.models.imagining import imagine
 from thunderloom.models.weightless import describe_for_planning
 from thunderloom.planner.prediction import Predictor
 
-# mlx-lm reads a prompt 2,048 tokens at a time, and its pipeline has one chunk in flight.
+# mlx-lm prefills 2,048 tokens at a time, and its pipeline has one chunk in flight.
 AS_MLX_LM = Tuning(chunk_tokens=2048, depth=1)
 
 

@@ -1,4 +1,4 @@
-"""Imagined Macs and the paths between them, as a status."""
+"""Builds the status of simulated Macs and the network paths between them."""
 
 from thunderloom.domain.node import Link, Node
 from thunderloom.domain.status import Status
@@ -7,7 +7,7 @@ from thunderloom.planner.paths import choose, distinct
 
 
 def path(source, target, kind="thunderbolt", gigabits=20, rtt_ms=0.5, shared=False, **more):
-    """On a port of its own at each end, unless the network is shared."""
+    """A measured path, with its own port at each end unless the network is shared."""
     near, far = (kind if shared or kind == "wifi" else f"{kind}-{end}" for end in (target, source))
     fields = {"interface": near, "target_interface": far, "address": f"{target}.{far}"} | more
     rate = gigabits * 1e9 / 8
@@ -17,13 +17,13 @@ def path(source, target, kind="thunderbolt", gigabits=20, rtt_ms=0.5, shared=Fal
 
 
 def both_ways(pairs, *arguments, **options):
-    """`pairs` is like "ab bc"."""
+    """Paths in both directions for `pairs`, such as "ab bc"."""
     ends = [ends for pair in pairs.split() for ends in (pair, pair[::-1])]
     return [path(*each, *arguments, **options) for each in ends]
 
 
 def mac(name, cables="", ports=6, drives=0, generation=5, bridge_on=True, **more):
-    """With those of the Thunderbolt cables, such as "ab bc", that end at it."""
+    """A node with a port for each Thunderbolt cable in `cables`, such as "ab bc", that it has."""
     far = [pair.replace(name, "") for pair in cables.split() if name in pair]
     plugged = [{"bus": name + end, "far_bus": end + name, "gigabits_per_s": 40} for end in far]
     plugged += [{"gigabits_per_s": 40}] * drives
@@ -37,6 +37,6 @@ def mac(name, cables="", ports=6, drives=0, generation=5, bridge_on=True, **more
 
 
 def status_of(nodes, paths=()):
-    """A node may be only a name."""
+    """Each node may be given as just a name."""
     nodes = [Node(id=n, name=n, online=True) if isinstance(n, str) else n for n in nodes]
     return Status(nodes=nodes, paths=distinct(paths), links=choose(paths))

@@ -61,6 +61,6 @@ def _write_new(path: Path, archive: bytes) -> Path:
             file.write(archive)
     except (OSError, RuntimeError) as error:  # the second is for `~nobody`
         cause = f"{path} could not be written: {getattr(error, 'strerror', 'No such user')}."
-        fix = "Give a new file, in a folder that is yours to change and has room."
+        fix = "Give a new file, in a folder that you can write to and that has free space."
         raise ThunderloomError.of("input", cause, fix) from error
     return path

@@ -20,8 +20,8 @@ from thunderloom.protocol.client import Client
 from thunderloom.protocol.home import Home
 
 
-async def model_to_time(named: str | None) -> str:
-    """The deployed model of that name, the only one, or else the name as it is."""
+async def model_to_benchmark(named: str | None) -> str:
+    """Resolve a short name among the deployed models. With no name, the only deployed model."""
     async with Client() as client:
         deployments = (await client.status()).deployments if await client.is_running() else ()
     live = [item.model for item in deployments if item.state != "failed"]
@@ -34,7 +34,7 @@ async def model_to_time(named: str | None) -> str:
     raise ThunderloomError.of("input", cause, "Name one: thunderloom bench MODEL.")
 
 
-async def time_model(
+async def run_benchmark(
     request: DeployRequest, local_nodes: int, settings: Settings, as_json: bool
 ) -> None:
     if request.context_tokens:

@@ -1,4 +1,4 @@
-"""`apply`, `free` and `share`: changing where a model runs while it answers."""
+"""`apply`, `free` and `share`: change where a model runs without dropping replies."""
 
 from rich.text import Text
 
@@ -14,13 +14,13 @@ from thunderloom.models.plan_reading import read_plan
 from thunderloom.protocol.client import Client
 from thunderloom.protocol.home import Home
 
-_IMPROVEMENTS: dict[Improvements, str] = {"offer": "offered", "use": "used"}
+_IMPROVEMENTS: dict[Improvements, str] = {"offer": "offered", "use": "used automatically"}
 
 
 async def apply(
     model: str | None, plan: str | None, improvements: Improvements | None, allow_slow: bool
 ) -> None:
-    """With neither a plan nor a setting, it takes the plan that is on offer."""
+    """Change the plan or the improvements setting. Given neither, take the offered plan."""
     async with Client() as client:
         running = _only_deployment(await client.status(), model)
         if improvements and plan is None:
@@ -55,7 +55,7 @@ async def free(name: str | None, force: bool) -> None:
         if item.state == "waiting":
             note(" ".join(map(str, item.problems[:1])), style="yellow")
         elif (old := before.deployment(item.id)) and old.plan != item.plan:
-            out.print(printable(f"{item.model} goes on as {item.plan}"))
+            out.print(printable(f"{item.model} now runs as {item.plan}"))
 
 
 async def share(name: str | None) -> None:
@@ -63,7 +63,7 @@ async def share(name: str | None) -> None:
         node = named_node(await connection.client.status(), name)
         shared = node.settings.model_copy(update={"paused": False})
         await connection.client.configure(node.name, shared)
-    out.print(f"{node.name} is shared.")
+    out.print(f"Models can use {node.name} again.")
 
 
 def _has_left(name: str, status: Status) -> bool:

@@ -24,7 +24,7 @@ class ChatOptions:
     system: str | None
     raw: bool
     as_json: bool
-    settings: Request  # each request is this one, with its own id and text
+    settings: Request  # the template for every request, which gets its own id and text
 
 
 async def chat(request: DeployRequest, local_nodes: int, options: ChatOptions) -> None:
@@ -89,22 +89,22 @@ class _Conversation:
                             self._show(event.text, event.reasoning)
                             shown += event.text
                         elif isinstance(event, Interrupted):
-                            self._explain_pause(event, mid_line=bool(shown))
+                            self._show_pause(event, mid_line=bool(shown))
                         elif isinstance(event, Finished):
-                            self._conclude(event.result, shown)
+                            self._show_result(event.result, shown)
                             results, shown = [*results, event.result], ""
         finally:
             cancelling.cancel()
             self._show("\n" if shown else "")
         return results
 
-    def _explain_pause(self, event: Interrupted, *, mid_line: bool) -> None:
+    def _show_pause(self, event: Interrupted, *, mid_line: bool) -> None:
         start = "\n" * (mid_line and notes.is_terminal and not self._options.as_json)
         needs_consent = event.problem.code == "internet"
-        outlook = "`thunderloom apply` downloads it." if needs_consent else "The reply will go on."
+        outlook = "`thunderloom apply` downloads it." if needs_consent else "The reply will resume."
         note(f"{start}Paused: {event.problem.cause} {outlook}", style="yellow")
 
-    def _conclude(self, result: Result, shown: str) -> None:
+    def _show_result(self, result: Result, shown: str) -> None:
         self._show(result.text[len(shown) :] + "\n")
         if not self._options.as_json:
             for item in result.logprobs:
@@ -125,7 +125,7 @@ class _Conversation:
 def _summary(result: Result) -> str:
     parts = [f"{result.completion_tokens} tokens"]
     if result.time_to_first_token_ms is not None:
-        parts.append(f"{result.time_to_first_token_ms / 1000:.2f} s to the first")
+        parts.append(f"{result.time_to_first_token_ms / 1000:.2f} s to first token")
     if result.tokens_per_second is not None:
         parts.append(f"{result.tokens_per_second:.1f} tok/s")
     return ", ".join([*parts, result.finish_reason.replace("_", " ")])

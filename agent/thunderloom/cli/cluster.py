@@ -51,7 +51,7 @@ async def stop(model: str | None) -> None:
 
 
 def named_node(status: Status, name: str | None) -> Node:
-    """This Mac, if none is named."""
+    """The node of that name, or this Mac if `name` is None."""
     if name is None:
         return status.this_mac
     if (node := status.node(name)) is None:
@@ -60,11 +60,11 @@ def named_node(status: Status, name: str | None) -> Node:
 
 
 def named_deployments(deployed: Sequence[Deployment], model: str | None) -> Sequence[Deployment]:
-    """All of them, if none is named."""
+    """The deployments of that model, or all of them if `model` is None."""
     if model is None:
         return deployed
     named = [item for item in deployed if model in (item.id, item.name)]
     if chosen := named or [item for item in deployed if item.model == resolve_reference(model)]:
         return chosen
-    fix = "`thunderloom status` lists what is."
+    fix = "`thunderloom status` lists the deployed models."
     raise ThunderloomError.of("input", f"{model} is not deployed.", fix)

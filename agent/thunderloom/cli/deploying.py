@@ -1,4 +1,4 @@
-"""Getting a model ready from the terminal."""
+"""Deploys a model for a command, reusing a running deployment where the flags allow."""
 
 import sys
 
@@ -21,16 +21,16 @@ async def ensure_deployed(client: Client, request: DeployRequest) -> Deployment:
         if running is None or running.state == "failed":
             running = await client.deploy(request)
         elif request.goal:
-            running = await _pursue(client, running, request)
-        elif not _suits(running, request):
-            running = await _amend(client, running, request)
+            running = await _redeploy_for_goal(client, running, request)
+        elif not _satisfies(running, request):
+            running = await _redeploy(client, running, request)
         if running is found and "improvements" in request.model_fields_set:
             await client.set_improvements(running.id, request.improvements)
-        # The problems of one that is ready only say why an earlier change was undone.
+        # A ready deployment's problems only explain why an earlier change was rolled back.
         is_usable = running is found and running.state == "ready"
         deployment = running if is_usable else await await_ready(client, running.id)
     except ThunderloomError as error:
-        if error.code != "slow_device" or not await _go_on_slowly(error):
+        if error.code != "slow_device" or not await _confirm_slow_device(error):
             raise
         return await ensure_deployed(client, request.model_copy(update={"allow_slow_device": True}))
     note(f"{deployment.model} runs as {deployment.plan}")
@@ -51,7 +51,7 @@ async def await_ready(client: Client, deployment_id: str) -> Deployment:
         )
 
 
-def _suits(running: Deployment, request: DeployRequest) -> bool:
+def _satisfies(running: Deployment, request: DeployRequest) -> bool:
     devices = {worker.device.device for worker in running.workers if worker.device}
     return (
         request.plan in (None, running.plan)
@@ -62,9 +62,9 @@ def _suits(running: Deployment, request: DeployRequest) -> bool:
     )
 
 
-async def _amend(client: Client, running: Deployment, request: DeployRequest) -> Deployment:
-    """Deploy again, keeping all that the request leaves open: the plan too, if it still works."""
-    amended = _keeping(running, request)
+async def _redeploy(client: Client, running: Deployment, request: DeployRequest) -> Deployment:
+    """Redeploy, keeping every setting that the request leaves open, and the plan if it is valid."""
+    amended = _merged_request(running, request)
     try:
         plan = request.plan or running.plan
         return await client.deploy(amended.model_copy(update={"plan": plan}))
@@ -74,21 +74,23 @@ async def _amend(client: Client, running: Deployment, request: DeployRequest) ->
     return await client.deploy(amended)
 
 
-async def _pursue(client: Client, running: Deployment, request: DeployRequest) -> Deployment:
-    """Deploy for the goal, unless that would only load the same again."""
-    amended = _keeping(running, request)
+async def _redeploy_for_goal(
+    client: Client, running: Deployment, request: DeployRequest
+) -> Deployment:
+    """Redeploy for the request's goal, unless that gives the plan and workload already running."""
+    amended = _merged_request(running, request)
     if request.goal == "context":
         amended = amended.model_copy(update={"context_tokens": request.context_tokens})
     draft = amended.tuning.draft_model
     spec = await client.describe(request.model)
     spec = spec.drafted_by(await client.describe(draft) if draft else None)
     chosen = choose(amended, spec, await client.status())
-    if chosen == (running.plan, running.workload) and _suits(running, request):
+    if chosen == (running.plan, running.workload) and _satisfies(running, request):
         return running
     return await client.deploy(amended)
 
 
-def _keeping(running: Deployment, request: DeployRequest) -> DeployRequest:
+def _merged_request(running: Deployment, request: DeployRequest) -> DeployRequest:
     workload, given = running.workload, request.model_fields_set
     kept = {
         "context_tokens": request.context_tokens or workload.context_tokens,
@@ -108,9 +110,9 @@ def _progress(deployment: Deployment) -> str:
     return printable(", ".join(map(state, deployment.workers)))
 
 
-async def _go_on_slowly(error: ThunderloomError) -> bool:
+async def _confirm_slow_device(error: ThunderloomError) -> bool:
     if not sys.stdin.isatty():
         return False
     for problem in error.problems:
         note(problem.cause, style="yellow")
-    return (await read_line("Go on anyway? [y/N] ") or "").strip().lower() in ("y", "yes")
+    return (await read_line("Continue anyway? [y/N] ") or "").strip().lower() in ("y", "yes")

@@ -1,4 +1,4 @@
-"""`thunderloom doctor`: each check really does the thing that it reports on."""
+"""The checks of `thunderloom doctor`. Each one exercises the thing that it reports on."""
 
 import asyncio
 import secrets
@@ -31,7 +31,7 @@ _LOAD_QT = "from PySide6.QtWidgets import QApplication as A; A(['', '-platform',
 _STYLES = {"ok": "green", "note": "yellow", "fail": "red"}
 
 
-async def examine(home: Home, host: str | None) -> AsyncIterator[Check]:
+async def run_checks(home: Home, host: str | None) -> AsyncIterator[Check]:
     system = this_system()
     facts = hardware.probe_hardware(system)
     yield _machine(facts)
@@ -41,12 +41,12 @@ async def examine(home: Home, host: str | None) -> AsyncIterator[Check]:
     for check in await _network(system, host):
         yield check
     status = await _status(home)
-    for check in (*_agent(status), *_setup(status or _alone(system, facts, host))):
+    for check in (*_agent(status), *_setup(status or _this_mac_status(system, facts, host))):
         yield check
 
 
-async def show(checks: AsyncIterator[Check], *, as_json: bool = False) -> bool:
-    """Print each as it comes. False if one of them failed."""
+async def show_checks(checks: AsyncIterator[Check], *, as_json: bool = False) -> bool:
+    """Print each check as it finishes. Returns False if any failed."""
     has_passed = True
     async for check in checks:
         if as_json:
@@ -121,8 +121,8 @@ async def _bonjour(host: str | None, addresses: list[str]) -> Check:
     finally:
         await asyncio.gather(speaker.close(), listener.close())
     if heard:
-        return Check.of("ok", "Bonjour", "This Mac hears its own advertisement.")
-    cause = speaker.problem.cause if speaker.problem else "This Mac does not hear itself."
+        return Check.of("ok", "Bonjour", "This Mac receives its own advertisement.")
+    cause = speaker.problem.cause if speaker.problem else "This Mac cannot discover itself."
     fix = "Allow Thunderloom under Privacy & Security > Local Network, or add Macs by address."
     return Check.of("note", "Bonjour", f"{cause} {fix}")
 
@@ -132,8 +132,8 @@ async def _status(home: Home) -> Status | None:
         return await client.status() if await client.is_running() else None
 
 
-def _alone(system: System, facts: Hardware, host: str | None) -> Status:
-    """Without an agent no other Mac is known, and so no cable."""
+def _this_mac_status(system: System, facts: Hardware, host: str | None) -> Status:
+    """A status with only this Mac, since other Macs and cables are unknown without an agent."""
     denied = hardware.probe_local_network(system, hardware.probe_interfaces(system, host))
     name = system.computer_name() or "this Mac"
     node = Node(
@@ -155,10 +155,10 @@ def _setup(status: Status) -> list[Check]:
 def _agent(status: Status | None) -> list[Check]:
     if status is None:
         return [Check.of("ok", "Agent", "None is running. The app and `run` start one.")]
-    told_below = [finding.as_warning() for finding in assistant.examine(status.nodes)]
+    setup_warnings = [finding.as_warning() for finding in assistant.examine(status.nodes)]
     online = sum(node.online for node in status.nodes)
     return [
         Check.of("ok", "Agent", f"Running, with {online} of {len(status.nodes)} nodes online."),
         *(Check.of("note", n.name, n.offline_reason) for n in status.nodes if n.offline_reason),
-        *(Check.of("note", "Cluster", str(w)) for w in status.warnings if w not in told_below),
+        *(Check.of("note", "Cluster", str(w)) for w in status.warnings if w not in setup_warnings),
     ]

@@ -1,4 +1,4 @@
-"""Flags whose values need more than a number's conversion."""
+"""Parses and validates flag values that Typer cannot convert by itself."""
 
 import json
 from collections.abc import Sequence
@@ -27,7 +27,7 @@ def deploy_request(
     goal: Goal | None = None,
     improvements: Improvements | None = None,
 ) -> DeployRequest:
-    """What was left out stays unset, so that a running deployment may keep its own."""
+    """Flags that were left out stay unset, so that a running deployment keeps its own values."""
     given = read_plan(plan)
     if goal and given:
         cause = "--goal guides the automatic plan, and --plan replaces that."

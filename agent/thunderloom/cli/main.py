@@ -1,4 +1,4 @@
-"""The `thunderloom` command: what it does with no subcommand, and how an error ends it."""
+"""The entry point: assembles the commands, opens the app by default, and sets the exit code."""
 
 import asyncio
 import os
@@ -71,7 +71,7 @@ def window(
     if background:
         fix = "To run without one, use `thunderloom agent --background`."
         raise ThunderloomError.of("input", "There is no display for a menu-bar item.", fix)
-    note("There is no display, so this is the chat in the terminal.")
+    note("There is no display, so the chat opens in the terminal.")
     running.run(reference or STARTER_MODEL, local_nodes=local_nodes)
 
 

@@ -1,4 +1,4 @@
-"""What the commands print. Results go to standard output, and all else to standard error."""
+"""Console output. Results go to standard output, and everything else to standard error."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -17,7 +17,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def printable(text: str) -> str:
-    """Without the control characters by which text could drive a terminal."""
+    """Remove control characters, so that untrusted text cannot send terminal escape sequences."""
     return _CONTROL.sub("", text)
 
 
@@ -26,7 +26,7 @@ def note(text: str, style: str = "dim") -> None:
 
 
 def show_table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """Nothing, if there are no rows. In a pipe no cell is wrapped, so that each can be matched."""
+    """Print a table, unless it has no rows. In a pipe no cell is wrapped, so that grep works."""
     table = Table(*(Column(title, overflow="fold") for title in titles), box=None, pad_edge=False)
     for row in rows:
         table.add_row(*map(printable, row))

@@ -1,4 +1,4 @@
-"""`thunderloom plan`."""
+"""`thunderloom plan`: searches for plans or assesses a given one, on real or simulated Macs."""
 
 import asyncio
 import json
@@ -44,21 +44,21 @@ def show_plans(options: PlanOptions, as_json: bool) -> None:
     spec = describe_for_planning(options.model, options.bits)
     if draft := options.tuning.draft_model:
         spec = spec.drafted_by(describe_for_planning(draft))
-    workload, prompt_tokens = _work(spec, options)
+    workload, prompt_tokens = _workload_and_prompt(spec, options)
     status = cluster_status(options.cluster)
     running = status.deployment_of(spec.source.ref)
     replacing = running.id if running else None
     if options.plan:
         predictor = Predictor(spec, status, workload, prompt_tokens)
-        answers: tuple[Option, ...] = (
+        results: tuple[Option, ...] = (
             _given(assess(spec, status, workload, options.plan, predictor, replacing)),
         )
     else:
-        wishes = options.goal, options.strategy, options.pins
-        answers = best_plans(spec, status, workload, *wishes, replacing, prompt_tokens)
+        constraints = options.goal, options.strategy, options.pins
+        results = best_plans(spec, status, workload, *constraints, replacing, prompt_tokens)
     for warning in status.warnings:
         note(f"Warning: {warning}", style="yellow")
-    report = PlanReport(spec, status, workload, options.goal, prompt_tokens, replacing, answers)
+    report = PlanReport(spec, status, workload, options.goal, prompt_tokens, replacing, results)
     if as_json:
         print(json.dumps(report.as_json(), indent=2))
     else:
@@ -69,8 +69,8 @@ def cluster_status(cluster: str | None) -> Status:
     return _real_cluster() if cluster is None else imagine(read_cluster(cluster))
 
 
-def _work(spec: ModelSpec, options: PlanOptions) -> tuple[Workload, int]:
-    """A given context is taken to be full, since that is how speeds at a context are quoted."""
+def _workload_and_prompt(spec: ModelSpec, options: PlanOptions) -> tuple[Workload, int]:
+    """A given context is assumed to be full, since that is how published speeds are quoted."""
     usual = Workload.default_for(spec).context_tokens
     prompt_tokens = options.prompt_tokens or options.context_tokens or min(PROMPT_TOKENS, usual)
     context_tokens = options.context_tokens or max(usual, prompt_tokens)
@@ -84,14 +84,14 @@ def _work(spec: ModelSpec, options: PlanOptions) -> tuple[Workload, int]:
 
 
 def _given(option: Option) -> Option:
-    if option.mistakes:
-        raise ThunderloomError(*option.mistakes)
-    unknown = " Its speed needs a profile of each Mac, and a link between each and the next."
+    if option.structural_problems:
+        raise ThunderloomError(*option.structural_problems)
+    unknown = " Predicting its speed needs a profile of each Mac, and measured links between them."
     return replace(option, reason=f"This is the plan given.{'' if option.prediction else unknown}")
 
 
 def _real_cluster() -> Status:
-    # Imported here, since an imagined cluster needs neither HTTP nor probes.
+    # Imported here, since a simulated cluster needs neither HTTP nor probes.
     from thunderloom.node.alone import this_mac_alone
     from thunderloom.protocol.client import Client
 
@@ -101,5 +101,5 @@ def _real_cluster() -> Status:
 
     if status := asyncio.run(ask_agent()):
         return status
-    note("No agent is running, so this is for this Mac alone. --cluster imagines others.")
+    note("No agent is running, so this is for this Mac alone. --cluster simulates others.")
     return this_mac_alone(Home.default())

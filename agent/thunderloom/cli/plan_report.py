@@ -1,4 +1,4 @@
-"""What `thunderloom plan` prints, for a person and for a script."""
+"""Formats the output of `thunderloom plan`, as text and as JSON."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -82,8 +82,8 @@ class PlanReport:
     def _lines(self, option: Option) -> Iterator[str]:
         yield option.reason
         if speed := option.prediction:
-            hope = speed.hopeful_decode_tokens_per_second
-            fast = f", or up to {_rate(hope)} with fast synchronisation" if hope else ""
+            fast_sync = speed.hopeful_decode_tokens_per_second
+            fast = f", or up to {_rate(fast_sync)} with fast synchronisation" if fast_sync else ""
             yield f"Decode      {_rate(speed.decode_tokens_per_second)}{fast}"
             first = f"first token after {speed.first_token_ms / 1e3:,.2f} s"
             yield f"Prefill     {_rate(speed.prefill_tokens_per_second)}; {first}"

@@ -29,8 +29,8 @@ from thunderloom.protocol.client import Client
 from thunderloom.protocol.home import Home
 
 
-def located(model: str) -> str:
-    """The agent has another working folder, so a path must reach it whole."""
+def absolute_if_local(model: str) -> str:
+    """Make a local path absolute, since the agent has a different working directory."""
     with suppress(OSError, ValueError, RuntimeError):  # too long or odd for a path
         if model.strip() and (path := Path(model.strip()).expanduser()).exists():
             return str(path.absolute())
@@ -38,7 +38,7 @@ def located(model: str) -> str:
 
 
 async def show_profiles(request: ProfileRequest, local_nodes: int, as_json: bool) -> None:
-    """Shows those that succeeded, and then raises for those that did not."""
+    """Print the profiles that succeeded, and then raise for those that failed."""
     if task := asyncio.current_task():
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
     async with connect(Home.default(), local_nodes) as connection:
@@ -52,13 +52,13 @@ async def show_profiles(request: ProfileRequest, local_nodes: int, as_json: bool
             _print(news.node, profile)
         note("Speeds are projected for the whole model on one node, as if it fitted.")
     if cached := [news.node for news in outcomes if news.cached]:
-        note(f"From the cache: {', '.join(cached)}. --again measures afresh.")
+        note(f"From the cache: {', '.join(cached)}. --again repeats the measurement.")
     if problems := [news.problem for news in outcomes if news.problem]:
         raise ThunderloomError(*problems)
 
 
 async def _gather(client: Client, request: ProfileRequest) -> list[ProfileNews]:
-    """Each node's last news, in the cluster's order."""
+    """Each node's final update, in the cluster's order."""
     latest: dict[str, ProfileNews] = {}
     async with aclosing(client.profile(request)) as stream:
         with notes.status("Reading the model's shape") as spinner:

@@ -1,4 +1,4 @@
-"""`thunderloom doctor --self-test`: an installed copy, checked end to end with no download."""
+"""`thunderloom doctor --self-test`: checks an installed copy end to end, with no download."""
 
 import platform
 import subprocess
@@ -10,9 +10,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from thunderloom import __version__
-from thunderloom.cli.doctor import examine
+from thunderloom.cli.doctor import run_checks
 from thunderloom.cli.output import printable
-from thunderloom.cli.trial_run import trial_run
+from thunderloom.cli.trial_run import check_inference
 from thunderloom.domain.checkup import Check
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.launch.bundle import Bundle
@@ -24,7 +24,7 @@ async def run_self_test(home: Home, host: str | None, report: Path | None) -> As
     if report is None:
         home.create()
         report = home.self_test_report
-    _write(report, "The self-test did not finish.\n")  # and a bad path is refused before the wait
+    _write(report, "The self-test did not finish.\n")  # this also rejects a bad path early
     checks = []
     with tempfile.TemporaryDirectory(prefix="thunderloom-self-test-") as folder:
         scratch = Home(Path(folder))
@@ -37,7 +37,7 @@ async def run_self_test(home: Home, host: str | None, report: Path | None) -> As
 
 
 def describe(checks: Sequence[Check], logs: dict[str, str]) -> str:
-    """The logs are those of the test's own nodes, so they hold nothing that a person typed."""
+    """The report's text. Its logs come from the test's own nodes, so they hold no user's input."""
     failed = [check.topic for check in checks if check.level == "fail"]
     lines = [
         f"Thunderloom self-test, {datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
@@ -51,11 +51,11 @@ def describe(checks: Sequence[Check], logs: dict[str, str]) -> str:
 
 async def _checks(home: Home, host: str | None, scratch: Home) -> AsyncIterator[Check]:
     yield _installation()
-    async for check in examine(home, host):
-        # The doctor lets this pass, since Macs can still be added by address.
-        is_unheard = check.topic == "Bonjour" and check.level != "ok"
-        yield check.model_copy(update={"level": "fail"}) if is_unheard else check
-    async with aclosing(trial_run(scratch)) as trial:
+    async for check in run_checks(home, host):
+        # In `doctor` this is only a note, since Macs can still be added by address.
+        bonjour_failed = check.topic == "Bonjour" and check.level != "ok"
+        yield check.model_copy(update={"level": "fail"}) if bonjour_failed else check
+    async with aclosing(check_inference(scratch)) as trial:
         async for check in trial:
             yield check
 
@@ -69,7 +69,9 @@ def _installation() -> Check:
         command = ["/usr/bin/codesign", "--verify", "--strict", str(bundle.path)]
         verdict = subprocess.run(command, capture_output=True, text=True, check=False)
         if verdict.returncode:
-            fault = f"Its seal is broken: {verdict.stderr.strip()}. Reinstall Thunderloom."
+            fault = (
+                f"Its code signature is invalid: {verdict.stderr.strip()}. Reinstall Thunderloom."
+            )
             return Check.of("fail", "Installation", f"{text}. {fault}")
     return Check.of("ok", "Installation", text)
 

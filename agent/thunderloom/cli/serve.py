@@ -21,7 +21,7 @@ from thunderloom.protocol.home import Home
 
 @dataclass(frozen=True)
 class ServeOptions:
-    """A port or key that is given is also kept for later starts. An empty key removes it."""
+    """A port or key that is given is remembered for later starts. An empty key removes the key."""
 
     port: int | None
     key: str | None
@@ -45,13 +45,13 @@ async def serve_model(request: DeployRequest, local_nodes: int, options: ServeOp
                 deployment = await ensure_deployed(client, request)
                 note(f"Serving {api.urls[0]}/v1 until Ctrl-C.")
                 if not connection.temporary:
-                    note("The model stays loaded after that. `thunderloom stop` frees it.")
-                await _report_trouble(client, deployment)
+                    note("The model stays loaded afterwards. `thunderloom stop` frees it.")
+                await _report_problems(client, deployment)
 
 
 @asynccontextmanager
 async def _listening(client: Client, model: str, options: ServeOptions) -> AsyncIterator[ApiState]:
-    """Afterwards the API is as it was before, but for the port and the key."""
+    """Enable the API, and afterwards restore its previous settings except the port and the key."""
     before = (await client.api()).settings
     api = await client.configure_api(_settings_for(model, options, before))
     port, key = api.settings.port, api.settings.key
@@ -66,7 +66,7 @@ async def _listening(client: Client, model: str, options: ServeOptions) -> Async
         yield api
     finally:
         with suppress(ThunderloomError):  # the agent has gone
-            if (await client.api()).settings == api.settings:  # or else someone has taken over
+            if (await client.api()).settings == api.settings:  # unless another client changed them
                 await client.configure_api(after)
 
 
@@ -89,14 +89,14 @@ def _settings_for(model: str, options: ServeOptions, stored: ApiSettings) -> Api
         raise ThunderloomError.of("input", cause, fix) from error
 
 
-async def _report_trouble(client: Client, deployment: Deployment) -> None:
-    """The API outlasts a failed or stopped model, which may yet be deployed again."""
-    told = None
+async def _report_problems(client: Client, deployment: Deployment) -> None:
+    """Print the deployment's problems. The API stays up, since the model may be deployed again."""
+    reported = None
     async with aclosing(client.watch()) as statuses:
         async for status in statuses:
             now = status.deployment_of(deployment.model)
-            trouble = " ".join(map(str, now.problems)) if now else "The model was stopped."
-            if trouble and trouble != told:
-                note(trouble, style="yellow")
-            told = trouble
+            problems = " ".join(map(str, now.problems)) if now else "The model was stopped."
+            if problems and problems != reported:
+                note(problems, style="yellow")
+            reported = problems
     raise ThunderloomError.of("stopped", "This Mac's agent has ended.", "Serve the model again.")

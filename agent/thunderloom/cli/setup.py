@@ -1,4 +1,4 @@
-"""The set-up assistant in a terminal: what it finds, and changes made one agreement at a time."""
+"""`doctor --fix` and `--undo`: the set-up assistant in a terminal. It asks before each change."""
 
 from collections.abc import Sequence
 
@@ -32,11 +32,11 @@ async def fix(home: Home) -> None:
             out.print(printable(f"{finding.cause} {finding.fix}"))
             if remedy := await _choose(finding.remedies):
                 await client.apply_remedy(remedy)
-                out.print("Done. `thunderloom doctor --undo` takes it back.\n")
+                out.print("Done. `thunderloom doctor --undo` undoes it.\n")
         if all(finding.node != here for finding in findings):
-            note("There is nothing that a command could put right on this Mac.")
+            note("There is nothing on this Mac that --fix can change.")
         if others := dict.fromkeys(item.node for item in findings if item.node != here):
-            note(f"A Mac changes only itself, so run this on {', '.join(others)} too.")
+            note(f"--fix changes only this Mac, so run it on {', '.join(others)} too.")
 
 
 async def undo(home: Home) -> None:
@@ -47,7 +47,7 @@ async def undo(home: Home) -> None:
         while item := next((each for each in undos if each.id not in offered), None):
             offered.add(item.id)
             out.print(printable(f"To undo: {item.title}."))
-            if await _agrees(item.commands):
+            if await _confirm(item.commands):
                 undos = await client.undo_remedy(item)
                 out.print("Undone.\n")
 
@@ -55,12 +55,12 @@ async def undo(home: Home) -> None:
 async def _choose(remedies: Sequence[Remedy]) -> Remedy | None:
     for index, remedy in enumerate(remedies):
         out.print(f"{'There is another way. ' if index else ''}{describe_lifetime(remedy)}")
-        if await _agrees(remedy.commands):
+        if await _confirm(remedy.commands):
             return remedy
     return None
 
 
-async def _agrees(commands: Sequence[Argv]) -> bool:
+async def _confirm(commands: Sequence[Argv]) -> bool:
     for line in as_typed(commands).splitlines():
         out.print(printable(f"  {line}"), style="bold")
     answer = await read_line("Run these? macOS will ask for an administrator. [y/N] ")

@@ -11,16 +11,15 @@ from thunderloom.cli.output import notes
 
 
 async def read_line(prompt: str) -> str | None:
-    """None at the end of the input."""
+    """Prompt for a line of input. None at the end of the input."""
     if sys.stdin.isatty():
         notes.print(prompt, end="", style="bold")
     loop = asyncio.get_running_loop()
     lines: asyncio.Queue[bytes] = asyncio.Queue(1)
 
     def read() -> None:
-        with open(
-            0, "rb", buffering=0, closefd=False
-        ) as keyboard:  # unbuffered: takes one line only
+        # Unbuffered, so that only one line is consumed.
+        with open(0, "rb", buffering=0, closefd=False) as keyboard:
             line = keyboard.readline()
         with suppress(RuntimeError):  # the loop has closed
             loop.call_soon_threadsafe(lines.put_nowait, line)

@@ -1,4 +1,4 @@
-"""The heart of the self-test: a tiny model, split over two local nodes, must give known tokens."""
+"""The self-test's inference check: a tiny model on two local nodes must give mlx-lm's tokens."""
 
 import asyncio
 import sys
@@ -25,12 +25,12 @@ _PLANS = {
 }
 
 
-async def trial_run(scratch: Home) -> AsyncGenerator[Check, None]:
-    """Everything stays in `scratch` and on loopback, apart from any agent that already runs."""
+async def check_inference(scratch: Home) -> AsyncGenerator[Check, None]:
+    """Everything stays in `scratch` and on loopback, separate from any running agent."""
     topic, model = "Model", scratch.path / "specimen"
     try:
-        specimen = await _make_specimen(model)
-        yield Check.of("ok", topic, "mlx-lm runs a tiny model, made here, for reference.")
+        specimen = await _make_model(model)
+        yield Check.of("ok", topic, "mlx-lm ran the self-test model, for reference tokens.")
         topic = "Local nodes"
         async with local_nodes(scratch, 2), Client(scratch) as client:
             yield Check.of("ok", topic, "Two agents started, and paired over TLS.")
@@ -40,7 +40,7 @@ async def trial_run(scratch: Home) -> AsyncGenerator[Check, None]:
         yield _failure(topic, error)
 
 
-async def _make_specimen(folder: Path) -> Specimen:
+async def _make_model(folder: Path) -> Specimen:
     await asyncio.to_thread(folder.mkdir)
     command = sys.executable, "-P", "-m", "thunderloom.engine.specimen", folder
     process = await asyncio.create_subprocess_exec(*command, stdout=PIPE, stderr=PIPE)
@@ -51,8 +51,8 @@ async def _make_specimen(folder: Path) -> Specimen:
             process.kill()
             await process.wait()
     if process.returncode:
-        last_words = errors.decode(errors="replace").strip().rpartition("\n")[2]
-        cause = f"mlx-lm cannot run a model: {last_words or f'exit status {process.returncode}'}."
+        last_error = errors.decode(errors="replace").strip().rpartition("\n")[2]
+        cause = f"mlx-lm cannot run a model: {last_error or f'exit status {process.returncode}'}."
         raise ThunderloomError.of("internal", cause, "Reinstall Thunderloom.")
     return Specimen.model_validate_json(answer)
 
@@ -82,4 +82,4 @@ def compare(topic: str, who: str, given: tuple[int, ...], expected: tuple[int, .
 
 
 def _failure(topic: str, error: Exception) -> Check:
-    return Check.of("fail", topic, str(error) or f"It was not done after {_STEP_S:.0f} seconds.")
+    return Check.of("fail", topic, str(error) or f"It timed out after {_STEP_S:.0f} seconds.")

@@ -18,7 +18,7 @@ from thunderloom.domain.tuning import (
 )
 from thunderloom.models.reference import resolve_reference
 
-_USUAL = Tuning()
+_DEFAULTS = Tuning()
 
 
 def _flag(text: str, metavar: str, default: object = "auto") -> Any:
@@ -34,7 +34,7 @@ def read_tuning(
             "The pipeline schedule: zero-bubble, one-in-one-out, fill-drain or interleaved. "
             "The last needs a plan that visits each Mac twice.",
             "NAME",
-            _USUAL.schedule,
+            _DEFAULTS.schedule,
         ),
     ] = None,
     depth: Annotated[
@@ -47,11 +47,13 @@ def read_tuning(
     ] = None,
     batch_limit: Annotated[
         int | None,
-        _flag("The most sequences that a replica runs at once, 1 to 256.", "N", _USUAL.batch_limit),
+        _flag(
+            "The most sequences that a replica runs at once, 1 to 256.", "N", _DEFAULTS.batch_limit
+        ),
     ] = None,
     block_tokens: Annotated[
         int | None,
-        _flag("Tokens in a block of the prefix cache, 4 to 1024.", "N", _USUAL.block_tokens),
+        _flag("Tokens in a block of the prefix cache, 4 to 1024.", "N", _DEFAULTS.block_tokens),
     ] = None,
     kv_bits: Annotated[
         str | None,
@@ -68,7 +70,7 @@ def read_tuning(
             "Speculative decoding: lookup (draft tokens from the text so far), model (from "
             "--draft-model) or off. The output is the same.",
             "NAME",
-            _USUAL.speculation,
+            _DEFAULTS.speculation,
         ),
     ] = None,
     draft_model: Annotated[
@@ -86,7 +88,7 @@ def read_tuning(
             "Lossy compression of hidden states between pipeline stages: none, 16-bit, 8-bit, "
             "4-bit, top-k, random-k or threshold.",
             "NAME",
-            _USUAL.compression.kind,
+            _DEFAULTS.compression.kind,
         ),
     ] = None,
     compression_amount: Annotated[
@@ -95,11 +97,11 @@ def read_tuning(
             "For top-k and random-k, the fraction of each vector that is sent. For threshold, "
             "the cut-off as a multiple of the vector's root mean square.",
             "0..1",
-            _USUAL.compression.amount,
+            _DEFAULTS.compression.amount,
         ),
     ] = None,
 ) -> Tuning:
-    """Only what was given counts as set, so that `Tuning.over` can keep the rest."""
+    """Only the flags that were given count as set, so that the rest keep their current values."""
     if compression_amount is not None and compression not in SPARSE_KINDS:
         cause = "--compression-amount applies only to top-k, random-k and threshold."
         raise ThunderloomError.of("input", cause, "Give one of them as --compression.")
@@ -116,14 +118,16 @@ def read_tuning(
         if name in given:
             given[name] = _number_or_none(name, given[name], word)
     try:
-        return Tuning.model_validate(given | _drafting(speculation, draft_model))
+        return Tuning.model_validate(given | _speculation_fields(speculation, draft_model))
     except ValidationError as error:
-        problems = (_refusal(item["loc"], item["input"], item["msg"]) for item in error.errors())
+        problems = (
+            _invalid_flag(item["loc"], item["input"], item["msg"]) for item in error.errors()
+        )
         raise ThunderloomError(*problems) from error
 
 
 def with_tuning_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Show typer the flags of `read_tuning` in place of a command's keyword-only `tuning`."""
+    """Replace a command's keyword-only `tuning` parameter with the flags of `read_tuning`."""
     flags = inspect.signature(read_tuning).parameters
     own = dict(inspect.signature(command).parameters)
     del own["tuning"]
@@ -147,13 +151,13 @@ def _number_or_none(name: str, text: str, word: str) -> int | None:
         return None if text.strip().lower() == word else int(text)
     except ValueError:
         fix = f"Input should be a whole number or {word}"
-        raise ThunderloomError(_refusal((name,), text, fix)) from None
+        raise ThunderloomError(_invalid_flag((name,), text, fix)) from None
 
 
-def _drafting(speculation: Speculation | None, draft_model: str | None) -> dict[str, Any]:
+def _speculation_fields(speculation: Speculation | None, draft_model: str | None) -> dict[str, Any]:
     if draft_model is not None:
         if speculation not in (None, "model"):
-            cause = f"--speculation {speculation} has no use for --draft-model."
+            cause = f"--speculation {speculation} does not use --draft-model."
             raise ThunderloomError.of("input", cause, "Leave out one of them.")
         return {"speculation": "model", "draft_model": resolve_reference(draft_model)}
     if speculation == "model":
@@ -162,7 +166,7 @@ def _drafting(speculation: Speculation | None, draft_model: str | None) -> dict[
     return {"speculation": speculation, "draft_model": None} if speculation else {}
 
 
-def _refusal(field: tuple[int | str, ...], value: object, rule: str) -> Problem:
+def _invalid_flag(field: tuple[int | str, ...], value: object, rule: str) -> Problem:
     flag = "--" + "-".join(map(str, field)).replace("_", "-")
     fix = rule.replace("Input should", "It must", 1)
     return Problem(code="input", cause=f"{flag} cannot be {str(value)[:40]!r}.", fix=f"{fix}.")

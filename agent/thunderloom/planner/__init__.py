@@ -1,1 +1,1 @@
-"""Pure decisions about plans: memory, validity, automatic placement and edits."""
+"""Pure functions over plans: memory use, validation, speed prediction, placement search, edits."""

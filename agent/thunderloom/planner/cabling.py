@@ -1,4 +1,4 @@
-"""The Thunderbolt cables that these Macs should have."""
+"""Recommends how to connect the Macs with Thunderbolt cables."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ class Cabling:
 
 
 def recommend(status: Status) -> Cabling | None:
-    """None for one Mac. It keeps as many of the present cables as it can."""
+    """The best cabling, keeping as many existing cables as possible. None for one Mac."""
     nodes = [node for node in status.nodes if node.online]
     if len(nodes) < 2:
         return None
@@ -39,26 +39,28 @@ def recommend(status: Status) -> Cabling | None:
         return Cabling(None, order, "No cabling can be advised", (note,))
     present = thunderbolt_cables(nodes)
     if shape == "ring":
-        line = _line(ports, present)
+        line = _chain_order(ports, present)
         first = line.index(order[0])  # so that the Macs keep their places in a drawing
         order = line[first:] + line[:first]
         wanted = frozenset(map(frozenset, pairwise((*order, order[0]))))
     elif shape == "daisy chain":
-        order = _line(ports, present)
+        order = _chain_order(ports, present)
         wanted = frozenset(map(frozenset, pairwise(order)))
     else:
         wanted = frozenset(map(frozenset, combinations(order, 2)))
     rdma, rdma_note = _rdma(nodes, shape)
     notes = [_to_add(order, wanted - present), rdma_note]
     if shape in ("ring", "mesh") and not all(_bridge_is_off(node) for node in nodes):
-        notes.append("Turn the Thunderbolt Bridge off on every Mac first: a loop floods it.")
+        notes.append(
+            "Turn the Thunderbolt Bridge off on every Mac first: a loop floods the network."
+        )
     best = "One Thunderbolt cable" if shape == "pair" else f"A {shape} of {len(wanted)} cables"
     verdict = f"{best} suits these Macs"
     return Cabling(shape, order, verdict, tuple(notes), wanted, wanted - present, rdma)
 
 
 def _usable_ports(node: Node) -> int | None:
-    """Those that are empty or lead to a Mac. A drive or a display keeps its port."""
+    """The number of ports that are empty or lead to a Mac, rather than to a drive or a display."""
     if node.thunderbolt is None or not node.thunderbolt.ports:
         return None
     return sum(bool(port.far_bus or not port.gigabits_per_s) for port in node.thunderbolt.ports)
@@ -72,8 +74,8 @@ def _best_shape(ports: Sequence[int]) -> Shape | None:
     return "daisy chain" if min(ports) == 1 and ports.count(1) <= 2 else None
 
 
-def _line(ports: Mapping[str, int], present: Collection[Pair]) -> tuple[str, ...]:
-    """Every Mac once, joined piece to piece. A Mac with one port stays at an end."""
+def _chain_order(ports: Mapping[str, int], present: Collection[Pair]) -> tuple[str, ...]:
+    """Order the Macs into a chain by joining segments. A Mac with one port stays at an end."""
     pieces: list[tuple[str, ...]] = [(name,) for name in ports]
 
     def joins() -> list[tuple[tuple[str, ...], tuple[str, ...]]]:

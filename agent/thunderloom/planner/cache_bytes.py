@@ -1,4 +1,4 @@
-"""What one layer's cache takes: for a running sequence, a block of a prefix and a kept state."""
+"""One layer's KV cache bytes: for a sequence, a prefix cache block and a saved state."""
 
 from dataclasses import dataclass
 from math import ceil
@@ -10,11 +10,13 @@ from thunderloom.domain.tuning import MAX_DRAFT_TOKENS
 GROWTH_TOKENS = 64  # a running cache grows by this many at a time
 KEPT_STATES = 4
 
-_SLACK_TOKENS = GROWTH_TOKENS + MAX_DRAFT_TOKENS  # a draft that is taken back leaves its room
+_SLACK_TOKENS = GROWTH_TOKENS + MAX_DRAFT_TOKENS  # rejected draft tokens stay allocated
 
 
 @dataclass(frozen=True)
 class CacheBytes:
+    """A state is a snapshot of a sliding-window or recurrent cache, kept for the prefix cache."""
+
     per_token: int
     window: int | None
     fixed: int

@@ -1,4 +1,4 @@
-"""How many of a prompt's tokens go in one step.
+"""Chooses the size of a prefill chunk.
 
 A stage takes about a + b * n for n tokens, where a is the cost of reading its weights once. With
 P stages, N tokens in chunks of n then take (N / n + P - 1) * (a + b * n), which is least at
@@ -12,7 +12,7 @@ from thunderloom.planner.memory import PREFILL_CHUNK_TOKENS
 
 SMALLEST_CHUNK_TOKENS = 16
 
-_LONGEST_MS = 1000  # for a stage, so that a cancel or a new request is soon seen
+_LONGEST_MS = 1000  # per stage, so that a cancellation or a new request is seen soon
 
 
 def best_chunk_tokens(prompt_tokens: int, stages: int, step_ms: float, token_ms: float) -> float:
@@ -23,7 +23,7 @@ def best_chunk_tokens(prompt_tokens: int, stages: int, step_ms: float, token_ms:
 
 
 def fitting_chunk_tokens(best: float, position: int, context_tokens: int) -> int:
-    """The nearest size whose attention scores stay within the memory plan."""
+    """The chunk size nearest to `best` whose attention scores fit in the working memory."""
     # Powers of two, so that a little noise in the timings changes nothing.
     size: int = 2 ** round(log2(max(SMALLEST_CHUNK_TOKENS, best)))
     most_scores = PREFILL_CHUNK_TOKENS * context_tokens

@@ -1,4 +1,4 @@
-"""From what a person asked for to a plan that can run, and the Mac that will coordinate it."""
+"""Turns a deploy request into a valid plan, a workload and a coordinator."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ class Decision:
 
 
 def decide(request: DeployRequest, spec: ModelSpec, status: Status) -> Decision:
-    """Raises with every problem, before anything is stopped, downloaded or loaded."""
+    """Raises with every problem found, before anything is stopped, downloaded or loaded."""
     plan, workload = choose(request, spec, status)
     if problems := find_problems(spec, plan, status.nodes, workload, _replaced(spec, status)):
         raise ThunderloomError(*problems)
@@ -35,11 +35,11 @@ def decide(request: DeployRequest, spec: ModelSpec, status: Status) -> Decision:
 
 def choose_coordinator(candidates: Collection[str], plan: Plan, status: Status) -> str:
     nodes = (node for node in status.nodes if node.name in candidates)
-    return max(nodes, key=lambda node: _steadiness(node, plan)).name
+    return max(nodes, key=lambda node: _coordinator_preference(node, plan)).name
 
 
 def choose(request: DeployRequest, spec: ModelSpec, status: Status) -> tuple[Plan, Workload]:
-    """What the request leaves open, filled in. The plan may still have problems."""
+    """Fill in the plan and context that the request leaves open. The plan is not validated."""
     context_tokens = request.context_tokens or Workload.default_for(spec).context_tokens
     workload = Workload(
         context_tokens=context_tokens, concurrency=request.concurrency, tuning=request.tuning
@@ -60,10 +60,10 @@ def _replaced(spec: ModelSpec, status: Status) -> str | None:
     return running.id if running else None
 
 
-def _steadiness(node: Node, plan: Plan) -> tuple[bool, int, bool]:
-    """The largest desktop, so that closing a laptop that only watches stops nothing.
+def _coordinator_preference(node: Node, plan: Plan) -> tuple[bool, int, bool]:
+    """Prefer the largest desktop, so that closing a laptop does not lose the coordinator.
 
-    Among equals, a leader: its tokens then reach the coordinator without crossing a link.
+    Ties go to a leader, whose tokens then reach the coordinator without crossing a link.
     """
     leads = any(node.name == replica.leader for replica in plan.replicas)
     return not (node.hardware and node.hardware.laptop), node.usable_bytes or 0, leads

@@ -1,4 +1,4 @@
-"""When a fallback to the CPU is worth a question."""
+"""Requires consent before a large model falls back to the CPU."""
 
 from collections.abc import Mapping
 

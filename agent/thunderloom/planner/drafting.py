@@ -1,11 +1,11 @@
-"""Whether one model can draft for another, as far as their configs show."""
+"""Checks from their configs whether a draft model suits its target for speculative decoding."""
 
 from collections.abc import Iterator
 
 from thunderloom.domain.model import ModelSpec
 from thunderloom.domain.problem import Problem
 
-_MOST_PADDING = 0.03  # sizes of one vocabulary differ by this much; the leader compares the tokens
+_MOST_PADDING = 0.03  # padding varies a vocabulary's size; the leader compares the actual tokens
 
 
 def draft_problems(spec: ModelSpec) -> Iterator[Problem]:
@@ -18,7 +18,7 @@ def other_vocabulary(spec: ModelSpec, draft: ModelSpec) -> Problem:
     return Problem(
         code="model",
         cause=f"{draft.name} cannot draft for {spec.name}: their vocabularies differ.",
-        fix="Choose a small model of the same family, or draft by look-up.",
+        fix="Choose a small model of the same family, or use look-up speculation.",
     )
 
 

@@ -1,4 +1,4 @@
-"""Changes that a person makes to a plan. Whether the result can run is for validation to say."""
+"""Edits that a person makes to a plan. The result is not validated here."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -13,31 +13,33 @@ from thunderloom.domain.ring import Ring
 
 _LARGEST_SHARE = 12
 
-_Team = tuple[Member, ...]
+_Members = tuple[Member, ...]
 
 
 def give(plan: Plan, replica: int, layers: range, node: str) -> Plan:
-    """Let `node` alone hold these layers. It leaves any other replica."""
+    """Assign these layers to `node` alone, and remove it from any other replica."""
     return _reassign(plan, replica, layers, node, lambda _: (Member(node=node),))
 
 
 def share(plan: Plan, replica: int, layers: range, node: str) -> Plan:
-    """Let `node` hold these layers together with their present holders, at an average share."""
-    teams = {frozenset(stage.nodes): stage.members for stage in plan.replicas[replica].stages}
+    """Add `node` to the tensor-parallel groups that hold these layers, at an average share."""
+    stage_members = {
+        frozenset(stage.nodes): stage.members for stage in plan.replicas[replica].stages
+    }
 
-    def joined(team: _Team) -> _Team:
-        if any(member.node == node for member in team):
-            return team
-        newcomer = Member(node=node, share=round(fmean(member.share for member in team)))
+    def joined(group: _Members) -> _Members:
+        if any(member.node == node for member in group):
+            return group
+        newcomer = Member(node=node, share=round(fmean(member.share for member in group)))
         # The same nodes in another order would be a different group on the ring.
-        names = frozenset(member.node for member in (*team, newcomer))
-        return teams.setdefault(names, (*team, newcomer))
+        names = frozenset(member.node for member in (*group, newcomer))
+        return stage_members.setdefault(names, (*group, newcomer))
 
     return _reassign(plan, replica, layers, node, joined)
 
 
 def move_boundary(spec: ModelSpec, plan: Plan, replica: int, stage: int, cut: int) -> Plan:
-    """Start `stage` at the safe cut nearest to `cut` that leaves it and the one before a layer."""
+    """Start `stage` at the safe cut nearest to `cut` that leaves neither neighbour empty."""
     stages = list(plan.replicas[replica].stages)
     before, after = stages[stage - 1], stages[stage]
     cuts = safe_cuts(spec, range(before.first + 1, after.last + 1))
@@ -49,13 +51,13 @@ def move_boundary(spec: ModelSpec, plan: Plan, replica: int, stage: int, cut: in
 
 def set_shares(plan: Plan, replica: int, stage: int, shares: Sequence[int]) -> Plan:
     stages = list(plan.replicas[replica].stages)
-    members = _team(dict(zip(stages[stage].nodes, shares, strict=True)))
+    members = _reduced_members(dict(zip(stages[stage].nodes, shares, strict=True)))
     stages[stage] = stages[stage].model_copy(update={"members": members})
     return _with_stages(plan, replica, stages)
 
 
 def remove_node(plan: Plan, node: str) -> Plan:
-    """Its layers stay with its partners or pass to a neighbour. A replica of its own goes."""
+    """Give a node's layers to its group or a neighbour. A replica with no other node is dropped."""
     replicas = tuple(filter(None, (_without(replica, node) for replica in plan.replicas)))
     if not replicas:
         cause = f"{node} is the only Mac in the plan."
@@ -64,10 +66,10 @@ def remove_node(plan: Plan, node: str) -> Plan:
 
 
 def nearest_ring(spec: ModelSpec, plan: Plan) -> Plan:
-    """Put each replica that is not a ring in order, keeping how much each node holds."""
+    """Reorder each replica that is not a valid ring, keeping how much each node holds."""
     return Plan(
         replicas=tuple(
-            replica if Ring.of(replica) else _gathered(spec, replica) for replica in plan.replicas
+            replica if Ring.of(replica) else _as_ring(spec, replica) for replica in plan.replicas
         )
     )
 
@@ -83,7 +85,7 @@ def widen_to_safe_cuts(spec: ModelSpec, layers: range) -> range:
 
 
 def _reassign(
-    plan: Plan, index: int, layers: range, node: str, change: Callable[[_Team], _Team]
+    plan: Plan, index: int, layers: range, node: str, change: Callable[[_Members], _Members]
 ) -> Plan:
     edited = _from_holders(
         (layer, change(stage.members) if layer in layers else stage.members)
@@ -100,22 +102,24 @@ def _reassign(
 def _without(replica: Replica, node: str) -> Replica | None:
     if node not in replica.nodes:
         return replica
-    teams = [
-        _team({member.node: member.share for member in stage.members if member.node != node})
+    stage_members = [
+        _reduced_members(
+            {member.node: member.share for member in stage.members if member.node != node}
+        )
         for stage in replica.stages
     ]
-    heir = next(filter(None, teams), None)
-    if heir is None:
+    successor = next(filter(None, stage_members), None)
+    if successor is None:
         return None
-    holders: list[tuple[int, _Team]] = []
-    for stage, team in zip(replica.stages, teams, strict=True):
-        heir = team or heir
-        holders += [(layer, heir) for layer in stage.layers]
+    holders: list[tuple[int, _Members]] = []
+    for stage, group in zip(replica.stages, stage_members, strict=True):
+        successor = group or successor
+        holders += [(layer, successor) for layer in stage.layers]
     return _from_holders(holders)
 
 
-def _gathered(spec: ModelSpec, replica: Replica) -> Replica:
-    """One stage for each set of nodes that share any layer, placed where most of its layers are."""
+def _as_ring(spec: ModelSpec, replica: Replica) -> Replica:
+    """Merge stages that have a node in common, and order them by their mean layer index."""
     groups: list[list[Stage]] = []
     for stage in replica.stages:
         linked = [g for g in groups if any(set(stage.nodes) & set(other.nodes) for other in g)]
@@ -129,25 +133,25 @@ def _gathered(spec: ModelSpec, replica: Replica) -> Replica:
         wanted += sum(len(stage.layers) for stage in group)
         spared = cuts[: len(cuts) - (len(groups) - position)]  # each later group needs a cut too
         stop = _nearest([cut for cut in spared if cut > first] or [wanted], wanted)
-        stages.append(Stage(first=first, last=stop - 1, members=_pooled(spec, group)))
+        stages.append(Stage(first=first, last=stop - 1, members=_merged_members(spec, group)))
         first = stop
     return Replica(stages=tuple(stages))
 
 
-def _pooled(spec: ModelSpec, stages: Sequence[Stage]) -> _Team:
+def _merged_members(spec: ModelSpec, stages: Sequence[Stage]) -> _Members:
     held: dict[str, float] = defaultdict(float)
     for stage in stages:
         for member in stage.members:
             held[member.node] += len(stage.layers) * member.share / sum(stage.shares)
     scale = 0 if spec.splitting.shares == "equal" else _LARGEST_SHARE / max(held.values())
-    return _team({node: max(1, round(layers * scale)) for node, layers in held.items()})
+    return _reduced_members({node: max(1, round(layers * scale)) for node, layers in held.items()})
 
 
-def _from_holders(holders: Iterable[tuple[int, _Team]]) -> Replica:
+def _from_holders(holders: Iterable[tuple[int, _Members]]) -> Replica:
     stages = []
-    for team, run in groupby(holders, key=lambda holder: holder[1]):
+    for group, run in groupby(holders, key=lambda holder: holder[1]):
         layers = [layer for layer, _ in run]
-        stages.append(Stage(first=min(layers), last=max(layers), members=team))
+        stages.append(Stage(first=min(layers), last=max(layers), members=group))
     return Replica(stages=tuple(stages))
 
 
@@ -156,7 +160,7 @@ def _with_stages(plan: Plan, index: int, stages: Sequence[Stage]) -> Plan:
     return Plan(replicas=(*plan.replicas[:index], replica, *plan.replicas[index + 1 :]))
 
 
-def _team(shares: Mapping[str, int]) -> _Team:
+def _reduced_members(shares: Mapping[str, int]) -> _Members:
     divisor = gcd(*shares.values())
     return tuple(Member(node=node, share=size // divisor) for node, size in shares.items())
 

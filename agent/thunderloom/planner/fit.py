@@ -1,4 +1,4 @@
-"""Whether a model suits a cluster, in the few figures that a list of models has room for."""
+"""A short summary of whether a model fits a cluster, for lists of models."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ from thunderloom.domain.units import format_bytes
 from thunderloom.planner.memory import footprints
 from thunderloom.planner.search import Option, Strategy, best_plans, spread_plan
 from thunderloom.planner.search.context import longest_context
-from thunderloom.planner.search.question import Question
+from thunderloom.planner.search.question import PlacementQuery
 
 _MEMORY_DRIFT = 0.05  # of a Mac's free memory, which other apps change all the time
 
@@ -26,9 +26,9 @@ class Fit:
     macs: tuple[str, ...]  # the fewest that hold it, or none
     is_this_mac: bool = False
     short_bytes: int = 0
-    macs_wanted: int | None = None  # if it is short: about how many like the roomiest would do
+    macs_wanted: int | None = None  # if it is short: about how many like the largest would do
     longest_context: int | None = None  # on all the Macs together
-    plan: Plan | None = None  # the one with the fastest reply
+    plan: Plan | None = None  # the one with the fastest decode
     prediction: Prediction | None = None  # for that plan
 
     @property
@@ -45,17 +45,17 @@ class Fit:
 
 
 def fit_of(spec: ModelSpec, status: Status) -> Fit:
-    """With the usual context, and no other model running. Raises if no Mac may be used."""
-    status, workload = _at_rest(status), Workload.default_for(spec)
-    question = Question(spec, status, workload, "reply", {}, None)
+    """The fit at the default context, with no other model running. Raises if no Mac is usable."""
+    status, workload = _without_deployments(status), Workload.default_for(spec)
+    query = PlacementQuery(spec, status, workload, "reply", {}, None)
     widest = spread_plan(spec, status, workload)
-    longest = longest_context(spec, widest, workload, question.free_bytes)
-    best = _fastest(question)
+    longest = longest_context(spec, widest, workload, query.free_bytes)
+    best = _fastest(query)
     if not best.fits:
         needs = footprints(spec, best.plan, workload).items()
-        short = sum(max(0, need.total_bytes - question.free_bytes[mac]) for mac, need in needs)
-        return Fit(spec.weight_bytes, (), False, short, _macs_wanted(question), longest)
-    macs = _fewest(question, best.plan.replicas[0].nodes)
+        short = sum(max(0, need.total_bytes - query.free_bytes[mac]) for mac, need in needs)
+        return Fit(spec.weight_bytes, (), False, short, _macs_wanted(query), longest)
+    macs = _fewest_macs(query, best.plan.replicas[0].nodes)
     return Fit(
         spec.weight_bytes,
         macs,
@@ -67,8 +67,8 @@ def fit_of(spec: ModelSpec, status: Status) -> Fit:
 
 
 def alike(one: Status, other: Status) -> bool:
-    """Whether a fit on one cluster still holds on the other."""
-    one, other = _at_rest(one), _at_rest(other)
+    """Whether two statuses are close enough that a fit for one holds for the other."""
+    one, other = _without_deployments(one), _without_deployments(other)
     if one.links != other.links or len(one.nodes) != len(other.nodes):
         return False
     return all(
@@ -78,8 +78,8 @@ def alike(one: Status, other: Status) -> bool:
     )
 
 
-def _at_rest(status: Status) -> Status:
-    """The cluster with nothing deployed. What other apps hold is no longer usable."""
+def _without_deployments(status: Status) -> Status:
+    """The cluster with nothing deployed, and without the memory that other apps hold."""
 
     def rested(node: Node) -> Node:
         usable_bytes = node.usable_bytes and node.usable_bytes - node.crowded_bytes
@@ -90,31 +90,31 @@ def _at_rest(status: Status) -> Status:
     return Status(nodes=tuple(map(rested, status.nodes)), links=status.links)
 
 
-def _fastest(question: Question) -> Option:
-    """Hybrids and copies seldom answer sooner, and would make a list five times slower."""
-    asked = question.spec, question.status, question.workload
+def _fastest(query: PlacementQuery) -> Option:
+    """The best pipeline or tensor plan. Other kinds seldom win, and take five times as long."""
+    asked = query.spec, query.status, query.workload
     options = [best_plans(*asked, strategy=Strategy.PIPELINE)[0]]
-    with suppress(ThunderloomError):  # one Mac, or a model that cannot be shared
+    with suppress(ThunderloomError):  # one Mac, or a model without tensor parallelism
         options.append(best_plans(*asked, strategy=Strategy.TENSOR)[0])
     fitting = (option for option in options if option.fits)
-    return max(fitting, key=lambda option: option.merit("reply"), default=options[0])
+    return max(fitting, key=lambda option: option.score("reply"), default=options[0])
 
 
-def _fewest(question: Question, enough: tuple[str, ...]) -> tuple[str, ...]:
-    """This Mac alone, or else the roomiest few. `enough` are known to hold the model."""
-    status, roomiest = question.status, question.by_room(question.nodes)
-    here = [(name,) for name in roomiest if name == status.this_mac.name]
-    for names in (*here, *(roomiest[:count] for count in range(1, len(enough)))):
-        if question.could_hold(names):
+def _fewest_macs(query: PlacementQuery, enough: tuple[str, ...]) -> tuple[str, ...]:
+    """This Mac alone, or else the fewest of the largest. `enough` are known to hold the model."""
+    status, largest = query.status, query.by_memory(query.nodes)
+    here = [(name,) for name in largest if name == status.this_mac.name]
+    for names in (*here, *(largest[:count] for count in range(1, len(enough)))):
+        if query.has_memory(names):
             only = Status(nodes=tuple(node for node in status.nodes if node.name in names))
-            if question.fits(plan := spread_plan(question.spec, only, question.workload)):
+            if query.fits(plan := spread_plan(query.spec, only, query.workload)):
                 return plan.nodes
     return enough
 
 
-def _macs_wanted(question: Question) -> int | None:
-    """None if neither the model nor a cluster divides into so many."""
-    room, spec = max(map(question.room, question.nodes)), question.spec
+def _macs_wanted(query: PlacementQuery) -> int | None:
+    """About how many Macs like the largest would do. None if the model cannot use so many."""
+    capacity_bytes, spec = max(map(query.capacity_bytes, query.nodes)), query.spec
     cuts = spec.layer_count - 1 - len(spec.splitting.forbidden_cuts)
-    count = max(ceil(question.model_bytes / room), 2)
+    count = max(ceil(query.model_bytes / capacity_bytes), 2)
     return count if count <= min(cuts + 1, MAX_NODES) else None

@@ -1,4 +1,4 @@
-"""Two laps of the ring, as the interleaved schedule needs."""
+"""Turns a plan into two laps of the ring, as the interleaved pipeline schedule needs."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise
@@ -14,7 +14,7 @@ from thunderloom.planner.memory import footprints
 def interleave(
     spec: ModelSpec, plan: Plan, workload: Workload, free_bytes: Mapping[str, int]
 ) -> Plan:
-    """Give each stage of a one-lap replica two ranges, which together hold about as much.
+    """Give each stage of a one-lap replica two ranges of layers, of about the same total size.
 
     A replica stays as it is if it has one stage, or the model has no cut to spare.
     """
@@ -29,10 +29,12 @@ def interleave(
 def lap_problems(
     spec: ModelSpec, plan: Plan, workload: Workload, free_bytes: Mapping[str, int]
 ) -> Iterator[Problem]:
-    """What keeps this plan from the interleaved schedule."""
-    if (woven := interleave(spec, plan, workload, free_bytes)) != plan:
+    """The reasons why this plan cannot use the interleaved schedule."""
+    if (interleaved := interleave(spec, plan, workload, free_bytes)) != plan:
         cause = "The interleaved schedule needs a plan that goes round the Macs more than once."
-        yield Problem(code="plan", cause=cause, fix=f"Use {woven}, or choose another schedule.")
+        yield Problem(
+            code="plan", cause=cause, fix=f"Use {interleaved}, or choose another schedule."
+        )
     elif not any(map(_has_laps, plan.replicas)):
         cause = (
             f"{spec.name} cannot be cut into enough ranges for the interleaved schedule."
@@ -55,7 +57,7 @@ def _two_laps(
         return replica
     visits = [(stage, len(stage.layers) // 2) for stage in stages]
     visits += [(stage, len(stage.layers) - half) for stage, half in visits]
-    visits = visits[-(len(cuts) - 1) :]  # with few cuts, the first stages sit out the first lap
+    visits = visits[-(len(cuts) - 1) :]  # with few cuts, the first stages skip the first lap
 
     def cut_at(edges: Sequence[int]) -> Replica:
         ranges = zip(visits, pairwise(cuts[edge] for edge in edges), strict=True)
@@ -66,22 +68,22 @@ def _two_laps(
             )
         )
 
-    def fullness(edges: Sequence[int]) -> list[float]:
+    def utilisation(edges: Sequence[int]) -> list[float]:
         needs = footprints(spec, Plan(replicas=(cut_at(edges),)), workload)
         parts = (need.total_bytes / max(1, free_bytes.get(node, 0)) for node, need in needs.items())
         return sorted(parts, reverse=True)
 
-    # Layers differ in size, so the same count may be more than a node has room for.
+    # Layers differ in size, so the same number of layers may not fit on a node.
     edges = _nearest_edges(cuts, [size for _, size in visits])
-    while fullness(edges)[0] > 1:
-        if (better := min([edges, *_nudged(edges)], key=fullness)) == edges:
+    while utilisation(edges)[0] > 1:
+        if (better := min([edges, *_nudged(edges)], key=utilisation)) == edges:
             break
         edges = better
     return cut_at(edges)
 
 
 def _nearest_edges(cuts: Sequence[int], sizes: Sequence[int]) -> list[int]:
-    """Places in `cuts` that bound ranges of about these sizes, none of them empty."""
+    """Indices into `cuts` that bound ranges of about these sizes, none of them empty."""
     edges = [0]
     for done, wanted in enumerate(accumulate(sizes[:-1]), 1):
         places = range(edges[-1] + 1, len(cuts) - (len(sizes) - done))

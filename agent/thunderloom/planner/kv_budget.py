@@ -1,6 +1,6 @@
-"""What the scheduler may hold, as shares of a KV budget.
+"""The scheduler's costs for sequences, blocks and states, as fractions of the KV budget.
 
-Each is the share on the node where it is largest, so whatever sums to 1 fits on every node.
+Each is the fraction on the node where it is largest, so anything that sums to 1 fits on every node.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -25,7 +25,7 @@ class KvCosts:
         self.state = self._largest(lambda layer: layer.state)
 
     def sequence(self, tokens: int) -> float:
-        """One row of a batch whose longest row has this many tokens, with its room to grow."""
+        """The cost of one row, in a batch whose longest row has this many tokens."""
         return self._sequence(tokens)
 
     def _measure_sequence(self, tokens: int) -> float:
@@ -41,7 +41,7 @@ def kv_costs(spec: ModelSpec, replica: Replica, workload: Workload) -> KvCosts:
     nodes: dict[str, dict[CacheBytes, float]] = {node: {} for node in replica.nodes}
     for stage in replica.stages:
         for member, node in enumerate(stage.nodes):
-            # The spare byte keeps the shares of a full budget from rounding to more than 1.
+            # The spare byte keeps the fractions of a full budget from rounding to more than 1.
             shares, budget = nodes[node], budgets[node].kv_bytes + 1
             for index in stage.layers:
                 layer = CacheBytes.of(spec, spec.layers[index], workload)

@@ -1,4 +1,4 @@
-"""Links that are slower than they should be, each with its cause and its fix."""
+"""Warns of links that are slower than they should be, each with its cause and its fix."""
 
 from collections.abc import Iterator
 from itertools import combinations
@@ -13,9 +13,9 @@ _WIRED = ("thunderbolt", "ethernet")
 _GIGABIT = 1e9 / 8
 _THUNDERBOLT_4 = 40 * _GIGABIT
 
-# A probe lasts a quarter of a second and is noisy, so only a wide gap is named.
-_FALLEN = 1 / 2  # of an earlier measurement
-_UNEQUAL = 1 / 3  # of the other direction
+# A probe lasts a quarter of a second and is noisy, so only a large shortfall is reported.
+_DEGRADED = 1 / 2  # of an earlier measurement
+_ASYMMETRIC = 1 / 3  # of the other direction
 _SLOW_ETHERNET = 1 / 3  # of what its ports negotiated
 _SLOW_THUNDERBOLT = 1 / 10  # one TCP stream is bound by the CPU long before it fills the cable
 
@@ -23,7 +23,7 @@ _Finding = tuple[str, str]  # a cause and its fix
 
 
 def link_warnings(status: Status) -> Iterator[Problem]:
-    """At most one for each pair: the likeliest to be the root of the others."""
+    """At most one warning for each pair of Macs: the likeliest root cause."""
     chosen = {(link.source, link.target): link for link in status.links}
     for one, other in combinations(status.nodes, 2):
         both = chosen.get((one.name, other.name)), chosen.get((other.name, one.name))
@@ -32,9 +32,9 @@ def link_warnings(status: Status) -> Iterator[Problem]:
             source, target = (one, other) if links[0].source == one.name else (other, one)
             finding = (
                 _idle_cable(status, links[0], source, target)
-                or _below_its_kind(links[0], source, target)
-                or next(filter(None, map(_fallen, links)), None)
-                or _unequal(links[0], links[-1])
+                or _below_rated_speed(links[0], source, target)
+                or next(filter(None, map(_degraded, links)), None)
+                or _asymmetric(links[0], links[-1])
             )
             if finding:
                 yield Problem(code="link", node=source.name, cause=finding[0], fix=finding[1])
@@ -50,7 +50,9 @@ def _idle_cable(status: Status, link: Link, source: Node, target: Node) -> _Find
         fault = "works in one direction only" if is_one_way else "measures worse"
         fix = "Check both firewalls, plug it in again or try another, then measure again."
         return f"{start}, because their cable {fault}.", fix
-    pairs = [(a, b) for a in _idle(status, source) for b in _idle(status, target)]
+    pairs = [
+        (a, b) for a in _idle_interfaces(status, source) for b in _idle_interfaces(status, target)
+    ]
     for near, far in pairs:
         if near.network == far.network and near.network.is_link_local:
             cause = f"{start}: nothing sent to {far.address} arrives on {far.name}, a wired port."
@@ -65,15 +67,15 @@ def _idle_cable(status: Status, link: Link, source: Node, target: Node) -> _Find
     return None
 
 
-def _idle(status: Status, node: Node) -> list[Interface]:
-    """Its wired interfaces that carry no measured path to any Mac."""
+def _idle_interfaces(status: Status, node: Node) -> list[Interface]:
+    """The node's wired interfaces that carry no measured path to any Mac."""
     used = {path.interface for path in status.paths if path.source == node.name}
     used |= {path.target_interface for path in status.paths if path.target == node.name}
     wired = (item for item in node.interfaces if item.kind in _WIRED)
     return [item for item in wired if item.name not in used]
 
 
-def _below_its_kind(link: Link, source: Node, target: Node) -> _Finding | None:
+def _below_rated_speed(link: Link, source: Node, target: Node) -> _Finding | None:
     if link.via:
         return None
     start = f"{_title(link)} carries {format_rate(link.capacity_bytes_per_s)}"
@@ -93,17 +95,17 @@ def _below_its_kind(link: Link, source: Node, target: Node) -> _Finding | None:
     return None
 
 
-def _fallen(link: Link) -> _Finding | None:
+def _degraded(link: Link) -> _Finding | None:
     earlier = link.earlier_bytes_per_s
-    if earlier is None or link.capacity_bytes_per_s >= _FALLEN * earlier:
+    if earlier is None or link.capacity_bytes_per_s >= _DEGRADED * earlier:
         return None
     now = format_rate(link.capacity_bytes_per_s)
     cause = f"{_title(link)} has fallen from {format_rate(earlier)} to {now}."
     return cause, "Stop other transfers and measure again. If it stays slow, check the connection."
 
 
-def _unequal(slower: Link, faster: Link) -> _Finding | None:
-    if slower.capacity_bytes_per_s >= _UNEQUAL * faster.capacity_bytes_per_s:
+def _asymmetric(slower: Link, faster: Link) -> _Finding | None:
+    if slower.capacity_bytes_per_s >= _ASYMMETRIC * faster.capacity_bytes_per_s:
         return None
     there, back = (format_rate(link.capacity_bytes_per_s) for link in (slower, faster))
     cause = f"{_title(slower)} carries {there}, against {back} the other way."

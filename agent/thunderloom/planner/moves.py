@@ -1,4 +1,4 @@
-"""Whether running workers can go over to other cuts or shares, and what must travel if they do."""
+"""Resharding: whether running workers can change cuts or shares, and which KV heads then move."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from thunderloom.planner.memory import Footprint
 
 
 class Place(NamedTuple):
-    """Where a layer's cache lies, or some KV heads of it."""
+    """The rank and lap that hold a range of one layer's KV heads."""
 
     rank: int
     lap: int
@@ -25,27 +25,27 @@ class Transfer(NamedTuple):
 
 
 def can_move(old: Replica, new: Replica) -> bool:
-    """An MLX group cannot be changed, so the stages and their nodes must stay."""
+    """Whether the workers can stay. An MLX group is fixed, so each stage must keep its nodes."""
     return [stage.nodes for stage in old.stages] == [stage.nodes for stage in new.stages]
 
 
 def can_carry_caches(spec: ModelSpec, replica: Replica) -> bool:
-    """A tensor stage's caches can be cut anew only if they are known to divide by KV head."""
+    """Whether KV caches can move too. In a tensor stage, they must divide by KV head."""
     by_head = spec.splitting.shares == "any" and not any(each.state_bytes for each in spec.layers)
     is_pipeline = all(len(stage.members) == 1 for stage in replica.stages)
     return spec.caching.resumes and (is_pipeline or by_head)
 
 
 def peak_bytes(old: Footprint, new: Footprint) -> int:
-    """Departing weights are freed before the caches move, and arriving ones are read after."""
+    """Peak memory while resharding. Old weights are freed first, and new ones are loaded last."""
     staying = min(old.weight_bytes, new.weight_bytes)
     return max(new.total_bytes, staying + old.kv_bytes + new.kv_bytes + new.working_bytes)
 
 
 def transfers(spec: ModelSpec, old: Ring, new: Ring, layer: int) -> Iterator[Transfer]:
-    """Every rank derives the same list. A target's heads come in order, from itself if they can."""
-    sources = _places(spec, old, layer)
-    for target in _places(spec, new, layer):
+    """One layer's KV transfers, in head order and local if possible. Every rank gets the same."""
+    sources = _locations(spec, old, layer)
+    for target in _locations(spec, new, layer):
         head = target.heads.start
         while head < target.heads.stop:
             holders = (source for source in sources if head in source.heads)
@@ -55,7 +55,7 @@ def transfers(spec: ModelSpec, old: Ring, new: Ring, layer: int) -> Iterator[Tra
             head = heads.stop
 
 
-def _places(spec: ModelSpec, ring: Ring, layer: int) -> list[Place]:
+def _locations(spec: ModelSpec, ring: Ring, layer: int) -> list[Place]:
     return [
         Place(ring.nodes.index(node), lap, heads)
         for lap, stages in enumerate(ring.laps)

@@ -1,4 +1,4 @@
-"""Which of the paths between two Macs carries their tensors. Every agent reaches one answer."""
+"""Chooses which network path carries tensors between two Macs. Every agent gets the same result."""
 
 from collections import defaultdict, deque
 from collections.abc import Collection, Hashable, Iterable, Mapping
@@ -8,17 +8,17 @@ from thunderloom.domain.status import Status
 
 HIDDEN_STATE_BYTES = 16 << 10  # of one token, in a large model
 
-# A reply's token waits out the latency alone, while a prompt's tokens travel together.
-_TOKENS_FOR_EACH_WAIT = 16
+# A compromise between decode, which pays the latency for every token, and batched prefill.
+_TOKENS_PER_MESSAGE = 16
 
 
 def cost_ms(path: Link) -> float:
-    carried_bytes = _TOKENS_FOR_EACH_WAIT * HIDDEN_STATE_BYTES
+    carried_bytes = _TOKENS_PER_MESSAGE * HIDDEN_STATE_BYTES
     return path.rtt_ms / 2 + 1000 * carried_bytes / path.capacity_bytes_per_s
 
 
 def distinct(paths: Iterable[Link]) -> tuple[Link, ...]:
-    """One for each direction of each way, however many addresses lead along it."""
+    """Keep one path for each direction of each `Link.way`, however many addresses use it."""
     kept: dict[Hashable, Link] = {}
     for path in sorted(paths, key=lambda path: (path.misrouted, cost_ms(path), path.address)):
         kept.setdefault((path.source, path.way), path)
@@ -26,7 +26,7 @@ def distinct(paths: Iterable[Link]) -> tuple[Link, ...]:
 
 
 def choose(paths: Iterable[Link]) -> tuple[Link, ...]:
-    """For each pair, both directions of the way whose worse direction is best.
+    """For each pair of Macs, both directions of the `Link.way` whose worse direction is best.
 
     Where no way was measured in both directions, each direction takes its own best.
     """
@@ -37,7 +37,7 @@ def choose(paths: Iterable[Link]) -> tuple[Link, ...]:
 
 
 def listed(status: Status) -> list[Link]:
-    """Every path, pair by pair and the one in use first, as a table shows them."""
+    """Every path in display order: pair by pair, with the one in use first."""
     places = {node.name: place for place, node in enumerate(status.nodes)}
     chosen = {(link.source, link.way): link for link in status.links}
 
@@ -68,7 +68,7 @@ def shortest_route(
 def _best(ways: Collection[list[Link]]) -> list[Link]:
     if both_ways := [way for way in ways if len(way) == 2]:
         best = min(both_ways, key=_rank)
-        # One end times the sum, which crosses both ways.
+        # Only one end times the all-reduce, but it covers both directions.
         sum_ms = next((path.all_reduce_ms for path in best if path.all_reduce_ms), None)
         return [path.model_copy(update={"all_reduce_ms": sum_ms}) for path in best]
     by_source: dict[str, Link] = {}
@@ -78,6 +78,6 @@ def _best(ways: Collection[list[Link]]) -> list[Link]:
 
 
 def _rank(way: list[Link]) -> tuple[bool, float, list[str]]:
-    """The addresses settle a tie, since they are the same wherever this is worked out."""
+    """A sort key. Addresses break ties, since they are the same on every Mac."""
     is_rdma = all(path.rdma for path in way)
     return not is_rdma, max(map(cost_ms, way)), sorted(path.address for path in way)

@@ -1,4 +1,4 @@
-"""What a deployment does when its plan stops working, and when a better one becomes possible."""
+"""Decides what a deployment does when its plan stops working, or a better one becomes possible."""
 
 from collections.abc import Collection, Mapping
 
@@ -13,16 +13,16 @@ from thunderloom.planner.validation import find_problems
 
 LONGEST_BACKOFF_S = 30.0
 _FIRST_BACKOFF_S = 0.5
-_BETTER_LINK = 1.5  # times the rate; two measurements of one link differ by less
+_BETTER_LINK = 1.5  # a ratio of capacities; two measurements of one link differ by less
 
 
 def backoff_s(failures: int) -> float:
-    """Before the restart that follows so many failures in a row. The first costs no wait."""
+    """The wait before restarting after this many consecutive failures. None after the first."""
     return min(LONGEST_BACKOFF_S, _FIRST_BACKOFF_S * 2.0 ** min(failures - 2, 16)) * (failures > 1)
 
 
 def without(status: Status, names: Collection[str]) -> Status:
-    """As if these Macs were offline."""
+    """The status as if these Macs were offline."""
     gone = {"online": False}
     nodes = (node.model_copy(update=gone) if node.name in names else node for node in status.nodes)
     return status.model_copy(update={"nodes": tuple(nodes)})
@@ -36,7 +36,7 @@ def plan_problems(
 
 
 def replan(spec: ModelSpec, wanted: Collection[Plan], workload: Workload, status: Status) -> Plan:
-    """The first of `wanted` that works; or its replicas that do; or the best on what remains.
+    """The first of `wanted` that works, or its intact replicas, or else a new automatic plan.
 
     The context never shrinks, since running replies may need all of it.
     """
@@ -81,7 +81,7 @@ def moved(successor: str) -> Problem:
 
 
 def outlook(status: Status) -> object:
-    """The steady facts that decide which plans can run."""
+    """A comparable snapshot of the slowly changing facts that decide which plans can run."""
     running = {item.id for item in status.deployments}
     return running, [
         (n.name, n.online, n.online and (n.role, n.usable_bytes)) for n in status.nodes
@@ -95,7 +95,7 @@ def why_again(wanted: Plan, running: Plan) -> str:
 
 
 def better_link(used: Mapping[tuple[str, str], Link], status: Status) -> str | None:
-    """A sentence about it. `used` is by the names of a link's source and target."""
+    """Describe a much faster link than one in use, if any. `used` is keyed by (source, target)."""
     for (source, target), old in used.items():
         new = status.link(source, target)
         is_other = new and (new.interface, new.address) != (old.interface, old.address)

@@ -1,4 +1,4 @@
-"""The shape that the Macs' cables make."""
+"""Recognises the network topology that the Macs' cables form."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -59,12 +59,12 @@ def recognise(status: Status) -> Topology:
 
 
 def thunderbolt_cables(nodes: Sequence[Node]) -> set[Pair]:
-    """From the ports themselves, so a cable counts before it has an address."""
+    """The cabled pairs, read from the ports, so that a cable counts before it has an address."""
     return {frozenset(end.node.name for end in cable.ends) for cable in find_cables(nodes)}
 
 
 def _shape(macs: int, cables: int, most: int, fewest: int) -> Shape:
-    """Of connected Macs, from the most and the fewest cables that one has."""
+    """The shape of a connected graph, from its size and its highest and lowest degree."""
     if macs == 2:
         return "pair"
     if cables == macs - 1:
@@ -106,7 +106,7 @@ def _spans(names: Sequence[str], pairs: Collection[Pair]) -> bool:
 
 
 def _walk(names: Sequence[str], pairs: Collection[Pair]) -> tuple[str, ...]:
-    """From an end, where there is one."""
+    """The Macs in depth-first order along the cables, starting from an end if there is one."""
     walked: list[str] = []
     for name in sorted(names, key=lambda name: sum(name in pair for pair in pairs) != 1):
         _follow(name, names, pairs, walked)

@@ -1,4 +1,4 @@
-"""RDMA when every link that a replica needs is really ready, and otherwise TCP and the reason."""
+"""Chooses a replica's transport: RDMA if every link is ready, and otherwise TCP with the reason."""
 
 from collections.abc import Sequence
 from ipaddress import IPv4Address, IPv4Interface
@@ -21,7 +21,7 @@ _Pairs = list[tuple[int, int]]  # of ranks
 
 
 def choose_transports(plan: Plan, status: Status) -> tuple[Transport, ...]:
-    """For each replica that spans several nodes."""
+    """A transport for each replica that spans several nodes."""
     rings = (ring for ring in map(Ring.of, plan.replicas) if ring and ring.hops)
     by_name = {node.name: node for node in status.nodes}
     return tuple(choose_transport([by_name[name] for name in ring.nodes]) for ring in rings)
@@ -34,27 +34,27 @@ def choose_transport(ranks: Sequence[Node]) -> Transport:
     size = len(ranks)
     neighbours = [(rank, (rank + 1) % size) for rank in range(size)]
     everyone = list(combinations(range(size), 2))
-    if reason := _unready_mac(ranks) or _gap(ranks, neighbours):
+    if reason := _unready_mac(ranks) or _unready_pair(ranks, neighbours):
         return over("tcp", reason)
-    hosts = _meeting_hosts(ranks)
+    hosts = _rendezvous_hosts(ranks)
     if hosts is None:
         reason = f"RDMA starts over a network that joins {ranks[0].name} to each other Mac"
         return over("tcp", f"{reason}, and there is none.")
     too_many = f"A mesh holds at most {MESH_MOST_RANKS} Macs." if size > MESH_MOST_RANKS else None
-    if reason := too_many or _gap(ranks, everyone):
+    if reason := too_many or _unready_pair(ranks, everyone):
         return over("jaccl-ring", reason, _fabric(ranks, neighbours, hosts, ring=True))
     fabric = _fabric(ranks, everyone, hosts, ring=False)
     return over("jaccl-mesh", "Each Mac has a ready cable to each other one.", fabric)
 
 
 def _unready_mac(ranks: Sequence[Node]) -> str | None:
-    """The oldest ports first, or the reason would send a person to set up the others in vain."""
+    """Why a Mac cannot use RDMA. The oldest ports come first, since no set-up can fix them."""
     by_age = sorted(ranks, key=lambda node: (node.thunderbolt and node.thunderbolt.generation) or 0)
     return next(filter(None, map(why_mac_unready, by_age)), None)
 
 
-def _gap(ranks: Sequence[Node], pairs: _Pairs) -> str | None:
-    """Why the first of these pairs that has no ready cable has none."""
+def _unready_pair(ranks: Sequence[Node], pairs: _Pairs) -> str | None:
+    """The reason for the first of these pairs that has no RDMA-ready cable, if there is one."""
     for source, target in ((ranks[a], ranks[b]) for a, b in pairs):
         reasons = [why_cable_unready(cable) for cable in cables_between(source, target)]
         if all(reasons):
@@ -74,8 +74,8 @@ def _fabric(ranks: Sequence[Node], pairs: _Pairs, hosts: tuple[str, ...], *, rin
     return Fabric(ring=ring, devices=tuple(map(tuple, devices)), meeting_hosts=hosts)
 
 
-def _meeting_hosts(ranks: Sequence[Node]) -> tuple[str, ...] | None:
-    """One address if all can reach it. With nothing but cables, each rank comes by its own."""
+def _rendezvous_hosts(ranks: Sequence[Node]) -> tuple[str, ...] | None:
+    """Each rank's rendezvous address: one that all can reach, or else one for each cable."""
     first, *others = ranks
     reachable = [_reachable(first, node) for node in others]
     if not all(reachable):
@@ -87,7 +87,7 @@ def _meeting_hosts(ranks: Sequence[Node]) -> tuple[str, ...] | None:
 
 
 def _reachable(target: Node, source: Node) -> list[str]:
-    """Cables first. A self-assigned address names no one network, so it is a last resort."""
+    """The target's addresses on the source's networks: Thunderbolt first, link-local last."""
     networks = [IPv4Interface((item.address, item.prefix)).network for item in source.interfaces]
     ordered = sorted(target.interfaces, key=lambda item: item.kind != "thunderbolt")
     addresses = [IPv4Address(item.address) for item in ordered]

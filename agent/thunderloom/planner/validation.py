@@ -1,4 +1,4 @@
-"""Every reason why a plan cannot run, found before anything loads."""
+"""Finds every reason why a plan cannot run, before anything loads."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -30,7 +30,7 @@ def find_problems(
         problems += [*coverage_problems(spec, replica), *_cuts(spec, replica), *_order(replica)]
         problems += mlx_problems([node for node in nodes if node.name in replica.nodes])
         for stage in replica.stages:
-            problems += sharing_problems(spec, stage)
+            problems += tensor_parallel_problems(spec, stage)
     if workload.tuning.schedule == "interleaved" and not problems:
         free_bytes = {node.name: node.free_bytes(replacing) for node in nodes}
         problems += lap_problems(spec, plan, workload, free_bytes)
@@ -71,7 +71,11 @@ def unknown_node(name: str, known: Sequence[str]) -> Problem:
 
 def too_little_memory(name: str, need: Footprint, free_bytes: int, crowded_bytes: int) -> Problem:
     """`crowded_bytes` would be free too, if other apps did not hold it."""
-    draft = f" Of that, {format_bytes(need.draft.total_bytes)} is for drafts." if need.draft else ""
+    draft = (
+        f" The draft model takes {format_bytes(need.draft.total_bytes)} of that."
+        if need.draft
+        else ""
+    )
     smaller = "a smaller model or draft model" if need.draft else "a smaller model"
     apps = f" Other apps hold {format_bytes(crowded_bytes)} more." if crowded_bytes else ""
     apps_are_why = need.total_bytes <= free_bytes + crowded_bytes
@@ -82,7 +86,7 @@ def too_little_memory(name: str, need: Footprint, free_bytes: int, crowded_bytes
         cause=f"{name} is {format_bytes(need.total_bytes - free_bytes)} short: it has "
         f"{format_bytes(free_bytes)} free for {format_bytes(need.weight_bytes)} of weights, "
         f"{format_bytes(need.kv_bytes)} of KV cache and {format_bytes(need.working_bytes)} "
-        f"of working room.{draft}{apps}",
+        f"of working memory.{draft}{apps}",
         fix=f"{start} layers to another Mac, shorten the context, or choose {smaller}.",
     )
 
@@ -90,7 +94,7 @@ def too_little_memory(name: str, need: Footprint, free_bytes: int, crowded_bytes
 def _context(spec: ModelSpec, workload: Workload) -> Iterator[Problem]:
     if spec.max_context and workload.context_tokens > max(16, spec.max_context):
         asked = workload.context_tokens
-        cause = f"A context of {asked:,} tokens is more than {spec.name} can read."
+        cause = f"A context of {asked:,} tokens is more than {spec.name} supports."
         fix = f"Use {spec.max_context:,} or fewer."
         yield Problem(code="plan", cause=cause, fix=fix, field="context_tokens")
 
@@ -113,17 +117,17 @@ def coverage_problems(spec: ModelSpec, replica: Replica) -> Iterator[Problem]:
     covered, holder = 0, replica.stages[0]
     for stage in replica.stages:
         if gap := range(covered, min(stage.first, count)):
-            yield _gap(gap, stage, f"Start {_who(stage)} at layer {covered}.")
+            yield _gap(gap, stage, f"Start {_names(stage)} at layer {covered}.")
         if overlap := range(stage.first, min(covered, stage.last + 1)):
-            fix = f"Start {_who(stage)} at layer {covered}."
+            fix = f"Start {_names(stage)} at layer {covered}."
             yield _problem(
-                f"Both {_who(holder)} and {_who(stage)} hold {name_layers(overlap)}.",
+                f"Both {_names(holder)} and {_names(stage)} hold {name_layers(overlap)}.",
                 fix if stage.last >= covered else "Give each layer to one stage.",
                 stage.nodes[0],
             )
         if stage.last >= count:
             yield _problem(
-                f"{_who(stage)} is given layer {stage.last}, but {spec.name} has only "
+                f"{_names(stage)} is given layer {stage.last}, but {spec.name} has only "
                 f"{name_layers(range(count))}.",
                 f"End the plan at layer {count - 1}.",
                 stage.nodes[0],
@@ -131,7 +135,7 @@ def coverage_problems(spec: ModelSpec, replica: Replica) -> Iterator[Problem]:
         if stage.last >= covered:
             covered, holder = stage.last + 1, stage
     if gap := range(covered, count):
-        yield _gap(gap, holder, f"End {_who(holder)} at layer {count - 1}.")
+        yield _gap(gap, holder, f"End {_names(holder)} at layer {count - 1}.")
 
 
 def _gap(layers: range, neighbour: Stage, fix: str) -> Problem:
@@ -145,7 +149,7 @@ def _cuts(spec: ModelSpec, replica: Replica) -> Iterator[Problem]:
         if stage.first in forbidden:
             nearest = min(safe, key=lambda cut: abs(cut - stage.first), default=None)
             yield _problem(
-                f"{_who(stage)} cannot start at layer {stage.first}. {spec.splitting.cut_reason}",
+                f"{_names(stage)} cannot start at layer {stage.first}. {spec.splitting.cut_reason}",
                 f"Start it at layer {nearest}." if nearest else "Keep all layers in one stage.",
                 stage.nodes[0],
             )
@@ -155,12 +159,12 @@ def _order(replica: Replica) -> Iterator[Problem]:
     doubled = any(len(set(stage.nodes)) < len(stage.nodes) for stage in replica.stages)
     if not doubled and Ring.of(replica) is None:
         yield _problem(
-            f"The layers visit {' → '.join(map(_who, replica.stages))}, which is not a ring.",
+            f"The layers visit {' → '.join(map(_names, replica.stages))}, which is not a ring.",
             "Visit the Macs in the same order, with the same partners, on every lap.",
         )
 
 
-def sharing_problems(spec: ModelSpec, stage: Stage) -> Iterator[Problem]:
+def tensor_parallel_problems(spec: ModelSpec, stage: Stage) -> Iterator[Problem]:
     width = len(stage.members)
     if width == 1:
         return
@@ -181,7 +185,7 @@ def sharing_problems(spec: ModelSpec, stage: Stage) -> Iterator[Problem]:
             yield _problem(f"{spec.name} does not divide into {width} equal shares.", fix, node)
 
 
-def _who(stage: Stage) -> str:
+def _names(stage: Stage) -> str:
     return " + ".join(stage.nodes)
 
 

@@ -120,13 +120,13 @@ def test_a_profile_of_this_model_beats_the_preset_which_beats_other_profiles():
     assert basis(None, "another") == "profiles"
 
 
-def test_a_profile_is_taken_at_its_word():
+def test_a_profiles_rates_are_used_unchanged():
     status = cluster(mac("a", speeds={SPEC.fingerprint: SLOW}))
     weights_ms, cache_ms = 100 * 30.5, 30 * 1024 * 4096 / GB * 1000
     assert token_ms(ONE, status) == pytest.approx(weights_ms + cache_ms + 30, rel=0.001)
 
 
-def test_a_measured_sum_is_used_and_leaves_nothing_to_hope_for():
+def test_a_measured_all_reduce_is_used_and_leaves_no_fast_sync_estimate():
     fast, slow = (predict(TENSOR, cluster(all_reduce_ms=ms)) for ms in (1, 2))
     extra_ms = 1000 / slow.decode_tokens_per_second - 1000 / fast.decode_tokens_per_second
     assert extra_ms == pytest.approx(2 * 30 + 2)  # and one each for the embedding and the head
@@ -135,18 +135,18 @@ def test_a_measured_sum_is_used_and_leaves_nothing_to_hope_for():
     assert predict(TENSOR).hopeful_decode_tokens_per_second > 1000 / token_ms(TENSOR)
 
 
-def test_a_sum_may_be_measured_as_quicker_than_a_round_trip():
+def test_an_all_reduce_may_be_measured_as_quicker_than_a_round_trip():
     fast, slow = (token_ms(TENSOR, cluster(all_reduce_ms=ms)) for ms in (0.1, 1.1))
     assert slow - fast == pytest.approx(2 * 30 + 2)
 
 
-def test_rdma_shortens_sums_whatever_was_measured_over_tcp():
+def test_rdma_shortens_all_reduces_whatever_was_measured_over_tcp():
     over_rdma = token_ms(TENSOR, cluster(rdma=True))
     assert token_ms(TENSOR, cluster(rdma=True, all_reduce_ms=1)) == over_rdma
     assert over_rdma < token_ms(TENSOR) - 25
 
 
-def test_chunks_overlap_across_stages():
+def test_prefill_chunks_overlap_across_stages():
     alone = predict(ONE, prompt=8192, chunk_tokens=256).first_token_ms
     for tuning, part in [({}, 1 / 2), ({"schedule": "fill-drain"}, 3 / 4), ({"depth": 1}, 1)]:
         split = predict(PIPELINE, prompt=8192, chunk_tokens=256, **tuning).first_token_ms
@@ -193,7 +193,7 @@ def test_a_batch_reads_more_experts_but_no_more_of_a_dense_model():
     ("model", "plan", "most"),
     [("gemma-3-4b", "a:0-4", 1), ("gemma-3-4b", "a:0-33", 1.5), ("deepseek-v3.2", "a:0-60", 1.4)],
 )
-def test_windows_and_sparse_attention_blunt_a_long_context(model, plan, most):
+def test_windows_and_sparse_attention_limit_the_cost_of_a_long_context(model, plan, most):
     spec, stage = describe_for_planning(model), next(Plan.parse(plan).stages)
     short, long = (
         Predictor(spec, cluster(), Workload(context_tokens=65536), prompt).stage_ms(stage)
@@ -235,14 +235,14 @@ def test_a_running_tensor_stage_is_predicted_as_measured(compute_ms):
     status = running(TENSOR, compute_ms + 2, a=compute_ms, b=compute_ms)
     assert token_ms(TENSOR, status) == pytest.approx(compute_ms + 2)
     assert predict(TENSOR, status).hopeful_decode_tokens_per_second is None
-    assert token_ms(ONE, status) <= token_ms(ONE)  # slow sums do not make a slow Mac
+    assert token_ms(ONE, status) <= token_ms(ONE)  # slow all-reduces are not blamed on the Mac
 
 
 def test_the_same_model_in_other_bits_is_not_corrected():
     assert predict(ONE, running(ONE, 500, "another", a=500)) == predict(ONE)
 
 
-def test_predicting_keeps_up_with_a_drag():
+def test_a_prediction_is_fast_enough_for_dragging_layers():
     predictor = Predictor(describe_for_planning("llama-3.1-405b"), cluster(), Workload())
     plans = [Plan.parse(f"a*2+b:0-{cut},c:{cut + 1}-110,d:111-125") for cut in range(100)]
     started_s = process_time()

@@ -25,5 +25,5 @@ def test_prefill_is_near_the_published_figures():
 
 
 @pytest.mark.parametrize("row", GEERLING, ids=lambda row: f"{row.macs} Macs")
-def test_the_hopeful_figure_is_near_what_fast_synchronisation_gave(row):
+def test_the_fast_synchronisation_estimate_is_near_the_published_figures(row):
     assert predict(row).hopeful_decode_tokens_per_second == pytest.approx(row.decode, rel=0.2)

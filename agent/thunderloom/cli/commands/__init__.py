@@ -1,1 +1,1 @@
-"""The commands and their flags. Each imports its work when run, so that `--help` is quick."""
+"""Declares the commands and flags. Each imports its implementation lazily, for a quick `--help`."""

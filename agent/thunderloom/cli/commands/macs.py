@@ -1,4 +1,4 @@
-"""Commands about the Macs themselves."""
+"""Commands that run, pair, inspect and diagnose the cluster's Macs."""
 
 import asyncio
 import os
@@ -268,14 +268,14 @@ def doctor(
     The exit code is 1 if a check fails.
     """
     from thunderloom.cli import setup
-    from thunderloom.cli.doctor import examine, show
+    from thunderloom.cli.doctor import run_checks, show_checks
     from thunderloom.cli.self_test import run_self_test
 
     home, host = Home.default(), os.environ.get(HOST_VARIABLE) or None
     if fix and undo:
         raise ThunderloomError.of("input", "--fix and --undo are opposites.", "Give one of them.")
     if (fix or undo) and (self_test or as_json):
-        cause = "--fix and --undo ask questions, and go with no other option."
+        cause = "--fix and --undo are interactive, and cannot be combined with other options."
         raise ThunderloomError.of("input", cause, "Run them by themselves.")
     if report and not self_test:
         raise ThunderloomError.of(
@@ -284,6 +284,6 @@ def doctor(
     if fix or undo:
         asyncio.run((setup.fix if fix else setup.undo)(home))
         return
-    checks = run_self_test(home, host, report) if self_test else examine(home, host)
-    if not asyncio.run(show(checks, as_json=as_json)):
+    checks = run_self_test(home, host, report) if self_test else run_checks(home, host)
+    if not asyncio.run(show_checks(checks, as_json=as_json)):
         raise typer.Exit(FAULT)

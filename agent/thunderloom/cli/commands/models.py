@@ -26,7 +26,7 @@ _Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirma
 
 
 @app.callback(invoke_without_command=True)
-def bare(context: typer.Context, as_json: Json = False) -> None:
+def list_by_default(context: typer.Context, as_json: Json = False) -> None:
     if context.invoked_subcommand is None:
         list_models(as_json)
     elif as_json:
@@ -98,7 +98,7 @@ def download(
     from thunderloom.cli.models import transfers
 
     if node and plan:
-        raise ThunderloomError.of("input", "--node and --plan both say where.", "Give one of them.")
+        raise ThunderloomError.of("input", "--node and --plan conflict.", "Give one of them.")
     asyncio.run(transfers.download(model, node or (), read_plan(plan) if plan else None, wait))
 
 
@@ -107,7 +107,7 @@ def pause(model: _AnyModel = None, node: _Node = None) -> None:
     """Pause downloads."""
     from thunderloom.cli.models import transfers
 
-    asyncio.run(transfers.steer("pause", model, node))
+    asyncio.run(transfers.control_downloads("pause", model, node))
 
 
 @app.command()
@@ -115,7 +115,7 @@ def resume(model: _AnyModel = None, node: _Node = None) -> None:
     """Resume downloads that are paused or have failed."""
     from thunderloom.cli.models import transfers
 
-    asyncio.run(transfers.steer("resume", model, node))
+    asyncio.run(transfers.control_downloads("resume", model, node))
 
 
 @app.command()
@@ -123,7 +123,7 @@ def cancel(model: _AnyModel = None, node: _Node = None) -> None:
     """Cancel downloads. Finished files are kept."""
     from thunderloom.cli.models import transfers
 
-    asyncio.run(transfers.steer("cancel", model, node))
+    asyncio.run(transfers.control_downloads("cancel", model, node))
 
 
 @app.command()

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from thunderloom.bench import settings as usual
+from thunderloom.bench import settings as bench_settings
 from thunderloom.cli.commands.options import (
     AllowSlow,
     Concurrency,
@@ -141,10 +141,10 @@ def profile(
 
     Later speed predictions for a node use its profile.
     """
-    from thunderloom.cli.profile import located, show_profiles
+    from thunderloom.cli.profile import absolute_if_local, show_profiles
 
     request = ProfileRequest(
-        model=located(model),
+        model=absolute_if_local(model),
         nodes=tuple(node or ()),
         context_tokens=context,
         bits=bits,
@@ -165,32 +165,34 @@ def bench(
         int,
         typer.Option(
             min=1,
-            max=usual.MAX_RUNS,
+            max=bench_settings.MAX_RUNS,
             help="How many times to repeat each measurement, after one warm-up.",
         ),
-    ] = usual.RUNS,
+    ] = bench_settings.RUNS,
     prompt_tokens: Annotated[
         int | None,
         typer.Option(
-            min=usual.MIN_PROMPT_TOKENS,
-            show_default=str(usual.PROMPT_TOKENS),
+            min=bench_settings.MIN_PROMPT_TOKENS,
+            show_default=str(bench_settings.PROMPT_TOKENS),
             help="The prompt length for the prefill measurement.",
         ),
     ] = None,
     max_tokens: Annotated[
         int | None,
         typer.Option(
-            min=2, show_default=str(usual.REPLY_TOKENS), help="The length of each reply, in tokens."
+            min=2,
+            show_default=str(bench_settings.REPLY_TOKENS),
+            help="The length of each reply, in tokens.",
         ),
     ] = None,
     streams: Annotated[
         int,
         typer.Option(
             min=1,
-            max=usual.MAX_STREAMS,
+            max=bench_settings.MAX_STREAMS,
             help="Concurrent replies for the throughput measurement. 1 skips it.",
         ),
-    ] = usual.STREAMS,
+    ] = bench_settings.STREAMS,
     compressions: Annotated[
         bool,
         typer.Option(
@@ -211,15 +213,15 @@ def bench(
 
     A model that is not deployed as the flags ask is deployed first.
     """
-    from thunderloom.cli.bench import model_to_time, time_model
+    from thunderloom.cli.bench import model_to_benchmark, run_benchmark
 
-    model = asyncio.run(model_to_time(model))
+    model = asyncio.run(model_to_benchmark(model))
     request = deploy_request(model, plan, context, concurrency, device, allow_slow, tuning, goal)
-    settings = usual.Settings(
+    settings = bench_settings.Settings(
         runs=runs,
         prompt_tokens=prompt_tokens,
         max_tokens=max_tokens,
         streams=streams,
         compressions=compressions,
     )
-    asyncio.run(time_model(request, local_nodes, settings, as_json))
+    asyncio.run(run_benchmark(request, local_nodes, settings, as_json))

@@ -1,4 +1,4 @@
-"""What the menu-bar item does, for a Mac that is set up over SSH."""
+"""Commands for the menu-bar item's settings, for a Mac that is set up over SSH."""
 
 import asyncio
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`models catalogue` and `models search`: models, and how each would fit."""
+"""`models catalogue` and `models search`: list models, and how each would fit."""
 
 import asyncio
 import json
@@ -20,13 +20,13 @@ from thunderloom.protocol.home import Home
 
 
 @dataclass(frozen=True)
-class _Offer:
+class _ModelFit:
     model: CatalogueEntry | Listing
     variant: Variant
-    finding: Fit | Problem
+    fit: Fit | Problem
 
     def cells(self) -> Sequence[str]:
-        if isinstance(fit := self.finding, Problem):
+        if isinstance(fit := self.fit, Problem):
             return f"  {self.variant.ref}", "?", "Cannot be used"
         return (
             f"  {self.variant.ref}",
@@ -38,7 +38,7 @@ class _Offer:
 
     def as_json(self) -> dict[str, object]:
         named = self.variant.model_dump(include={"ref", "label", "gated"})
-        if isinstance(fit := self.finding, Problem):
+        if isinstance(fit := self.fit, Problem):
             return named | {"problem": fit.model_dump()}
         return named | {
             "weight_bytes": fit.weight_bytes,
@@ -55,13 +55,13 @@ class _Offer:
 
 def show_catalogue(query: str, cluster: str | None, as_json: bool) -> None:
     status = cluster_status(cluster)
-    offers = [
-        _Offer(entry, variant, fit_of(describe_variant(entry, variant), status))
+    fits = [
+        _ModelFit(entry, variant, fit_of(describe_variant(entry, variant), status))
         for entry in catalogue()
         for variant in entry.variants
         if matches(query, entry.title, variant.ref)
     ]
-    _show(offers, as_json, "Nothing in the catalogue matches. Try `thunderloom models search`.")
+    _show(fits, as_json, "Nothing in the catalogue matches. Try `thunderloom models search`.")
 
 
 async def show_search(text: str, limit: int, cluster: str | None, as_json: bool) -> None:
@@ -70,7 +70,7 @@ async def show_search(text: str, limit: int, cluster: str | None, as_json: bool)
     async with connect(Home.default()) as connection:
         status = await asyncio.to_thread(cluster_status, cluster)
 
-        async def judge(ref: str) -> Fit | Problem:
+        async def assess(ref: str) -> Fit | Problem:
             try:
                 if listed := find_variant(ref):
                     return fit_of(describe_variant(*listed), status)
@@ -80,33 +80,33 @@ async def show_search(text: str, limit: int, cluster: str | None, as_json: bool)
                     raise
                 return error.problems[0]
 
-        offers = [
-            _Offer(model, each, await judge(each.ref)) for model, each in islice(found, limit)
+        fits = [
+            _ModelFit(model, each, await assess(each.ref)) for model, each in islice(found, limit)
         ]
-    _show(offers, as_json, "No MLX model matches. Try fewer words.")
+    _show(fits, as_json, "No MLX model matches. Try fewer words.")
 
 
-def _show(offers: Sequence[_Offer], as_json: bool, if_none: str) -> None:
-    groups: dict[str, list[_Offer]] = {}
-    for offer in offers:
-        groups.setdefault(offer.model.title, []).append(offer)
+def _show(fits: Sequence[_ModelFit], as_json: bool, if_none: str) -> None:
+    groups: dict[str, list[_ModelFit]] = {}
+    for item in fits:
+        groups.setdefault(item.model.title, []).append(item)
     if as_json:
         print(json.dumps({"models": list(map(_model_json, groups.values()))}, indent=2))
         return
     rows: list[Sequence[str]] = []
     for title, group in groups.items():
         name = f" ({model.name})" if isinstance(model := group[0].model, CatalogueEntry) else ""
-        rows += [(title + name,), *(offer.cells() for offer in group)]
+        rows += [(title + name,), *(item.cells() for item in group)]
     show_table(("Model", "Size", "Fit", "Context", "Tok/s"), rows)
-    for offer in offers:
-        if isinstance(offer.finding, Problem):
-            note(str(offer.finding), style="yellow")
-    note("Speeds are estimates, and ? needs `thunderloom profile`." if offers else if_none)
+    for item in fits:
+        if isinstance(item.fit, Problem):
+            note(str(item.fit), style="yellow")
+    note("Speeds are estimates. Where one is ?, run `thunderloom profile`." if fits else if_none)
 
 
-def _model_json(group: Sequence[_Offer]) -> dict[str, object]:
+def _model_json(group: Sequence[_ModelFit]) -> dict[str, object]:
     model = group[0].model.model_dump(include={"name", "title", "note"})
-    return model | {"variants": [offer.as_json() for offer in group]}
+    return model | {"variants": [item.as_json() for item in group]}
 
 
 def _rate(fit: Fit) -> str:

@@ -68,7 +68,7 @@ async def delete(model: str, node: str | None, yes: bool) -> None:
 
 
 def read_token() -> str:
-    """Never an argument, which the shell's history and the list of processes would show."""
+    """Read the token from the keyboard or a pipe. An argument would show in history and `ps`."""
     typed = getpass("Token: ") if sys.stdin.isatty() else sys.stdin.readline(_LONGEST_TOKEN)
     if not typed.strip():
         fix = "Make a read token at huggingface.co/settings/tokens, and paste or pipe it in."
@@ -79,7 +79,7 @@ def read_token() -> str:
 async def set_token(token: str | None) -> None:
     async with connect(Home.default()) as connection:
         await connection.client.set_hub_token(token)
-    out.print("The token is kept on this Mac." if token else "The token is forgotten.")
+    out.print("The token is saved on this Mac." if token else "The token is removed.")
 
 
 async def configure_store(
@@ -101,12 +101,12 @@ async def configure_store(
         shelves = [each.model_dump(exclude={"models", "transfers"}) for each in inventory.shelves]
         print(json.dumps({"shelves": shelves}, indent=2))
         return
-    show_table(("Mac", "Used", "Free", "Keeps whole", "Folder"), map(_shelf, inventory.shelves))
+    show_table(("Mac", "Used", "Free", "Keeps whole", "Folder"), map(_store_row, inventory.shelves))
     _warn(inventory)
 
 
 def reference_among(model: str, known: Collection[str]) -> str:
-    """As listed, or by its last part, even if it is a folder on another Mac."""
+    """Match a known model by reference or short name, even if it is a folder on another Mac."""
     named = [ref for ref in known if model.strip() in (ref, ModelSource(ref=ref).name)]
     if len(named) > 1:
         raise ThunderloomError.of("input", f"{model} is ambiguous.", f"Use {' or '.join(named)}.")
@@ -119,7 +119,7 @@ def check_node(inventory: Inventory, node: str | None) -> None:
 
 
 def _absolute(folder: str) -> str:
-    """The agent knows this Mac's `~`, but not the folder that the command runs in."""
+    """Make a path absolute. The agent can expand `~`, but has a different working directory."""
     return folder if folder.startswith("~") else str(Path(folder).absolute())
 
 
@@ -129,7 +129,7 @@ async def _confirm(question: str) -> None:
         raise ThunderloomError.of("input", "Nothing was deleted.", "Answer y, or give --yes.")
 
 
-def _shelf(shelf: Shelf) -> Sequence[str]:
+def _store_row(shelf: Shelf) -> Sequence[str]:
     if not shelf.online:
         return shelf.node, "?", "?", "?", "offline"
     free = "?" if shelf.free_bytes is None else format_bytes(shelf.free_bytes)

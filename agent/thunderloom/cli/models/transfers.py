@@ -33,13 +33,13 @@ async def download(model: str, nodes: Sequence[str], plan: Plan | None, wait: bo
             inventory = await _follow(client, started, whole=plan is None)
         except asyncio.CancelledError:
             when = " when the agent next runs" if connection.temporary else ""
-            note(f"The download goes on{when}. `thunderloom models cancel` ends it.")
+            note(f"The download continues{when}. `thunderloom models cancel` ends it.")
             raise
     holding = holdings(inventory).get(ref)
     out.print(printable("\n  ".join((ref, *map(str, holding.copies if holding else ())))))
 
 
-async def steer(action: TransferAction, model: str | None, node: str | None) -> None:
+async def control_downloads(action: TransferAction, model: str | None, node: str | None) -> None:
     async with connect(Home.default(), lasting=action == "resume") as connection:
         inventory = await connection.client.library()
         check_node(inventory, node)
@@ -48,7 +48,7 @@ async def steer(action: TransferAction, model: str | None, node: str | None) -> 
             t for t in inventory.transfers if ref in (None, t.source.ref) and node in (None, t.node)
         ]
         if ref and not chosen:
-            fix = "`thunderloom models` lists what is."
+            fix = "`thunderloom models` lists the downloads."
             raise ThunderloomError.of("input", f"{ref} is not being downloaded.", fix)
         for transfer in chosen:
             await connection.client.steer_transfer(transfer, action)
@@ -58,17 +58,17 @@ async def steer(action: TransferAction, model: str | None, node: str | None) -> 
 
 
 async def _follow(client: Client, started: Sequence[Transfer], *, whole: bool) -> Inventory:
-    """Until they have all ended. Raises if one fails, is cancelled or loses its Mac."""
-    keys, told = {(each.node, each.id) for each in started}, set[str]()
+    """Show progress until all have ended. Raises if one fails, is cancelled or loses its Mac."""
+    keys, reported = {(each.node, each.id) for each in started}, set[str]()
     with Live(console=notes, transient=True) as live:
         async with aclosing(client.watch_library()) as inventories:
             async for inventory in inventories:
                 left = [each for each in inventory.transfers if (each.node, each.id) in keys]
                 if failures := [t.problem for t in left if t.state == "failed" and t.problem]:
                     raise ThunderloomError(*failures)
-                for problem in {str(each.problem) for each in left if each.problem} - told:
+                for problem in {str(each.problem) for each in left if each.problem} - reported:
                     note(problem, style="yellow")
-                    told.add(problem)
+                    reported.add(problem)
                 live.update(_bars(left))
                 if not left:
                     break
@@ -78,11 +78,11 @@ async def _follow(client: Client, started: Sequence[Transfer], *, whole: bool) -
 
 
 def _check_arrival(transfer: Transfer, inventory: Inventory, *, whole: bool) -> None:
-    """A transfer that has ended is no longer listed, however it ended."""
+    """Check that the files arrived, since a finished transfer is unlisted however it ended."""
     shelf, name = inventory.shelf(transfer.node), transfer.source.name
     if shelf is None or not shelf.online:
         cause = f"{transfer.node} went offline while it fetched {name}."
-        raise ThunderloomError.of("unreachable", cause, "The download goes on when it is back.")
+        raise ThunderloomError.of("unreachable", cause, "The download resumes when it is back.")
     held = [model for model in shelf.models if model.source.ref == transfer.source.ref]
     if not any(m.whole if whole else m.held_bytes >= transfer.total_bytes for m in held):
         cause = f"The download of {name} to {transfer.node} was cancelled."

@@ -1,4 +1,4 @@
-"""How fast a plan will be. docs/prediction.md describes the model and its errors."""
+"""The cost model, which predicts a plan's prefill speed, decode speed and throughput."""
 
 from thunderloom.planner.prediction.predictor import Predictor
 

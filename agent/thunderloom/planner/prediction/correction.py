@@ -1,52 +1,57 @@
-"""What a running deployment shows the model to have got wrong."""
+"""Calibrates the cost model against the step times that a running deployment has measured."""
 
 from dataclasses import dataclass, field
 from math import isfinite
 
 from thunderloom.domain.metrics import Pace
 from thunderloom.domain.ring import Ring
-from thunderloom.planner.prediction.laps import go_round
-from thunderloom.planner.prediction.stages import Stages
-from thunderloom.planner.prediction.wires import Wires
-from thunderloom.planner.prediction.work import Step
+from thunderloom.planner.prediction.laps import time_ring
+from thunderloom.planner.prediction.stages import StageCosts
+from thunderloom.planner.prediction.wires import LinkCosts
+from thunderloom.planner.prediction.work import StepShape
 
 
 @dataclass
-class Corrections:
+class Calibration:
     compute: dict[str, float] = field(default_factory=dict)  # a factor, by node
-    sums: dict[frozenset[str], float] = field(default_factory=dict)  # a factor, by members
-    hop_ms: dict[frozenset[str], float] = field(default_factory=dict)  # an addition, by ends
+    all_reduces: dict[frozenset[str], float] = field(default_factory=dict)  # a factor, by group
+    hop_ms: dict[frozenset[str], float] = field(default_factory=dict)  # added time, by node pair
 
-    def learn(self, ring: Ring, pace: Pace, stages: Stages, wires: Wires) -> None:
-        """Afterwards, the running plan is predicted at the pace that was measured."""
-        if len(ring.nodes) == 1:  # its steps overlap, so only their spacing can be trusted
+    def learn(self, ring: Ring, pace: Pace, stages: StageCosts, link_costs: LinkCosts) -> None:
+        """Fit the factors so that the running plan is predicted at its measured speed."""
+        if len(ring.nodes) == 1:  # its steps overlap, so only the time between them is reliable
             pace = pace.model_copy(update={"compute_ms": {ring.leader: pace.latency_ms}})
         measured = [pace.compute_ms.get(group[-1], 0.0) for group in ring.groups]
         if min(measured) <= 0:
             return
-        step = Step(1, 1, pace.context_tokens)
+        step = StepShape(1, 1, pace.context_tokens)
         for group, measured_ms in zip(ring.groups, measured, strict=True):
             own = [stage for stage in ring.stages_of(group[0]) if stage]
             compute_ms = sum(stages.compute_ms(stage, step) for stage in own)
-            sums_ms = sum(stages.sums_ms(stage, step, wires) for stage in own)
-            self._learn_group(group, measured_ms, compute_ms, sums_ms)
-        self._learn_hops(ring, max(0.0, pace.latency_ms - sum(measured)), wires)
+            collectives_ms = sum(stages.collectives_ms(stage, step, link_costs) for stage in own)
+            self._learn_group(group, measured_ms, compute_ms, collectives_ms)
+        self._learn_hops(ring, max(0.0, pace.latency_ms - sum(measured)), link_costs)
 
     def _learn_group(
-        self, group: tuple[str, ...], measured_ms: float, compute_ms: float, sums_ms: float
+        self, group: tuple[str, ...], measured_ms: float, compute_ms: float, collectives_ms: float
     ) -> None:
-        """Workers time a stage's sums with its layers. A delay is put down to the sums, which
-        are the less certain, so that a slow link does not make its Macs look slow alone."""
-        if not isfinite(compute_ms + sums_ms):
+        """Divide a stage's measured time, which includes its all-reduces, into two factors.
+
+        Any excess is attributed to the all-reduces, whose estimate is less certain, so that a slow
+        link does not make its Macs look slow in other plans.
+        """
+        if not isfinite(compute_ms + collectives_ms):
             return
-        factor = measured_ms / (compute_ms + sums_ms)
-        if sums_ms > 0:
+        factor = measured_ms / (compute_ms + collectives_ms)
+        if collectives_ms > 0:
             factor = min(factor, 1.0)
-            self.sums[frozenset(group)] = (measured_ms - factor * compute_ms) / sums_ms
+            self.all_reduces[frozenset(group)] = (
+                measured_ms - factor * compute_ms
+            ) / collectives_ms
         self.compute |= dict.fromkeys(group, factor)
 
-    def _learn_hops(self, ring: Ring, measured_ms: float, wires: Wires) -> None:
-        expected = go_round(ring, lambda _: 0.0, wires.hop_ms)
+    def _learn_hops(self, ring: Ring, measured_ms: float, link_costs: LinkCosts) -> None:
+        expected = time_ring(ring, lambda _: 0.0, link_costs.hop_ms)
         if len(ring.nodes) == 1 or not isfinite(expected.total_ms):
             return
         extra_ms = (measured_ms - expected.total_ms) / (len(ring.groups) * len(ring.laps))

@@ -1,4 +1,4 @@
-"""One step's way round a replica's ring, and how closely steps can follow each other."""
+"""The time that one step takes round a replica's ring, and the time for pipelined steps."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -8,26 +8,26 @@ from thunderloom.domain.ring import Ring
 from thunderloom.domain.tuning import Tuning
 
 
-class Circuit(NamedTuple):
+class RingTime(NamedTuple):
     total_ms: float
-    busiest_ms: float  # the most that one group of nodes spends on the step, taking it in included
+    bottleneck_ms: float  # the busiest group's time for the step, including the hop to it
 
-    def train_ms(self, steps: int, depth: int, tuning: Tuning) -> float:
-        """For several steps that need not wait for each other's results."""
-        waves, behind = divmod(steps - 1, depth)
-        return waves * self.wave_ms(depth, tuning) + self.total_ms + behind * self.busiest_ms
+    def pipelined_ms(self, steps: int, depth: int, tuning: Tuning) -> float:
+        """The time for several independent steps, such as prefill chunks, `depth` at a time."""
+        cycles, behind = divmod(steps - 1, depth)
+        return cycles * self.cycle_ms(depth, tuning) + self.total_ms + behind * self.bottleneck_ms
 
-    def wave_ms(self, steps: int, tuning: Tuning) -> float:
-        """From one turn of this many steps in flight to their next."""
+    def cycle_ms(self, steps: int, tuning: Tuning) -> float:
+        """The time between two steps of one micro-batch, with `steps` micro-batches in flight."""
         if tuning.schedule == "fill-drain":
-            return self.total_ms + (steps - 1) * self.busiest_ms
-        return max(self.total_ms, steps * self.busiest_ms)
+            return self.total_ms + (steps - 1) * self.bottleneck_ms
+        return max(self.total_ms, steps * self.bottleneck_ms)
 
 
-def go_round(
+def time_ring(
     ring: Ring, stage_ms: Callable[[Stage], float], hop_ms: Callable[[str, str, bool], float]
-) -> Circuit:
-    """A step carries only tokens until its first stage has run."""
+) -> RingTime:
+    """Add up a step's stages and hops. Before its first stage, it carries no hidden state."""
     busy_ms = [0.0] * len(ring.groups)
     holder, carries_hidden = ring.leader, False
     for lap in ring.laps:
@@ -37,4 +37,4 @@ def go_round(
                 busy_ms[position] += stage_ms(stage)
                 carries_hidden = True
             holder = group[-1]
-    return Circuit(sum(busy_ms), max(busy_ms))
+    return RingTime(sum(busy_ms), max(busy_ms))

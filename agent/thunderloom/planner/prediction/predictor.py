@@ -1,4 +1,4 @@
-"""First-token time, decode speed and throughput, for any plan of one model on one cluster."""
+"""Predicts time to first token, decode speed and throughput for any plan of one model."""
 
 from collections.abc import Iterator
 from math import ceil, isfinite
@@ -12,19 +12,19 @@ from thunderloom.domain.ring import Ring
 from thunderloom.domain.speed import Prediction
 from thunderloom.domain.status import Status
 from thunderloom.planner.chunking import best_chunk_tokens, fitting_chunk_tokens
-from thunderloom.planner.prediction.correction import Corrections
-from thunderloom.planner.prediction.laps import Circuit, go_round
+from thunderloom.planner.prediction.correction import Calibration
+from thunderloom.planner.prediction.laps import RingTime, time_ring
 from thunderloom.planner.prediction.rates import rates_of
-from thunderloom.planner.prediction.stages import Stages
-from thunderloom.planner.prediction.wires import Wires
-from thunderloom.planner.prediction.work import Step
+from thunderloom.planner.prediction.stages import StageCosts
+from thunderloom.planner.prediction.wires import LinkCosts
+from thunderloom.planner.prediction.work import StepShape
 
-_REPLY_ROOM_TOKENS = 128  # that the scheduler keeps for each running sequence
+_REPLY_ROOM_TOKENS = 128  # of KV cache, which the scheduler reserves for each running sequence
 _TRIAL_CHUNK_TOKENS = 128
 
 
 class Predictor:
-    """Decoding is predicted at the end of a prompt of `prompt_tokens`."""
+    """The cost model for one model on one cluster. Decode is at a context of `prompt_tokens`."""
 
     def __init__(
         self, spec: ModelSpec, status: Status, workload: Workload, prompt_tokens: int = 1024
@@ -32,95 +32,109 @@ class Predictor:
         self._spec, self._workload, self._tuning = spec, workload, workload.tuning
         self._prompt_tokens = max(1, min(prompt_tokens, workload.context_tokens))
         rates = {node.name: rate for node in status.nodes if (rate := rates_of(node, spec))}
-        self._corrections = Corrections()
-        for ring, pace, running in _paces(spec, status):
-            wires = Wires(spec, status, running.tuning.compression)
-            self._corrections.learn(ring, pace, Stages(spec, running, rates), wires)
-        factors = self._corrections.compute
+        self._calibration = Calibration()
+        for ring, pace, running in _measured_replicas(spec, status):
+            link_costs = LinkCosts(spec, status, running.tuning.compression)
+            self._calibration.learn(ring, pace, StageCosts(spec, running, rates), link_costs)
+        factors = self._calibration.compute
         self._rates = {node: rate.slowed(factors.get(node, 1)) for node, rate in rates.items()}
-        self._stages = Stages(spec, workload, self._rates)
-        self._wires = Wires(spec, status, self._tuning.compression)
-        self._hopeful_wires = Wires(spec, status, self._tuning.compression, hopeful=True)
+        self._stage_costs = StageCosts(spec, workload, self._rates)
+        self._link_costs = LinkCosts(spec, status, self._tuning.compression)
+        self._fast_sync_link_costs = LinkCosts(
+            spec, status, self._tuning.compression, assume_fast_sync=True
+        )
         longest = min(self._prompt_tokens + _REPLY_ROOM_TOKENS, workload.context_tokens)
-        self._streams = min(self._stages.sequences_in_budget(longest), self._tuning.batch_limit)
+        self._streams = min(
+            self._stage_costs.sequences_in_budget(longest), self._tuning.batch_limit
+        )
 
     def knows(self, node: str) -> bool:
         return node in self._rates
 
     def predict(self, plan: Plan) -> Prediction | None:
-        """None if a node's speed or a link is unknown. One request meets the slowest replica."""
+        """None if a node's speed or a link is unknown. Latencies are the slowest replica's."""
         rings = [ring for replica in plan.replicas if (ring := self._ring(replica))]
-        step = Step(1, 1, self._prompt_tokens)
-        decodes_ms = [self._circuit(ring, step).total_ms for ring in rings]
+        step = StepShape(1, 1, self._prompt_tokens)
+        decodes_ms = [self._ring_time(ring, step).total_ms for ring in rings]
         if len(rings) < len(plan.replicas) or not isfinite(sum(decodes_ms)):
             return None
         decode_ms, first_token_ms = max(decodes_ms), max(map(self._first_token_ms, rings))
-        hopeful_ms = max(ms - self._hope_ms(r) for r, ms in zip(rings, decodes_ms, strict=True))
+        fast_sync_ms = max(
+            ms - self._fast_sync_saving_ms(r) for r, ms in zip(rings, decodes_ms, strict=True)
+        )
         return Prediction(
             first_token_ms=first_token_ms,
             prefill_tokens_per_second=1e3 * self._prompt_tokens / first_token_ms,
             decode_tokens_per_second=1e3 / decode_ms,
-            hopeful_decode_tokens_per_second=1e3 / hopeful_ms if hopeful_ms < decode_ms else None,
+            hopeful_decode_tokens_per_second=1e3 / fast_sync_ms
+            if fast_sync_ms < decode_ms
+            else None,
             throughput_tokens_per_second=sum(map(self._throughput, rings)),
             basis=self._basis(plan.nodes),
         )
 
     def stage_ms(self, stage: Stage, rows: int = 1) -> float:
-        """One decode step, with the stage's head and sums. Infinite if it cannot be known."""
-        return self._stage_ms(stage, Step(rows, 1, self._prompt_tokens))
+        """A stage's decode step, with its output head and all-reduces. Infinite if unknown."""
+        return self._stage_ms(stage, StepShape(rows, 1, self._prompt_tokens))
 
     def hop_ms(self, source: str, target: str, rows: int = 1, carries_hidden: bool = True) -> float:
-        """From one stage's last node to the next one's first. Infinite without a link."""
-        extra_ms = self._corrections.hop_ms.get(frozenset((source, target)), 0.0)
-        return max(0.0, self._wires.hop_ms(source, target, rows * carries_hidden) + extra_ms)
+        """The hop from one stage's last node to the next one's first. Infinite without a link."""
+        extra_ms = self._calibration.hop_ms.get(frozenset((source, target)), 0.0)
+        return max(0.0, self._link_costs.hop_ms(source, target, rows * carries_hidden) + extra_ms)
 
     def batch_rows(self, groups: int) -> int:
-        """Of each micro-batch, when a ring of this many groups of nodes runs all its streams."""
+        """Sequences in each micro-batch, when a pipeline of `groups` groups is fully loaded."""
         return ceil(self._streams / self._batches(groups)) if self._spec.caching.batches else 1
 
-    def throughput(self, circuit: Circuit, groups: int) -> float:
-        """In tokens a second, given the way round of one such micro-batch."""
+    def throughput(self, ring_time: RingTime, groups: int) -> float:
+        """Tokens a second at full load, given the ring time of one micro-batch."""
         batches = self._batches(groups)
         tokens = min(self._streams, batches * self.batch_rows(groups))
-        return 1e3 * tokens / circuit.wave_ms(batches, self._tuning)
+        return 1e3 * tokens / ring_time.cycle_ms(batches, self._tuning)
 
     def _ring(self, replica: Replica) -> Ring | None:
-        """None unless it holds every layer once, in an order that can run."""
+        """None unless the replica holds every layer once, in an order that can run."""
         starts = [0, *(stage.last + 1 for stage in replica.stages)]
         is_whole = starts == [*(stage.first for stage in replica.stages), self._spec.layer_count]
         return Ring.of(replica) if is_whole else None
 
-    def _stage_ms(self, stage: Stage, step: Step, answers: bool = True) -> float:
-        total_ms = self._stages.compute_ms(stage, step, answers)
+    def _stage_ms(self, stage: Stage, step: StepShape, with_logits: bool = True) -> float:
+        total_ms = self._stage_costs.compute_ms(stage, step, with_logits)
         if len(stage.members) > 1:
-            total_ms += self._stages.sums_ms(stage, step, self._wires, answers)
-            # The delay seen in one token's sums is one of waiting, and does not grow with them.
-            if factor := self._corrections.sums.get(frozenset(stage.nodes)):
-                total_ms += (factor - 1) * self._stages.sums_ms(stage, Step(1, 1, 0), self._wires)
+            total_ms += self._stage_costs.collectives_ms(stage, step, self._link_costs, with_logits)
+            # The measured all-reduce delay is latency, so it does not grow with the step's size.
+            if factor := self._calibration.all_reduces.get(frozenset(stage.nodes)):
+                total_ms += (factor - 1) * self._stage_costs.collectives_ms(
+                    stage, StepShape(1, 1, 0), self._link_costs
+                )
         return total_ms
 
-    def _circuit(self, ring: Ring, step: Step, answers: bool = True) -> Circuit:
-        return go_round(
+    def _ring_time(self, ring: Ring, step: StepShape, with_logits: bool = True) -> RingTime:
+        return time_ring(
             ring,
-            lambda stage: self._stage_ms(stage, step, answers),
+            lambda stage: self._stage_ms(stage, step, with_logits),
             lambda source, target, full: self.hop_ms(source, target, step.rows * step.tokens, full),
         )
 
     def _first_token_ms(self, ring: Ring) -> float:
-        """The prompt goes in equal chunks, each taken to cost what the middle one does."""
+        """Prefill is modelled as equal chunks, each costing as much as the middle one."""
         count = ceil(self._prompt_tokens / self._chunk_tokens(ring))
         tokens = ceil(self._prompt_tokens / count)
-        chunk = self._circuit(ring, Step(1, tokens, tokens * (count - 1) / 2), answers=False)
-        return chunk.train_ms(count, self._depth(len(ring.groups)), self._tuning) + self._head_ms(
-            ring
+        chunk = self._ring_time(
+            ring, StepShape(1, tokens, tokens * (count - 1) / 2), with_logits=False
         )
+        return chunk.pipelined_ms(
+            count, self._depth(len(ring.groups)), self._tuning
+        ) + self._head_ms(ring)
 
     def _chunk_tokens(self, ring: Ring) -> int:
         if self._tuning.chunk_tokens:
             return self._tuning.chunk_tokens
         middle = self._prompt_tokens // 2
-        step_ms = self._circuit(ring, Step(1, 1, middle)).busiest_ms
-        trial_ms = self._circuit(ring, Step(1, _TRIAL_CHUNK_TOKENS, middle), False).busiest_ms
+        step_ms = self._ring_time(ring, StepShape(1, 1, middle)).bottleneck_ms
+        trial_ms = self._ring_time(
+            ring, StepShape(1, _TRIAL_CHUNK_TOKENS, middle), False
+        ).bottleneck_ms
         best = best_chunk_tokens(
             self._prompt_tokens,
             len(ring.groups),
@@ -130,36 +144,37 @@ class Predictor:
         return fitting_chunk_tokens(best, middle, self._workload.context_tokens)
 
     def _head_ms(self, ring: Ring) -> float:
-        stage, step = ring.laps[-1][-1], Step(1, 1, self._prompt_tokens)
+        stage, step = ring.laps[-1][-1], StepShape(1, 1, self._prompt_tokens)
         return self._stage_ms(stage, step) - self._stage_ms(stage, step, False) if stage else 0.0
 
     def _throughput(self, ring: Ring) -> float:
-        step = Step(self.batch_rows(len(ring.groups)), 1, self._prompt_tokens)
-        return self.throughput(self._circuit(ring, step), len(ring.groups))
+        step = StepShape(self.batch_rows(len(ring.groups)), 1, self._prompt_tokens)
+        return self.throughput(self._ring_time(ring, step), len(ring.groups))
 
     def _batches(self, groups: int) -> int:
-        """Fewer micro-batches than the depth would not be faster, since stages would idle."""
+        """Micro-batches in flight. Fewer than the depth would leave stages idle."""
         return min(self._depth(groups), self._streams)
 
     def _depth(self, groups: int) -> int:
         return min(self._tuning.depth or groups, groups)
 
-    def _hope_ms(self, ring: Ring) -> float:
-        """What fast synchronisation would save, in sums that nobody has measured."""
-        step, sums_ms = Step(1, 1, 0), self._stages.sums_ms
+    def _fast_sync_saving_ms(self, ring: Ring) -> float:
+        """The time that fast synchronisation would save in all-reduces not yet measured."""
+        step, collectives_ms = StepShape(1, 1, 0), self._stage_costs.collectives_ms
         return sum(
-            sums_ms(stage, step, self._wires) - sums_ms(stage, step, self._hopeful_wires)
+            collectives_ms(stage, step, self._link_costs)
+            - collectives_ms(stage, step, self._fast_sync_link_costs)
             for lap in ring.laps
             for stage in lap
-            if stage and frozenset(stage.nodes) not in self._corrections.sums
+            if stage and frozenset(stage.nodes) not in self._calibration.all_reduces
         )
 
     def _basis(self, nodes: tuple[str, ...]) -> Literal["presets", "profiles", "running"]:
-        rest = {self._rates[node].basis for node in nodes if node not in self._corrections.compute}
+        rest = {self._rates[node].basis for node in nodes if node not in self._calibration.compute}
         return "presets" if "presets" in rest else "profiles" if rest else "running"
 
 
-def _paces(spec: ModelSpec, status: Status) -> Iterator[tuple[Ring, Pace, Workload]]:
+def _measured_replicas(spec: ModelSpec, status: Status) -> Iterator[tuple[Ring, Pace, Workload]]:
     running = status.deployment_of(spec.source.ref)
     if running is None or running.state != "ready":
         return

@@ -1,4 +1,4 @@
-"""What work costs on one node, from its profile or else from its chip."""
+"""A node's time per byte, FLOP and kernel launch, from its profile or else its chip's preset."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +9,13 @@ from thunderloom.domain.model import PLAIN_LAYER_KERNELS, ModelSpec
 from thunderloom.domain.node import Node
 from thunderloom.domain.speed import NodeSpeed
 from thunderloom.domain.units import GB
-from thunderloom.planner.prediction.work import Part, Step, Work, attention_work, heads_of
+from thunderloom.planner.prediction.work import (
+    OpCounts,
+    ShardFractions,
+    StepShape,
+    attention_counts,
+    heads_of,
+)
 
 # Fitted to published speeds, and the same for every model.
 BANDWIDTH_REACHED = 0.88
@@ -30,7 +36,7 @@ class Rates:
     machine: str | None = None
     crowding: float = 1.0
 
-    def ms(self, work: Work) -> float:
+    def ms(self, work: OpCounts) -> float:
         return (
             work.weight_bytes * self.weight_byte_ms
             + work.cache_bytes * self.cache_byte_ms
@@ -44,7 +50,7 @@ class Rates:
         return Rates(weight, cache, flop, kernel, self.basis, self.machine, self.crowding)
 
     def among(self, members: Sequence["Rates"]) -> "Rates":
-        """Members of a stage on one computer contend for its memory and its threads."""
+        """These rates under memory and CPU contention from stage members on the same computer."""
         sharing = sum(other.machine == self.machine for other in members) if self.machine else 1
         factor = 1 + (self.crowding - 1) * (sharing - 1)
         return replace(self.slowed(factor), flop_ms=self.flop_ms) if factor > 1 else self
@@ -53,19 +59,21 @@ class Rates:
 def rates_of(node: Node, spec: ModelSpec) -> Rates | None:
     if speed := node.speeds.get(spec.fingerprint):
         kernels = sum(layer.work.kernels for layer in spec.layers) / spec.layer_count
-        return _profiled(node, speed, kernels, cache_effort(spec))
+        return _profiled(node, speed, kernels, cache_read_factor(spec))
     if chip := chip_of(node):
         byte_ms = 1e3 / (chip.bandwidth_gb_per_s * 1e9 * BANDWIDTH_REACHED)
         flop_ms = 1e3 / (chip.flops_per_s * ARITHMETIC_REACHED)
         kernel_ms = TWO_DIE_KERNEL_MS if chip.has_two_dies else KERNEL_MS
         return Rates(byte_ms, byte_ms, flop_ms, kernel_ms, "presets")
     if node.speeds:
-        return _profiled(node, [*node.speeds.values()][-1], PLAIN_LAYER_KERNELS, cache_effort(spec))
+        return _profiled(
+            node, [*node.speeds.values()][-1], PLAIN_LAYER_KERNELS, cache_read_factor(spec)
+        )
     return None
 
 
 def chip_of(node: Node) -> Chip | None:
-    """A preset describes the GPU, and so says nothing of a node that computes on its CPU."""
+    """The node's preset. None if it computes on its CPU, since presets describe GPUs."""
     hardware = node.hardware
     if hardware is None or hardware.chip is None or computes_on_cpu(node):
         return None
@@ -78,10 +86,10 @@ def computes_on_cpu(node: Node) -> bool:
     return bool(node.hardware and node.hardware.device and node.hardware.device.device == "cpu")
 
 
-def _profiled(node: Node, speed: NodeSpeed, kernels: float, cache_effort: float) -> Rates:
+def _profiled(node: Node, speed: NodeSpeed, kernels: float, cache_factor: float) -> Rates:
     return Rates(
         weight_byte_ms=1e3 / speed.weight_bytes_per_s,
-        cache_byte_ms=1e3 / speed.cache_bytes_per_s / cache_effort,
+        cache_byte_ms=1e3 / speed.cache_bytes_per_s / cache_factor,
         flop_ms=1e3 / speed.flops_per_s,
         kernel_ms=speed.layer_ms / kernels,
         basis="profiles",
@@ -90,10 +98,12 @@ def _profiled(node: Node, speed: NodeSpeed, kernels: float, cache_effort: float)
     )
 
 
-def cache_effort(spec: ModelSpec) -> float:
-    """A profile counts the cache as it is stored, where work counts what attending to it takes."""
+def cache_read_factor(spec: ModelSpec) -> float:
+    """The cost model's effective cache bytes per stored byte, which is what a profile counts."""
     layer = max(spec.layers, key=lambda layer: layer.cache_bytes_per_token)
     token_bytes = layer.cache_bytes_per_token
     tokens = min(_PROFILED_CONTEXT, layer.cache_window or _PROFILED_CONTEXT)
-    work = attention_work(layer, heads_of(spec, layer), token_bytes, Part(), Step(1, 1, tokens))
+    work = attention_counts(
+        layer, heads_of(spec, layer), token_bytes, ShardFractions(), StepShape(1, 1, tokens)
+    )
     return work.cache_bytes / (tokens * token_bytes + 2 * layer.state_bytes) if token_bytes else 1

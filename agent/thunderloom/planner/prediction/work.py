@@ -1,4 +1,4 @@
-"""What a step asks of a node, in bytes, arithmetic and kernels. Nothing here knows a speed."""
+"""Counts the bytes read, FLOPs and kernel launches of a step. `NodeRates` turns them into time."""
 
 from functools import lru_cache
 from math import hypot
@@ -13,25 +13,27 @@ LOADS_PER_READ = 6
 _NARROWEST_HEAD_BYTES = 512
 _FLOPS_PER_BYTE = 32  # an Apple GPU's arithmetic in the time that it reads one byte
 _SCORE_BYTES = 16  # unfused attention writes and reads each score four times, in 16 bits
-_END_KERNELS = 4  # the last norm, the logits, their normalising and the choice
-_TURNS = 8  # leftover heads rotate from layer to layer, and this many layers show the pattern
+_OUTPUT_KERNELS = 4  # the final norm, the logits, their normalisation and sampling
+_ROTATION_LAYERS = (
+    8  # leftover heads rotate from layer to layer, and this many layers show the pattern
+)
 
 
-class Step(NamedTuple):
-    rows: int
-    tokens: int  # in each row
+class StepShape(NamedTuple):
+    rows: int  # sequences in the batch
+    tokens: int  # new tokens in each row
     context: float  # tokens already in each row's cache
 
 
-class Work(NamedTuple):
+class OpCounts(NamedTuple):
     weight_bytes: float = 0.0
-    cache_bytes: float = 0.0  # as many as could be streamed in the time that attention takes
-    flops: float = 0.0  # besides the first token's, which hide behind the reading
+    cache_bytes: float = 0.0  # effective: what could be read in the time that attention takes
+    flops: float = 0.0  # without the first token's, which overlap with reading the weights
     kernels: float = 0.0
 
 
-class Part(NamedTuple):
-    """The fractions of a layer that one member of a stage runs."""
+class ShardFractions(NamedTuple):
+    """The fractions of a layer's query heads, KV heads and MLP that one member of a stage runs."""
 
     query: float = 1.0
     kv: float = 1.0
@@ -43,18 +45,18 @@ def heads_of(spec: ModelSpec, layer: LayerSpec) -> Attention:
 
 
 @lru_cache(maxsize=4096)
-def divisions(
+def shardings(
     heads: Attention, mlp_units: int | None, shares: tuple[int, ...]
-) -> tuple[tuple[tuple[Part, ...], float], ...]:
-    """The ways in which a stage's layers are divided among its members, and how often each."""
-    ways = [_divide(heads, mlp_units, shares, turn) for turn in range(_TURNS)]
-    return tuple((way, ways.count(way) / _TURNS) for way in dict.fromkeys(ways))
+) -> tuple[tuple[tuple[ShardFractions, ...], float], ...]:
+    """Each way in which a stage's layers are sharded, with the fraction of layers that use it."""
+    ways = [_shard(heads, mlp_units, shares, turn) for turn in range(_ROTATION_LAYERS)]
+    return tuple((way, ways.count(way) / _ROTATION_LAYERS) for way in dict.fromkeys(ways))
 
 
-def attention_work(
-    layer: LayerSpec, heads: Attention, token_bytes: int, part: Part, step: Step
-) -> Work:
-    """All of a layer but its MLP. `token_bytes` is what its cache holds of one token."""
+def attention_counts(
+    layer: LayerSpec, heads: Attention, token_bytes: int, part: ShardFractions, step: StepShape
+) -> OpCounts:
+    """The counts for a layer without its MLP. `token_bytes` is its KV cache per token."""
     experts = layer.work.experts
     dense_bytes = layer.weight_bytes - (experts.weight_bytes if experts else 0)
     others = layer.query_bytes * (1 - part.query) + layer.kv_bytes * (1 - part.kv)
@@ -70,35 +72,35 @@ def attention_work(
             cache_bytes += _decode_bytes(layer.work, query_heads, held_bytes, seen, packed)
         else:
             cache_bytes += seen * held_bytes
-            flops += step.rows * seen * _prompt_flops(layer, query_heads, step.tokens)
-    return Work(own_bytes, step.rows * cache_bytes, flops, layer.work.kernels)
+            flops += step.rows * seen * _prefill_flops(layer, query_heads, step.tokens)
+    return OpCounts(own_bytes, step.rows * cache_bytes, flops, layer.work.kernels)
 
 
-def mlp_work(layer: LayerSpec, step: Step) -> Work:
+def mlp_counts(layer: LayerSpec, step: StepShape) -> OpCounts:
     weight_bytes: float = _dense_mlp_bytes(layer)
     parameters = weight_bytes * _parameters_per_byte(layer)
     if experts := layer.work.experts:
         used = experts.per_token / experts.count
         weight_bytes += experts.weight_bytes * (1 - (1 - used) ** (step.rows * step.tokens))
         parameters += experts.parameters * used
-    return Work(weight_bytes, flops=_flops(parameters, step))
+    return OpCounts(weight_bytes, flops=_flops(parameters, step))
 
 
-def head_work(spec: ModelSpec, fraction: float, rows: int) -> Work:
-    flops = _flops(spec.vocab_size * spec.hidden_size * fraction, Step(rows, 1, 0))
-    return Work(spec.head_bytes * fraction, flops=flops, kernels=_END_KERNELS)
+def output_head_counts(spec: ModelSpec, fraction: float, rows: int) -> OpCounts:
+    flops = _flops(spec.vocab_size * spec.hidden_size * fraction, StepShape(rows, 1, 0))
+    return OpCounts(spec.head_bytes * fraction, flops=flops, kernels=_OUTPUT_KERNELS)
 
 
-def _divide(
+def _shard(
     heads: Attention, mlp_units: int | None, shares: tuple[int, ...], turn: int
-) -> tuple[Part, ...]:
+) -> tuple[ShardFractions, ...]:
     units = (apportion(mlp_units, shares, turn) if mlp_units else None) or shares
     mlps = [count / sum(units) for count in units]
     cuts = divide_heads(heads.query_heads, heads.kv_heads, heads.query_unit, shares, turn)
     if cuts is None:
-        return tuple(Part(mlp=mlp) for mlp in mlps)
+        return tuple(ShardFractions(mlp=mlp) for mlp in mlps)
     return tuple(
-        Part(len(cut.query) / heads.query_heads, len(cut.kv) / heads.kv_heads, mlp)
+        ShardFractions(len(cut.query) / heads.query_heads, len(cut.kv) / heads.kv_heads, mlp)
         for cut, mlp in zip(cuts, mlps, strict=True)
     )
 
@@ -123,14 +125,14 @@ def _unfused_bytes(width: int) -> float:
     return 2 * width / _FLOPS_PER_BYTE + _SCORE_BYTES
 
 
-def _prompt_flops(layer: LayerSpec, query_heads: float, tokens: int) -> float:
-    """For each token seen. MLA also makes its keys and values anew for every chunk."""
+def _prefill_flops(layer: LayerSpec, query_heads: float, tokens: int) -> float:
+    """Prefill FLOPs per attended token. MLA also recomputes keys and values for each chunk."""
     work = layer.work
     index = work.selection.heads * work.selection.head_size if work.selection else 0
     return 2 * (query_heads * work.head_width * (tokens + work.latent_width) + tokens * index)
 
 
-def _flops(parameters: float, step: Step) -> float:
+def _flops(parameters: float, step: StepShape) -> float:
     return 2 * parameters * (step.rows * step.tokens - 1)
 
 
@@ -140,7 +142,7 @@ def _dense_mlp_bytes(layer: LayerSpec) -> int:
 
 
 def _parameters_per_byte(layer: LayerSpec) -> float:
-    """Outside the experts, which may be kept in fewer bits than the rest."""
+    """Of the weights outside the experts, which may be quantised differently."""
     parameters, size = layer.work.parameters, layer.weight_bytes
     if experts := layer.work.experts:
         parameters, size = parameters - experts.parameters, size - experts.weight_bytes

@@ -1,4 +1,4 @@
-"""Auto-place: nodes, order, cuts, shares and replicas for a goal. docs/plans.md explains it."""
+"""The placement search, which picks nodes, ring order, cuts, shares and replicas for a goal."""
 
 from thunderloom.domain.strategy import Strategy
 from thunderloom.planner.search.answers import PROMPT_TOKENS, assess, best_plans, spread_plan

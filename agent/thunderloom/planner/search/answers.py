@@ -1,4 +1,4 @@
-"""The search as its callers see it."""
+"""The search's entry points: the ranked best plans, a plan over all nodes, and assessing a plan."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -14,8 +14,8 @@ from thunderloom.planner.prediction import Predictor
 from thunderloom.planner.search import reasons
 from thunderloom.planner.search.context import longest_context
 from thunderloom.planner.search.option import Option
-from thunderloom.planner.search.question import Question
-from thunderloom.planner.search.search import Search
+from thunderloom.planner.search.question import PlacementQuery
+from thunderloom.planner.search.search import PlacementSearch
 from thunderloom.planner.validation import find_problems
 
 PROMPT_TOKENS = 1024
@@ -33,17 +33,17 @@ def best_plans(
     replacing: str | None = None,
     prompt_tokens: int = PROMPT_TOKENS,
 ) -> tuple[Option, ...]:
-    """The best plan of each kind, best first; or, if nothing fits, the nearest miss.
+    """The best plan of each strategy, best first. If nothing fits, the closest to fitting.
 
-    `pins` gives layers their nodes, and `replacing` is a deployment that will be stopped first.
-    Raises when the model, the cluster or the pins rule out every plan; the problem says why.
+    `pins` maps layers to nodes, and `replacing` is a deployment that will be stopped first. Raises,
+    with the reason, when the model, the cluster or the pins rule out every plan.
     """
-    question = Question(spec, status, workload, goal, pins, replacing)
+    query = PlacementQuery(spec, status, workload, goal, pins, replacing)
     predictor = Predictor(spec, status, workload, prompt_tokens)
-    plans, by_speed = Search(question, predictor).plans(strategy)
+    plans, by_speed = PlacementSearch(query, predictor).plans(strategy)
     options = [assess(spec, status, workload, plan, predictor, replacing) for plan in plans]
     if by_speed:
-        options.sort(key=lambda option: option.merit(goal), reverse=True)
+        options.sort(key=lambda option: option.score(goal), reverse=True)
     kinds: dict[tuple[Strategy, bool], Option] = {}
     for option in options:
         kinds.setdefault((Strategy.of(option.plan), len(option.plan.nodes) == 1), option)
@@ -51,17 +51,21 @@ def best_plans(
 
     def explained(option: Option) -> Option:
         if not by_speed:
-            why = reasons.why_by_memory(option, predictor.knows, question.nodes)
+            why = reasons.why_by_memory(option, predictor.knows, query.nodes)
         elif option is best:
-            why = reasons.why_first(question, strategy, best, others)
+            why = reasons.why_first(query, strategy, best, others)
         else:
             why = reasons.how_it_compares(option, best)
-        roles = reasons.about_roles(question, option) if option is best else ""
+        roles = reasons.about_roles(query, option) if option is best else ""
         return replace(option, reason=f"{why} {roles}".strip())
 
     offered = [best]
     for option in others:
-        if strategy or not by_speed or all(reasons.adds_a_choice(option, kept) for kept in offered):
+        if (
+            strategy
+            or not by_speed
+            or all(reasons.is_worth_listing(option, kept) for kept in offered)
+        ):
             offered.append(option)
     return tuple(map(explained, offered))
 
@@ -74,9 +78,9 @@ def spread_plan(
     pins: Mapping[int, str] = _NO_PINS,
     replacing: str | None = None,
 ) -> Plan:
-    """Fill every node's free memory equally, however slow that is. It may not fit."""
-    question = Question(spec, status, workload, "reply", pins, replacing)
-    return Search(question, Predictor(spec, status, workload)).spread(strategy)
+    """A plan that fills every node's free memory equally, whatever its speed. It may not fit."""
+    query = PlacementQuery(spec, status, workload, "reply", pins, replacing)
+    return PlacementSearch(query, Predictor(spec, status, workload)).spread(strategy)
 
 
 def assess(
@@ -87,9 +91,9 @@ def assess(
     predictor: Predictor,
     replacing: str | None = None,
 ) -> Option:
-    """Any plan, with no reason given for it."""
+    """Validate a plan, and predict its speed and longest context. `reason` is left empty."""
     problems = find_problems(spec, plan, status.nodes, workload, replacing)
-    if (bare := Option(plan, None, problems, None, "")).mistakes:
+    if (bare := Option(plan, None, problems, None, "")).structural_problems:
         return bare
     free_bytes = {node.name: node.free_bytes(replacing) for node in status.nodes}
     longest = longest_context(spec, plan, workload, free_bytes)

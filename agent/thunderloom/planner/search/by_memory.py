@@ -1,23 +1,23 @@
-"""Division by memory alone: for unknown speeds, for local nodes, and for the nearest miss."""
+"""Placement by memory alone: used for unknown speeds, for local nodes, and when nothing fits."""
 
 from collections.abc import Iterator
 from math import inf
 
 from thunderloom.domain.plan import Plan, Replica
 from thunderloom.domain.strategy import Strategy
-from thunderloom.planner.search.cuts import costs_along, least_peak
-from thunderloom.planner.search.fullness import Fullness
-from thunderloom.planner.search.order import around_pins
-from thunderloom.planner.search.question import Nodes, Question
-from thunderloom.planner.search.teams import Lineup, can_share, team_by_room
+from thunderloom.planner.search.cuts import minimise_peak, stage_costs
+from thunderloom.planner.search.fullness import MemoryTables
+from thunderloom.planner.search.order import order_by_pins
+from thunderloom.planner.search.question import Nodes, PlacementQuery
+from thunderloom.planner.search.teams import ReplicaLayout, group_by_memory, supports_width
 
 
-class ByMemory:
+class MemoryBalancer:
     """Fills each node's free memory equally. The plan may still not fit."""
 
-    def __init__(self, question: Question, fullness: Fullness) -> None:
-        self._question = question
-        self._fullness = fullness
+    def __init__(self, query: PlacementQuery, memory: MemoryTables) -> None:
+        self._query = query
+        self._memory = memory
 
     def plan(self, ring: Nodes, strategy: Strategy) -> Plan | None:
         if strategy is Strategy.COPIES:
@@ -32,18 +32,18 @@ class ByMemory:
             return [(node,) for node in ring]
         if strategy is Strategy.TENSOR:
             return [ring]
-        # Nodes of similar size share a stage. An odd one out, the largest, stands alone.
-        rising = tuple(sorted(ring, key=self._question.room))
+        # Pair nodes of similar size. With an odd count, the largest is a stage by itself.
+        rising = tuple(sorted(ring, key=self._query.capacity_bytes))
         return [rising[start : start + 2] for start in range(0, len(rising), 2)]
 
     def _copies(self, nodes: Nodes) -> Iterator[Replica]:
-        """As many as fit, each a pipeline over as few nodes as it needs."""
-        pinned = self._question.pinned
-        waiting = [node for node in self._question.by_room(nodes) if node not in pinned]
+        """As many replicas as fit, each a pipeline over as few nodes as it needs."""
+        pinned = self._query.pinned
+        waiting = [node for node in self._query.by_memory(nodes) if node not in pinned]
         gathered = list(pinned)
         while True:
-            fullest, replica = self._replica([(node,) for node in gathered])
-            if replica and fullest <= 1:
+            utilisation, replica = self._replica([(node,) for node in gathered])
+            if replica and utilisation <= 1:
                 yield replica
                 gathered = []
             if not waiting:
@@ -52,33 +52,34 @@ class ByMemory:
 
     def _replica(self, groups: list[Nodes]) -> tuple[float, Replica | None]:
         """Use every group, unless the model fits only without the smallest ones."""
-        question, best = self._question, self._evenest(groups)
-        spare = (group for group in groups if set(group).isdisjoint(question.pinned))
-        for smallest in sorted(spare, key=lambda group: sum(map(question.room, group))):
+        query, best = self._query, self._most_balanced(groups)
+        spare = (group for group in groups if set(group).isdisjoint(query.pinned))
+        for smallest in sorted(spare, key=lambda group: sum(map(query.capacity_bytes, group))):
             if best[0] <= 1:
                 break
             groups = [group for group in groups if group != smallest]
-            best = min(best, self._evenest(groups), key=lambda attempt: attempt[0])
+            best = min(best, self._most_balanced(groups), key=lambda attempt: attempt[0])
         return best
 
-    def _evenest(self, groups: list[Nodes]) -> tuple[float, Replica | None]:
-        """The cuts that leave the fullest node emptiest, and how full that is."""
+    def _most_balanced(self, groups: list[Nodes]) -> tuple[float, Replica | None]:
+        """The lowest possible peak memory utilisation, and the replica whose cuts achieve it."""
         best: tuple[float, Replica | None] = inf, None
-        for lineup in self._lineups(groups):
-            tables = self._fullness.tables(lineup, self._question.workload.context_tokens)
-            if (path := least_peak(tables)) and (peak := max(costs_along(tables, path))) < best[0]:
-                best = peak, self._fullness.edges.replica(lineup, path)
+        for layout in self._layouts(groups):
+            tables = self._memory.tables(layout, self._query.workload.context_tokens)
+            partition = minimise_peak(tables)
+            if partition and (peak := max(stage_costs(tables, partition))) < best[0]:
+                best = peak, self._memory.cut_points.replica(layout, partition)
         return best
 
-    def _lineups(self, groups: list[Nodes]) -> Iterator[Lineup]:
-        question = self._question
-        if not groups or not all(can_share(question.spec, len(group)) for group in groups):
+    def _layouts(self, groups: list[Nodes]) -> Iterator[ReplicaLayout]:
+        query = self._query
+        if not groups or not all(supports_width(query.spec, len(group)) for group in groups):
             return
         orders = [groups]
-        if question.spec.draft:  # the roomiest node may have to lead
-            rising = (tuple(sorted(group, key=question.room)) for group in groups)
-            orders.append(sorted(rising, key=lambda group: question.room(group[-1])))
-        if question.pins:
-            orders += [around_pins(question, order) for order in orders]
+        if query.spec.draft:  # the leader hosts the draft model, so try the largest node there
+            rising = (tuple(sorted(group, key=query.capacity_bytes)) for group in groups)
+            orders.append(sorted(rising, key=lambda group: query.capacity_bytes(group[-1])))
+        if query.pins:
+            orders += [order_by_pins(query, order) for order in orders]
         for order in orders:
-            yield tuple(team_by_room(question, group, group == order[-1]) for group in order)
+            yield tuple(group_by_memory(query, group, group == order[-1]) for group in order)

@@ -1,4 +1,4 @@
-"""The longest context that fits."""
+"""Finds the longest context that fits in memory."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
@@ -12,14 +12,15 @@ _STEP_TOKENS = 1024
 _LONGEST_TOKENS = 1 << 20  # for a model that states no limit
 
 
-def contexts_from(spec: ModelSpec, shortest: int) -> list[int]:
-    """The lengths that are tried: this one, each 1,024 tokens above it, and the model's limit."""
+def candidate_contexts(spec: ModelSpec, shortest: int) -> list[int]:
+    """Candidate lengths: `shortest`, the multiples of 1,024 above it, and the model's limit."""
     limit = max(shortest, spec.max_context or _LONGEST_TOKENS)
     steps = range(_STEP_TOKENS, limit, _STEP_TOKENS)
     return sorted({shortest, limit, *(tokens for tokens in steps if tokens > shortest)})
 
 
-def longest(contexts: Sequence[int], fits: Callable[[int], bool]) -> int | None:
+def longest_fitting(contexts: Sequence[int], fits: Callable[[int], bool]) -> int | None:
+    """The longest of the ascending `contexts` that fits, by binary search."""
     if not contexts:
         return None
     if fits(contexts[-1]):
@@ -31,11 +32,13 @@ def longest(contexts: Sequence[int], fits: Callable[[int], bool]) -> int | None:
 def longest_context(
     spec: ModelSpec, plan: Plan, workload: Workload, free_bytes: Mapping[str, int]
 ) -> int | None:
-    """None if the plan has no room even for a short one."""
+    """The longest context that the plan has memory for. None if not even a short one fits."""
 
     def fits(tokens: int) -> bool:
         needs = footprints(spec, plan, workload.model_copy(update={"context_tokens": tokens}))
         return all(need.total_bytes <= free_bytes.get(node, 0) for node, need in needs.items())
 
     asked = min(workload.context_tokens, spec.max_context or _LONGEST_TOKENS)
-    return longest(sorted({asked, *contexts_from(spec, min(asked, _STEP_TOKENS))}), fits)
+    return longest_fitting(
+        sorted({asked, *candidate_contexts(spec, min(asked, _STEP_TOKENS))}), fits
+    )

@@ -1,7 +1,8 @@
-"""Where to cut the layers between a given ring of teams, by dynamic programming.
+"""Partitions the layers among a given sequence of stage groups, by dynamic programming.
 
-An *edge* is a place where a stage may start or stop. A team's *table* has, at [stop, start], what
-holding the layers between those two edges would cost it, and infinity where it cannot.
+A *cut point* is a layer boundary where a stage may start or stop. A group's *cost table* holds, at
+[stop, start], the cost of running the layers between those two cut points, or infinity if the group
+cannot run them.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,78 +14,87 @@ from numpy.typing import NDArray
 from thunderloom.domain.model import ModelSpec
 from thunderloom.domain.plan import Replica
 from thunderloom.planner.edits import safe_cuts
-from thunderloom.planner.search.teams import Lineup
+from thunderloom.planner.search.teams import ReplicaLayout
 
-KEPT_TABLES = 256  # of each sort; 126 layers make a table of 126 kB
+CACHED_TABLES = 256  # in each cache; 126 layers make a table of 126 kB
 JUST_BELOW = 1 - 1e-9
 
-Table = NDArray[np.float64]
-Path = tuple[int, ...]  # the edges that bound the stages, as positions in the tables
+CostTable = NDArray[np.float64]
+Partition = tuple[int, ...]  # the cut points that bound the stages, as table indices
 
 
-class Edges:
+class CutPoints:
+    """A model's allowed cut points, and the cost tables that can be built over them."""
+
     def __init__(self, spec: ModelSpec) -> None:
         self.layers = np.array([0, *safe_cuts(spec, range(1, spec.layer_count)), spec.layer_count])
-        self.backwards = self.layers[:, None] <= self.layers
+        self.is_empty = self.layers[:, None] <= self.layers
 
-    def sums(self, by_layer: NDArray[np.float64]) -> Table:
+    def sums(self, by_layer: NDArray[np.float64]) -> CostTable:
         below = np.concatenate(([0.0], np.cumsum(by_layer)))[self.layers]
-        table: Table = below[:, None] - below
+        table: CostTable = below[:, None] - below
         return table
 
-    def peaks(self, by_layer: NDArray[np.float64]) -> Table:
+    def peaks(self, by_layer: NDArray[np.float64]) -> CostTable:
         ending_at = np.concatenate(([0.0], np.maximum.reduceat(by_layer, self.layers[:-1])))
-        return np.maximum.accumulate(np.where(self.backwards, 0.0, ending_at[:, None]))
+        return np.maximum.accumulate(np.where(self.is_empty, 0.0, ending_at[:, None]))
 
-    def replica(self, lineup: Lineup, path: Path) -> Replica:
-        ranges = pairwise(int(self.layers[edge]) for edge in path)
-        stages = (team.holding(a, b - 1) for team, (a, b) in zip(lineup, ranges, strict=True))
+    def replica(self, layout: ReplicaLayout, partition: Partition) -> Replica:
+        ranges = pairwise(int(self.layers[point]) for point in partition)
+        stages = (group.stage(a, b - 1) for group, (a, b) in zip(layout, ranges, strict=True))
         return Replica(stages=tuple(stages))
 
 
-def least_sum(tables: Iterable[Table]) -> Path | None:
-    return _best_path(iter(tables), np.add)
+def minimise_sum(tables: Iterable[CostTable]) -> Partition | None:
+    """The partition with the lowest total cost. None if every partition is infeasible."""
+    return _best_partition(iter(tables), np.add)
 
 
-def least_peak(tables: Iterable[Table]) -> Path | None:
-    return _best_path(iter(tables), np.maximum)
+def minimise_peak(tables: Iterable[CostTable]) -> Partition | None:
+    """The partition whose costliest stage is cheapest. None if every partition is infeasible."""
+    return _best_partition(iter(tables), np.maximum)
 
 
 def best_trade_off(
-    tables: Sequence[Table], quickest: Path, speed: Callable[[float, float], float], to_beat: float
-) -> Path:
-    """For a speed that falls with both the sum and the peak, as throughput does.
+    tables: Sequence[CostTable],
+    quickest: Partition,
+    speed: Callable[[float, float], float],
+    to_beat: float,
+) -> Partition:
+    """The best partition for a speed, such as throughput, that falls with both sum and peak.
 
-    It takes the least sum under a limit on the peak, and halves each range of limits for as long
-    as that range could hold something better.
+    It minimises the sum under a limit on the peak, and bisects each range of limits for as long as
+    that range could hold a better partition.
     """
 
-    def speed_along(path: Path) -> float:
-        costs = costs_along(tables, path)
+    def speed_of(partition: Partition) -> float:
+        costs = stage_costs(tables, partition)
         return speed(sum(costs), max(costs))
 
-    evenest, costs = least_peak(tables) or quickest, costs_along(tables, quickest)
-    best = max(quickest, evenest, key=speed_along)
-    ranges = [(max(costs_along(tables, evenest)), max(costs) * JUST_BELOW, sum(costs))]
+    balanced, costs = minimise_peak(tables) or quickest, stage_costs(tables, quickest)
+    best = max(quickest, balanced, key=speed_of)
+    ranges = [(max(stage_costs(tables, balanced)), max(costs) * JUST_BELOW, sum(costs))]
     while ranges:
         low, high, least = ranges.pop()
-        if low > high or speed(least, low) * JUST_BELOW <= max(to_beat, speed_along(best)):
+        if low > high or speed(least, low) * JUST_BELOW <= max(to_beat, speed_of(best)):
             continue
-        path = least_sum(np.where(table <= high, table, np.inf) for table in tables) or evenest
-        best, costs = max(best, path, key=speed_along), costs_along(tables, path)
+        partition = (
+            minimise_sum(np.where(table <= high, table, np.inf) for table in tables) or balanced
+        )
+        best, costs = max(best, partition, key=speed_of), stage_costs(tables, partition)
         if low <= (high := max(costs) * JUST_BELOW):
             middle = (low + high) / 2
             ranges += [(middle, high, sum(costs)), (low, middle, sum(costs))]
     return best
 
 
-def costs_along(tables: Sequence[Table], path: Path) -> list[float]:
-    ranges = zip(tables, pairwise(path), strict=True)
+def stage_costs(tables: Sequence[CostTable], partition: Partition) -> list[float]:
+    ranges = zip(tables, pairwise(partition), strict=True)
     return [float(table[stop, start]) for table, (start, stop) in ranges]
 
 
-def _best_path(tables: Iterator[Table], combine: np.ufunc) -> Path | None:
-    best = next(tables)[:, 0]  # by edge: the least cost of the stages so far, if they stop there
+def _best_partition(tables: Iterator[CostTable], combine: np.ufunc) -> Partition | None:
+    best = next(tables)[:, 0]  # by cut point: the least cost of the stages that end there
     stops, costs = np.arange(len(best)), np.empty((len(best), len(best)))
     choices = []
     for table in tables:
@@ -93,7 +103,7 @@ def _best_path(tables: Iterator[Table], combine: np.ufunc) -> Path | None:
         best = costs[stops, choices[-1]]
     if best[-1] == np.inf:
         return None
-    path = [len(best) - 1]
+    partition = [len(best) - 1]
     for starts in reversed(choices):
-        path.append(int(starts[path[-1]]))
-    return 0, *reversed(path)
+        partition.append(int(starts[partition[-1]]))
+    return 0, *reversed(partition)

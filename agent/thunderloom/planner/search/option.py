@@ -1,4 +1,4 @@
-"""A plan, with all that a person needs to choose it."""
+"""A plan with its predicted speed, its problems and the reason why it is offered."""
 
 from dataclasses import dataclass
 
@@ -20,8 +20,8 @@ class Option:
         return not self.problems
 
     @property
-    def mistakes(self) -> tuple[Problem, ...]:
-        """The problems that no shorter context and no more memory would cure."""
+    def structural_problems(self) -> tuple[Problem, ...]:
+        """The problems that neither a shorter context nor more memory would fix."""
         return tuple(p for p in self.problems if p.code != "memory" and p.field != "context_tokens")
 
     def tokens_per_second(self, goal: Goal) -> float:
@@ -32,7 +32,7 @@ class Option:
             return self.prediction.throughput_tokens_per_second
         return self.prediction.decode_tokens_per_second
 
-    def merit(self, goal: Goal) -> tuple[bool, int, float, int]:
-        """Greater is better. Among equals, the fewest nodes."""
+    def score(self, goal: Goal) -> tuple[bool, int, float, int]:
+        """A sort key: greater is better. Ties go to the plan with the fewest nodes."""
         context = (self.longest_context or 0) if goal == "context" else 0
         return self.fits, context, round(self.tokens_per_second(goal), 6), -len(self.plan.nodes)

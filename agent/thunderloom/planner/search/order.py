@@ -1,10 +1,10 @@
-"""A good order for a ring of nodes, found without trying them all."""
+"""Orders nodes into a ring with a nearest-neighbour heuristic."""
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from thunderloom.planner.prediction import Predictor
-from thunderloom.planner.search.question import Nodes, Question
+from thunderloom.planner.search.question import Nodes, PlacementQuery
 
 _NO_LINK_MS = 1e9  # not infinite, so that one missing link is still better than two
 
@@ -19,18 +19,18 @@ class RingOrder:
         self._tokens_ms = {node: hops_ms(node, carries_hidden=False) for node in nodes}
 
     def ring_ms(self, ring: Nodes) -> float:
-        """The hop from the leader back to the first node carries only tokens."""
+        """The time of all hops. The one from the leader to the first node carries only tokens."""
         onward_ms = sum(self._hidden_ms[source][target] for source, target in pairwise(ring))
         return onward_ms + self._tokens_ms[ring[-1]][ring[0]]
 
     def best(self, nodes: Nodes) -> Nodes:
-        """The best of the walks, one from each node. Among equals, the order given."""
+        """The best nearest-neighbour tour from any start. Ties keep the order given."""
         walks = (self.walk(start, nodes) for start in nodes)
         rings = (ring for walk in walks for ring in (walk, walk[::-1]))
         return min(rings, key=lambda ring: round(self.ring_ms(ring), 9))
 
     def walk(self, start: str, nodes: Nodes) -> Nodes:
-        """Go on to the nearest node that is left, each time."""
+        """The nearest-neighbour tour from `start`."""
         walk, left = [start], [node for node in nodes if node != start]
         while left:
             walk.append(min(left, key=self._hidden_ms[walk[-1]].__getitem__))
@@ -38,19 +38,20 @@ class RingOrder:
         return tuple(walk)
 
 
-def led_by(ring: Nodes, leader: str) -> Nodes:
+def with_leader(ring: Nodes, leader: str) -> Nodes:
+    """Rotate the ring so that `leader` is its last node."""
     after = ring.index(leader) + 1
     return ring[after:] + ring[:after]
 
 
-def around_pins(question: Question, groups: Sequence[Nodes]) -> list[Nodes]:
+def order_by_pins(query: PlacementQuery, groups: Sequence[Nodes]) -> list[Nodes]:
     """Move each pinned group to about where its layers fall among the others."""
-    free = [group for group in groups if set(group).isdisjoint(question.pinned)]
+    free = [group for group in groups if set(group).isdisjoint(query.pinned)]
 
     def places() -> Iterator[tuple[float, Nodes]]:
         yield from (((at + 0.5) / len(free), group) for at, group in enumerate(free))
         for group in groups:
-            if layers := [layer for layer, node in question.pins.items() if node in group]:
-                yield min(layers) / max(1, question.spec.layer_count - 1), group
+            if layers := [layer for layer, node in query.pins.items() if node in group]:
+                yield min(layers) / max(1, query.spec.layer_count - 1), group
 
     return [group for _, group in sorted(places())]

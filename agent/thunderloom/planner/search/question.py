@@ -1,4 +1,4 @@
-"""What a search is asked, and the nodes that it may answer with."""
+"""The inputs of a placement search, and the nodes and memory that it may use."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -16,13 +16,13 @@ from thunderloom.planner.memory import draft_footprint, tokenizer_bytes, working
 from thunderloom.planner.validation import find_problems, why_unusable
 from thunderloom.planner.versions import same_mlx
 
-EXACT_NODES = 4  # five Macs can line up in over ten thousand ways
+EXACT_NODES = 4  # the most that are searched exhaustively: five have over ten thousand layouts
 
 Nodes = tuple[str, ...]
 
 
 @dataclass(frozen=True)
-class Question:
+class PlacementQuery:
     spec: ModelSpec
     status: Status
     workload: Workload
@@ -50,70 +50,72 @@ class Question:
 
     @cached_property
     def free_bytes(self) -> dict[str, int]:
-        """Of each node that may be used, in the order that they joined."""
+        """The free memory of each node that may be used, in the order that they joined."""
         usable = (node for node in self.status.nodes if node.online and node.role != "never")
         return {node.name: node.free_bytes(self.replacing) for node in usable}
 
     @cached_property
     def pinned(self) -> Nodes:
-        """In the order of their layers."""
+        """The pinned nodes, in the order of their layers."""
         return tuple(dict.fromkeys(self.pins[layer] for layer in sorted(self.pins)))
 
     @cached_property
-    def reluctant(self) -> Nodes:
-        """Those that are used only if needed, the roomiest first."""
+    def if_needed(self) -> Nodes:
+        """The unpinned nodes with the role if-needed, those with the most free memory first."""
         names = (node.name for node in self.status.nodes if node.role == "if-needed")
-        return self.by_room(tuple(n for n in names if n in self.nodes and n not in self.pinned))
+        return self.by_memory(tuple(n for n in names if n in self.nodes and n not in self.pinned))
 
     @cached_property
     def nodes(self) -> Nodes:
-        """Those that are worth trying: all with room for anything, if any has."""
-        roomy = (name for name in self.free_bytes if self.room(name) > 1 or name in self.pinned)
-        return tuple(roomy) or tuple(self.free_bytes)
+        """The candidate nodes: those with any memory left for layers, or all if none has."""
+        large_enough = (
+            name for name in self.free_bytes if self.capacity_bytes(name) > 1 or name in self.pinned
+        )
+        return tuple(large_enough) or tuple(self.free_bytes)
 
     @property
-    def is_small(self) -> bool:
+    def is_exhaustive(self) -> bool:
         return len(self.nodes) <= EXACT_NODES
 
     @cached_property
     def model_bytes(self) -> int:
-        """What one replica's nodes divide between them, at the least."""
+        """A lower bound on the weights and KV cache that one replica's nodes divide."""
         return self.spec.weight_bytes - self.spec.other_bytes + sum(self.cache_bytes)
 
     @cached_property
     def cache_bytes(self) -> list[int]:
         return [CacheBytes.of(self.spec, layer, self.workload).budget for layer in self.spec.layers]
 
-    def with_context(self, tokens: int) -> "Question":
+    def with_context(self, tokens: int) -> "PlacementQuery":
         return replace(self, workload=self.workload.model_copy(update={"context_tokens": tokens}))
 
-    def room(self, node: str, leads: bool = False) -> int:
-        """What a node has left for layers. At least 1, so that it can divide."""
+    def capacity_bytes(self, node: str, leads: bool = False) -> int:
+        """The memory that a node has left for layers. At least 1, since it is used as a divisor."""
         return max(1, self.free_bytes[node] - self._overhead_bytes[leads])
 
-    def by_room(self, nodes: Nodes) -> Nodes:
+    def by_memory(self, nodes: Nodes) -> Nodes:
         return tuple(sorted(nodes, key=lambda node: -self.free_bytes[node]))
 
-    def could_hold(self, nodes: Iterable[str]) -> bool:
-        return sum(map(self.room, nodes)) >= self.model_bytes
+    def has_memory(self, nodes: Iterable[str]) -> bool:
+        return sum(map(self.capacity_bytes, nodes)) >= self.model_bytes
 
-    def tiers(self) -> Iterator[list[Nodes]]:
-        """The pools of nodes with no reluctant one, then those with one, and so on."""
-        for count in range(len(self.reluctant) + 1):
-            absent = len(self.reluctant) - count
+    def pools_by_preference(self) -> Iterator[list[Nodes]]:
+        """Node pools in order of preference: with no if-needed node, then with one, and so on."""
+        for count in range(len(self.if_needed) + 1):
+            absent = len(self.if_needed) - count
             choices = (
-                combinations(self.reluctant[::-1], absent)
-                if self.is_small
-                else [self.reluctant[count:]]
+                combinations(self.if_needed[::-1], absent)
+                if self.is_exhaustive
+                else [self.if_needed[count:]]
             )
             pools = (tuple(n for n in self.nodes if n not in left_out) for left_out in choices)
-            yield list(dict.fromkeys(part for pool in pools for part in self.unmixed(pool)))
+            yield list(dict.fromkeys(part for pool in pools for part in self.same_mlx_pools(pool)))
 
-    def unmixed(self, pool: Nodes) -> list[Nodes]:
-        """Its parts that run one version of MLX and have the pinned nodes, the roomiest first."""
+    def same_mlx_pools(self, pool: Nodes) -> list[Nodes]:
+        """The pool's subsets with one MLX version and all pinned nodes, the most memory first."""
         parts = (tuple(name for name in pool if name in group) for group in self._same_mlx)
         whole = (part for part in parts if part and set(part).issuperset(self.pinned))
-        return sorted(whole, key=lambda part: -sum(map(self.room, part)))
+        return sorted(whole, key=lambda part: -sum(map(self.capacity_bytes, part)))
 
     def fits(self, plan: Plan) -> bool:
         problems = find_problems(self.spec, plan, self.status.nodes, self.workload, self.replacing)
@@ -131,7 +133,7 @@ class Question:
 
     @cached_property
     def _overhead_bytes(self) -> tuple[int, int]:
-        """Of a follower, and of a leader."""
+        """The memory needed apart from layers, on a follower and on a leader."""
         overhead = working_bytes(self.spec, self.workload) + self.spec.other_bytes
         leading = tokenizer_bytes(self.spec) + draft_footprint(self.spec, self.workload).total_bytes
         return overhead, overhead + leading

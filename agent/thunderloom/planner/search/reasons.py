@@ -1,63 +1,65 @@
-"""Why a plan is offered, in a sentence or two."""
+"""Explains to a person why each plan is offered, in a sentence or two."""
 
 from collections.abc import Callable, Iterator, Sequence
 
 from thunderloom.domain.speed import Goal
 from thunderloom.domain.strategy import Strategy
 from thunderloom.planner.search.option import Option
-from thunderloom.planner.search.question import Question
+from thunderloom.planner.search.question import PlacementQuery
 
-_NOTABLE = 1.1  # the predictions cannot tell smaller differences apart
+_NOTABLE_RATIO = 1.1  # the predictions cannot tell smaller differences apart
 _AIMS: dict[Goal, str] = {
-    "reply": "the fastest reply",
+    "reply": "the fastest decode",
     "throughput": "the most throughput",
     "context": "the longest context",
 }
 
 
 def why_first(
-    question: Question, asked: Strategy | None, best: Option, others: Sequence[Option]
+    query: PlacementQuery, asked: Strategy | None, best: Option, others: Sequence[Option]
 ) -> str:
-    plan, goal, strategy = best.plan, question.goal, Strategy.of(best.plan)
-    if len(question.nodes) == 1:
+    plan, goal, strategy = best.plan, query.goal, Strategy.of(best.plan)
+    if len(query.nodes) == 1:
         return f"{plan.nodes[0]} is the only Mac that can be used."
-    if asked or question.pins:
+    if asked or query.pins:
         kind = f"{asked} plan" if asked else "plan that keeps the pins"
         return f"This is the {kind} with {_AIMS[goal]}."
     if goal == "context" and best.longest_context:
-        if best.longest_context == question.spec.max_context:
+        if best.longest_context == query.spec.max_context:
             return "The fastest plan that has room for the model's whole context."
         return f"No plan has room for a longer context than its {best.longest_context:,} tokens."
     if len(plan.nodes) == 1:
-        return _why_alone(question, best, others)
-    too_large = not any(question.could_hold([node]) for node in question.nodes)
+        return _why_one_mac(query, best, others)
+    too_large = not any(query.has_memory([node]) for node in query.nodes)
     return ("No Mac has room for it alone. " if too_large else "") + _why_split(strategy, goal)
 
 
 def how_it_compares(option: Option, best: Option) -> str:
-    gains = [gain for ratio, gain, _ in _ratios(option, best) if ratio >= _NOTABLE]
-    losses = [loss for ratio, _, loss in _ratios(option, best) if ratio <= 1 / _NOTABLE]
-    words = ", but ".join(listed(half) for half in (losses, gains) if half)
-    return f"Beside the first, it {words}." if words else "It is about as good as the first."
+    gains = [gain for ratio, gain, _ in _ratios(option, best) if ratio >= _NOTABLE_RATIO]
+    losses = [loss for ratio, _, loss in _ratios(option, best) if ratio <= 1 / _NOTABLE_RATIO]
+    words = ", but ".join(_and_list(half) for half in (losses, gains) if half)
+    return f"Compared with the first, it {words}." if words else "It is about as good as the first."
 
 
-def adds_a_choice(option: Option, better: Option) -> bool:
-    """One layer on a second Mac makes another kind of plan, but is only a worse copy."""
-    is_far_slower = option.tokens_per_second("reply") * _NOTABLE < better.tokens_per_second("reply")
+def is_worth_listing(option: Option, better: Option) -> bool:
+    """Whether a plan differs enough to be listed. One layer on a second Mac does not."""
+    is_far_slower = option.tokens_per_second("reply") * _NOTABLE_RATIO < better.tokens_per_second(
+        "reply"
+    )
     if is_far_slower and all(len(stage.layers) > 1 for stage in option.plan.stages):
         return True
-    return any(ratio >= _NOTABLE for ratio, _, _ in _ratios(option, better))
+    return any(ratio >= _NOTABLE_RATIO for ratio, _, _ in _ratios(option, better))
 
 
 def why_by_memory(option: Option, knows: Callable[[str], bool], pool: Sequence[str]) -> str:
     if any(problem.code == "memory" for problem in option.problems):
-        return "Nothing fits. This comes nearest, by filling each Mac's memory equally."
-    if option.mistakes:
-        return "Nothing can run as the Macs are. This comes nearest."
+        return "Nothing fits. This plan comes closest, by filling each Mac's memory equally."
+    if option.structural_problems:
+        return "No plan can run on these Macs at present. This one comes closest."
     if unknown := [node for node in pool if not knows(node)]:
-        how = "This goes by memory alone" if len(pool) == 1 else "It is divided by memory"
+        how = "It is chosen by memory alone" if len(pool) == 1 else "It is divided by memory"
         return (
-            f"{how}, because the speed of {listed(unknown)} is not known. "
+            f"{how}, because the speed of {_and_list(unknown)} is not known. "
             "A profile of the model measures it."
         )
     if option.prediction:
@@ -65,25 +67,25 @@ def why_by_memory(option: Option, knows: Callable[[str], bool], pool: Sequence[s
     return "It is divided by memory, because no measured links join enough Macs in a ring."
 
 
-def about_roles(question: Question, option: Option) -> str:
-    used = [node for node in question.reluctant if node in option.plan.nodes]
-    if used and len(question.nodes) > 1:
+def about_roles(query: PlacementQuery, option: Option) -> str:
+    used = [node for node in query.if_needed if node in option.plan.nodes]
+    if used and len(query.nodes) > 1:
         needed = "It needs" if option.fits else "It tries"
-        return f"{needed} {listed(used)}, which plans use only when nothing fits otherwise."
-    if question.reluctant and not used:
-        return f"It does without {listed(question.reluctant)}, which plans use only if needed."
+        return f"{needed} {_and_list(used)}, which plans use only when nothing fits otherwise."
+    if query.if_needed and not used:
+        return f"It leaves out {_and_list(query.if_needed)}, which plans use only if needed."
     return ""
 
 
-def listed(words: Sequence[str]) -> str:
+def _and_list(words: Sequence[str]) -> str:
     return f"{', '.join(words[:-1])} and {words[-1]}" if len(words) > 1 else words[0]
 
 
-def _why_alone(question: Question, best: Option, others: Sequence[Option]) -> str:
+def _why_one_mac(query: PlacementQuery, best: Option, others: Sequence[Option]) -> str:
     node, splits = best.plan.nodes[0], [o for o in others if len(o.plan.replicas) == 1]
     if not splits:
         return f"It fits on {node} alone."
-    speeds = [option.tokens_per_second(question.goal) for option in (splits[0], best)]
+    speeds = [option.tokens_per_second(query.goal) for option in (splits[0], best)]
     return (
         f"One Mac is fastest: it fits on {node}, and links cost more time than other Macs save. "
         f"The best split would give {speeds[0]:,.1f} tokens/s instead of {speeds[1]:,.1f}."
@@ -92,19 +94,19 @@ def _why_alone(question: Question, best: Option, others: Sequence[Option]) -> st
 
 def _why_split(strategy: Strategy, goal: Goal) -> str:
     if strategy is Strategy.COPIES:
-        return "Each copy answers its own requests, and waits for no other."
+        return "Each copy of the model serves its own requests, independently of the others."
     if strategy is not Strategy.PIPELINE:
-        return "Macs that share a layer read it together, which here saves more than the sums cost."
+        return "Tensor parallelism saves more time here than its all-reduces cost."
     if goal == "throughput":
-        return "Each Mac works on other replies at the same time, and the cuts even out their work."
-    return "A token visits the Macs in turn, so the fastest take all the layers that they can."
+        return "The Macs work on different micro-batches at once, and the cuts balance their load."
+    return "Each token passes through the Macs in turn, so the fastest take as many layers as fit."
 
 
 def _ratios(option: Option, best: Option) -> Iterator[tuple[float, str, str]]:
-    """Each figure over the best plan's, in words for a gain and for a loss."""
+    """Each figure's ratio to the best plan's, with its wording as a gain and as a loss."""
     if (own := option.prediction) and (first := best.prediction):
         ratio = own.decode_tokens_per_second / first.decode_tokens_per_second
-        yield ratio, f"replies {ratio:.1f} times as fast", f"replies {1 - ratio:.0%} slower"
+        yield ratio, f"decodes {ratio:.1f} times as fast", f"decodes {1 - ratio:.0%} slower"
         ratio = own.prefill_tokens_per_second / first.prefill_tokens_per_second
         yield ratio, f"prefills {ratio:.1f} times as fast", f"prefills {1 - ratio:.0%} slower"
         ratio = own.throughput_tokens_per_second / first.throughput_tokens_per_second

@@ -1,100 +1,111 @@
-"""Which nodes make the best replica, and the best set of replicas."""
+"""Chooses the nodes of the best replica, and of the best set of replicas."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import combinations
 
-from thunderloom.planner.search.lineups import Form, Lineups
+from thunderloom.planner.search.lineups import LayoutEnumerator, ReplicaKind
 from thunderloom.planner.search.order import RingOrder
-from thunderloom.planner.search.question import Nodes, Question
-from thunderloom.planner.search.solver import Found, Solver
+from thunderloom.planner.search.question import Nodes, PlacementQuery
+from thunderloom.planner.search.solver import PartitionSolver, SolvedReplica
 
-_ROUNDS = 3  # of dropping, adding or exchanging one node
+_LOCAL_SEARCH_ROUNDS = 3  # each adds, drops or swaps one node
 
 
-class Replicas:
+class ReplicaSearch:
     def __init__(
-        self, question: Question, order: RingOrder, alone_ms: Mapping[str, float], solver: Solver
+        self,
+        query: PlacementQuery,
+        order: RingOrder,
+        single_node_ms: Mapping[str, float],
+        solver: PartitionSolver,
     ) -> None:
-        self._question = question
+        self._query = query
         self._solver = solver
-        self._alone_ms = alone_ms
+        self._single_node_ms = single_node_ms
         self._order = order
-        self._lineups = Lineups(question, order, alone_ms)
+        self._layouts = LayoutEnumerator(query, order, single_node_ms)
 
-    def best(self, pool: Nodes, form: Form) -> Found | None:
-        if self._question.is_small:
-            return self._among(_subsets(pool), form)
-        if form == "alone":
-            return self._among(((node,) for node in pool), form)
-        fronts = (front for queue in self._queues(pool) for front in self._fronts(queue, form))
-        best = self._among(fronts, form)
-        for _ in range(_ROUNDS if form == "pipeline" else 0):
-            rival, best = best, best and self._among(self._near(best.nodes, pool), form, best)
-            if best is rival:
+    def best(self, pool: Nodes, kind: ReplicaKind) -> SolvedReplica | None:
+        if self._query.is_exhaustive:
+            return self._best_among(_subsets(pool), kind)
+        if kind == "alone":
+            return self._best_among(((node,) for node in pool), kind)
+        prefixes = (
+            prefix
+            for ordering in self._orderings(pool)
+            for prefix in self._prefixes(ordering, kind)
+        )
+        best = self._best_among(prefixes, kind)
+        for _ in range(_LOCAL_SEARCH_ROUNDS if kind == "pipeline" else 0):
+            incumbent = best
+            best = best and self._best_among(self._neighbourhood(best.nodes, pool), kind, best)
+            if best is incumbent:
                 break
         return best
 
-    def copies(self, pool: Nodes, forms: Sequence[Form]) -> list[Found]:
-        """Two or more replicas, for the most tokens a second of all together. Or none."""
-        small = self._question.is_small
-        forms = forms if small else [form for form in forms if form != "hybrid"]
+    def copies(self, pool: Nodes, kinds: Sequence[ReplicaKind]) -> list[SolvedReplica]:
+        """The two or more replicas with the highest total speed. Empty if there are none."""
+        exhaustive = self._query.is_exhaustive
+        kinds = kinds if exhaustive else [kind for kind in kinds if kind != "hybrid"]
 
         @cache
-        def replica_on(nodes: Nodes) -> Found | None:
-            pinned = [node in nodes for node in self._question.pinned]
-            lineups = (each for form in forms for each in self._lineups.of(nodes, form))
-            return self._solver.best(lineups) if all(pinned) or not any(pinned) else None
+        def replica_on(nodes: Nodes) -> SolvedReplica | None:
+            pinned = [node in nodes for node in self._query.pinned]
+            layouts = (each for kind in kinds for each in self._layouts.of(nodes, kind))
+            return self._solver.best(layouts) if all(pinned) or not any(pinned) else None
 
-        def every_way(left: Nodes) -> Iterator[list[Found]]:
+        def every_way(left: Nodes) -> Iterator[list[SolvedReplica]]:
             yield []
             for nodes in _subsets(left):
                 if found := replica_on(nodes):
                     later = _without(left[left.index(nodes[0]) :], nodes)
                     yield from ([found, *others] for others in every_way(later))
 
-        def smallest_first(queue: Nodes) -> list[Found]:
-            found = next(filter(None, map(replica_on, self._fronts(queue, "pipeline"))), None)
-            return [found, *smallest_first(_without(queue, found.nodes))] if found else []
+        def smallest_first(ordering: Nodes) -> list[SolvedReplica]:
+            found = next(filter(None, map(replica_on, self._prefixes(ordering, "pipeline"))), None)
+            return [found, *smallest_first(_without(ordering, found.nodes))] if found else []
 
-        ways = every_way(pool) if small else map(smallest_first, self._queues(pool))
-        return max(filter(self._are_copies, ways), key=_together, default=[])
+        ways = every_way(pool) if exhaustive else map(smallest_first, self._orderings(pool))
+        return max(filter(self._are_copies, ways), key=_combined_score, default=[])
 
-    def _are_copies(self, replicas: list[Found]) -> bool:
+    def _are_copies(self, replicas: list[SolvedReplica]) -> bool:
         used = {node for replica in replicas for node in replica.nodes}
-        return len(replicas) > 1 and used.issuperset(self._question.pinned)
+        return len(replicas) > 1 and used.issuperset(self._query.pinned)
 
-    def _among(
-        self, choices: Iterable[Nodes], form: Form, rival: Found | None = None
-    ) -> Found | None:
-        pinned = self._question.pinned
+    def _best_among(
+        self, choices: Iterable[Nodes], kind: ReplicaKind, incumbent: SolvedReplica | None = None
+    ) -> SolvedReplica | None:
+        pinned = self._query.pinned
         distinct = {frozenset(nodes): nodes for nodes in choices}
         allowed = (nodes for key, nodes in distinct.items() if key.issuperset(pinned))
-        roomy = filter(self._question.could_hold, allowed)
-        lineups = (each for nodes in roomy for each in self._lineups.of(nodes, form))
-        return self._solver.best(lineups, rival)
+        large_enough = filter(self._query.has_memory, allowed)
+        layouts = (each for nodes in large_enough for each in self._layouts.of(nodes, kind))
+        return self._solver.best(layouts, incumbent)
 
-    def _queues(self, pool: Nodes) -> Iterator[Nodes]:
-        """The nodes by speed, by memory and by their links, each time with the pinned in front."""
-        by_speed = tuple(sorted(self._question.by_room(pool), key=self._alone_ms.__getitem__))
-        by_room = self._question.by_room(by_speed)
-        for queue in dict.fromkeys([by_speed, by_room, self._order.walk(by_speed[0], by_speed)]):
-            yield self._question.pinned + _without(queue, self._question.pinned)
+    def _orderings(self, pool: Nodes) -> Iterator[Nodes]:
+        """The pool sorted by speed, by memory and by link cost, with the pinned nodes first."""
+        by_speed = tuple(sorted(self._query.by_memory(pool), key=self._single_node_ms.__getitem__))
+        by_memory = self._query.by_memory(by_speed)
+        by_links = self._order.walk(by_speed[0], by_speed)
+        for ordering in dict.fromkeys([by_speed, by_memory, by_links]):
+            yield self._query.pinned + _without(ordering, self._query.pinned)
 
-    def _fronts(self, queue: Nodes, form: Form) -> list[Nodes]:
-        """Those with room enough. Teams are slow to weigh, so they try only the likeliest."""
-        fronts = [queue[:count] for count in range(1, len(queue) + 1)]
-        roomy = list(filter(self._question.could_hold, fronts))
-        if form == "pipeline":
-            return roomy
-        even = (front for front in roomy if len(front).bit_count() == 1)
-        return [*roomy[:2], *even, *roomy[-1:]]
+    def _prefixes(self, ordering: Nodes, kind: ReplicaKind) -> list[Nodes]:
+        """The prefixes with enough memory. Tensor-parallel layouts cost more, so try only a few."""
+        prefixes = [ordering[:count] for count in range(1, len(ordering) + 1)]
+        large_enough = list(filter(self._query.has_memory, prefixes))
+        if kind == "pipeline":
+            return large_enough
+        powers_of_two = (prefix for prefix in large_enough if len(prefix).bit_count() == 1)
+        return [*large_enough[:2], *powers_of_two, *large_enough[-1:]]
 
-    def _near(self, nodes: Nodes, pool: Nodes) -> Iterator[Nodes]:
+    def _neighbourhood(self, nodes: Nodes, pool: Nodes) -> Iterator[Nodes]:
+        """The node sets that differ from `nodes` by adding, dropping or swapping one node."""
         others = _without(pool, nodes)
         newcomers = {
-            *sorted(others, key=self._alone_ms.__getitem__)[:1],
-            *self._question.by_room(others)[:1],
+            *sorted(others, key=self._single_node_ms.__getitem__)[:1],
+            *self._query.by_memory(others)[:1],
         }
         yield from ((*nodes, other) for other in others)
         for node in nodes:
@@ -111,6 +122,6 @@ def _without(nodes: Nodes, gone: Nodes) -> Nodes:
     return tuple(node for node in nodes if node not in gone)
 
 
-def _together(replicas: list[Found]) -> tuple[int, float]:
+def _combined_score(replicas: list[SolvedReplica]) -> tuple[int, float]:
     shortest = min(replica.context_tokens for replica in replicas)
     return shortest, sum(replica.tokens_per_second for replica in replicas)

@@ -1,4 +1,4 @@
-"""From a question to plans: by speed where speeds are known, and otherwise by memory."""
+"""Runs a placement search: by speed where speeds are known, and otherwise by memory."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -9,17 +9,17 @@ from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.strategy import Strategy
 from thunderloom.planner.interleaving import interleave
 from thunderloom.planner.prediction import Predictor
-from thunderloom.planner.search.by_memory import ByMemory
-from thunderloom.planner.search.fullness import Fullness
-from thunderloom.planner.search.lineups import Form
+from thunderloom.planner.search.by_memory import MemoryBalancer
+from thunderloom.planner.search.fullness import MemoryTables
+from thunderloom.planner.search.lineups import ReplicaKind
 from thunderloom.planner.search.order import RingOrder
-from thunderloom.planner.search.question import Nodes, Question
+from thunderloom.planner.search.question import Nodes, PlacementQuery
 from thunderloom.planner.search.refusals import why_no_plan
-from thunderloom.planner.search.replicas import Replicas
-from thunderloom.planner.search.solver import Found, Solver
-from thunderloom.planner.search.times import Times
+from thunderloom.planner.search.replicas import ReplicaSearch
+from thunderloom.planner.search.solver import PartitionSolver, SolvedReplica
+from thunderloom.planner.search.times import TimeTables
 
-_FORMS: dict[Strategy, tuple[Form, ...]] = {
+_REPLICA_KINDS: dict[Strategy, tuple[ReplicaKind, ...]] = {
     Strategy.PIPELINE: ("alone", "pipeline"),
     Strategy.TENSOR: ("tensor",),
     Strategy.HYBRID: ("hybrid",),
@@ -28,81 +28,85 @@ _FORMS: dict[Strategy, tuple[Form, ...]] = {
 _WORTH_REORDERING_MS = 2.0  # less may be noise in the links' measurements
 
 
-class Search:
-    def __init__(self, question: Question, predictor: Predictor) -> None:
-        self._question = question
+class PlacementSearch:
+    def __init__(self, query: PlacementQuery, predictor: Predictor) -> None:
+        self._query = query
         self._predictor = predictor
-        self._fullness = Fullness(question)
-        self._by_memory = ByMemory(question, self._fullness)
-        self._order = RingOrder(question.nodes, predictor)
-        self._interleaves = question.workload.tuning.schedule == "interleaved"
+        self._memory = MemoryTables(query)
+        self._balancer = MemoryBalancer(query, self._memory)
+        self._order = RingOrder(query.nodes, predictor)
+        self._interleaves = query.workload.tuning.schedule == "interleaved"
 
     def plans(self, strategy: Strategy | None) -> tuple[list[Plan], bool]:
-        """The best of each kind, and whether speed chose them. If none fits, the nearest misses."""
-        question = self._question
-        for pools in question.tiers():
+        """The best plan of each kind, and whether speed chose them. They may not fit."""
+        query = self._query
+        for pools in query.pools_by_preference():
             if plans := [plan for pool in pools for plan in self._fastest(pool, strategy)]:
                 return plans, True
-            doubtful = (pool for pool in pools if not self._was_exhausted(pool))
-            divided = (plan for pool in doubtful for plan in self._divided(pool, strategy))
-            if plans := list(filter(question.fits, divided)):
+            incomplete = (pool for pool in pools if not self._searched_exhaustively(pool))
+            divided = (
+                plan for pool in incomplete for plan in self._split_by_memory(pool, strategy)
+            )
+            if plans := list(filter(query.fits, divided)):
                 return plans, False
-        if plans := list(self._divided(question.nodes, strategy)):
+        if plans := list(self._split_by_memory(query.nodes, strategy)):
             return plans, False
-        raise ThunderloomError(why_no_plan(question, strategy))
+        raise ThunderloomError(why_no_plan(query, strategy))
 
     def spread(self, strategy: Strategy) -> Plan:
-        """Over every node, in the order that they joined; or all with one MLX, if that fits."""
-        question = self._question
-        for ring in (*question.unmixed(question.nodes), question.nodes):
-            plan = self._finished(self._by_memory.plan(ring, strategy))
-            if plan and (ring == question.nodes or question.fits(plan)):
+        """A plan over all nodes in joining order, or over those with one MLX version if it fits."""
+        query = self._query
+        for ring in (*query.same_mlx_pools(query.nodes), query.nodes):
+            plan = self._finalised(self._balancer.plan(ring, strategy))
+            if plan and (ring == query.nodes or query.fits(plan)):
                 return plan
-        raise ThunderloomError(why_no_plan(question, strategy))
+        raise ThunderloomError(why_no_plan(query, strategy))
 
     def _fastest(self, pool: Nodes, strategy: Strategy | None) -> Iterator[Plan]:
         known = tuple(filter(self._predictor.knows, pool))
-        if not known or not set(known).issuperset(self._question.pinned):
+        if not known or not set(known).issuperset(self._query.pinned):
             return
-        forms = self._forms(strategy)
-        answers = [[found] for form in forms if (found := self._replicas.best(known, form))]
-        if strategy is Strategy.COPIES or (strategy is None and self._question.goal != "context"):
-            answers.append(self._replicas.copies(known, self._forms(None)))
-        plans = (self._finished(self._plan_of(replicas)) for replicas in answers if replicas)
-        yield from (plan for plan in plans if plan and self._question.fits(plan))
+        kinds = self._kinds(strategy)
+        results = [[found] for kind in kinds if (found := self._replicas.best(known, kind))]
+        if strategy is Strategy.COPIES or (strategy is None and self._query.goal != "context"):
+            results.append(self._replicas.copies(known, self._kinds(None)))
+        plans = (self._finalised(self._plan_of(replicas)) for replicas in results if replicas)
+        yield from (plan for plan in plans if plan and self._query.fits(plan))
 
-    def _divided(self, pool: Nodes, strategy: Strategy | None) -> Iterator[Plan]:
+    def _split_by_memory(self, pool: Nodes, strategy: Strategy | None) -> Iterator[Plan]:
         ring, order = pool, self._order
         if order.ring_ms(order.best(pool)) < order.ring_ms(pool) - _WORTH_REORDERING_MS:
             ring = order.best(pool)
-        usual = [Strategy.COPIES] * (self._question.goal == "throughput") + [Strategy.PIPELINE]
+        usual = [Strategy.COPIES] * (self._query.goal == "throughput") + [Strategy.PIPELINE]
         for kind in [strategy] if strategy else usual:
-            if plan := self._finished(self._by_memory.plan(ring, kind)):
+            if plan := self._finalised(self._balancer.plan(ring, kind)):
                 yield plan
 
-    def _was_exhausted(self, pool: Nodes) -> bool:
-        """Links may not have been measured yet, and deploying measures those that it needs."""
-        linked = {link.source for link in self._question.status.links}
+    def _searched_exhaustively(self, pool: Nodes) -> bool:
+        """Whether the search by speed tried every plan. Links may be unmeasured until deploy."""
+        linked = {link.source for link in self._query.status.links}
         known = all(self._predictor.knows(node) and node in linked for node in pool)
-        return known and self._question.is_small
+        return known and self._query.is_exhaustive
 
-    def _forms(self, strategy: Strategy | None) -> list[Form]:
-        forms = _FORMS[strategy] if strategy else get_args(Form)
-        return [form for form in forms if form in ("pipeline", "hybrid") or not self._interleaves]
+    def _kinds(self, strategy: Strategy | None) -> list[ReplicaKind]:
+        kinds = _REPLICA_KINDS[strategy] if strategy else get_args(ReplicaKind)
+        return [kind for kind in kinds if kind in ("pipeline", "hybrid") or not self._interleaves]
 
-    def _plan_of(self, replicas: list[Found]) -> Plan:
-        edges = self._fullness.edges
-        return Plan(replicas=tuple(edges.replica(each.lineup, each.path) for each in replicas))
+    def _plan_of(self, replicas: list[SolvedReplica]) -> Plan:
+        cut_points = self._memory.cut_points
+        return Plan(
+            replicas=tuple(cut_points.replica(each.layout, each.partition) for each in replicas)
+        )
 
-    def _finished(self, plan: Plan | None) -> Plan | None:
-        question = self._question
+    def _finalised(self, plan: Plan | None) -> Plan | None:
+        query = self._query
         if plan and self._interleaves:
-            plan = interleave(question.spec, plan, question.workload, question.free_bytes)
-        return plan if plan and question.keeps_pins(plan) else None
+            plan = interleave(query.spec, plan, query.workload, query.free_bytes)
+        return plan if plan and query.keeps_pins(plan) else None
 
     @cached_property
-    def _replicas(self) -> Replicas:
-        question, predictor = self._question, self._predictor
-        times = Times(question, predictor, self._fullness.edges)
-        solver = Solver(question, predictor, self._fullness, times)
-        return Replicas(question, self._order, times.alone_ms, solver)
+    def _replicas(self) -> ReplicaSearch:
+        query, predictor = self._query, self._predictor
+        times = TimeTables(query, predictor, self._memory.cut_points)
+        solver = PartitionSolver(query, predictor, self._memory, times)
+        return ReplicaSearch(query, self._order, times.single_node_ms, solver)

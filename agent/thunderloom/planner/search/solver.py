@@ -1,4 +1,4 @@
-"""The best of some lineups, each with its best cuts."""
+"""Finds the best replica layout and its partition of the layers, by branch and bound."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -7,125 +7,136 @@ from math import inf
 from typing import NamedTuple
 
 from thunderloom.planner.prediction import Predictor
-from thunderloom.planner.prediction.laps import Circuit
-from thunderloom.planner.search.context import contexts_from, longest
+from thunderloom.planner.prediction.laps import RingTime
+from thunderloom.planner.search.context import candidate_contexts, longest_fitting
 from thunderloom.planner.search.cuts import (
     JUST_BELOW,
-    Path,
+    Partition,
     best_trade_off,
-    costs_along,
-    least_peak,
-    least_sum,
+    minimise_peak,
+    minimise_sum,
+    stage_costs,
 )
-from thunderloom.planner.search.fullness import Fullness
-from thunderloom.planner.search.question import Nodes, Question
-from thunderloom.planner.search.teams import Lineup, nodes_of
-from thunderloom.planner.search.times import Times
+from thunderloom.planner.search.fullness import MemoryTables
+from thunderloom.planner.search.question import Nodes, PlacementQuery
+from thunderloom.planner.search.teams import ReplicaLayout, nodes_of
+from thunderloom.planner.search.times import TimeTables
 
-_EVENNESS = 1e-8  # too little to cost speed; among equal cuts, even stages read prompts sooner
+_BALANCE_WEIGHT = 1e-8  # breaks ties in decode speed towards balanced stages, which prefill faster
 
 
-class _Merit(NamedTuple):
-    """Greater is better."""
+class _Score(NamedTuple):
+    """A sort key: greater is better."""
 
     tokens: int
     speed: float
-    nodes_spared: int
+    negated_node_count: int
 
 
 @dataclass(frozen=True)
-class Found:
-    """A replica that fits."""
+class SolvedReplica:
+    """A replica that fits: its layout, its partition and its predicted speed."""
 
-    lineup: Lineup
-    path: Path
+    layout: ReplicaLayout
+    partition: Partition
     context_tokens: int
-    tokens_per_second: float  # as the goal counts them
+    tokens_per_second: float  # throughput or decode speed, depending on the goal
 
     @property
     def nodes(self) -> Nodes:
-        return nodes_of(self.lineup)
+        return nodes_of(self.layout)
 
     @property
-    def merit(self) -> _Merit:
-        return _merit(self.lineup, self.context_tokens, self.tokens_per_second)
+    def score(self) -> _Score:
+        return _score(self.layout, self.context_tokens, self.tokens_per_second)
 
 
-class Solver:
+class PartitionSolver:
     def __init__(
-        self, question: Question, predictor: Predictor, fullness: Fullness, times: Times
+        self, query: PlacementQuery, predictor: Predictor, memory: MemoryTables, times: TimeTables
     ) -> None:
-        self._predictor, self._fullness, self._times = predictor, fullness, times
-        self._batches = question.goal == "throughput"
-        asked = question.workload.context_tokens
-        grows = question.goal == "context"
-        self._contexts = contexts_from(question.spec, asked) if grows else [asked]
-        self._ceiling = cache(self._pooled_context)
+        self._predictor, self._memory, self._times = predictor, memory, times
+        self._for_throughput = query.goal == "throughput"
+        asked = query.workload.context_tokens
+        grows = query.goal == "context"
+        self._contexts = candidate_contexts(query.spec, asked) if grows else [asked]
+        self._context_bound = cache(self._pooled_context)
 
-    def best(self, lineups: Iterable[Lineup], rival: Found | None = None) -> Found | None:
-        """The most promising go first, so that most of the others need not be cut at all."""
-        hopes = [(self._hope(lineup), lineup) for lineup in lineups]
-        for hope, lineup in sorted(hopes, key=lambda pair: pair[0], reverse=True):
-            if rival and hope <= rival.merit:
+    def best(
+        self, layouts: Iterable[ReplicaLayout], incumbent: SolvedReplica | None = None
+    ) -> SolvedReplica | None:
+        """Solve layouts in order of their upper bounds, so that most are pruned unsolved."""
+        bounds = [(self._upper_bound(layout), layout) for layout in layouts]
+        for bound, layout in sorted(bounds, key=lambda pair: pair[0], reverse=True):
+            if incumbent and bound <= incumbent.score:
                 break
-            found = self._solve(lineup, rival) if hope.tokens and hope.speed else None
-            if found and (rival is None or found.merit > rival.merit):
-                rival = found
-        return rival
+            found = self._solve(layout, incumbent) if bound.tokens and bound.speed else None
+            if found and (incumbent is None or found.score > incumbent.score):
+                incumbent = found
+        return incumbent
 
-    def _hope(self, lineup: Lineup) -> _Merit:
-        speed = self._utmost(lineup, self._times.least_ms(lineup, self._rows(lineup)))
-        return _merit(lineup, self._ceiling(frozenset(nodes_of(lineup))), speed)
+    def _upper_bound(self, layout: ReplicaLayout) -> _Score:
+        speed = self._speed_bound(layout, self._times.lower_bound_ms(layout, self._rows(layout)))
+        return _score(layout, self._context_bound(frozenset(nodes_of(layout))), speed)
 
     def _pooled_context(self, nodes: frozenset[str]) -> int:
-        """The longest that these nodes would hold if their memory were one."""
-        at_context = self._fullness.at_context
-        return longest(self._contexts, lambda tokens: at_context(tokens).could_hold(nodes)) or 0
+        """An upper bound: the longest context that would fit if the nodes' memory were pooled."""
+        at_context = self._memory.at_context
+        return (
+            longest_fitting(self._contexts, lambda tokens: at_context(tokens).has_memory(nodes))
+            or 0
+        )
 
-    def _solve(self, lineup: Lineup, rival: Found | None) -> Found | None:
-        """May give up on a lineup that cannot beat the rival."""
-        tokens = self._context(lineup, rival.context_tokens if rival else 0)
+    def _solve(
+        self, layout: ReplicaLayout, incumbent: SolvedReplica | None
+    ) -> SolvedReplica | None:
+        """The layout's best partition. None if it does not fit, or cannot beat the incumbent."""
+        tokens = self._context(layout, incumbent.context_tokens if incumbent else 0)
         if tokens is None:
             return None
-        tables = self._times.tables(lineup, self._rows(lineup))
-        for ms, fullness in zip(tables, self._fullness.tables(lineup, tokens), strict=True):
-            ms[fullness > 1] = inf
-        if (quickest := least_sum(tables)) is None:
+        tables = self._times.tables(layout, self._rows(layout))
+        for ms, utilisation in zip(tables, self._memory.tables(layout, tokens), strict=True):
+            ms[utilisation > 1] = inf
+        if (quickest := minimise_sum(tables)) is None:
             return None
-        to_beat = rival.tokens_per_second if rival and rival.context_tokens == tokens else 0
-        if self._utmost(lineup, sum(costs_along(tables, quickest))) < to_beat * JUST_BELOW:
+        to_beat = (
+            incumbent.tokens_per_second if incumbent and incumbent.context_tokens == tokens else 0
+        )
+        if self._speed_bound(layout, sum(stage_costs(tables, quickest))) < to_beat * JUST_BELOW:
             return None
-        if self._batches:
-            path = best_trade_off(tables, quickest, partial(self._speed, lineup), to_beat)
+        if self._for_throughput:
+            partition = best_trade_off(tables, quickest, partial(self._speed, layout), to_beat)
         else:
-            path = least_sum(ms * (1 + _EVENNESS * ms) for ms in tables) or quickest
-        costs = costs_along(tables, path)
-        return Found(lineup, path, tokens, self._speed(lineup, sum(costs), max(costs)))
+            partition = minimise_sum(ms * (1 + _BALANCE_WEIGHT * ms) for ms in tables) or quickest
+        costs = stage_costs(tables, partition)
+        return SolvedReplica(layout, partition, tokens, self._speed(layout, sum(costs), max(costs)))
 
-    def _context(self, lineup: Lineup, shortest: int) -> int | None:
+    def _context(self, layout: ReplicaLayout, shortest: int) -> int | None:
         def fits(tokens: int) -> bool:
-            tables = self._fullness.tables(lineup, tokens)
-            path = least_peak(tables)
-            return path is not None and max(costs_along(tables, path)) <= 1
+            tables = self._memory.tables(layout, tokens)
+            partition = minimise_peak(tables)
+            return partition is not None and max(stage_costs(tables, partition)) <= 1
 
-        ceiling = self._ceiling(frozenset(nodes_of(lineup)))
-        first, *longer = (tokens for tokens in self._contexts if shortest <= tokens <= ceiling)
-        if not longer:  # the cuts will show whether it fits
+        context_bound = self._context_bound(frozenset(nodes_of(layout)))
+        first, *longer = (
+            tokens for tokens in self._contexts if shortest <= tokens <= context_bound
+        )
+        if not longer:  # partitioning will show whether it fits
             return first
-        return (longest(longer, fits) or first) if fits(first) else None
+        return (longest_fitting(longer, fits) or first) if fits(first) else None
 
-    def _utmost(self, lineup: Lineup, total_ms: float) -> float:
-        """The speed if the stages were perfectly even."""
-        return self._speed(lineup, total_ms, total_ms / len(lineup))
+    def _speed_bound(self, layout: ReplicaLayout, total_ms: float) -> float:
+        """An upper bound: the speed if the stages were perfectly balanced."""
+        return self._speed(layout, total_ms, total_ms / len(layout))
 
-    def _speed(self, lineup: Lineup, total_ms: float, busiest_ms: float) -> float:
-        if self._batches:
-            return self._predictor.throughput(Circuit(total_ms, busiest_ms), len(lineup))
+    def _speed(self, layout: ReplicaLayout, total_ms: float, bottleneck_ms: float) -> float:
+        if self._for_throughput:
+            return self._predictor.throughput(RingTime(total_ms, bottleneck_ms), len(layout))
         return 1e3 / total_ms
 
-    def _rows(self, lineup: Lineup) -> int:
-        return self._predictor.batch_rows(len(lineup)) if self._batches else 1
+    def _rows(self, layout: ReplicaLayout) -> int:
+        return self._predictor.batch_rows(len(layout)) if self._for_throughput else 1
 
 
-def _merit(lineup: Lineup, context_tokens: int, tokens_per_second: float) -> _Merit:
-    return _Merit(context_tokens, round(tokens_per_second, 6), -len(nodes_of(lineup)))
+def _score(layout: ReplicaLayout, context_tokens: int, tokens_per_second: float) -> _Score:
+    return _Score(context_tokens, round(tokens_per_second, 6), -len(nodes_of(layout)))

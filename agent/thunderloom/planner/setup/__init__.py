@@ -1,1 +1,1 @@
-"""The set-up assistant's decisions: what is wrong with each Mac, and what would put it right."""
+"""The set-up assistant's decisions: what is misconfigured on each Mac, and how to fix it."""

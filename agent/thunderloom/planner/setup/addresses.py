@@ -1,4 +1,4 @@
-"""A network of two addresses for each cable, which both ends arrive at by themselves."""
+"""Assigns each cable a two-address subnet, which both of its Macs compute independently."""
 
 from collections.abc import Iterator, Sequence
 from hashlib import sha256
@@ -15,21 +15,21 @@ _BLOCK = 1 << (32 - CABLE_PREFIX)
 
 
 def wanted_addresses(cables: Sequence[Cable], nodes: Sequence[Node]) -> list[_Pair | None]:
-    """For each cable. None if every range collides with a network that these Macs are on."""
+    """Each cable's two addresses, or None if every range collides with an existing network."""
     in_use = [(place, address.network) for node in nodes for place, address in _addresses(node)]
     given: list[IPv4Network] = []
     pairs = []
     for cable in cables:
         own = {(end.node.id, end.port.device) for end in cable.ends}
         taken = given + [network for place, network in in_use if place not in own]
-        pair = _kept(cable, taken) or _fresh(cable, taken)
+        pair = _existing_pair(cable, taken) or _new_pair(cable, taken)
         given += [pair[0].network] if pair else []
         pairs.append(pair)
     return pairs
 
 
-def _kept(cable: Cable, taken: Sequence[IPv4Network]) -> _Pair | None:
-    """Addresses that work are left alone, and an end that was set up first leads the other."""
+def _existing_pair(cable: Cable, taken: Sequence[IPv4Network]) -> _Pair | None:
+    """Keep addresses that work. If only one end is set up, the other follows its subnet."""
     near, far = (end.port.address for end in cable.ends)
     if near and far and near != far and near.network == far.network and _is_free(near, taken):
         return near, far
@@ -40,8 +40,8 @@ def _kept(cable: Cable, taken: Sequence[IPv4Network]) -> _Pair | None:
     return None
 
 
-def _fresh(cable: Cable, taken: Sequence[IPv4Network]) -> _Pair | None:
-    """It starts from the cable's own hash, so that other cables coming and going move nothing."""
+def _new_pair(cable: Cable, taken: Sequence[IPv4Network]) -> _Pair | None:
+    """Pick a subnet from the cable's hash, so that adding or removing others does not move it."""
     digest = sha256(f"{cable.near.port.bus} {cable.far.port.bus}".encode()).digest()
     start = int.from_bytes(digest[:4]) * _BLOCK
     for block in CABLE_RANGES:
@@ -55,7 +55,7 @@ def _fresh(cable: Cable, taken: Sequence[IPv4Network]) -> _Pair | None:
 
 
 def _is_free(address: IPv4Interface, taken: Sequence[IPv4Network]) -> bool:
-    """Every interface without an address gives itself one in 169.254/16, so that never is."""
+    """Whether the subnet is unused. Unconfigured interfaces take 169.254/16, so that never is."""
     return not address.is_link_local and not any(map(address.network.overlaps, taken))
 
 

@@ -1,4 +1,4 @@
-"""The commands that make each change, and those that take it back."""
+"""The shell commands that make each set-up change, and those that undo it."""
 
 from collections.abc import Iterator, Sequence
 from ipaddress import IPv4Interface
@@ -20,18 +20,18 @@ _IFCONFIG, _NETWORKSETUP = "/sbin/ifconfig", "/usr/sbin/networksetup"
 
 
 def remedy(changes: Sequence[Change], facts: Thunderbolt | None, *, lasting: bool) -> Remedy:
-    """`networksetup` writes to System Settings. `ifconfig` and `sysctl` are forgotten."""
+    """A lasting remedy uses `networksetup`. `ifconfig` and `sysctl` last only until a restart."""
     facts = facts or Thunderbolt()
-    commands = tuple(command for change in changes for command in _make(change, facts, lasting))
+    commands = tuple(command for change in changes for command in _apply(change, facts, lasting))
     return Remedy(changes=tuple(changes), lasting=lasting, commands=commands)
 
 
 def undoing(made: Remedy, before: Snapshot, now: Snapshot) -> tuple[Argv, ...]:
-    """Only for what is still in force, so it also suits a remedy that failed half-way."""
+    """The commands that undo what is still in force, even of a remedy that failed half-way."""
     return tuple(
         command
         for change in reversed(made.changes)
-        for command in _unmake(change, before, now, made.lasting)
+        for command in _revert(change, before, now, made.lasting)
     )
 
 
@@ -45,7 +45,7 @@ def describe(change: Change) -> str:
             return f"GPU memory ceiling at {format_bytes(change.megabytes * MB)}"
 
 
-def _make(change: Change, facts: Thunderbolt, lasting: bool) -> Iterator[Argv]:
+def _apply(change: Change, facts: Thunderbolt, lasting: bool) -> Iterator[Argv]:
     match change:
         case GpuCeiling():
             yield _wired_limit(change.megabytes)
@@ -62,7 +62,7 @@ def _make(change: Change, facts: Thunderbolt, lasting: bool) -> Iterator[Argv]:
 
 
 def _add_service(port: Port, change: PortAddress) -> Iterator[Argv]:
-    """The port's other services are made inactive rather than edited, so none of them is lost."""
+    """Add our network service. The port's others are disabled, not edited, so none is lost."""
     own = _own_service(port)
     if any(service.name == own for service in port.services):
         yield _switch(own, "on")
@@ -72,7 +72,7 @@ def _add_service(port: Port, change: PortAddress) -> Iterator[Argv]:
     yield from (_switch(name, "off") for name in _enabled(port) if name != own)
 
 
-def _unmake(change: Change, before: Snapshot, now: Snapshot, lasting: bool) -> Iterator[Argv]:
+def _revert(change: Change, before: Snapshot, now: Snapshot, lasting: bool) -> Iterator[Argv]:
     old, new = before.thunderbolt or Thunderbolt(), now.thunderbolt or Thunderbolt()
     match change:
         case GpuCeiling() if now.wired_limit_mb == change.megabytes:

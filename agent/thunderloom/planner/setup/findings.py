@@ -1,4 +1,4 @@
-"""Everything that the set-up assistant has to say. Every Mac finds the same from one status."""
+"""Collects the set-up assistant's findings. Every Mac derives the same ones from one status."""
 
 from collections.abc import Iterable, Iterator
 
@@ -20,7 +20,7 @@ _ALLOW = (
 
 
 def examine(nodes: Iterable[Node]) -> list[Finding]:
-    """In the order of the Macs, and for each Mac in the order in which to act."""
+    """All findings, Mac by Mac, and for each Mac in the order in which to act."""
     online = [node for node in nodes if node.online]
     findings = [
         *(_denied(node) for node in online if node.local_network_denied),

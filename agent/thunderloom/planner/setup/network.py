@@ -1,4 +1,4 @@
-"""Where the Thunderbolt Bridge must go, and which ports then need an address."""
+"""Finds where the Thunderbolt Bridge must be turned off, and which ports then need an address."""
 
 from collections.abc import Iterator, Sequence
 
@@ -26,7 +26,7 @@ _ONLY_LINK = (
 
 
 def network_findings(nodes: Sequence[Node]) -> Iterator[Finding]:
-    """Without one Mac's bridge the others' are cut off, so Macs cabled together change together."""
+    """Macs that are cabled together change together: one bridge off would cut off the others."""
     cables = find_cables(nodes)
     if not cables:
         return
@@ -36,9 +36,9 @@ def network_findings(nodes: Sequence[Node]) -> Iterator[Finding]:
             if end.port.device and end.port.address != address:
                 change = PortAddress(receptacle=end.port.receptacle, address=address)
                 lacking[end.node.id].append((end, change))
-    for island in _islands(cables):
-        reason = _why_unbridge(island)
-        for key, end in {end.node.id: end for cable in island for end in cable.ends}.items():
+    for component in _components(cables):
+        reason = _why_unbridge(component)
+        for key, end in {end.node.id: end for cable in component for end in cable.ends}.items():
             ports = sorted(lacking[key], key=lambda item: item[1].receptacle)
             changes: list[Change] = [change for _, change in ports]
             if end.thunderbolt.bridge_on or end.thunderbolt.starts_bridge:
@@ -51,16 +51,16 @@ def network_findings(nodes: Sequence[Node]) -> Iterator[Finding]:
                 yield _finding(end.node, "address", cause, fix, changes)
 
 
-def _why_unbridge(island: Sequence[Cable]) -> _Reason | None:
-    """None where the bridge does its job, as for two Thunderbolt 4 Macs with one cable."""
-    bridged = [c for c in island if all(end.thunderbolt.in_bridge(end.port) for end in c.ends)]
-    if any(len(group) >= len(_macs(group)) for group in _islands(bridged)):
+def _why_unbridge(component: Sequence[Cable]) -> _Reason | None:
+    """Why the bridge must be off. None if it works, as for two Thunderbolt 4 Macs on one cable."""
+    bridged = [c for c in component if all(end.thunderbolt.in_bridge(end.port) for end in c.ends)]
+    if any(len(group) >= len(_macs(group)) for group in _components(bridged)):
         return _LOOP
-    if any(map(wants_rdma, island)):
+    if any(map(wants_rdma, component)):
         return _BLOCKS_RDMA
-    if len(bridged) < len(island):
+    if len(bridged) < len(component):
         return _HALF_DONE
-    if any(end.thunderbolt.bridge_address is None for cable in island for end in cable.ends):
+    if any(end.thunderbolt.bridge_address is None for cable in component for end in cable.ends):
         return _NO_ADDRESS
     return None
 
@@ -86,14 +86,16 @@ def _what_it_lacks(end: End) -> str:
     return f"{end} has {address}, which does not suit its cable."
 
 
-def _islands(cables: Sequence[Cable]) -> list[list[Cable]]:
-    """The cables, grouped so that no Mac is in two groups."""
-    islands: list[list[Cable]] = []
+def _components(cables: Sequence[Cable]) -> list[list[Cable]]:
+    """The connected components of the cables."""
+    components: list[list[Cable]] = []
     for cable in cables:
-        touched = [island for island in islands if _macs(island) & _macs([cable])]
-        islands = [island for island in islands if not _macs(island) & _macs([cable])]
-        islands.append([*(each for island in touched for each in island), cable])
-    return islands
+        touched = [component for component in components if _macs(component) & _macs([cable])]
+        components = [
+            component for component in components if not _macs(component) & _macs([cable])
+        ]
+        components.append([*(each for component in touched for each in component), cable])
+    return components
 
 
 def _macs(cables: Sequence[Cable]) -> set[str]:

@@ -1,4 +1,4 @@
-"""What keeps Macs with Thunderbolt 5 from RDMA, where only a person can change it."""
+"""Finds what keeps Thunderbolt 5 Macs from using RDMA, where only a person can fix it."""
 
 from collections.abc import Iterator, Sequence
 
