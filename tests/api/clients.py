@@ -1,4 +1,4 @@
-"""The official clients, and one way to ask the same of each API."""
+"""The official clients, and one way to send the same request to each API."""
 
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -54,7 +54,7 @@ class Clients:
 
 @asynccontextmanager
 async def clients_of(url, key="unused"):
-    """They check each reply against the vendor's own types."""
+    """Clients that validate each reply against the vendor's own types."""
     options = {"api_key": key, "max_retries": 0, "_strict_response_validation": True}
     async with (
         openai.AsyncOpenAI(base_url=f"{url}/v1", **options) as for_openai,

@@ -51,14 +51,17 @@ def agent():
 
 
 @pytest.fixture
-def pace():
+def timing():
     return Pace()
 
 
 @pytest.fixture
-async def scripted(agent, pace):
+async def scripted(agent, timing):
     """Clients of the real server, in front of `agent`."""
     listener = socket.create_server(("127.0.0.1", 0))
     url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-    async with ApiServer(agent, ApiSettings, pace).serving([listener]), clients_of(url) as clients:
+    async with (
+        ApiServer(agent, ApiSettings, timing).serving([listener]),
+        clients_of(url) as clients,
+    ):
         yield clients

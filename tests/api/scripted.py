@@ -1,4 +1,4 @@
-"""An agent whose model says what a test tells it to."""
+"""A fake agent whose replies follow a test's script."""
 
 import asyncio
 
@@ -51,7 +51,7 @@ def reply_of(*tokens, reason="end_of_sequence"):
 
 
 class ScriptedAgent(RouteTable):
-    """A step of its script is an event to give, an error to raise or a gate to wait at."""
+    """Each step of `script` is an event to yield, an error to raise or an `Event` to wait for."""
 
     def __init__(self):
         super().__init__()

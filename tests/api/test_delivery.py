@@ -18,7 +18,9 @@ ENDINGS = {
 }
 SUCCESSES = (b"[DONE]", b"response.completed", b"message_stop", b'"finish_reason":"')
 
-impatient = pytest.mark.parametrize("pace", [Pace(keep_alive_s=0.02, hold_whole_s=0.02)])
+fast_keep_alives = pytest.mark.parametrize(
+    "timing", [Pace(keep_alive_s=0.02, json_status_delay_s=0.02)]
+)
 
 
 @pytest.mark.parametrize("path", PATHS)
@@ -34,7 +36,7 @@ async def test_a_reply_that_fails_never_looks_finished(scripted, agent, path, ca
     assert not any(success in sent for success in SUCCESSES)
 
 
-@impatient
+@fast_keep_alives
 @pytest.mark.parametrize("events_before", [0, 1], ids=["queued", "prefilling"])
 @pytest.mark.parametrize(
     ("path", "keep_alive"),
@@ -50,7 +52,7 @@ async def test_a_waiting_stream_is_kept_alive(scripted, agent, path, keep_alive,
     assert any(success in rest for success in SUCCESSES)
 
 
-@impatient
+@fast_keep_alives
 async def test_the_vendors_clients_read_past_keep_alives(scripted, agent):
     agent.script.insert(0, gate := asyncio.Event())
     async with (
@@ -64,7 +66,7 @@ async def test_the_vendors_clients_read_past_keep_alives(scripted, agent):
         assert (await chat.get_final_completion()).choices[0].message.content == "Hi"
 
 
-@impatient
+@fast_keep_alives
 async def test_a_slow_body_is_kept_alive_by_white_space(scripted, agent):
     agent.script.insert(0, gate := asyncio.Event())
     async with scripted.http.post(CHAT, json=body_for(CHAT)) as response:
@@ -74,7 +76,7 @@ async def test_a_slow_body_is_kept_alive_by_white_space(scripted, agent):
     assert body["choices"][0]["message"]["content"] == "Hi"
 
 
-@impatient
+@fast_keep_alives
 async def test_a_body_that_fails_after_its_status_is_left_incomplete(scripted, agent):
     agent.script = [gate := asyncio.Event(), LOST]
     async with scripted.http.post(CHAT, json=body_for(CHAT)) as response:
@@ -83,7 +85,7 @@ async def test_a_body_that_fails_after_its_status_is_left_incomplete(scripted, a
             await response.read()
 
 
-@impatient
+@fast_keep_alives
 @pytest.mark.parametrize("stream", [False, True])
 async def test_an_overflow_keeps_its_status_behind_a_long_queue(scripted, agent, stream):
     agent.script, agent.prompt_tokens = [asyncio.Event()], 150

@@ -1,4 +1,4 @@
-"""A client that leaves, while a real model takes real time over each step."""
+"""A client disconnects while a real model is generating its reply."""
 
 import asyncio
 import time
@@ -10,7 +10,7 @@ from tests.support.cluster import STORY, deploy
 QUESTION = "What is the capital of France?"
 
 
-async def test_leaving_frees_every_node_within_two_steps(real, client, smollm):
+async def test_a_disconnect_frees_every_node_within_two_steps(real, client, smollm):
     async def answer():
         reply = await real.ask(CHAT, QUESTION, model=smollm, temperature=0, max_tokens=2)
         return reply.choices[0].message.content

@@ -1,4 +1,4 @@
-"""Bad requests, sent to a real deployment, which must outlive them all."""
+"""Bad requests to a real deployment, which must keep serving after each."""
 
 import asyncio
 import io
@@ -64,6 +64,7 @@ async def still_answers(real):
         (RESPONSES, {"text": {"format": BAD_SCHEMA}}, "text.format"),
         (MESSAGES, {"stop_sequences": 5}, "stop_sequences"),
         (MESSAGES, {"temperature": "hot"}, "temperature"),
+        (MESSAGES, {"output_config": {"format": BAD_SCHEMA}}, "output_config"),
         (MESSAGES, {"messages": saying([{"type": "image"}])}, "messages.0.content.0.type"),
         (MESSAGES, {"tool_choice": {"type": "tool", "name": "absent"}}, "tool_choice"),
     ],
@@ -74,6 +75,16 @@ async def test_a_bad_field_is_named_as_the_client_spelt_it(real, path, fields, n
         assert (status, error["type"]) == (400, "invalid_request_error")
         assert error["message"].startswith(f"{named}: ")
         assert error.get("param") == (None if path == MESSAGES else named)
+
+
+@pytest.mark.parametrize("path", [MESSAGES, f"{MESSAGES}/count_tokens"])
+async def test_the_beta_output_format_is_refused_and_its_replacement_is_named(real, path):
+    valid = {"type": "json_schema", "schema": {"type": "object"}}
+    for stream in (False, True):
+        body = body_for(MESSAGES, stream=stream, output_format=valid)
+        status, error = await real.refusal(path, json=body)
+        assert (status, error["type"]) == (400, "invalid_request_error")
+        assert re.fullmatch(r"output_format: .* Use output_config\.format\.", error["message"])
 
 
 @pytest.mark.parametrize(
@@ -114,7 +125,7 @@ async def test_a_prompt_too_long_to_count_is_still_an_overflow(real):
     assert error["message"] == "prompt is too long: 100000 characters > 512 maximum"
 
 
-async def test_codex_hears_of_an_overflow_inside_the_stream(real):
+async def test_codex_gets_an_overflow_inside_the_stream(real):
     body = body_for(RESPONSES, " cat" * 600, stream=True)
     async with real.http.post(RESPONSES, json=body, headers={"originator": "codex_exec"}) as reply:
         last = json.loads((await reply.text()).rpartition("data: ")[2])
@@ -122,7 +133,7 @@ async def test_codex_hears_of_an_overflow_inside_the_stream(real):
     assert last["response"]["error"]["code"] == "context_length_exceeded"
 
 
-async def test_limits_far_beyond_the_model_are_no_limits(real):
+async def test_limits_far_beyond_the_model_are_accepted(real):
     assert (await real.ask(CHAT, top_k=1_000_000)).usage.completion_tokens > 0
     message = await real.ask(MESSAGES, " cat" * 475, max_tokens=10**30, temperature=0)
     assert message.stop_reason == "max_tokens"

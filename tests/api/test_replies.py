@@ -29,7 +29,7 @@ def reasons_and_calls(agent):
     )
 
 
-async def test_a_chat_turn_comes_whole_and_goes_back_whole(scripted, agent, stream):
+async def test_a_chat_turn_round_trips(scripted, agent, stream):
     chat = scripted.openai.chat.completions
     if stream:
         async with chat.stream(model="any", messages=HELLO) as events:
@@ -47,7 +47,7 @@ async def test_a_chat_turn_comes_whole_and_goes_back_whole(scripted, agent, stre
     assert agent.request.messages[1:] == (TURN, *RESULTS)
 
 
-async def test_response_items_come_whole_and_go_back_as_one_turn(scripted, agent, stream):
+async def test_response_items_round_trip_as_one_turn(scripted, agent, stream):
     responses = scripted.openai.responses
     if stream:
         async with responses.stream(model="any", input="Hello") as events:
@@ -71,7 +71,7 @@ async def test_response_items_come_whole_and_go_back_as_one_turn(scripted, agent
     assert agent.request.messages[1:] == (TURN, *RESULTS)
 
 
-async def test_message_blocks_come_whole_and_go_back_whole(scripted, agent, stream):
+async def test_message_blocks_round_trip(scripted, agent, stream):
     messages, fields = scripted.anthropic.messages, {"model": "any", "max_tokens": 100}
     if stream:
         async with messages.stream(messages=HELLO, **fields) as events:

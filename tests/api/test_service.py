@@ -1,4 +1,4 @@
-"""The listener, its settings and its guards."""
+"""The API's listener, settings and access control."""
 
 import asyncio
 import socket
@@ -53,7 +53,7 @@ async def test_a_busy_port_is_a_problem_until_a_start_finds_it_free(service, tmp
         ({"Origin": "null"}, 403),
     ],
 )
-async def test_only_this_macs_own_names_and_pages_are_let_in(scripted, headers, status):
+async def test_only_loopback_hosts_and_origins_are_allowed(scripted, headers, status):
     async with scripted.http.post(CHAT, json=body_for(CHAT), headers=headers) as response:
         assert response.status == status
         allowed = response.headers.get("Access-Control-Allow-Origin")

@@ -1,4 +1,4 @@
-"""From each dialect to the one request."""
+"""Translating each dialect's body into a `Request`."""
 
 import pytest
 
@@ -7,13 +7,13 @@ from thunderloom.api.server import DIALECTS
 from thunderloom.domain.request import Message, Tool
 from thunderloom.domain.sampling import Sampling
 
-SHAPE = {"type": "object", "properties": {"path": {"type": "string"}}}
+SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}}}
 TOOLS = {
-    CHAT: [{"type": "function", "function": {"name": name, "parameters": SHAPE}} for name in "ab"],
-    RESPONSES: [{"type": "function", "name": name, "parameters": SHAPE} for name in "ab"],
-    MESSAGES: [{"name": name, "input_schema": SHAPE} for name in "ab"],
+    CHAT: [{"type": "function", "function": {"name": name, "parameters": SCHEMA}} for name in "ab"],
+    RESPONSES: [{"type": "function", "name": name, "parameters": SCHEMA} for name in "ab"],
+    MESSAGES: [{"name": name, "input_schema": SCHEMA} for name in "ab"],
 }
-VENDORS_OWN = {
+HOSTED_TOOLS = {
     CHAT: [{"type": "custom", "custom": {"name": "patch"}}],
     RESPONSES: [{"type": "web_search"}, {"type": "custom", "name": "patch", "format": {}}],
     MESSAGES: [{"type": "web_search_20250305", "name": "web_search"}],
@@ -64,8 +64,8 @@ def test_every_setting_is_a_field_of_every_api(path):
     ],
 )
 def test_the_model_is_offered_the_chosen_functions_alone(path, choice, offered, required):
-    request = translate(path, tools=TOOLS[path] + VENDORS_OWN[path], tool_choice=choice)
-    assert request.tools == tuple(Tool(name=name, parameters=SHAPE) for name in offered)
+    request = translate(path, tools=TOOLS[path] + HOSTED_TOOLS[path], tool_choice=choice)
+    assert request.tools == tuple(Tool(name=name, parameters=SCHEMA) for name in offered)
     assert request.must_call_tool == required
 
 

@@ -1,1 +1,1 @@
-"""The OpenAI and Anthropic APIs, as thin translations to and from one request type."""
+"""The OpenAI and Anthropic HTTP APIs, as thin translations to and from one request type."""

@@ -1,4 +1,4 @@
-"""Reading a request's JSON, within limits."""
+"""Reading a request's JSON body, with limits on its size, depth and upload time."""
 
 import asyncio
 
@@ -10,20 +10,22 @@ from thunderloom.api.errors import ApiError, Json
 from thunderloom.domain.request import MAX_JSON_DEPTH, JsonObject
 from thunderloom.protocol.route import MAX_MESSAGE_BYTES
 
-MAX_BODY_BYTES = MAX_MESSAGE_BYTES // 2  # its translation must fit in a message between agents
+MAX_BODY_BYTES = MAX_MESSAGE_BYTES // 2  # the `Request` must fit in a message between agents
 
-_UPLOAD_S = 60.0
+_UPLOAD_TIMEOUT_S = 60.0
 _SHALLOW_OBJECT: TypeAdapter[Json] = TypeAdapter(JsonObject)
 
 
 async def read_body(http: web.Request) -> Json:
     try:
-        async with asyncio.timeout(_UPLOAD_S):
+        async with asyncio.timeout(_UPLOAD_TIMEOUT_S):
             data = await http.read()
     except web.HTTPRequestEntityTooLarge:
         raise ApiError(413, f"The body is larger than {MAX_BODY_BYTES:,} bytes.") from None
     except TimeoutError:
-        raise ApiError(408, f"The body took more than {_UPLOAD_S:.0f} s to arrive.") from None
+        raise ApiError(
+            408, f"The body took more than {_UPLOAD_TIMEOUT_S:.0f} s to arrive."
+        ) from None
     except web.RequestPayloadError:
         raise ApiError(400, "The body's encoding is damaged.") from None
     try:

@@ -1,7 +1,7 @@
-"""Sending a reply over HTTP, and keeping the connection alive while there is nothing to send.
+"""Sending a reply over HTTP, with keep-alives while there is nothing to send.
 
-A status cannot be taken back. So it is held until the model has accepted the request, or until
-the client would begin to doubt the connection.
+An HTTP status cannot be changed once it is sent. So it is delayed until the model has accepted the
+request, or until the client might time out.
 """
 
 import json
@@ -24,12 +24,12 @@ _STREAM_HEADERS = {
 
 @dataclass(frozen=True)
 class Pace:
-    keep_alive_s: float = 2.0  # also how long a stream's status is held
-    hold_whole_s: float = 20.0  # longer, since a whole body has no good way to fail late
+    keep_alive_s: float = 2.0  # also how long a stream's status is delayed
+    json_status_delay_s: float = 20.0  # longer, since a JSON body cannot report a late error
 
 
 async def send_stream(
-    http: web.Request, generation: Generation, reply: Reply, pace: Pace
+    http: web.Request, generation: Generation, encoder: Reply, timing: Pace
 ) -> web.StreamResponse:
     response = web.StreamResponse(headers=_STREAM_HEADERS)
     sent_s = 0.0
@@ -41,11 +41,11 @@ async def send_stream(
             sent_s = time.monotonic()
 
     try:
-        event = await generation.next_event(pace.keep_alive_s)
+        event = await generation.next_event(timing.keep_alive_s)
         if event is None and (overflow := await generation.find_overflow()):
             raise overflow
     except OverflowedError as error:
-        # Codex takes any 400 for fatal, and looks for an overflow only inside a stream.
+        # Codex treats any 400 as fatal, and recognises a context overflow only inside a stream.
         if not http.headers.get("originator", "").lower().startswith("codex"):
             raise
         generation.interrupt(error)
@@ -56,47 +56,47 @@ async def send_stream(
         try:
             while True:
                 if event:
-                    await send(reply.add(event))
+                    await send(encoder.add(event))
                 if generation.is_finished:
-                    await send(reply.end())
+                    await send(encoder.end())
                     break
-                # Tokens alone do not show life: those of a tool call release nothing until it ends.
-                if time.monotonic() >= sent_s + pace.keep_alive_s:
-                    await send(reply.keep_alive())
-                event = await generation.next_event(sent_s + pace.keep_alive_s - time.monotonic())
+                # Tokens do not always send bytes: a tool call is held back until it is complete.
+                if time.monotonic() >= sent_s + timing.keep_alive_s:
+                    await send(encoder.keep_alive())
+                event = await generation.next_event(sent_s + timing.keep_alive_s - time.monotonic())
         except ApiError as error:
-            await send(reply.fail(error))
+            await send(encoder.fail(error))
     return response
 
 
 async def send_whole(
-    http: web.Request, generation: Generation, reply: Reply, pace: Pace
+    http: web.Request, generation: Generation, encoder: Reply, timing: Pace
 ) -> web.StreamResponse:
-    """JSON may begin with any amount of white space, and that is the keep-alive."""
-    if await _gather(generation, reply, pace.hold_whole_s):
-        return web.json_response(reply.body())
+    """Send one JSON body. Leading white space, which JSON allows, serves as the keep-alive."""
+    if await _collect(generation, encoder, timing.json_status_delay_s):
+        return web.json_response(encoder.body())
     if overflow := await generation.find_overflow():
         raise overflow
     response = web.StreamResponse(headers={"Content-Type": "application/json"})
     with suppress(ConnectionError):
         await response.prepare(http)
         try:
-            while not await _gather(generation, reply, pace.keep_alive_s):
+            while not await _collect(generation, encoder, timing.keep_alive_s):
                 await response.write(b"\n")
-            await response.write(json.dumps(reply.body()).encode())
+            await response.write(json.dumps(encoder.body()).encode())
         except ApiError as error:
-            # Clients would take a complete 200 for an answer, so this one is left incomplete.
+            # Clients would treat a complete 200 as a success, so the connection is cut instead.
             await response.write(json.dumps(error.for_client(http.path, http.headers)).encode())
             if http.transport:
                 http.transport.close()
     return response
 
 
-async def _gather(generation: Generation, reply: Reply, timeout_s: float) -> bool:
-    """Whether the reply is now complete."""
+async def _collect(generation: Generation, encoder: Reply, timeout_s: float) -> bool:
+    """Feed events to the encoder for up to `timeout_s`. Return whether the reply is complete."""
     deadline_s = time.monotonic() + timeout_s
     while not generation.is_finished and (left_s := deadline_s - time.monotonic()) > 0:
         if event := await generation.next_event(left_s):
-            for _ in reply.add(event):
+            for _ in encoder.add(event):
                 pass
     return generation.is_finished

@@ -1,4 +1,4 @@
-"""What a client is told when its request cannot be answered, in each vendor's own form."""
+"""The API's errors, in OpenAI's and in Anthropic's format."""
 
 from collections.abc import Mapping
 from typing import Any, Self
@@ -27,7 +27,7 @@ _OPENAI_CODES = {401: "invalid_api_key", 429: "rate_limit_exceeded"}
 
 class ApiError(Exception):
     def __init__(self, status: int, message: str, field: str | None = None) -> None:
-        """`field` is spelt as the client spelt it."""
+        """`field` is the name that the client used."""
         super().__init__(f"{field}: {message}" if field else message)
         self.status = status
         self.field = field
@@ -37,7 +37,7 @@ class ApiError(Exception):
         return cls(_STATUSES.get(error.code, 500), str(error), field)
 
     @property
-    def is_fault(self) -> bool:
+    def is_server_error(self) -> bool:
         return self.status >= 500
 
     def for_client(self, path: str, headers: Mapping[str, str]) -> Json:
@@ -51,15 +51,23 @@ class ApiError(Exception):
     def for_anthropic(self) -> Json:
         return {"type": "error", "error": {"type": self._kind("api_error"), "message": str(self)}}
 
-    def _kind(self, of_fault: str) -> str:
-        return of_fault if self.is_fault else _KINDS.get(self.status, "invalid_request_error")
+    def _kind(self, server_kind: str) -> str:
+        return (
+            server_kind
+            if self.is_server_error
+            else _KINDS.get(self.status, "invalid_request_error")
+        )
 
 
 class OverflowedError(ApiError):
-    """Coding agents match the vendors' own words for this, and then compact the conversation."""
+    """The prompt exceeds the context.
+
+    Coding agents match each vendor's exact wording of this error, and then compact the
+    conversation.
+    """
 
     def __init__(self, field: str, prompt_length: str, context_tokens: int) -> None:
-        """`prompt_length` has its unit, since a hopeless prompt is never cut into tokens."""
+        """`prompt_length` includes its unit, since a huge prompt is refused before tokenizing."""
         super().__init__(400, "The prompt is too long.", field)
         self._prompt_length = prompt_length
         self._context_tokens = context_tokens

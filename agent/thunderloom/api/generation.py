@@ -1,4 +1,4 @@
-"""One request's work on the cluster, for as long as its client waits."""
+"""One API request's generation on the cluster, which lasts while its client is connected."""
 
 import asyncio
 import logging
@@ -14,21 +14,23 @@ from thunderloom.domain.request import Finished, Interrupted, ReplyEvent, Reques
 from thunderloom.protocol import control
 from thunderloom.protocol.route import Endpoint
 
-_COUNT_S = 3.0
+_COUNT_TIMEOUT_S = 3.0
 
 _log = logging.getLogger(__name__)
 
 
 class Generation:
-    """Runs while it is entered. Leaving closes its stream, which frees the work on every node."""
+    """An async context manager. Leaving it closes the stream, which aborts the request."""
 
-    def __init__(self, agent: Endpoint, deployment: Deployment, ask: Ask, request: Request) -> None:
+    def __init__(
+        self, agent: Endpoint, deployment: Deployment, api_request: Ask, request: Request
+    ) -> None:
         self._agent = agent
         self._context_tokens = deployment.workload.context_tokens
-        self._ask = ask
+        self._api_request = api_request
         self._message = control.Generate(deployment=deployment.id, request=request)
         self._unfinished = request.sampling.num_sequences
-        # A reply's length bounds what can pile up here, and a slow reader holds up no model.
+        # The reply's length bounds this queue, so a slow client never blocks the model.
         self._inbox: asyncio.Queue[ReplyEvent | ApiError] = asyncio.Queue()
 
     async def __aenter__(self) -> Self:
@@ -44,7 +46,7 @@ class Generation:
         return self._unfinished == 0
 
     async def next_event(self, timeout_s: float) -> ReplyEvent | None:
-        """None if the time ran out first."""
+        """The next event, or None on a timeout."""
         try:
             async with asyncio.timeout(timeout_s):
                 event = await self._inbox.get()
@@ -62,17 +64,17 @@ class Generation:
         self._inbox.put_nowait(error)
 
     async def count_tokens(self) -> int:
-        twin = self._message.request.model_copy(update={"id": uuid.uuid4().hex})  # ids are unique
-        message = self._message.model_copy(update={"request": twin})
+        copy = self._message.request.model_copy(update={"id": uuid.uuid4().hex})  # needs its own id
+        message = self._message.model_copy(update={"request": copy})
         try:
             return await self._agent.call(control.COUNT_TOKENS, message)
         except ThunderloomError as error:
             raise self._translate(error) from error
 
     async def find_overflow(self) -> OverflowedError | None:
-        """Without waiting its turn. None if the prompt fits, or cannot be counted soon."""
+        """Count the prompt without queueing. None if it fits, or cannot be counted in time."""
         with suppress(TimeoutError, ApiError):
-            async with asyncio.timeout(_COUNT_S):
+            async with asyncio.timeout(_COUNT_TIMEOUT_S):
                 if (prompt_tokens := await self.count_tokens()) >= self._context_tokens:
                     return self._overflow(f"{prompt_tokens} tokens")
         return None
@@ -83,7 +85,7 @@ class Generation:
                 async for event in events:
                     if not isinstance(event, Interrupted):  # keep-alives go out meanwhile
                         self._inbox.put_nowait(event)
-            self.interrupt(ApiError(503, "The reply was cut off."))  # read only if it was
+            self.interrupt(ApiError(503, "The reply was cut off."))  # unread if the reply finished
         except ThunderloomError as error:
             overflow = await self.find_overflow() if error.code == "too_long" else None
             self.interrupt(overflow or self._translate(error))
@@ -97,7 +99,9 @@ class Generation:
             characters = len(request.prompt or "") + sum(len(m.content) for m in request.messages)
             return self._overflow(f"{characters} characters")
         field = error.problems[0].field
-        return ApiError.of(error, self._ask.spell(field) if field else None)
+        return ApiError.of(error, self._api_request.client_field_name(field) if field else None)
 
     def _overflow(self, prompt_length: str) -> OverflowedError:
-        return OverflowedError(self._ask.spell("messages"), prompt_length, self._context_tokens)
+        return OverflowedError(
+            self._api_request.client_field_name("messages"), prompt_length, self._context_tokens
+        )

@@ -1,4 +1,4 @@
-"""Who may use the API."""
+"""Access control for the API: the key, and the Origin and Host headers."""
 
 import hmac
 import re
@@ -25,10 +25,10 @@ def cors_headers(headers: Mapping[str, str]) -> dict[str, str]:
 
 
 def check_source(headers: Mapping[str, str], settings: ApiSettings) -> None:
-    """Keep out web pages, which can post to loopback or point a name of their own at it."""
+    """Refuse other sites' web pages, which can post to loopback or use DNS rebinding."""
     if "Origin" in headers and not _is_local_page(headers["Origin"]):
         raise ApiError(403, "Only pages that this Mac itself serves may use the API.", "Origin")
-    # On the network a Mac has names that it cannot know, and the key keeps strangers out.
+    # On the network the Host header can be any name, so the key is the protection there.
     if not settings.on_network and not re.fullmatch(_LOOPBACK, headers.get("Host", "").lower()):
         raise ApiError(403, "Use 127.0.0.1 or localhost, or serve on the network.", "Host")
 

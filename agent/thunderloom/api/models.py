@@ -1,4 +1,4 @@
-"""Which deployment answers to a model's name. No name ever loads anything."""
+"""Choosing the deployment for a request's `model` field. A name never causes a model to load."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ from thunderloom.models.catalogue import catalogue
 def choose_deployment(
     deployments: Sequence[Deployment], name: str, default: str | None
 ) -> Deployment:
-    """It may still be loading, and then a request waits for it."""
+    """The deployment may still be loading, in which case the request waits for it."""
     chosen = _named(deployments, name)
     if chosen is None and default:
         chosen = _named(deployments, default)
@@ -51,7 +51,7 @@ def list_models(deployments: Sequence[Deployment]) -> Json:
 
 
 def _readiness(deployment: Deployment) -> tuple[bool, bool, bool]:
-    """One that is changing or recovering keeps its clients."""
+    """A sort key. A deployment that is changing or recovering ranks with the ready ones."""
     has_served = deployment.state in ("ready", "changing", "recovering")
     return has_served, deployment.is_starting and not has_served, deployment.is_live
 

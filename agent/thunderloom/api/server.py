@@ -1,4 +1,4 @@
-"""The API's routes. It reaches models only through an agent's own routes."""
+"""The API's HTTP routes. They reach models only through the agent's control routes."""
 
 import logging
 import socket
@@ -38,11 +38,11 @@ _log = logging.getLogger(__name__)
 
 class ApiServer:
     def __init__(
-        self, agent: Endpoint, settings: Callable[[], ApiSettings], pace: Pace | None = None
+        self, agent: Endpoint, settings: Callable[[], ApiSettings], timing: Pace | None = None
     ) -> None:
         self._agent = agent
         self._settings = settings
-        self._pace = pace or Pace()
+        self._timing = timing or Pace()
         self._running: set[Generation] = set()
 
     @asynccontextmanager
@@ -57,14 +57,16 @@ class ApiServer:
             yield
         finally:
             for generation in self._running:
-                generation.interrupt(ApiError(503, "The API was turned off, or moved."))
+                generation.interrupt(
+                    ApiError(503, "The API was turned off, or its address changed.")
+                )
             await runner.cleanup()
 
     def _application(self) -> web.Application:
         application = web.Application(
-            middlewares=[_word_errors, self._admit], client_max_size=MAX_BODY_BYTES
+            middlewares=[_format_errors, self._check_access], client_max_size=MAX_BODY_BYTES
         )
-        application.on_response_prepare.append(_allow_local_pages)
+        application.on_response_prepare.append(_add_cors_headers)
         routes = application.router
         routes.add_get("/health", self._health)
         routes.add_get("/v1/models", self._models)
@@ -75,9 +77,9 @@ class ApiServer:
         return application
 
     @web.middleware
-    async def _admit(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+    async def _check_access(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         check_source(request.headers, self._settings())
-        if request.method == "OPTIONS":  # a browser asks this first, and without the key
+        if request.method == "OPTIONS":  # a CORS preflight, which carries no key
             return web.Response(status=204)
         if request.path != "/health":
             check_key(request.headers, self._settings())
@@ -96,20 +98,24 @@ class ApiServer:
         return web.json_response(describe_model(await self._choose(http.match_info["name"])))
 
     async def _count_tokens(self, http: web.Request) -> web.Response:
-        ask = MessagesAsk.read(await read_body(http))
-        request = ask.to_request()
-        generation = Generation(self._agent, await self._choose(ask.model), ask, request)
+        api_request = MessagesAsk.read(await read_body(http))
+        request = api_request.to_request()
+        generation = Generation(
+            self._agent, await self._choose(api_request.model), api_request, request
+        )
         return web.json_response({"input_tokens": await generation.count_tokens()})
 
     async def _generate(self, dialect: type[Ask], http: web.Request) -> web.StreamResponse:
-        ask = dialect.read(await read_body(http))
-        request = ask.to_request()
-        deployment = await self._choose(ask.model)
-        send = send_stream if ask.stream else send_whole
-        async with Generation(self._agent, deployment, ask, request) as generation:
+        api_request = dialect.read(await read_body(http))
+        request = api_request.to_request()
+        deployment = await self._choose(api_request.model)
+        send = send_stream if api_request.stream else send_whole
+        async with Generation(self._agent, deployment, api_request, request) as generation:
             self._running.add(generation)
             try:
-                return await send(http, generation, ask.reply(deployment.model), self._pace)
+                return await send(
+                    http, generation, api_request.encoder(deployment.model), self._timing
+                )
             finally:
                 self._running.remove(generation)
 
@@ -121,7 +127,7 @@ class ApiServer:
 
 
 @web.middleware
-async def _word_errors(request: web.Request, handler: Handler) -> web.StreamResponse:
+async def _format_errors(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         return await handler(request)
     except ApiError as refusal:
@@ -134,5 +140,5 @@ async def _word_errors(request: web.Request, handler: Handler) -> web.StreamResp
     return web.json_response(error.for_client(request.path, request.headers), status=error.status)
 
 
-async def _allow_local_pages(http: web.Request, response: web.StreamResponse) -> None:
+async def _add_cors_headers(http: web.Request, response: web.StreamResponse) -> None:
     response.headers.update(cors_headers(http.headers))

@@ -1,4 +1,4 @@
-"""The API's life in an agent: its stored settings, and the listener that follows them."""
+"""The API inside an agent: its stored settings, and the listener that follows them."""
 
 import asyncio
 import os
@@ -32,7 +32,7 @@ class ApiService:
         interfaces: Callable[[], Sequence[Interface]],
         agent: Endpoint,
     ) -> None:
-        """With a `host`, the network means that address alone."""
+        """If `host` is given, serving on the network binds only that address and loopback."""
         self._path = home.lasting / "api.json"
         self._host = host
         self._interfaces = interfaces
@@ -55,7 +55,7 @@ class ApiService:
             await self._listen()
 
     async def configure(self, settings: ApiSettings) -> ApiState:
-        """Replies under way carry on, unless the address changes."""
+        """Replies in progress continue, unless the address changes."""
         async with self._changing:
             write_stored(self._path, _Stored(settings=settings))
             if _address(settings) != _address(self._settings):

@@ -1,1 +1,1 @@
-"""Each API as an `Ask`, which becomes a `Request`, and a `Reply`, which words its events."""
+"""One dialect for each API: an `ApiRequest` that becomes a `Request`, and a `ReplyEncoder`."""

@@ -1,4 +1,4 @@
-"""What the dialects' requests have in common."""
+"""The base classes of every dialect's request body."""
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
@@ -13,7 +13,7 @@ from thunderloom.domain.sampling import Sampling
 
 ToolName = Annotated[str, Field(max_length=256)]
 
-_JSON_WORDS = {
+_JSON_MESSAGES = {
     "model_type": "Input should be an object",
     "dict_type": "Input should be an object",
     "tuple_type": "Input should be a valid list",
@@ -34,55 +34,61 @@ class Wire(BaseModel):
 
 
 class Ask(Wire):
-    """A request's body. `Sampling` checks its own settings, so no dialect declares them."""
+    """A request's body. `Sampling` validates its own fields, so no dialect declares them."""
 
     model_config = ConfigDict(extra="allow")
 
-    # What this dialect calls the fields of `Request` and `Sampling`, where it differs.
-    SPELLINGS: ClassVar[Mapping[str, tuple[str, ...]]] = {}
-    # Fields that would change the meaning of a request if they were ignored, and why.
-    REFUSED: ClassVar[Mapping[str, str]] = {}
+    # This dialect's names for the fields of `Request` and `Sampling`, where they differ.
+    FIELD_NAMES: ClassVar[Mapping[str, tuple[str, ...]]] = {}
+    # Fields that are refused, since ignoring them would change the request, each with its message.
+    REFUSED_FIELDS: ClassVar[Mapping[str, str]] = {}
 
     model: str = ""
     stream: bool = False
 
     @classmethod
     def read(cls, body: Json) -> Self:
-        for name, reason in cls.REFUSED.items():
+        for name, reason in cls.REFUSED_FIELDS.items():
             if body.get(name):
                 raise ApiError(400, reason, name)
         try:
             return cls.model_validate(body)
         except ValidationError as error:
-            raise ApiError(400, *_first_complaint(error)) from error
+            raise ApiError(400, *_first_error(error)) from error
 
     def to_request(self) -> Request:
         try:
-            return Request(sampling=Sampling(**self._settings()), **self._contents())
+            return Request(sampling=Sampling(**self._sampling_fields()), **self._request_fields())
         except ValidationError as error:
-            message, field = _first_complaint(error)
-            if not field:  # a rule about two settings, which names the one at fault first
+            message, field = _first_error(error)
+            if not field:  # a rule on two fields: its message starts with the field at fault
                 field, _, message = message.partition(" ")
-            words = (self.spell(word) if "_" in word else word for word in message.split(" "))
-            raise ApiError(400, " ".join(words), self.spell(field)) from error
+            words = (
+                self.client_field_name(word) if "_" in word else word for word in message.split(" ")
+            )
+            raise ApiError(400, " ".join(words), self.client_field_name(field)) from error
 
-    def spell(self, field: str) -> str:
+    def client_field_name(self, field: str) -> str:
         """The client's name for a field of `Request`, such as `sampling.max_tokens`."""
         name = field.removeprefix("sampling.").partition(".")[0]
-        spellings = self.SPELLINGS.get(name, (name,))
-        return next((item for item in spellings if item in self.model_fields_set), spellings[0])
+        names = self.FIELD_NAMES.get(name, (name,))
+        return next((item for item in names if item in self.model_fields_set), names[0])
 
     @abstractmethod
-    def reply(self, model: str) -> Reply: ...
+    def encoder(self, model: str) -> Reply: ...
 
     @abstractmethod
-    def _contents(self) -> Json:
+    def _request_fields(self) -> Json:
         """The fields of its `Request`, other than `sampling`."""
 
-    def _settings(self) -> Json:
+    def _sampling_fields(self) -> Json:
         given = self.model_extra or {}
-        spelt = {name: self.spell(name) for name in Sampling.model_fields}
-        settings = {name: given[spelling] for name, spelling in spelt.items() if spelling in given}
+        client_names = {name: self.client_field_name(name) for name in Sampling.model_fields}
+        settings = {
+            name: given[client_name]
+            for name, client_name in client_names.items()
+            if client_name in given
+        }
         if isinstance(stop := settings.get("stop"), str):
             settings["stop"] = [stop] if stop else []
         if settings.get("top_p") == 0:  # the vendors allow it, and it leaves one token
@@ -91,18 +97,18 @@ class Ask(Wire):
 
 
 def offer_tools(tools: Sequence[Tool], choice: str, only: str | None = None) -> Json:
-    """The fields of a `Request` for a choice of `auto`, `none` or `required`, or of one name."""
+    """A `Request`'s tool fields. `choice` is auto, none or required; `only` forces one tool."""
     if only is not None:
         tools = [tool for tool in tools if tool.name == only]
     required = only is not None or choice == "required"
     if required and not tools:
-        wanted = "function" if only is None else f"function named {only!r}"
-        raise ApiError(400, f"There is no {wanted} in tools.", "tool_choice")
+        requested = "function" if only is None else f"function named {only!r}"
+        raise ApiError(400, f"There is no {requested} in tools.", "tool_choice")
     return {"tools": () if choice == "none" else tools, "must_call_tool": required}
 
 
-def _first_complaint(error: ValidationError) -> tuple[str, str]:
-    """Its message and its field."""
+def _first_error(error: ValidationError) -> tuple[str, str]:
+    """The message and the field of the first validation error."""
     first = error.errors(include_input=False)[0]
-    message = _JSON_WORDS.get(first["type"]) or first["msg"].removeprefix("Value error, ")
+    message = _JSON_MESSAGES.get(first["type"]) or first["msg"].removeprefix("Value error, ")
     return message, ".".join(map(str, first["loc"]))

@@ -62,7 +62,7 @@ class _ToolChoice(Wire):
 
 class _Format(Wire):
     type: Literal["text", "json_object", "json_schema"] = "text"
-    shape: JsonObject = Field(ANY_OBJECT, validation_alias=AliasPath("json_schema", "schema"))
+    json_schema: JsonObject = Field(ANY_OBJECT, validation_alias=AliasPath("json_schema", "schema"))
 
 
 class _TemplateOptions(Wire):
@@ -70,14 +70,14 @@ class _TemplateOptions(Wire):
 
 
 class ChatAsk(Ask):
-    SPELLINGS: ClassVar = {
+    FIELD_NAMES: ClassVar = {
         "max_tokens": ("max_completion_tokens", "max_tokens"),
         "num_sequences": ("n", "num_sequences"),
         "logprobs": ("top_logprobs",),
         "json_schema": ("response_format",),
         "must_call_tool": ("tool_choice",),
     }
-    REFUSED: ClassVar = {"functions": "Give these as tools."}
+    REFUSED_FIELDS: ClassVar = {"functions": "Give these as tools."}
 
     messages: Annotated[list[_Message], Field(min_length=1)]
     tools: tuple[_Tool, ...] = ()
@@ -88,31 +88,31 @@ class ChatAsk(Ask):
     chat_template_kwargs: _TemplateOptions = _TemplateOptions()
     stream_options: StreamOptions = StreamOptions()
 
-    def reply(self, model: str) -> "ChatReply":
+    def encoder(self, model: str) -> "ChatReply":
         return ChatReply(model, self.stream_options)
 
-    def _contents(self) -> Json:
-        choice, wanted = self.tool_choice, self.response_format
+    def _request_fields(self) -> Json:
+        choice, requested = self.tool_choice, self.response_format
         tools = [tool.function.to_tool() for tool in self.tools if tool.type == "function"]
         only = choice.function.name if choice.type == "function" else None
         thinking = self.chat_template_kwargs.enable_thinking
         return offer_tools(tools, choice.type, only) | {
             "messages": [message.to_message() for message in self.messages],
-            "json_schema": None if wanted.type == "text" else wanted.shape,
+            "json_schema": None if requested.type == "text" else requested.json_schema,
             "thinking": wants_thinking(self.reasoning_effort) if thinking is None else thinking,
         }
 
-    def _settings(self) -> Json:
-        return ({"logprobs": 0} if self.logprobs else {}) | super()._settings()
+    def _sampling_fields(self) -> Json:
+        return ({"logprobs": 0} if self.logprobs else {}) | super()._sampling_fields()
 
 
 class ChatReply(ChoicesReply):
     ID_PREFIX, OBJECT, CHUNK_OBJECT = "chatcmpl-", "chat.completion", "chat.completion.chunk"
-    EMPTY_PIECE: ClassVar = {"delta": {}}
+    EMPTY_DELTA: ClassVar = {"delta": {}}
 
     _calls_sent = 0  # within this sequence
 
-    def _whole(self, result: Result) -> Json:
+    def _full_choice(self, result: Result) -> Json:
         content = None if result.tool_calls and not result.text else result.text
         message: Json = {"role": "assistant", "content": content, "refusal": None}
         if result.reasoning:
@@ -121,11 +121,11 @@ class ChatReply(ChoicesReply):
             message["tool_calls"] = [_describe_call(call) for call in result.tool_calls]
         return {"message": message, "logprobs": _describe_logprobs(result.logprobs)}
 
-    def _open_choice(self) -> Json:
+    def _first_delta(self) -> Json:
         self._calls_sent = 0
         return {"delta": {"role": "assistant", "content": ""}}
 
-    def _piece(self, token: Token) -> Json:
+    def _delta(self, token: Token) -> Json:
         calls = enumerate(token.tool_calls, self._calls_sent)
         self._calls_sent += len(token.tool_calls)
         released = {

@@ -1,4 +1,4 @@
-"""The envelope of OpenAI's two kinds of completion: a choice for each sequence, and the usage."""
+"""The envelope that Chat Completions and Completions share: one choice per sequence, and usage."""
 
 import time
 from abc import abstractmethod
@@ -18,12 +18,12 @@ class ChoicesReply(Reply):
     ID_PREFIX: ClassVar[str]
     OBJECT: ClassVar[str]
     CHUNK_OBJECT: ClassVar[str]
-    EMPTY_PIECE: ClassVar[Json]
+    EMPTY_DELTA: ClassVar[Json]
 
     def __init__(self, model: str, options: StreamOptions) -> None:
         super().__init__()
         self._options = options
-        self._heading = {"id": new_id(self.ID_PREFIX), "created": int(time.time()), "model": model}
+        self._envelope = {"id": new_id(self.ID_PREFIX), "created": int(time.time()), "model": model}
         self._results: list[Result] = []
 
     def end(self) -> Frames:
@@ -33,10 +33,10 @@ class ChoicesReply(Reply):
 
     def body(self) -> Json:
         choices = [
-            _choice(index, self._whole(result), result)
+            _choice(index, self._full_choice(result), result)
             for index, result in enumerate(self._results)
         ]
-        return self._heading | {"object": self.OBJECT, "choices": choices, "usage": self._usage()}
+        return self._envelope | {"object": self.OBJECT, "choices": choices, "usage": self._usage()}
 
     def keep_alive(self) -> Frames:
         yield b": keep-alive\n\n"
@@ -45,30 +45,30 @@ class ChoicesReply(Reply):
         yield frame(error.for_openai())
 
     @abstractmethod
-    def _whole(self, result: Result) -> Json:
-        """A finished sequence's choice."""
+    def _full_choice(self, result: Result) -> Json:
+        """The choice of a finished sequence, for a response that is not streamed."""
 
     @abstractmethod
-    def _open_choice(self) -> Json:
-        """The first piece of a streamed choice."""
+    def _first_delta(self) -> Json:
+        """The first delta of a streamed choice."""
 
     @abstractmethod
-    def _piece(self, token: Token) -> Json:
-        """What a token adds to it."""
+    def _delta(self, token: Token) -> Json:
+        """The delta that one token adds to a streamed choice."""
 
     def _begin(self, prefill: Prefill | None) -> Frames:
-        yield self._chunk(choices=[_choice(len(self._results), self._open_choice())])
+        yield self._chunk(choices=[_choice(len(self._results), self._first_delta())])
 
     def _token(self, token: Token) -> Frames:
         if token.text or token.reasoning or token.tool_calls or token.logprob:
-            yield self._chunk(choices=[_choice(token.sequence, self._piece(token))])
+            yield self._chunk(choices=[_choice(token.sequence, self._delta(token))])
 
     def _finish(self, finished: Finished) -> Frames:
-        yield self._chunk(choices=[_choice(finished.sequence, self.EMPTY_PIECE, finished.result)])
+        yield self._chunk(choices=[_choice(finished.sequence, self.EMPTY_DELTA, finished.result)])
         self._results.append(finished.result)
 
     def _chunk(self, **fields: object) -> bytes:
-        return frame(self._heading | {"object": self.CHUNK_OBJECT} | fields)
+        return frame(self._envelope | {"object": self.CHUNK_OBJECT} | fields)
 
     def _usage(self) -> Json:
         first = self._results[0]

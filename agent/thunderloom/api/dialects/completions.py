@@ -13,8 +13,8 @@ from thunderloom.domain.request import Logprob, Result, Token
 
 
 class CompletionAsk(Ask):
-    SPELLINGS: ClassVar = {"num_sequences": ("n", "num_sequences"), "messages": ("prompt",)}
-    REFUSED: ClassVar = {
+    FIELD_NAMES: ClassVar = {"num_sequences": ("n", "num_sequences"), "messages": ("prompt",)}
+    REFUSED_FIELDS: ClassVar = {
         "echo": "The prompt cannot be echoed or scored.",
         "suffix": "Put the model's own fill-in-the-middle markers in the prompt.",
     }
@@ -33,27 +33,27 @@ class CompletionAsk(Ask):
             raise ValueError("Input should be one prompt, as a string or a list of token ids")
         return prompt
 
-    def reply(self, model: str) -> "CompletionReply":
+    def encoder(self, model: str) -> "CompletionReply":
         return CompletionReply(model, self.stream_options)
 
-    def _contents(self) -> Json:
+    def _request_fields(self) -> Json:
         return {"prompt": self.prompt}
 
 
 class CompletionReply(ChoicesReply):
     ID_PREFIX, OBJECT, CHUNK_OBJECT = "cmpl-", "text_completion", "text_completion"
-    EMPTY_PIECE: ClassVar = {"text": ""}
+    EMPTY_DELTA: ClassVar = {"text": ""}
 
     _offset = 0  # of the next token, within its sequence
 
-    def _whole(self, result: Result) -> Json:
+    def _full_choice(self, result: Result) -> Json:
         return {"text": result.text, "logprobs": _describe_logprobs(result.logprobs, 0)}
 
-    def _open_choice(self) -> Json:
+    def _first_delta(self) -> Json:
         self._offset = 0
-        return self.EMPTY_PIECE
+        return self.EMPTY_DELTA
 
-    def _piece(self, token: Token) -> Json:
+    def _delta(self, token: Token) -> Json:
         logprobs = _describe_logprobs([token.logprob] if token.logprob else [], self._offset)
         self._offset += len(token.logprob.token) if token.logprob else 0
         return {"text": token.text, "logprobs": logprobs}

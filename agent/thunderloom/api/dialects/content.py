@@ -12,7 +12,7 @@ _MEDIA = frozenset({"image", "audio", "video", "file", "document"})
 
 
 class Part(Wire):
-    """Most other types record what a vendor's own server did, and are passed over."""
+    """Only text parts are read. Most other types record a vendor's own tools, and are ignored."""
 
     type: str
     text: str = ""
@@ -20,12 +20,12 @@ class Part(Wire):
     @field_validator("type")
     @classmethod
     def _is_not_media(cls, kind: str) -> str:
-        if _medium(kind):
+        if _media_type(kind):
             raise ValueError(f"Thunderloom's models read only text, so {kind} cannot be used")
         return kind
 
 
-def _medium(kind: object) -> str | None:
+def _media_type(kind: object) -> str | None:
     name = str(kind).removeprefix("input_").removesuffix("_url")
     return name if name in _MEDIA else None
 
@@ -39,12 +39,15 @@ def as_parts(content: object) -> list[object]:
 
 
 def as_tool_output(content: object) -> list[object]:
-    """An agent resends its history with each turn, so refusing one picture would end its work."""
+    """Replace media in a tool's result with a note.
+
+    A coding agent resends its history with each turn, so refusing one image would end its session.
+    """
     parts = []
     for part in as_parts(content):
-        medium = _medium(part.get("type")) if isinstance(part, dict) else None
-        note = {"type": "text", "text": f"[{medium} left out: this model reads only text]"}
-        parts.append(note if medium else part)
+        media_type = _media_type(part.get("type")) if isinstance(part, dict) else None
+        note = {"type": "text", "text": f"[{media_type} left out: this model reads only text]"}
+        parts.append(note if media_type else part)
     return parts
 
 

@@ -11,7 +11,8 @@ from thunderloom.api.dialects.messages_reply import MessagesReply
 from thunderloom.api.errors import Json
 from thunderloom.domain.request import JsonObject, Message, Tool, ToolCall
 
-# Claude Code starts its system prompt with this line. It varies, which would defeat the KV cache.
+# Claude Code starts its system prompt with this line. It varies, which would defeat the prefix
+# cache.
 _BILLING_LINE = "x-anthropic-billing-header:"
 
 
@@ -27,7 +28,7 @@ class _Block(Part):
     @model_validator(mode="before")
     @classmethod
     def _without_server_results(cls, given: object) -> object:
-        """Anthropic's own tools each have a shape of result, and none of them is read."""
+        """Drop the results of Anthropic's server tools. Their shapes vary, and none is used."""
         if isinstance(given, dict) and str(given.get("type")).endswith("_tool_result"):
             return {"type": given["type"]}
         return given
@@ -38,7 +39,7 @@ class _Message(Wire):
     content: Annotated[tuple[_Block, ...], BeforeValidator(as_parts)]
 
     def to_messages(self) -> Iterator[Message]:
-        """Tools' results are part of a user's turn here, and come before the rest of it."""
+        """This API puts tool results in a user turn. They become messages before its text."""
         results, text = self._blocks("tool_result"), text_of(self.content)
         for result in results:
             output = ("Error: " if result.is_error else "") + text_of(result.content)
@@ -59,7 +60,7 @@ class _Message(Wire):
 
 
 class _Tool(Wire):
-    type: str = "custom"  # any other is run, or defined, by Anthropic
+    type: str = "custom"  # any other type is a tool that Anthropic runs or defines
     name: ToolName = ""
     description: str = ""
     input_schema: JsonObject = Field(default_factory=dict)
@@ -82,7 +83,7 @@ class _Thinking(Wire):
 
 class _Format(Wire):
     type: Literal["json_schema"]
-    shape: JsonObject = Field(validation_alias="schema")
+    json_schema: JsonObject = Field(validation_alias="schema")
 
 
 class _OutputConfig(Wire):
@@ -90,12 +91,15 @@ class _OutputConfig(Wire):
 
 
 class MessagesAsk(Ask):
-    SPELLINGS: ClassVar = {
+    FIELD_NAMES: ClassVar = {
         "stop": ("stop_sequences", "stop"),
-        "json_schema": ("output_config", "output_format"),
+        "json_schema": ("output_config",),
         "must_call_tool": ("tool_choice",),
     }
-    REFUSED: ClassVar = {"num_sequences": "This API has room for one sequence."}
+    REFUSED_FIELDS: ClassVar = {
+        "num_sequences": "This API returns only one sequence.",
+        "output_format": "This beta field is not supported. Use output_config.format.",
+    }
 
     messages: Annotated[list[_Message], Field(min_length=1)]
     system: Content = ()
@@ -103,12 +107,11 @@ class MessagesAsk(Ask):
     tool_choice: _ToolChoice = _ToolChoice()
     thinking: _Thinking = _Thinking()
     output_config: _OutputConfig = _OutputConfig()
-    output_format: _Format | None = None  # where the format went while it was in beta
 
-    def reply(self, model: str) -> MessagesReply:
+    def encoder(self, model: str) -> MessagesReply:
         return MessagesReply(model)
 
-    def _contents(self) -> Json:
+    def _request_fields(self) -> Json:
         system = text_of(part for part in self.system if not part.text.startswith(_BILLING_LINE))
         messages = [Message(role="system", content=system)] if system else []
         messages += [message for turn in self.messages for message in turn.to_messages()]
@@ -117,10 +120,10 @@ class MessagesAsk(Ask):
             for tool in self.tools
             if tool.type == "custom"
         ]
-        choice, wanted = self.tool_choice, self.output_config.format or self.output_format
+        choice, requested = self.tool_choice, self.output_config.format
         only = choice.name if choice.type == "tool" else None
         return offer_tools(tools, "required" if choice.type == "any" else choice.type, only) | {
             "messages": messages,
-            "json_schema": wanted.shape if wanted else None,
+            "json_schema": requested.json_schema if requested else None,
             "thinking": self.thinking.type != "disabled",
         }

@@ -1,4 +1,4 @@
-"""A reply of Anthropic's Messages API: a list of blocks, each started and stopped in turn."""
+"""Encodes a reply for Anthropic's Messages API, as content blocks that start and stop in turn."""
 
 import json
 
@@ -6,7 +6,7 @@ from thunderloom.api.dialects.reply import Frames, Reply, frame, new_id
 from thunderloom.api.errors import ApiError, Json
 from thunderloom.domain.request import Finished, Prefill, Result, Token, ToolCall
 
-_SIGNATURE = "unsigned"  # some clients drop a thinking block that has none from their history
+_SIGNATURE = "unsigned"  # some clients drop unsigned thinking blocks from their history
 
 
 class MessagesReply(Reply):
@@ -90,7 +90,7 @@ class MessagesReply(Reply):
 
 
 def _usage(prompt_tokens: int, cached_tokens: int, output_tokens: int = 0) -> Json:
-    """Anthropic's counts add up to the prompt, where OpenAI's cached tokens are a part of it."""
+    """Anthropic's input tokens exclude the cached ones, whereas OpenAI's include them."""
     return {
         "input_tokens": prompt_tokens - cached_tokens,
         "cache_read_input_tokens": cached_tokens,

@@ -1,4 +1,4 @@
-"""Shapes that OpenAI's APIs share."""
+"""Types and helpers that OpenAI's APIs share."""
 
 import json
 from typing import Annotated
@@ -13,18 +13,18 @@ from thunderloom.domain.request import JsonObject, Logprob, Tool, ToolCall
 ANY_OBJECT: Json = {"type": "object"}
 
 
-def _decoded(arguments: object) -> object:
+def _parse_arguments(arguments: object) -> object:
     if not isinstance(arguments, str):
         return arguments
     return from_json(arguments.strip() or "{}", allow_inf_nan=False)
 
 
-def _typed(choice: object) -> object:
+def _string_as_type(choice: object) -> object:
     return {"type": choice} if isinstance(choice, str) else choice
 
 
-Arguments = Annotated[JsonObject, BeforeValidator(_decoded)]
-OR_JUST_ITS_TYPE = BeforeValidator(_typed)
+Arguments = Annotated[JsonObject, BeforeValidator(_parse_arguments)]
+OR_JUST_ITS_TYPE = BeforeValidator(_string_as_type)
 
 
 class Function(Wire):

@@ -1,4 +1,4 @@
-"""What the dialects' replies have in common."""
+"""The base class of every dialect's reply encoder, and server-sent events."""
 
 import json
 import secrets
@@ -12,7 +12,7 @@ Frames = Iterator[bytes]
 
 
 class Reply(ABC):
-    """Turns a reply's events into server-sent frames, and gathers them into one body as it goes."""
+    """Encodes a reply's events as server-sent events, and also collects them into one JSON body."""
 
     def __init__(self) -> None:
         self._in_sequence = False
@@ -29,11 +29,11 @@ class Reply(ABC):
 
     @abstractmethod
     def end(self) -> Frames:
-        """After every sequence has finished."""
+        """The frames that close the stream, after every sequence has finished."""
 
     @abstractmethod
     def body(self) -> Json:
-        """Likewise, for a client that does not stream."""
+        """The complete body, for a client that does not stream."""
 
     @abstractmethod
     def keep_alive(self) -> Frames: ...
@@ -43,7 +43,7 @@ class Reply(ABC):
 
     @abstractmethod
     def _begin(self, prefill: Prefill | None) -> Frames:
-        """Before each sequence."""
+        """The frames that start each sequence."""
 
     @abstractmethod
     def _token(self, token: Token) -> Frames: ...
@@ -53,7 +53,7 @@ class Reply(ABC):
 
 
 def frame(data: Json) -> bytes:
-    """An event is named after its data's type, if that has one."""
+    """One server-sent event. Its name is the data's `type`, if it has one."""
     name = f"event: {data['type']}\n" if "type" in data else ""
     return f"{name}data: {json.dumps(data, separators=(',', ':'))}\n\n".encode()
 

@@ -31,7 +31,7 @@ class _Item(Wire):
     namespace: str = ""
     name: str = ""
     arguments: Arguments = Field(default_factory=dict)
-    input: str = ""  # what a custom tool has in place of arguments
+    input: str = ""  # a custom tool has this instead of arguments
     output: ToolOutput = ()
 
     @field_validator("type")
@@ -57,12 +57,12 @@ class _Item(Wire):
                 return Message(role="assistant", tool_calls=(call,))
             case "function_call_output" | "custom_tool_call_output":
                 return Message(role="tool", content=text_of(self.output), tool_call_id=self.call_id)
-        return None  # what one of OpenAI's own tools did
+        return None  # a record of one of OpenAI's hosted tools
 
 
 class _Tool(Function):
     type: str = "function"
-    tools: tuple["_Tool", ...] = ()  # a namespace's
+    tools: tuple["_Tool", ...] = ()  # the tools in a namespace
 
     @model_validator(mode="after")
     def _is_named(self) -> Self:
@@ -78,7 +78,7 @@ class _ToolChoice(Wire):
 
 class _Format(Wire):
     type: Literal["text", "json_object", "json_schema"] = "text"
-    shape: JsonObject = Field(ANY_OBJECT, validation_alias="schema")
+    json_schema: JsonObject = Field(ANY_OBJECT, validation_alias="schema")
 
 
 class _Text(Wire):
@@ -94,19 +94,19 @@ def _as_items(given: object) -> object:
 
 
 class ResponsesAsk(Ask):
-    SPELLINGS: ClassVar = {
+    FIELD_NAMES: ClassVar = {
         "messages": ("input",),
         "max_tokens": ("max_output_tokens", "max_tokens"),
         "logprobs": ("top_logprobs",),
         "json_schema": ("text.format",),
         "must_call_tool": ("tool_choice",),
     }
-    REFUSED: ClassVar = {
+    REFUSED_FIELDS: ClassVar = {
         "previous_response_id": _NOT_STORED,
         "conversation": _NOT_STORED,
         "prompt": _NOT_STORED,
         "background": _NOT_STORED,
-        "num_sequences": "This API has room for one sequence.",
+        "num_sequences": "This API returns only one sequence.",
     }
 
     input: Annotated[tuple[_Item, ...], BeforeValidator(_as_items)]
@@ -117,7 +117,7 @@ class ResponsesAsk(Ask):
     reasoning: _Reasoning = _Reasoning()
     include: tuple[str, ...] = ()
 
-    def reply(self, model: str) -> ResponsesReply:
+    def encoder(self, model: str) -> ResponsesReply:
         choice, functions = self.tool_choice, list(self._functions())
         echo = {name: (self.model_extra or {}).get(name) for name in _ECHOED} | {
             "instructions": self.instructions,
@@ -131,27 +131,27 @@ class ResponsesAsk(Ask):
         }
         return ResponsesReply(model, echo, namespaced)
 
-    def _contents(self) -> Json:
+    def _request_fields(self) -> Json:
         messages = _join_turns(filter(None, (item.to_message() for item in self.input)))
         if not messages:
             raise ApiError(400, "Input should have at least one message.", "input")
         if self.instructions:
             messages.insert(0, Message(role="system", content=self.instructions))
-        choice, wanted = self.tool_choice, self.text.format
+        choice, requested = self.tool_choice, self.text.format
         tools = [tool.to_tool(_prefix(namespace)) for namespace, tool in self._functions()]
         only = choice.name if choice.type == "function" else None
         return offer_tools(tools, choice.type, only) | {
             "messages": messages,
-            "json_schema": None if wanted.type == "text" else wanted.shape,
+            "json_schema": None if requested.type == "text" else requested.json_schema,
             "thinking": wants_thinking(self.reasoning.effort),
         }
 
-    def _settings(self) -> Json:
+    def _sampling_fields(self) -> Json:
         included = "message.output_text.logprobs" in self.include
-        return ({"logprobs": 0} if included else {}) | super()._settings()
+        return ({"logprobs": 0} if included else {}) | super()._sampling_fields()
 
     def _functions(self) -> Iterator[tuple[str, _Tool]]:
-        """Each with its namespace, if it has one."""
+        """Each function tool, with its namespace or an empty string."""
         for tool in self.tools:
             if tool.type == "function":
                 yield "", tool
@@ -160,12 +160,12 @@ class ResponsesAsk(Ask):
 
 
 def _prefix(namespace: str) -> str:
-    """Chat templates know nothing of namespaces, so one becomes part of the name."""
+    """Chat templates have no namespaces, so a namespace becomes a prefix of the tool's name."""
     return f"{namespace.rstrip('_')}__" if namespace else ""
 
 
 def _join_turns(messages: Iterable[Message]) -> list[Message]:
-    """An assistant's reasoning, text and calls come as separate items, but were one turn."""
+    """Merge an assistant's reasoning, text and tool calls, which arrive as separate items."""
     joined: list[Message] = []
     for message in messages:
         if joined and joined[-1].role == message.role == "assistant":

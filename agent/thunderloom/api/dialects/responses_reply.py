@@ -1,4 +1,4 @@
-"""A reply of OpenAI's Responses API: a list of items, each opened, filled and closed in turn."""
+"""Encodes a reply for OpenAI's Responses API: output items, each opened, filled and closed."""
 
 import time
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ from thunderloom.domain.request import Finished, Prefill, Token, ToolCall
 
 class ResponsesReply(Reply):
     def __init__(self, model: str, echo: Json, namespaced: Mapping[str, Json]) -> None:
-        """`namespaced` has the true name and namespace of each tool that the model sees renamed."""
+        """`namespaced` maps each prefixed tool name back to its own name and namespace."""
         super().__init__()
         self._namespaced = namespaced
         self._numbers = count()
@@ -42,15 +42,15 @@ class ResponsesReply(Reply):
         return self._response
 
     def keep_alive(self) -> Frames:
-        """Codex's idle timer counts events, and a comment is not one."""
+        """Send a real event, since an SSE comment does not reset Codex's idle timer."""
         yield from self._announce()
         yield self._event("response.in_progress", response=self._response | {"output": []})
 
     def fail(self, error: ApiError) -> Frames:
-        """OpenAI's clients raise at the first of these, and Codex reads only the second."""
+        """OpenAI's clients raise on `error`, and Codex reads only `response.failed`."""
         details = error.for_openai()["error"]
         details["code"] = details["code"] or (
-            "server_error" if error.is_fault else "invalid_prompt"
+            "server_error" if error.is_server_error else "invalid_prompt"
         )
         self._response |= {"status": "failed", "error": details}
         yield from self._announce()
