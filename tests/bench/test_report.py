@@ -34,22 +34,22 @@ def test_a_rate_counts_uncached_prompt_tokens_one_reply_or_all_replies():
     assert run(result(10, rate=30), result(10, rate=30)).tokens_per_second == 5
 
 
-def test_a_timing_has_medians_and_only_its_own_part_of_the_tallies():
+def test_a_timing_has_medians_and_counts_only_its_own_change_in_the_stats():
     timing = Timing.of([run(result(1, first_ms)) for first_ms in (100, 900, 200)])
     assert timing.time_to_first_token_ms == Spread(median=200, low=100, high=900)
     assert timing.bubble_ratio.median == 0.25
     assert (timing.drafted_tokens, timing.accepted_tokens) == (12, 3)
 
 
-def test_other_requests_are_noticed_and_a_missing_tally_is_not_zero():
-    untallied = Run([result(1)], 1, BEFORE, None)
+def test_other_requests_are_noticed_and_missing_stats_are_not_zero():
+    without_stats = Run([result(1)], 1, BEFORE, None)
     assert run(result(1)).was_alone
     assert not run(result(1), others=1).was_alone
-    assert not untallied.was_alone
-    assert Timing.of([untallied]).bubble_ratio is None
+    assert not without_stats.was_alone
+    assert Timing.of([without_stats]).bubble_ratio is None
 
 
-def test_usual_lengths_shrink_to_the_context_and_given_ones_are_refused():
+def test_default_lengths_shrink_to_the_context_and_given_ones_are_refused():
     assert Settings().lengths(8192) == (512, 64)
     assert Settings().lengths(80) == (48, 48)
     with pytest.raises(ThunderloomError, match="48 tokens at most"):
@@ -58,7 +58,7 @@ def test_usual_lengths_shrink_to_the_context_and_given_ones_are_refused():
         Settings().lengths(16)
 
 
-def test_the_tables_word_spreads_amounts_and_unknowns():
+def test_the_tables_format_ranges_amounts_and_unknowns():
     timing = Timing.of([run(result(1, first_ms)) for first_ms in (50, 1250, 200)])
     own = Compression(kind="top-k", amount=0.5)
     figures = {"link_bytes_per_token": 1200, "saved": 0.47, "top1_agreement": 0.5}

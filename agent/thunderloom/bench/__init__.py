@@ -1,1 +1,1 @@
-"""Timing a running deployment through the client, for the command line and the window."""
+"""Benchmarking a running deployment through the client, for the command line and the window."""

@@ -1,4 +1,4 @@
-"""A whole benchmark: each kind of work in turn, several times over, and then the compressions."""
+"""A whole benchmark: several runs of each scenario, and then a comparison of compressions."""
 
 from collections import defaultdict
 from collections.abc import AsyncGenerator, Iterator
@@ -21,29 +21,31 @@ _DISTURBED = "Other requests ran during the benchmark, and may have slowed it."
 async def benchmark(
     client: Client, deployment_id: str, settings: Settings
 ) -> AsyncGenerator[Progress | Report, None]:
-    """The report comes last. Cancelling this cancels its requests."""
+    """Yield progress, and the report last. Cancelling this cancels its requests."""
     if (await client.status()).deployment(deployment_id) is None:
         raise ThunderloomError.of(
-            "stopped", "The model was stopped.", "Deploy it again to time it."
+            "stopped", "The model was stopped.", "Deploy it again to benchmark it."
         )
     deployment = await client.wait_ready(deployment_id)
     prompt_tokens, max_tokens = settings.lengths(deployment.workload.context_tokens)
-    stopwatch = Stopwatch(client, deployment)
+    timer = Stopwatch(client, deployment)
     rounds = 1 + settings.runs + settings.compressions
 
     yield Progress("Warming up", 0)
     words = await _words_for(client, deployment_id, prompt_tokens)
-    for _, requests in _round(words, min(max_tokens, _WARM_UP_TOKENS), settings.streams, count()):
-        await stopwatch.time(*requests)
+    for _, requests in _scenarios(
+        words, min(max_tokens, _WARM_UP_TOKENS), settings.streams, count()
+    ):
+        await timer.time(*requests)
 
     runs: dict[str, list[Run]] = defaultdict(list)
-    numbers = count()
+    seeds = count()
     for run in range(1, settings.runs + 1):
-        works = _round(words, max_tokens, settings.streams, numbers)
-        for done, (work, requests) in enumerate(works):
-            doing = f"Run {run} of {settings.runs}: {work}"
-            yield Progress(doing, (run + done / len(works)) / rounds)
-            runs[work].append(await stopwatch.time(*requests))
+        scenarios = _scenarios(words, max_tokens, settings.streams, seeds)
+        for done, (scenario, requests) in enumerate(scenarios):
+            description = f"Run {run} of {settings.runs}: {scenario}"
+            yield Progress(description, (run + done / len(scenarios)) / rounds)
+            runs[scenario].append(await timer.time(*requests))
     notes = [] if all(run.was_alone for kind in runs.values() for run in kind) else [_DISTURBED]
 
     effects: tuple[Effect, ...] = ()
@@ -71,17 +73,18 @@ async def benchmark(
     )
 
 
-def _round(
-    words: int, max_tokens: int, streams: int, numbers: Iterator[int]
+def _scenarios(
+    words: int, max_tokens: int, streams: int, seeds: Iterator[int]
 ) -> list[tuple[str, list[Request]]]:
+    """One run of every scenario, each as its name and its requests."""
     cold = long_prompt(words)
-    one, *many = (free_writing(next(numbers), max_tokens) for _ in range(1 + streams))
-    works = [(_COLD, [cold]), (_CACHED, [follow_up(cold)]), (_ONE, [one])]
-    return [*works, (_MANY, many)] if streams > 1 else works
+    one, *many = (free_writing(next(seeds), max_tokens) for _ in range(1 + streams))
+    scenarios = [(_COLD, [cold]), (_CACHED, [follow_up(cold)]), (_ONE, [one])]
+    return [*scenarios, (_MANY, many)] if streams > 1 else scenarios
 
 
 async def _words_for(client: Client, deployment_id: str, tokens: int) -> int:
-    """The most words that make no more tokens than this, by the model's own tokenizer."""
+    """The largest number of words whose prompt has at most this many tokens."""
     fitting, too_many = 1, tokens + 1
     while too_many - fitting > 1:
         words = (fitting + too_many) // 2

@@ -1,4 +1,4 @@
-"""The requests that a benchmark times. They are raw text, so that any model can take them."""
+"""The requests that a benchmark times. They are raw text, so they need no chat template."""
 
 import secrets
 from itertools import cycle, islice
@@ -28,21 +28,26 @@ _OPENINGS = (
 
 
 def long_prompt(words: int) -> Request:
-    """Asks for one token. No other prompt begins like it."""
+    """A prefill of an uncached prompt, with one output token."""
     text = " ".join(islice(cycle(_PASSAGE.split()), words))
     return Request(prompt=_unique(text), sampling=Sampling(max_tokens=1, temperature=0))
 
 
 def follow_up(earlier: Request) -> Request:
+    """A prompt that extends an earlier one, and so hits the prefix cache."""
     return Request(prompt=f"{earlier.prompt}{_QUESTION}", sampling=earlier.sampling)
 
 
-def free_writing(number: int, tokens: int) -> Request:
-    """Sampled, since greedy text falls into loops, which drafts from look-up would race through."""
-    sampling = Sampling(min_tokens=tokens, max_tokens=tokens, temperature=1, seed=number)
-    return Request(prompt=_unique(_OPENINGS[number % len(_OPENINGS)]), sampling=sampling)
+def free_writing(seed: int, tokens: int) -> Request:
+    """A decode of exactly `tokens` tokens.
+
+    It is sampled, since greedy text loops, which would inflate the acceptance rate of prompt
+    look-up.
+    """
+    sampling = Sampling(min_tokens=tokens, max_tokens=tokens, temperature=1, seed=seed)
+    return Request(prompt=_unique(_OPENINGS[seed % len(_OPENINGS)]), sampling=sampling)
 
 
 def _unique(text: str) -> str:
-    """With a number in front, so that the prefix cache holds nothing of use."""
+    """Put a random number in front, so that the prompt misses the prefix cache."""
     return f"{secrets.randbelow(10**8):08}. {text}"

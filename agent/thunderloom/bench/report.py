@@ -1,4 +1,4 @@
-"""How far a benchmark is, and what it found. Pure; `bench --json` prints a `Report`."""
+"""A benchmark's progress and results. Pure. `bench --json` prints a `BenchmarkReport`."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -20,11 +20,11 @@ class Progress:
 
 @dataclass(frozen=True)
 class Run:
-    """Requests that were sent together, and the deployment's totals on either side of them."""
+    """Requests that were sent together, and the deployment's stats before and after them."""
 
     results: Sequence[Result]
     elapsed_s: float
-    before: Tally | None  # None unless the deployment was at rest
+    before: Tally | None  # None unless the deployment was idle
     after: Tally | None
 
     @property
@@ -33,6 +33,7 @@ class Run:
 
     @property
     def was_alone(self) -> bool:
+        """Whether no other request ran at the same time."""
         if self.before is None or self.after is None:
             return False
         return self.after.generated_tokens - self.before.generated_tokens <= self.completion_tokens
@@ -43,7 +44,10 @@ class Run:
 
     @property
     def tokens_per_second(self) -> float | None:
-        """Of a prompt's uncached part, of one reply after its first token, or of all together."""
+        """Total throughput for several requests.
+
+        For one, its decode rate, or its prefill rate if it produced a single token.
+        """
         first, *others = self.results
         if others:
             return self.completion_tokens / self.elapsed_s
@@ -64,7 +68,7 @@ class Spread(Frozen):
 
 
 class Timing(Frozen):
-    """One kind of work, over all runs. Lengths are those of one request."""
+    """One scenario, over all runs. Lengths are those of one request."""
 
     streams: int
     prompt_tokens: int
@@ -79,7 +83,7 @@ class Timing(Frozen):
     @classmethod
     def of(cls, runs: Sequence[Run]) -> "Timing":
         results = [result for run in runs for result in run.results]
-        tallied = [(run.before, run.after) for run in runs if run.before and run.after]
+        stats = [(run.before, run.after) for run in runs if run.before and run.after]
         return cls(
             streams=len(runs[0].results),
             prompt_tokens=median_low(result.prompt_tokens for result in results),
@@ -87,9 +91,9 @@ class Timing(Frozen):
             completion_tokens=median_low(result.completion_tokens for result in results),
             time_to_first_token_ms=Spread.of(run.first_token_ms for run in runs),
             tokens_per_second=Spread.of(run.tokens_per_second for run in runs),
-            bubble_ratio=Spread.of(new.bubble_ratio_since(old) for old, new in tallied),
-            drafted_tokens=sum(new.drafted_tokens - old.drafted_tokens for old, new in tallied),
-            accepted_tokens=sum(new.accepted_tokens - old.accepted_tokens for old, new in tallied),
+            bubble_ratio=Spread.of(new.bubble_ratio_since(old) for old, new in stats),
+            drafted_tokens=sum(new.drafted_tokens - old.drafted_tokens for old, new in stats),
+            accepted_tokens=sum(new.accepted_tokens - old.accepted_tokens for old, new in stats),
         )
 
 

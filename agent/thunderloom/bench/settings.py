@@ -20,7 +20,7 @@ _SPARE_TOKENS = 32  # for the question after a long prompt, or the opening befor
 
 
 class Settings(Frozen):
-    """A length that is None is the usual one, or as much of it as the context holds."""
+    """A length of None means the default, shortened if necessary to fit the context."""
 
     runs: Annotated[int, Field(ge=1, le=MAX_RUNS)] = RUNS
     prompt_tokens: Annotated[int, Field(ge=MIN_PROMPT_TOKENS)] | None = None
@@ -29,13 +29,13 @@ class Settings(Frozen):
     compressions: bool = True
 
     def lengths(self, context_tokens: int) -> tuple[int, int]:
-        """Of the long prompt and of each reply."""
+        """The tokens of the long prompt, and of each reply."""
         room = context_tokens - _SPARE_TOKENS
         needed = max(MIN_PROMPT_TOKENS, self.prompt_tokens or 0, self.max_tokens or 0)
         if needed > room:
             cause = (
                 f"This benchmark needs a context of {needed + _SPARE_TOKENS:,} tokens, "
-                f"and the deployment's holds {context_tokens:,}."
+                f"and the deployment has {context_tokens:,}."
             )
             fewer = f", or ask for {room:,} tokens at most" if room >= MIN_PROMPT_TOKENS else ""
             raise ThunderloomError.of("too_long", cause, f"Deploy with a longer context{fewer}.")

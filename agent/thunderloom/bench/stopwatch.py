@@ -12,8 +12,8 @@ from thunderloom.domain.request import Request, Result
 from thunderloom.domain.status import Status
 from thunderloom.protocol.client import Client
 
-_TALLY_S = 10.0
-_SUMMED = {
+_STATS_TIMEOUT_S = 10.0
+_SUMMED_FIELDS = {
     *("busy_ms", "compute_ms", "generated_tokens", "drafted_tokens", "accepted_tokens"),
     *("running", "waiting"),
 }
@@ -25,13 +25,15 @@ class Stopwatch:
         self._deployment = deployment
 
     async def time(self, *requests: Request) -> Run:
-        """Send them at once, and wait until the leaders have counted them too."""
+        """Send the requests together, and wait until the engine's stats include them."""
         before = self._total(await self._client.status())
         started_s = time.perf_counter()
         results = await self._complete(requests)
         elapsed_s = time.perf_counter() - started_s
         due = before.generated_tokens + sum(result.completion_tokens for result in results)
-        return Run(results, elapsed_s, before if _rests(before) else None, await self._settle(due))
+        return Run(
+            results, elapsed_s, before if _is_idle(before) else None, await self._await_stats(due)
+        )
 
     async def _complete(self, requests: Sequence[Request]) -> list[Result]:
         replies = (self._client.complete(self._deployment.id, request) for request in requests)
@@ -43,31 +45,33 @@ class Stopwatch:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
 
-    async def _settle(self, due_tokens: int) -> Tally | None:
-        """None if other requests keep the deployment busy."""
+    async def _await_stats(self, due_tokens: int) -> Tally | None:
+        """The stats once they reach `due_tokens`. None if other requests keep the engine busy."""
 
         def is_counted(status: Status) -> bool:
             total = self._total(status)
             surplus = total.generated_tokens - due_tokens
-            return surplus > 0 or (surplus == 0 and _rests(total))
+            return surplus > 0 or (surplus == 0 and _is_idle(total))
 
         try:
-            total = self._total(await asyncio.wait_for(self._client.wait_for(is_counted), _TALLY_S))
+            total = self._total(
+                await asyncio.wait_for(self._client.wait_for(is_counted), _STATS_TIMEOUT_S)
+            )
         except TimeoutError:
             return None
-        return total if _rests(total) else None
+        return total if _is_idle(total) else None
 
     def _total(self, status: Status) -> Tally:
-        """Of all replicas together."""
+        """The stats of all replicas, summed."""
         now = status.deployment(self._deployment.id)
         if now is None or now.epoch != self._deployment.epoch:
             cause = "The model was stopped or given another plan during the benchmark."
             raise ThunderloomError.of("stopped", cause, "Run the benchmark again.")
         if now.problems:
             raise ThunderloomError(*now.problems)
-        sums = {name: sum(getattr(tally, name) for tally in now.tallies) for name in _SUMMED}
+        sums = {name: sum(getattr(stats, name) for stats in now.tallies) for name in _SUMMED_FIELDS}
         return Tally(leader=now.coordinator, **sums)
 
 
-def _rests(tally: Tally) -> bool:
-    return not tally.running and not tally.waiting
+def _is_idle(stats: Tally) -> bool:
+    return not stats.running and not stats.waiting

@@ -1,4 +1,4 @@
-"""A report in words, as the terminal and the window both show it."""
+"""A benchmark's report as tables of text, for both the terminal and the window."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -41,40 +41,40 @@ def as_text(report: Report) -> str:
 def _speeds(report: Report) -> Table:
     cold, cached = report.cold_prompt, report.cached_prompt
     rows = [
-        _speed(f"New prompt, {cold.prompt_tokens:,} tokens", cold),
-        # The few tokens that are left to read say nothing about a rate.
-        _speed(
+        _speed_row(f"New prompt, {cold.prompt_tokens:,} tokens", cold),
+        # Too few tokens are left to prefill for a rate to mean anything.
+        _speed_row(
             f"Again, {cached.cached_tokens:,} tokens cached",
             cached.model_copy(update={"tokens_per_second": None}),
         ),
     ]
     for timing in filter(None, (report.one_stream, report.many_streams)):
         streams = "1 stream" if timing.streams == 1 else f"{timing.streams} streams"
-        rows.append(_speed(f"{streams} of {timing.completion_tokens:,} tokens", timing))
+        rows.append(_speed_row(f"{streams} of {timing.completion_tokens:,} tokens", timing))
     runs = f"Median of {report.runs} runs (lowest–highest)" if report.runs > 1 else "One run"
-    caption = f"{runs}. Bubble is the part of the stages' time spent idle."
-    titles = "Work", "First token, ms", "Tokens a second", "Bubble, %", "Drafts kept"
+    caption = f"{runs}. Bubble is the fraction of time that the stages were idle."
+    titles = "Work", "First token, ms", "Tokens a second", "Bubble, %", "Drafts accepted"
     return Table(titles, tuple(rows), caption)
 
 
-def _speed(work: str, timing: Timing) -> Row:
+def _speed_row(scenario: str, timing: Timing) -> Row:
     drafted = timing.drafted_tokens
     return (
-        work,
-        _spread(timing.time_to_first_token_ms, _figure),
-        _spread(timing.tokens_per_second, _figure),
-        _spread(timing.bubble_ratio, lambda ratio: f"{ratio * 100:.0f}"),
+        scenario,
+        _format_range(timing.time_to_first_token_ms, _format_figure),
+        _format_range(timing.tokens_per_second, _format_figure),
+        _format_range(timing.bubble_ratio, lambda ratio: f"{ratio * 100:.0f}"),
         f"{timing.accepted_tokens:,} of {drafted:,}" if drafted else _UNKNOWN,
     )
 
 
 def _compressions(report: Report) -> Table:
     titles = "Compression", "Bytes a token", "Saved", "KL divergence", "Top-1 agreement"
-    caption = "One passage under each, against the same passage uncompressed."
-    return Table(titles, tuple(map(_effect, report.compressions)), caption)
+    caption = "One passage with each compression, compared with the same passage uncompressed."
+    return Table(titles, tuple(map(_compression_row, report.compressions)), caption)
 
 
-def _effect(effect: Effect) -> Row:
+def _compression_row(effect: Effect) -> Row:
     kind, amount = effect.compression.kind, effect.compression.amount
     return (
         f"{kind} at {amount:g}" if kind in SPARSE_KINDS else kind,
@@ -85,12 +85,12 @@ def _effect(effect: Effect) -> Row:
     )
 
 
-def _spread(spread: Spread | None, word: Callable[[float], str]) -> str:
+def _format_range(spread: Spread | None, format_value: Callable[[float], str]) -> str:
     if spread is None:
         return _UNKNOWN
-    middle, low, high = map(word, (spread.median, spread.low, spread.high))
+    middle, low, high = map(format_value, (spread.median, spread.low, spread.high))
     return middle if low == high else f"{middle} ({low}–{high})"
 
 
-def _figure(value: float) -> str:
+def _format_figure(value: float) -> str:
     return f"{value:,.0f}" if value >= 99.95 else f"{value:.1f}"
