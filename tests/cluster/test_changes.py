@@ -1,4 +1,4 @@
-"""Plans change while answers stream, and no token is lost, repeated or altered."""
+"""Plans change while replies stream, and no token is lost, repeated or altered."""
 
 import asyncio
 import os
@@ -21,26 +21,28 @@ def pids(deployment):
 
 
 def bytes_read(deployment):
-    """macOS does not count them."""
+    """The bytes that the workers have read. Always 0 on macOS, which does not count them."""
     workers = [psutil.Process(worker.pid) for worker in deployment.workers]
     return sum(worker.io_counters().read_chars for worker in workers) if psutil.LINUX else 0
 
 
-async def all_go_on(answers):
+async def all_continue(answers):
     await asyncio.gather(*(answer.more() for answer in answers))
 
 
-async def test_answers_go_on_through_every_kind_of_change(client, tiny_model, node2_settings):
+async def test_replies_continue_through_every_kind_of_plan_change(
+    client, tiny_model, node2_settings
+):
     async def change(plan):
         changed = await deploy(client, tiny_model, plan, concurrency=2)
         assert (changed.id, changed.plan) == (first.id, Plan.parse(plan))
-        await all_go_on(answers)
+        await all_continue(answers)
         return changed
 
     first = await deploy(client, tiny_model, "node1:0-1,node3:2-3,node2:4-5", concurrency=2)
     earlier = await ask(client, first, "An earlier chat. " * 20, max_tokens=4)
     answers = [Answer(client, first, STORY), Answer(client, first, "Hello", **SEEDED)]
-    await all_go_on(answers)
+    await all_continue(answers)
 
     before = bytes_read(first)
     moved = await change("node1:0-3,node3:4,node2:5")
@@ -62,7 +64,7 @@ async def test_answers_go_on_through_every_kind_of_change(client, tiny_model, no
     freed = await client.wait_ready(first.id)
     assert "node2" not in {*freed.plan.nodes, freed.coordinator}
     assert not is_alive(pids(hybrid)["node2"])
-    await all_go_on(answers)
+    await all_continue(answers)
     await node2_settings(paused=False)
     offered = await until(client, lambda status: status.deployments[0].offer)
     assert str(offered.deployments[0].offer.plan) == "node1+node3+node4*3:0-1,node2:2-5"
@@ -76,7 +78,7 @@ async def test_answers_go_on_through_every_kind_of_change(client, tiny_model, no
     assert (await ask(client, first, "Hello", **SEEDED, **count)).token_ids == seeded
 
 
-async def test_a_change_that_fails_brings_the_old_plan_back(client, tiny_model):
+async def test_a_failed_change_rolls_back_to_the_old_plan(client, tiny_model):
     first = await deploy(client, tiny_model, "node1:0-5")
     answer = Answer(client, first, STORY)
     await answer.more()

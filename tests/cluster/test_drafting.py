@@ -1,4 +1,4 @@
-"""A draft model on real nodes."""
+"""Speculative decoding with a draft model, on real nodes."""
 
 import pytest
 

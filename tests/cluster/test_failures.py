@@ -1,4 +1,4 @@
-"""Losing a process or a Mac pauses an answer, names the cause, and leaves nothing behind."""
+"""A failed worker pauses a reply, is named as the cause, and leaves no process behind."""
 
 import asyncio
 import os
@@ -17,8 +17,8 @@ async def worker_pids(client, deployment):
     return {worker.node: worker.pid for worker in ready.workers}
 
 
-async def goes_on_after(answer, fault):
-    """Gives the cause that the reply was told of."""
+async def resumes_after(answer, fault):
+    """Inject the fault, wait for the reply to resume, and return the problem that it reported."""
     before = len(answer.interruptions)
     fault()
     await answer.until(lambda: answer.interruptions[before:])
@@ -26,25 +26,25 @@ async def goes_on_after(answer, fault):
     return answer.interruptions[before]
 
 
-async def test_an_answer_outlasts_its_workers(client, tiny_model):
+async def test_a_reply_survives_killed_and_suspended_workers(client, tiny_model):
     deployment = await deploy(client, tiny_model, "node1:0-1,node2:2-5")
     answer, seen = Answer(client, deployment, STORY), set()
     await answer.more()
-    for victim, blow, word in [
+    for victim, signal_number, cause in [
         ("node1", signal.SIGKILL, "was killed"),
         ("node2", signal.SIGKILL, "was killed"),
         ("node1", signal.SIGSTOP, "is suspended"),
     ]:
         pids = await worker_pids(client, deployment)
         seen |= set(pids.values())
-        problem = await goes_on_after(answer, lambda: os.kill(pids[victim], blow))  # noqa: B023
-        assert f"The worker on {victim} {word}" in problem.cause
+        problem = await resumes_after(answer, lambda: os.kill(pids[victim], signal_number))  # noqa: B023
+        assert f"The worker on {victim} {cause}" in problem.cause
     await answer.end()
     answer.check(tiny_model)
     assert not any(map(is_alive, seen))
 
 
-async def test_a_mac_over_its_memory_limit_loses_its_copy(client, tiny_model, node2_settings):
+async def test_a_mac_over_its_memory_limit_loses_its_replica(client, tiny_model, node2_settings):
     deployment = await deploy(client, tiny_model, "node1:0-5;node2:0-5", improvements="use")
     before = await worker_pids(client, deployment)
     answers = [Answer(client, deployment, message) for message in (STORY, "Hello")]

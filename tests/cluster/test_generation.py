@@ -1,4 +1,4 @@
-"""Generation settings on real workers, and the documented Python example."""
+"""Sampling settings on real workers, and the documented Python example."""
 
 import json
 import os
@@ -24,7 +24,7 @@ EVERYTHING = {
     "eta_cutoff": 1e-6,
     "repetition_penalty": 1.2,
     "frequency_penalty": 0.3,
-    "logit_bias": {2: 100},  # the end of a reply, which `min_tokens` must hold off
+    "logit_bias": {2: 100},  # the end-of-sequence token, which `min_tokens` must suppress
     "min_tokens": 5,
     "num_sequences": 2,
 }
@@ -38,7 +38,7 @@ SCHEMA = {
 
 async def answers(client, deployment):
     requests = {
-        "drawn": request_for(STORY, **EVERYTHING),
+        "sampled": request_for(STORY, **EVERYTHING),
         "beams": Request(
             prompt=(5, 6, 7),
             sampling=Sampling(max_tokens=4, num_beams=3, num_sequences=3, logprobs=2),
@@ -57,7 +57,7 @@ async def test_every_setting_gives_the_same_reply_on_another_plan(client, tiny_m
     for name, results in alone.items():
         assert [r.token_ids for r in spread[name]] == [r.token_ids for r in results]
 
-    first, second = spread["drawn"]
+    first, second = spread["sampled"]
     assert first.token_ids != second.token_ids
     assert {(r.completion_tokens, r.finish_reason) for r in (first, second)} == {
         (6, "end_of_sequence")
@@ -75,7 +75,6 @@ async def test_every_setting_gives_the_same_reply_on_another_plan(client, tiny_m
 
 
 @pytest.mark.usefixtures("smollm")
-@pytest.mark.sweep
 def test_the_documented_example_runs(cluster_home):
     page = (Path(__file__).parents[2] / "docs" / "python.md").read_text()
     example = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]

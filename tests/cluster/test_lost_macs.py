@@ -1,4 +1,4 @@
-"""Whole Macs go and come back: one that holds layers, the coordinator, and one that only asked."""
+"""Macs are lost and come back: one that holds layers, the coordinator, and one that is a client."""
 
 import asyncio
 import os
@@ -44,7 +44,7 @@ async def macs(tmp_path):
         yield macs
 
 
-async def test_an_answer_waits_for_a_mac_and_a_deployment_for_its_coordinator(macs, tiny_model):
+async def test_a_reply_waits_for_a_lost_mac_and_a_deployment_for_its_coordinator(macs, tiny_model):
     large, small = macs.client("large"), macs.client("small")
     deployment = await deploy(large, tiny_model, "small:0-2,large:3-5")
     assert deployment.coordinator == "large"
@@ -108,9 +108,8 @@ async def test_the_mac_that_started_a_deployment_can_leave_and_later_stop_it(mac
     await until(large, lambda status: status.node("small").online and not status.deployments)
 
 
-@pytest.mark.sweep
 @pytest.mark.skipif(not can_make_namespaces(), reason="needs root on Linux")
-@pytest.mark.parametrize("improvements", ["offer", "use"])
+@pytest.mark.parametrize("improvements", ["offer", pytest.param("use", marks=pytest.mark.sweep)])
 def test_a_faster_cable_is_offered_or_used(tmp_path, tiny_model, improvements):
     async def code():
         async with Client(far.home) as client:

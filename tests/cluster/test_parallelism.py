@@ -29,7 +29,7 @@ LONG = "one two three " * 100
         "node1:0-0,node2+node3:1-2,node1:3-4,node2+node3:5-5",
         pytest.param("node2:0-1,node1:2-3,node2:4-5", marks=pytest.mark.sweep),
     ],
-    ids=["two by two", "interleaved hybrid", "a lap and a half"],
+    ids=["two by two", "interleaved hybrid", "uneven interleaving"],
 )
 async def test_a_plan_keeps_requests_apart_and_reuses_their_caches(client, tiny_model, plan):
     deployment = await deploy(client, tiny_model, plan, concurrency=2)
@@ -89,7 +89,6 @@ def wide_model(tmp_path_factory, tiny_model):
     return folder
 
 
-@pytest.mark.sweep
 async def test_loading_holds_little_more_than_the_share(client, wide_model):
     deployment = await deploy(client, wide_model, "node1*3+node2:0-2,node3:3-3")
     spec = await client.describe(str(wide_model))
@@ -101,8 +100,9 @@ async def test_loading_holds_little_more_than_the_share(client, wide_model):
         assert worker.peak_bytes <= 1.1 * (share + allowance)
 
 
-@pytest.mark.sweep
-async def test_a_stage_computes_in_one_precision(client, wide_model, node2_settings):
+async def test_a_tensor_parallel_group_computes_in_one_precision(
+    client, wide_model, node2_settings
+):
     spec = await client.describe(str(wide_model))
     plan = Plan.parse("node1+node2:0-1,node3:2-3")
     need = footprints(spec, plan, Workload())["node2"]

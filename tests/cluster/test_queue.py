@@ -1,4 +1,4 @@
-"""Requests outlast their replicas. No worker runs here: the tests play the leaders."""
+"""The router keeps requests when their replica is lost. The tests stand in for the leaders."""
 
 import asyncio
 
@@ -15,43 +15,43 @@ LOST = Problem(code="unreachable", cause="mini cannot be reached.", fix="", node
 
 
 class Leader:
-    def __init__(self, requests):
+    def __init__(self, router):
         self.submitted = {}
-        self._requests, self._lane = requests, Lane(self._hear, slots=8)
-        requests.attach(self._lane)
+        self._router, self._handle = router, Lane(self._receive, max_batch_size=8)
+        router.attach(self._handle)
 
-    def write(self, name, *parts):
+    def emit(self, name, *parts):
         for part in parts:
             part = Token(id=part, latency_ms=1) if isinstance(part, int) else part
-            self._requests.deliver(self._lane, Replied(request_id=name, part=part))
+            self._router.deliver(self._handle, Replied(request_id=name, part=part))
 
     def fail(self, problem):
-        self._requests.detach(self._lane, problem)
+        self._router.detach(self._handle, problem)
 
-    def _hear(self, command):
+    def _receive(self, command):
         if isinstance(command, Submit):
             self.submitted[command.request.id] = command.written.sequences
 
 
-async def start(requests, name, **sampling):
+async def start(router, name, **sampling):
     async def read():
         request = request_for(name, **sampling).model_copy(update={"id": name})
-        return [part async for part in requests.reply(request, Written())]
+        return [part async for part in router.generate(request, Written())]
 
     task = asyncio.create_task(read())
     await asyncio.sleep(0)
     return task
 
 
-async def test_the_next_replica_gets_what_was_sent_and_the_last_is_no_longer_heard():
-    requests = Requests()
-    reply, first = await start(requests, "a", num_sequences=2), Leader(requests)
-    first.write("a", 1, 2, Ended(reason="max_tokens"), 3)
+async def test_the_next_replica_resumes_a_reply_and_the_old_ones_output_is_dropped():
+    router = Requests()
+    reply, first = await start(router, "a", num_sequences=2), Leader(router)
+    first.emit("a", 1, 2, Ended(reason="max_tokens"), 3)
     first.fail(CRASH)
-    second = Leader(requests)
+    second = Leader(router)
     assert second.submitted == {"a": ((1, 2), (3,))}
-    first.write("a", 99)
-    second.write("a", 4, Ended(reason="max_tokens"))
+    first.emit("a", 99)
+    second.emit("a", 4, Ended(reason="max_tokens"))
     parts = await reply
     assert [part.id for part in parts if isinstance(part, Token)] == [1, 2, 3, 4]
     assert parts.count(Interrupted(problem=CRASH)) == 1
@@ -61,39 +61,39 @@ async def test_the_next_replica_gets_what_was_sent_and_the_last_is_no_longer_hea
     "order", [("poison", "a", "b"), ("a", "poison", "b"), ("a", "b", "poison")]
 )
 async def test_a_request_that_keeps_crashing_workers_fails_alone(order):
-    requests = Requests()
-    replies = {name: await start(requests, name) for name in order}
+    router = Requests()
+    replies = {name: await start(router, name) for name in order}
     for _ in range(MOST_CRASHES):
-        leader = Leader(requests)
+        leader = Leader(router)
         while "poison" not in leader.submitted:
-            leader.write(list(leader.submitted)[-1], 1)
+            leader.emit(list(leader.submitted)[-1], 1)
         leader.fail(CRASH)
     with pytest.raises(ThunderloomError, match=r"3 times in a row on this request.*on mini"):
         await replies.pop("poison")
-    leader = Leader(requests)
+    leader = Leader(router)
     for name, reply in replies.items():
-        leader.write(name, Ended(reason="max_tokens"))
+        leader.emit(name, Ended(reason="max_tokens"))
         assert (await reply)[-1] == Ended(reason="max_tokens")
 
 
 @pytest.mark.parametrize(("fault", "tokens"), [(LOST, []), (CRASH, [1])])
-async def test_a_lost_mac_or_a_crash_after_headway_is_not_held_against_a_request(fault, tokens):
-    requests = Requests()
-    reply = await start(requests, "a")
+async def test_a_lost_mac_or_a_crash_after_progress_does_not_count_against_a_request(fault, tokens):
+    router = Requests()
+    reply = await start(router, "a")
     for _ in range(2 * MOST_CRASHES):
-        leader = Leader(requests)
-        leader.write("a", *tokens)
+        leader = Leader(router)
+        leader.emit("a", *tokens)
         leader.fail(fault)
-    Leader(requests).write("a", Ended(reason="end_of_sequence"))
+    Leader(router).emit("a", Ended(reason="end_of_sequence"))
     assert (await reply)[-1].reason == "end_of_sequence"
 
 
 @pytest.mark.parametrize("before_the_fault", [True, False])
 async def test_a_cancelled_request_is_not_replayed(before_the_fault):
-    requests = Requests()
-    reply, leader = await start(requests, "a"), Leader(requests)
-    steps = [lambda: leader.fail(CRASH), lambda: requests.cancel("a")]
+    router = Requests()
+    reply, leader = await start(router, "a"), Leader(router)
+    steps = [lambda: leader.fail(CRASH), lambda: router.cancel("a")]
     for step in reversed(steps) if before_the_fault else steps:
         step()
-    assert not Leader(requests).submitted
+    assert not Leader(router).submitted
     assert (await reply)[-1].reason == "cancelled"

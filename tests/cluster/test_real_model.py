@@ -22,7 +22,7 @@ PLANS = {
 @pytest.mark.parametrize("kind", sampled(PLANS, ["tensor", "interleaved hybrid"]))
 async def test_any_plan_gives_the_tokens_of_mlx_lm(client, smollm, smollm_folder, kind):
     deployment = await deploy(client, smollm, PLANS[kind])
-    count = 8 if "+" in PLANS[kind] else 32  # ranks that wait for a sum spin on two cores
+    count = 8 if "+" in PLANS[kind] else 32  # ranks busy-wait in an all-reduce
     result = await ask(client, deployment, STORY, max_tokens=count)
     assert result.token_ids == greedy_tokens(smollm_folder, STORY, 32)[:count]
 
@@ -40,7 +40,7 @@ async def test_a_chat_on_two_nodes(client, smollm, smollm_folder):
     assert story.token_ids == greedy_tokens(smollm_folder, STORY, 32)
     assert (story.finish_reason, story.cached_tokens) == ("max_tokens", 0)
 
-    # The next turn reads only what is new.
+    # The next turn prefills only its new tokens.
     turns = (STORY, story.text, "Go on.")
     warm = await ask(client, deployment, *turns, max_tokens=6)
     assert warm.cached_tokens >= story.prompt_tokens + 31
@@ -52,7 +52,7 @@ async def test_a_chat_on_two_nodes(client, smollm, smollm_folder):
     assert not any("\ufffd" in piece for piece in echo.tokens)
     assert echo.finish_reason == "end_of_sequence"
 
-    # Another conversation in between takes nothing from this one's prefix.
+    # Another conversation in between does not evict this one's cached prefix.
     again = await ask(client, deployment, *turns, max_tokens=6)
     assert again.cached_tokens == again.prompt_tokens - 1
     assert again.token_ids == warm.token_ids

@@ -1,4 +1,4 @@
-"""What must be turned away before a weight is read."""
+"""Deployments that must be refused before any weight is read."""
 
 import json
 import shutil
@@ -53,8 +53,11 @@ async def test_a_pinned_device_that_is_absent_is_named(client, tiny_model, node2
         await deploy(client, tiny_model, "node2:0-5")
 
 
-def odd_copy(model, cache):
-    """As the Hub's cache holds it, in two files with no index, after Windows and the Finder."""
+def untidy_copy(model, cache):
+    """A copy in the Hub cache's layout, in two files with no index.
+
+    It has Windows' encoding and line ends, and the Finder's hidden files.
+    """
     blobs, snapshot = cache / "blobs", cache / "snapshots" / "4f2a"
     shutil.copytree(model, blobs, ignore=shutil.ignore_patterns("*.safetensors"))
     weights = sorted(mx.load(str(model / "model.safetensors")).items())
@@ -78,8 +81,10 @@ def odd_copy(model, cache):
     return cache
 
 
-async def test_a_folder_as_users_keep_it_runs_and_outlives_a_bad_plan(client, tiny_model, tmp_path):
-    cache = odd_copy(tiny_model, tmp_path / "Modèles [4-bit] ~" / "models--org--tiny")
+async def test_an_untidy_folder_runs_and_keeps_running_after_a_bad_plan(
+    client, tiny_model, tmp_path
+):
+    cache = untidy_copy(tiny_model, tmp_path / "Modèles [4-bit] ~" / "models--org--tiny")
     folder = normalize("NFD", f"'{cache}' ")
     deployment = await deploy(client, folder, "node1:0-5", device="cpu")
     assert deployment.workers[0].device.fallback is None

@@ -36,7 +36,9 @@ async def client(cluster_home):
         yield client
 
 
-async def test_a_long_prompt_goes_in_chunks_and_reports_progress(client, deployment, tiny_model):
+async def test_a_long_prompt_is_prefilled_in_chunks_and_reports_progress(
+    client, deployment, tiny_model
+):
     message = "one two three " * 220
     events = [e async for e in client.generate(deployment.id, request_for(message, max_tokens=8))]
     result = events[-1].result
@@ -47,17 +49,17 @@ async def test_a_long_prompt_goes_in_chunks_and_reports_progress(client, deploym
     assert result.token_ids == greedy_tokens(tiny_model, message, 8)
 
 
-async def test_requests_at_once_do_not_disturb_each_other(client, deployment, tiny_model):
+async def test_concurrent_requests_do_not_disturb_each_other(client, deployment, tiny_model):
     asked = [("Question " * number, 60 - 7 * number) for number in range(1, 8)]
     results = await asyncio.gather(*(ask(client, deployment, m, max_tokens=n) for m, n in asked))
     assert [r.token_ids for r in results] == [greedy_tokens(tiny_model, m, n) for m, n in asked]
 
-    def idle_tally(status):
+    def idle_stats(status):
         return next((t for t in status.deployment(deployment.id).tallies if not t.running), None)
 
-    tally = idle_tally(await until(client, idle_tally))
-    assert 0 < tally.bubble_ratio_since(None) < 1
-    assert tally.running_kv == 0 < tally.cached_kv <= 1
+    stats = idle_stats(await until(client, idle_stats))
+    assert 0 < stats.bubble_ratio_since(None) < 1
+    assert stats.running_kv == 0 < stats.cached_kv <= 1
 
 
 async def test_a_lone_request_corrects_the_predictor(client, deployment, tiny_model):
@@ -67,8 +69,10 @@ async def test_a_lone_request_corrects_the_predictor(client, deployment, tiny_mo
     await ask(client, deployment, STORY, max_tokens=40)
     status = await until(client, paced)
     pace, spec = paced(status), describe_for_planning(str(tiny_model))
-    guess = NodeSpeed(weight_bytes_per_s=1e9, cache_bytes_per_s=1e9, flops_per_s=1e9, layer_ms=1)
-    nodes = [node.model_copy(update={"speeds": {spec.fingerprint: guess}}) for node in status.nodes]
+    assumed = NodeSpeed(weight_bytes_per_s=1e9, cache_bytes_per_s=1e9, flops_per_s=1e9, layer_ms=1)
+    nodes = [
+        node.model_copy(update={"speeds": {spec.fingerprint: assumed}}) for node in status.nodes
+    ]
     status = status.model_copy(update={"nodes": nodes})
     predictor = Predictor(spec, status, deployment.workload, pace.context_tokens)
     prediction = predictor.predict(deployment.plan)
@@ -110,7 +114,7 @@ async def test_cancel_keeps_the_partial_reply(client, deployment):
     assert event.result.text.startswith(text)
 
 
-async def test_clients_that_leave_free_their_places(client, deployment, tiny_model):
+async def test_a_disconnect_aborts_its_request(client, deployment, tiny_model):
     left = [request_for(f"Hello {number}") for number in range(3)]
     for request in left:
         async with aclosing(client.generate(deployment.id, request)) as events:
@@ -119,9 +123,8 @@ async def test_clients_that_leave_free_their_places(client, deployment, tiny_mod
     assert result.token_ids == greedy_tokens(tiny_model, STORY, 8)
     async with aclosing(client.samples(deployment.id)) as batches:
         steps = [s for s in await anext(batches) if s.request_id in {r.id for r in left}]
-    assert (
-        sum(step.yielded for step in steps) < 900
-    )  # one of them alone would have gone on until the context was full
+    # A single request that was not aborted would have run until the context was full.
+    assert sum(step.yielded for step in steps) < 900
 
 
 @pytest.mark.parametrize(
@@ -149,8 +152,8 @@ async def test_samples_time_every_token_and_count_every_byte(client, deployment)
         assert all(timing.compute_ms > 0 and timing.wait_ms > 0 for timing in sample.nodes)
         assert sum(t.compute_ms + t.transfer_ms for t in sample.nodes) < sample.latency_ms
         carried = {(link.source, link.target): link.bytes for link in sample.links}
-        if sample.token_index > 1:  # the step before also has the prompt put into blocks
-            assert carried["node2", "node1"] == 256  # the least that a frame takes
+        if sample.token_index > 1:  # the step before also stores the prompt's KV blocks
+            assert carried["node2", "node1"] == 256  # the minimum size of a frame
             assert 64 * 4 < carried["node1", "node2"] < 64 * 4 + 256  # with the hidden state
 
 
@@ -159,6 +162,6 @@ async def test_idle_workers_park_and_wake(client, deployment, tiny_model):
     for _ in range(2):
         result = await ask(client, deployment, STORY, max_tokens=8)
         assert result.token_ids == greedy_tokens(tiny_model, STORY, 8)
-        async with asyncio.timeout(30):  # a worker that waits on the ring spins for ever
+        async with asyncio.timeout(30):  # an unparked worker busy-waits on the ring for ever
             while any([await asyncio.to_thread(w.cpu_percent, 0.3) for w in workers]):
                 pass

@@ -28,11 +28,11 @@ def test_a_late_watcher_gets_what_is_kept_in_small_batches(monkeypatch):
     assert max(map(len, batches)) == BATCH_SAMPLES
 
 
-def test_a_successor_inherits_the_latest_and_repeats_none_to_a_watcher(monkeypatch):
-    monkeypatch.setattr(sample_feed, "_BEQUEST_BYTES", 3000)
+def test_a_new_coordinator_gets_the_latest_samples_and_repeats_none_to_a_watcher(monkeypatch):
+    monkeypatch.setattr(sample_feed, "_HANDOVER_BYTES", 3000)
     first, second = SampleFeed(), SampleFeed()
     first.add(*samples(range(1, 101)))
-    bequest = first.bequest()
-    assert 10 < len(bequest) < 30
-    second.add(*bequest, *samples([101]))
+    handed_over = first.for_handover()
+    assert 10 < len(handed_over) < 30
+    second.add(*handed_over, *samples([101]))
     assert watched(second, after_s=98) == [tuple(samples([99, 100, 101]))]

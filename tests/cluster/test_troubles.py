@@ -4,10 +4,10 @@ from thunderloom.protocol.worker import Failed
 
 
 def after(count, code="worker", second_hand=False):
-    troubles = Troubles()
+    policy = Troubles()
     for _ in range(count):
-        troubles.add(fault(code, second_hand), 0, finished_requests=0)
-    return troubles
+        policy.add(fault(code, second_hand), 0, finished_requests=0)
+    return policy
 
 
 def fault(code="worker", second_hand=False):
@@ -22,21 +22,21 @@ def test_restarts_back_off_up_to_half_a_minute():
     assert after(8).wait_s(20) == 10
 
 
-def test_a_finished_request_or_a_long_calm_forgives_earlier_faults():
+def test_a_finished_request_or_a_quiet_period_resets_the_count_of_faults():
     for now_s, finished in ((1, 1), (600, 0)):
-        troubles = after(6)
-        troubles.add(fault(), now_s, finished)
-        assert (troubles.wait_s(now_s), troubles.persists) == (0, False)
+        policy = after(6)
+        policy.add(fault(), now_s, finished)
+        assert (policy.wait_s(now_s), policy.is_crash_looping) == (0, False)
 
 
 def test_a_mac_is_left_out_only_when_its_own_workers_fail_more_than_one_request_explains():
-    assert after(4).unreliable == {"mini"}
-    for troubles in (after(3), after(9, "unreachable"), after(9, second_hand=True)):
-        assert not troubles.unreliable
+    assert after(4).unreliable_nodes == {"mini"}
+    for policy in (after(3), after(9, "unreachable"), after(9, second_hand=True)):
+        assert not policy.unreliable_nodes
 
 
-def test_each_stall_doubles_the_patience_and_has_the_links_measured_again():
-    starts = [after(count, second_hand=True).start for count in (1, 2, 3)]
-    assert [start.patience for start in starts] == [1, 2, 4]
-    assert all(start.afresh for start in starts)
-    assert not after(1).start.afresh
+def test_each_stall_doubles_the_timeouts_and_has_the_links_measured_again():
+    starts = [after(count, second_hand=True).start_options for count in (1, 2, 3)]
+    assert [options.timeout_scale for options in starts] == [1, 2, 4]
+    assert all(options.remeasure_links for options in starts)
+    assert not after(1).start_options.remeasure_links

@@ -1,4 +1,4 @@
-"""Checkpoints in many files, and stores that hold some of them."""
+"""Checkpoints that are split into many files, and model stores that hold some of those files."""
 
 import shutil
 
@@ -14,7 +14,7 @@ from thunderloom.protocol.home import Home
 
 
 def describe_model(text):
-    """As an agent describes a model that is whole on its Mac."""
+    """The spec of a model that is complete on this Mac, as an agent would read it."""
     copy = Store(Home.default()).resolve(resolve_reference(text))
     return Found(copy.manifest, is_stored=True).describe()
 
@@ -24,7 +24,7 @@ def write_in_parts(folder, config, tokenizer_from=None):
 
 
 def split_weights(folder):
-    """A file for each layer, and one for each other module, such as the embedding and the head."""
+    """Write one file for each layer, and one for each other module, such as the embedding."""
     whole, parts = folder / "model.safetensors", {}
     for name, weight in mx.load(str(whole)).items():
         words = name.split(".")

@@ -1,4 +1,4 @@
-"""Macs that each have a disk of their own, and what is on those disks."""
+"""Macs that each have a separate disk, and helpers that inspect their model stores."""
 
 import asyncio
 import os
@@ -55,7 +55,7 @@ class Macs:
 
     @asynccontextmanager
     async def as_peer(self, caller, called):
-        """One Mac's routes for its peers, with the other's certificate."""
+        """An endpoint for the peer routes of `called`, with the certificate of `caller`."""
         async with Client(self.home(called)) as client:
             address = (await client.status()).this_mac.address
         own, other = (Identity.load(self.home(name)) for name in (caller, called))
@@ -85,9 +85,9 @@ class Macs:
 
 @contextmanager
 def three_macs(folder, hub_url):
-    with socket.socket() as deaf:
-        deaf.bind(("127.0.0.1", 0))
-        nowhere = f"http://127.0.0.1:{deaf.getsockname()[1]}"
+    with socket.socket() as refusing:
+        refusing.bind(("127.0.0.1", 0))
+        nowhere = f"http://127.0.0.1:{refusing.getsockname()[1]}"
         macs = Macs(folder, {"node1": hub_url, "node2": hub_url, "node3": nowhere})
         try:
             asyncio.run(macs._set_up())
@@ -113,7 +113,7 @@ async def settled(client, timeout_s=30):
 
 
 async def held_at(client, hub, model, node, size_bytes):
-    """Start a download, which the Hub holds up once that much of the large file is on the disk."""
+    """Start a download, and have the Hub stall once `size_bytes` of the large file are on disk."""
     hub.holds[model, BIG] = size_bytes
     await client.download(model, [node])
     expected = hub.size(model) - len(hub.models[model][BIG]) + size_bytes

@@ -1,4 +1,4 @@
-"""The deployments that this agent coordinates. It relays for them, outside the per-token loop."""
+"""The deployments that this agent coordinates. It is outside the workers' per-token loop."""
 
 import asyncio
 from collections.abc import AsyncGenerator
@@ -20,27 +20,29 @@ from thunderloom.protocol.home import Home
 from thunderloom.protocol.route_table import RouteTable
 
 NOT_DEPLOYED = Problem(
-    code="stopped", cause="The model was stopped.", fix="Deploy it again to go on."
+    code="stopped", cause="The model was stopped.", fix="Deploy it again to continue."
 )
 
-_OVERLAP_S = 1.5  # for every Mac to hear from a successor, before this one stops reporting
-_LATEST_TERMS = {"epoch", "improvements"}  # which change without a new plan being applied
+_HANDOVER_OVERLAP_S = 1.5  # keep reporting this long after a handover, until all hear the successor
+_LIVE_FIELDS = {"epoch", "improvements"}  # these change without a new plan being applied
 
 
 class Coordinator:
-    def __init__(self, home: Home, around: Setting) -> None:
-        self._around = around
-        self._intents = Intents(home)
-        self._keepers: dict[str, Keeper] = {}
+    """Owns one `DeploymentController` for each deployment, and serves the routes to them."""
+
+    def __init__(self, home: Home, context: Setting) -> None:
+        self._context = context
+        self._saved = Intents(home)
+        self._controllers: dict[str, Keeper] = {}
 
     @property
     def deployments(self) -> tuple[Deployment, ...]:
-        return tuple(keeper.run.describe() for keeper in self._keepers.values())
+        return tuple(controller.runtime.describe() for controller in self._controllers.values())
 
     def bind(self, routes: RouteTable) -> None:
         routes.on_call(peer.COORDINATE, self._coordinate)
         routes.on_call(peer.TAKE_OVER, self._take_over)
-        routes.on_stream(peer.REPLY, self._reply)
+        routes.on_stream(peer.REPLY, self._generate)
         routes.on_call(control.STOP, self._stop)
         routes.on_call(control.COUNT_TOKENS, self._count_tokens)
         routes.on_call(control.COMPARE, self._compare)
@@ -49,124 +51,135 @@ class Coordinator:
         routes.on_stream(control.SAMPLES, self._samples)
 
     def restore(self) -> None:
-        for intent in self._intents.found:
-            self._restore(intent)
+        for deployment_spec in self._saved.loaded:
+            self._restore(deployment_spec)
 
     async def suspend(self) -> None:
-        """End every worker. The deployments come back when this agent does."""
-        name = self._around.status().this_mac.name
+        """End every worker. The deployments are restored when this agent starts again."""
+        name = self._context.status().this_mac.name
         cause = f"Thunderloom has quit on {name}, which coordinated the model."
         problem = Problem(code="stopped", cause=cause, fix="Open it again, or deploy again.")
-        await asyncio.gather(*(keeper.stop(problem) for keeper in self._keepers.values()))
+        await asyncio.gather(
+            *(controller.stop(problem) for controller in self._controllers.values())
+        )
 
-    def _restore(self, intent: Intent) -> None:
-        async def once() -> peer.Order:
+    def _restore(self, deployment_spec: Intent) -> None:
+        async def await_nodes() -> peer.Order:
             try:
-                return await await_macs(keeper.run, intent, self._around)
+                return await await_macs(controller.runtime, deployment_spec, self._context)
             except SupersededError:
-                self._drop(keeper)
+                self._drop(controller)
                 raise asyncio.CancelledError from None
 
-        own = self._around.status().this_mac.name
-        intent = intent.model_copy(update={"coordinator": own})
-        keeper = self._new_keeper(intent)
-        keeper.restore(intent, once)
+        own = self._context.status().this_mac.name
+        deployment_spec = deployment_spec.model_copy(update={"coordinator": own})
+        controller = self._new_controller(deployment_spec)
+        controller.restore(deployment_spec, await_nodes)
 
-    async def _coordinate(self, order: peer.Order) -> Deployment:
-        keeper = await self._settled(order.id)
-        if keeper is None or not keeper.run.describe().is_live:
-            keeper = self._new_keeper(order)
-        keeper.apply(order)
-        return keeper.run.describe()
+    async def _coordinate(self, resolved: peer.Order) -> Deployment:
+        controller = await self._controller_after_handover(resolved.id)
+        if controller is None or not controller.runtime.describe().is_live:
+            controller = self._new_controller(resolved)
+        controller.apply(resolved)
+        return controller.runtime.describe()
 
     async def _take_over(self, handover: peer.Handover) -> None:
-        if old := self._keepers.get(handover.good.id):
+        if old := self._controllers.get(handover.good.id):
             await old.stop(NOT_DEPLOYED)
-        intent = handover.good.model_copy(update={"epoch": handover.epoch})
-        self._new_keeper(intent).take_over(handover)
+        deployment_spec = handover.good.model_copy(update={"epoch": handover.epoch})
+        self._new_controller(deployment_spec).take_over(handover)
 
     async def _stop(self, message: OfDeployment) -> None:
-        if keeper := await self._settled(message.deployment):
-            keeper.run.note("Stopped")
-            keeper.intent = None
+        if controller := await self._controller_after_handover(message.deployment):
+            controller.runtime.record_event("Stopped")
+            controller.applied = None
             try:
-                await asyncio.shield(keeper.stop(NOT_DEPLOYED))
+                await asyncio.shield(controller.stop(NOT_DEPLOYED))
             finally:
-                self._drop(keeper)
+                self._drop(controller)
 
-    async def _reply(self, ask: peer.Ask) -> AsyncGenerator[peer.ReplyNews, None]:
-        run = self._run(ask) if ask.written else self._open_run(ask)
-        parts = run.fleet.requests.reply(ask.request, ask.written or worker.Written())
+    async def _generate(self, message: peer.Ask) -> AsyncGenerator[peer.ReplyNews, None]:
+        runtime = self._runtime(message) if message.written else self._accepting_runtime(message)
+        resume = message.written or worker.Written()
+        parts = runtime.replica_set.router.generate(message.request, resume)
         async with aclosing(parts):
             async for part in parts:
                 if isinstance(part, worker.Ended):
-                    yield peer.Concluded(ended=part, plan=run.served_plan)
+                    yield peer.Concluded(ended=part, plan=runtime.served_plan)
                 elif not isinstance(part, worker.Compared | worker.Rejected):
                     yield part
 
     async def _count_tokens(self, message: Generate) -> int:
-        question = worker.Submit(request=message.request, only_count=True)
-        return (await self._open_run(message).fleet.requests.ask(question, Prefill)).prompt_tokens
+        query = worker.Submit(request=message.request, only_count=True)
+        router = self._accepting_runtime(message).replica_set.router
+        return (await router.query(query, Prefill)).prompt_tokens
 
     async def _compare(self, message: OfDeployment) -> tuple[Effect, ...]:
-        run = self._open_run(message)
-        if not run.shown.plan.has_stage_links:
+        runtime = self._accepting_runtime(message)
+        if not runtime.target.plan.has_stage_links:
             raise ThunderloomError(NO_STAGE_LINKS)
-        kinds = every_kind(run.shown.workload.tuning.compression)
-        question = worker.Compare(request_id=Request(prompt="").id, compressions=kinds)
-        return (await run.fleet.requests.ask(question, worker.Compared)).effects
+        kinds = every_kind(runtime.target.workload.tuning.compression)
+        query = worker.Compare(request_id=Request(prompt="").id, compressions=kinds)
+        return (await runtime.replica_set.router.query(query, worker.Compared)).effects
 
     async def _set_improvements(self, message: control.SetImprovements) -> None:
-        self._run(message).prefer(message.improvements)
+        self._runtime(message).set_improvements(message.improvements)
         self._save()
 
     async def _cancel(self, message: Cancel) -> None:
-        self._run(message).fleet.requests.cancel(message.request_id)
+        self._runtime(message).replica_set.router.cancel(message.request_id)
 
     def _samples(self, message: control.WatchSamples) -> AsyncGenerator[tuple[Sample, ...], None]:
-        return self._run(message).fleet.samples.watch(message.after_s)
+        return self._runtime(message).replica_set.samples.watch(message.after_s)
 
-    def _new_keeper(self, intent: Intent) -> Keeper:
-        def on_intent() -> None:
-            if keeper.successor:
-                asyncio.get_running_loop().call_later(_OVERLAP_S, self._drop, keeper)
+    def _new_controller(self, deployment_spec: Intent) -> Keeper:
+        def on_spec_change() -> None:
+            if controller.successor:
+                asyncio.get_running_loop().call_later(_HANDOVER_OVERLAP_S, self._drop, controller)
             self._save()
 
-        keeper = self._keepers[intent.id] = Keeper(intent, self._around, on_intent)
-        return keeper
+        controller = self._controllers[deployment_spec.id] = Keeper(
+            deployment_spec, self._context, on_spec_change
+        )
+        return controller
 
-    def _drop(self, keeper: Keeper) -> None:
-        self._keepers = {key: other for key, other in self._keepers.items() if other is not keeper}
-        keeper.run.fleet.samples.forget()
+    def _drop(self, controller: Keeper) -> None:
+        self._controllers = {
+            key: other for key, other in self._controllers.items() if other is not controller
+        }
+        controller.runtime.replica_set.samples.clear()
         self._save()
 
     def _save(self) -> None:
-        self._intents.keep(
-            Intent(**keeper.intent.terms | keeper.run.shown.model_dump(include=_LATEST_TERMS))
-            for keeper in self._keepers.values()
-            if keeper.intent
+        self._saved.save(
+            Intent(
+                **controller.applied.terms
+                | controller.runtime.target.model_dump(include=_LIVE_FIELDS)
+            )
+            for controller in self._controllers.values()
+            if controller.applied
         )
-        self._around.changes.notify()
+        self._context.changes.notify()
 
-    async def _settled(self, key: str) -> Keeper | None:
-        """Once it is known which Mac has the role."""
-        if keeper := self._keepers.get(key):
-            async with keeper.handing_over:
-                if keeper.successor:
-                    raise ThunderloomError(moved(keeper.successor))
-        return keeper
+    async def _controller_after_handover(self, deployment_id: str) -> Keeper | None:
+        """The deployment's controller, after any handover in progress. Raises if the role moved."""
+        if controller := self._controllers.get(deployment_id):
+            async with controller.handover_lock:
+                if controller.successor:
+                    raise ThunderloomError(moved(controller.successor))
+        return controller
 
-    def _open_run(self, message: OfDeployment | peer.Ask) -> Run:
-        """New work is refused while there is no telling when it could start."""
-        run = self._run(message)
-        if run.state == "waiting":
-            raise ThunderloomError(*run.problems)
-        return run
+    def _accepting_runtime(self, message: OfDeployment | peer.Ask) -> Run:
+        """Refuse new requests while the deployment is waiting, since that may last indefinitely."""
+        runtime = self._runtime(message)
+        if runtime.state == "waiting":
+            raise ThunderloomError(*runtime.problems)
+        return runtime
 
-    def _run(self, message: OfDeployment | peer.Ask) -> Run:
-        keeper = self._keepers.get(message.deployment)
-        if keeper is None:
+    def _runtime(self, message: OfDeployment | peer.Ask) -> Run:
+        controller = self._controllers.get(message.deployment)
+        if controller is None:
             raise ThunderloomError(NOT_DEPLOYED)
-        if keeper.successor:
-            raise ThunderloomError(moved(keeper.successor))
-        return keeper.run
+        if controller.successor:
+            raise ThunderloomError(moved(controller.successor))
+        return controller.runtime

@@ -1,4 +1,4 @@
-"""Any Mac can start, use and stop any deployment. This forwards to the Mac that coordinates it."""
+"""The routes by which any Mac starts, uses and stops a deployment. They lead to its coordinator."""
 
 import asyncio
 import secrets
@@ -22,53 +22,62 @@ from thunderloom.protocol import control, peer
 from thunderloom.protocol.route import Call, Endpoint, In, Out
 from thunderloom.protocol.route_table import RouteTable
 
-_REPORT_S = 3.0  # for a change made elsewhere to show in this Mac's status
+_STATUS_DELAY_S = 3.0  # how long a change on another Mac may take to reach this Mac's status
 
 
 class Deployments:
+    """Plans a new deployment, and forwards all else to the coordinator, following handovers."""
+
     def __init__(
-        self, status: Callable[[], Status], peers: Peers, changes: Changes, library: Library
+        self, status: Callable[[], Status], peers: Peers, changes: Changes, store: Library
     ) -> None:
         self._status = status
         self._peers = peers
         self._changes = changes
-        self._library = library
+        self._store = store
         self._changing = asyncio.Lock()
-        self._stopped_unheard: dict[str, str] = {}  # their coordinators, which were offline
+        self._pending_stops: dict[str, str] = {}  # deployment id -> offline coordinator's id
 
     def bind(self, routes: RouteTable) -> None:
-        routes.on_call(control.DESCRIBE, lambda message: self._library.describe(message.model))
+        routes.on_call(control.DESCRIBE, lambda message: self._store.describe(message.model))
         routes.on_call(control.DEPLOY, self._deploy)
         routes.on_call(control.STOP, self._stop)
         routes.on_stream(control.GENERATE, self._generate)
         routes.on_stream(control.SAMPLES, self._samples)
-        routes.on_call(control.COUNT_TOKENS, lambda m: self._ask(m, control.COUNT_TOKENS, m))
-        routes.on_call(control.COMPARE, lambda m: self._ask(m, control.COMPARE, m))
+        routes.on_call(control.COUNT_TOKENS, lambda m: self._forward(m, control.COUNT_TOKENS, m))
+        routes.on_call(control.COMPARE, lambda m: self._forward(m, control.COMPARE, m))
         routes.on_call(
-            control.SET_IMPROVEMENTS, lambda m: self._ask(m, control.SET_IMPROVEMENTS, m)
+            control.SET_IMPROVEMENTS, lambda m: self._forward(m, control.SET_IMPROVEMENTS, m)
         )
-        routes.on_call(control.CANCEL, lambda m: self._ask(m, control.CANCEL, m))
+        routes.on_call(control.CANCEL, lambda m: self._forward(m, control.CANCEL, m))
 
-    async def describe(self, wanted: Intent | DeployRequest) -> ModelSpec:
-        """With its draft model."""
-        tuning = wanted.workload.tuning if isinstance(wanted, Intent) else wanted.tuning
-        spec = await self._library.describe(wanted.model)
+    async def describe(self, requested: Intent | DeployRequest) -> ModelSpec:
+        """The model's spec, with that of its draft model attached."""
+        tuning = requested.workload.tuning if isinstance(requested, Intent) else requested.tuning
+        spec = await self._store.describe(requested.model)
         try:
-            draft = await self._library.describe(tuning.draft_model) if tuning.draft_model else None
+            draft = await self._store.describe(tuning.draft_model) if tuning.draft_model else None
         except ThunderloomError as error:
             raise ThunderloomError(*map(unreadable_draft, error.problems)) from error
         return spec.drafted_by(draft)
 
     async def pass_on_stops(self) -> None:
-        """Until cancelled. Or a coordinator that comes back would restore what was stopped."""
+        """Deliver the stops that offline coordinators missed, until cancelled.
+
+        Otherwise a coordinator that comes back would restore a stopped deployment.
+        """
 
         def due() -> list[str]:
             online = self._peers.online_reports()
-            return [key for key, owner in self._stopped_unheard.items() if owner in online]
+            return [
+                deployment_id
+                for deployment_id, owner in self._pending_stops.items()
+                if owner in online
+            ]
 
         while await self._changes.until(due):
             message = control.OfDeployment(deployment=due()[0])
-            owner = self._stopped_unheard.pop(message.deployment)
+            owner = self._pending_stops.pop(message.deployment)
             with suppress(ThunderloomError):
                 await self._peers.endpoint(owner).call(control.STOP, message)
 
@@ -78,7 +87,7 @@ class Deployments:
             status = self._status()
             decision = await asyncio.to_thread(decide, request, spec, status)
             old = status.deployment_of(spec.source.ref)
-            order = peer.Order(
+            resolved = peer.Order(
                 id=old.id if old else secrets.token_hex(4),
                 epoch=old.epoch + 1 if old else 1,
                 model=spec.source.ref,
@@ -89,25 +98,27 @@ class Deployments:
             )
             if old and not old.is_live:
                 await self._stop(control.OfDeployment(deployment=old.id))
-                self._stopped_unheard.pop(old.id, None)  # it will find itself superseded
-            owner = self._peers.named(old.coordinator if old and old.is_live else order.coordinator)
-            deployment = await self._call(owner, peer.COORDINATE, order)
-            await self._changes.until(lambda: self._shows(deployment), _REPORT_S)
+                self._pending_stops.pop(old.id, None)  # the new deployment supersedes it
+            owner = self._peers.named(
+                old.coordinator if old and old.is_live else resolved.coordinator
+            )
+            deployment = await self._call(owner, peer.COORDINATE, resolved)
+            await self._changes.until(lambda: self._is_in_status(deployment), _STATUS_DELAY_S)
         return deployment
 
     async def _stop(self, message: control.OfDeployment) -> None:
-        key = message.deployment
+        deployment_id = message.deployment
         status = self._status()
-        deployment = status.deployment(key)
+        deployment = status.deployment(deployment_id)
         if deployment is None:
             return
         coordinator = status.node(deployment.coordinator)
         if coordinator and coordinator.online:
-            await self._ask(message, control.STOP, message)
+            await self._forward(message, control.STOP, message)
         else:
-            self._peers.forget_deployment(key)  # its workers ended with their leases
-            self._stopped_unheard |= {key: coordinator.id} if coordinator else {}
-        await self._changes.until(lambda: self._is_gone(key), _REPORT_S)
+            self._peers.forget_deployment(deployment_id)  # its workers ended with their leases
+            self._pending_stops |= {deployment_id: coordinator.id} if coordinator else {}
+        await self._changes.until(lambda: self._is_gone(deployment_id), _STATUS_DELAY_S)
 
     def _generate(self, message: control.Generate) -> AsyncGenerator[ReplyEvent, None]:
         return follow_reply(message, self._coordinator(message), self._successor)
@@ -126,7 +137,7 @@ class Deployments:
             except ThunderloomError as error:
                 coordinator = self._successor(error)
 
-    async def _ask(self, about: control.OfDeployment, route: Call[In, Out], message: In) -> Out:
+    async def _forward(self, about: control.OfDeployment, route: Call[In, Out], message: In) -> Out:
         return await self._call(self._coordinator(about), route, message)
 
     async def _call(self, coordinator: Endpoint, route: Call[In, Out], message: In) -> Out:
@@ -137,18 +148,19 @@ class Deployments:
                 coordinator = self._successor(error)
 
     def _successor(self, error: ThunderloomError) -> Endpoint:
+        """The new coordinator, if the error says that the role has moved. Otherwise raise it."""
         if error.code != "moved":
             raise error
         return self._peers.named(error.problems[0].node or "")
 
-    def _shows(self, deployment: Deployment) -> bool:
-        shown = self._status().deployment(deployment.id)
-        return shown is not None and shown.epoch >= deployment.epoch
+    def _is_in_status(self, deployment: Deployment) -> bool:
+        reported = self._status().deployment(deployment.id)
+        return reported is not None and reported.epoch >= deployment.epoch
 
-    def _is_gone(self, key: str) -> bool:
+    def _is_gone(self, deployment_id: str) -> bool:
         status = self._status()
-        reserved = any(key in node.reserved_bytes for node in status.nodes)
-        return status.deployment(key) is None and not reserved
+        reserved = any(deployment_id in node.reserved_bytes for node in status.nodes)
+        return status.deployment(deployment_id) is None and not reserved
 
     def _coordinator(self, message: control.OfDeployment) -> Endpoint:
         deployment = self._status().deployment(message.deployment)

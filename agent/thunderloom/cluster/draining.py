@@ -1,4 +1,4 @@
-"""Giving a Mac back to its owner. It pauses sharing, and each coordinator does the rest."""
+"""Draining a Mac for `thunderloom free`: pause its sharing, and each coordinator replans."""
 
 import asyncio
 
@@ -10,23 +10,23 @@ from thunderloom.planner.validation import unknown_node
 from thunderloom.protocol import control, peer
 
 
-async def free(around: Setting, message: control.Free) -> None:
-    """Returns once the Mac holds no layers and coordinates nothing that another could."""
-    name, status = message.node, around.status()
+async def free(context: Setting, message: control.Free) -> None:
+    """Return once the Mac holds no layers and coordinates nothing that another Mac could."""
+    name, status = message.node, context.status()
     node = status.node(name)
     if node is None:
         raise ThunderloomError(unknown_node(name, [node.name for node in status.nodes]))
     if not message.force:
-        await _require_room_elsewhere(around, name, status)
+        await _require_room_elsewhere(context, name, status)
     paused = node.settings.model_copy(update={"paused": True})
-    await around.peers.endpoint(node.id).call(peer.SET_SETTINGS, paused)
-    await around.changes.until(lambda: _is_free(name, around.status()))
+    await context.peers.endpoint(node.id).call(peer.SET_SETTINGS, paused)
+    await context.changes.until(lambda: _is_drained(name, context.status()))
 
 
-async def _require_room_elsewhere(around: Setting, name: str, status: Status) -> None:
+async def _require_room_elsewhere(context: Setting, name: str, status: Status) -> None:
     rest = without(status, [name])
     for item in (item for item in status.deployments if item.workers and name in item.plan.nodes):
-        spec = await around.describe(item)
+        spec = await context.describe(item)
         try:
             await asyncio.to_thread(replan, spec, [item.plan], item.workload, rest)
         except ThunderloomError as error:
@@ -35,10 +35,10 @@ async def _require_room_elsewhere(around: Setting, name: str, status: Status) ->
             raise ThunderloomError(first, *error.problems[1:]) from error
 
 
-def _is_free(name: str, status: Status) -> bool:
+def _is_drained(name: str, status: Status) -> bool:
     node = status.node(name)
     if node is None or not node.online or not node.settings.paused:
         return node is None or not node.online
-    has_heir = any(other.online and other.role != "never" for other in status.nodes)
+    has_successor = any(other.online and other.role != "never" for other in status.nodes)
     coordinates = any(item.coordinator == name and item.is_live for item in status.deployments)
-    return not node.reserved_bytes and not (coordinates and has_heir)
+    return not node.reserved_bytes and not (coordinates and has_successor)

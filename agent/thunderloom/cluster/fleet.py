@@ -1,4 +1,4 @@
-"""A deployment's running replicas, brought into line with one order after another."""
+"""A deployment's running replicas, and their reconciliation with each new `ResolvedSpec`."""
 
 import asyncio
 from collections.abc import Callable
@@ -16,14 +16,16 @@ from thunderloom.protocol.worker import Failed, Output
 
 
 class Fleet:
+    """Starts and stops replicas, and attaches the ready ones to the router."""
+
     def __init__(self, peers: Peers, changes: Changes, on_fault: Callable[[Failed], None]) -> None:
-        self.requests = Requests()
+        self.router = Requests()
         self.samples = SampleFeed()
-        self.replicas: list[RunningReplica] = []  # those that failed too, until the next order
+        self.replicas: list[RunningReplica] = []  # failed ones too, until the next `reconcile`
         self._peers = peers
         self._changes = changes
         self._on_fault = on_fault
-        self._lanes: dict[RunningReplica, Lane] = {}
+        self._handles: dict[RunningReplica, Lane] = {}
 
     @property
     def fault(self) -> Failed | None:
@@ -31,26 +33,26 @@ class Fleet:
 
     @property
     def is_serving(self) -> bool:
-        return bool(self._lanes)
+        return bool(self._handles)
 
     def runs(self, plan: Plan) -> bool:
         return {each.replica for each in self.replicas if each.is_ready} == set(plan.replicas)
 
-    async def become(self, order: Order, status: Status, start: Start) -> None:
-        """Keep each replica that is right, move layers where that is enough, replace the rest."""
+    async def reconcile(self, resolved: Order, status: Status, options: Start) -> None:
+        """Keep the replicas that match, reshard those that can be, and replace the rest."""
         kept: dict[Replica, RunningReplica] = {}
-        for wanted in order.plan.replicas:
+        for wanted in resolved.plan.replicas:
             for running in self.replicas:
-                if running.suits(order, status) and await running.go_over_to(wanted):
+                if running.matches(resolved, status) and await running.try_reshard(wanted):
                     kept[wanted] = running
         await self._retire([each for each in self.replicas if each not in kept.values()])
         self.replicas = [
             kept.get(wanted)
-            or RunningReplica(order, wanted, status, start, self._peers, self._changes, self)
-            for wanted in order.plan.replicas
+            or RunningReplica(resolved, wanted, status, options, self._peers, self._changes, self)
+            for wanted in resolved.plan.replicas
         ]
         self._changes.notify()
-        await self._changes.until(lambda: self.fault or self.runs(order.plan))
+        await self._changes.until(lambda: self.fault or self.runs(resolved.plan))
         if self.fault:
             raise ThunderloomError(self.fault.problem)
 
@@ -61,29 +63,31 @@ class Fleet:
             await asyncio.gather(*(replica.await_exits() for replica in replicas))
 
     def on_ready(self, running: RunningReplica) -> None:
-        if running not in self._lanes:
+        if running not in self._handles:
             has_links = Plan(replicas=(running.replica,)).has_stage_links
-            slots = running.order.workload.tuning.batch_limit
-            lane = self._lanes[running] = Lane(running.tell_leader, slots, has_links)
-            self.requests.attach(lane)
+            max_batch_size = running.resolved.workload.tuning.batch_limit
+            handle = self._handles[running] = Lane(
+                running.send_to_leader, max_batch_size, has_links
+            )
+            self.router.attach(handle)
 
     def on_output(self, running: RunningReplica, output: Output) -> None:
-        if lane := self._lanes.get(running):
+        if handle := self._handles.get(running):
             for replied in output.replies:
-                self.requests.deliver(lane, replied)
-            origin = {"replica": str(running.stepping), "epoch": running.order.epoch}
+                self.router.deliver(handle, replied)
+            origin = {"replica": str(running.active_split), "epoch": running.resolved.epoch}
             self.samples.add(*(sample.model_copy(update=origin) for sample in output.samples))
 
     def on_fault(self, running: RunningReplica, fault: Failed) -> None:
-        if lane := self._lanes.pop(running, None):
-            self.requests.detach(lane, fault.problem)
+        if handle := self._handles.pop(running, None):
+            self.router.detach(handle, fault.problem)
         self._on_fault(fault)
 
     async def _retire(self, replicas: list[RunningReplica]) -> None:
         self.replicas = [each for each in self.replicas if each not in replicas]
         ended = [running.stop() for running in replicas]
         for running in replicas:
-            if lane := self._lanes.pop(running, None):
-                self.requests.detach(lane)
+            if handle := self._handles.pop(running, None):
+                self.router.detach(handle)
         if ended:
             await asyncio.wait(ended)

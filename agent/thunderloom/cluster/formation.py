@@ -1,4 +1,4 @@
-"""Starting one replica's workers, and telling them how to find each other."""
+"""Rendezvous: starting one replica's workers, and giving them each other's addresses."""
 
 import asyncio
 import secrets
@@ -14,22 +14,26 @@ from thunderloom.protocol import peer
 
 
 class Members(Protocol):
+    """The workers of one replica."""
+
     async def host(self, node: str, address: str | None, secret: str) -> None:
-        """Run the node's worker. Ends only by raising."""
+        """Run the node's worker. Never returns: it raises when the worker ends."""
 
     async def ports(self) -> dict[str, int | None]:
-        """Once every worker is prepared."""
+        """Each worker's listening port, once all of them are prepared."""
 
     async def join(self, node: str, addresses: tuple[str, ...]) -> None: ...
 
 
-async def find_links(peers: Peers, ring: Ring, afresh: bool) -> dict[tuple[str, str], Link]:
-    """Each rank's incoming link, in rank order, by the names of its ends."""
+async def find_links(peers: Peers, ring: Ring, remeasure: bool) -> dict[tuple[str, str], Link]:
+    """Each rank's incoming link, in rank order, keyed by (source, target) node names."""
     links = {}
     for source, target in ring.hops:
-        wanted = peer.FindLink(target=peers.id_of(target) or "", afresh=afresh)
-        links[source, target] = await peers.named(source).call(peer.FIND_LINK, wanted)
-        afresh = afresh and len(ring.nodes) > 2  # or that was the way back too
+        request = peer.FindLink(target=peers.id_of(target) or "", afresh=remeasure)
+        links[source, target] = await peers.named(source).call(peer.FIND_LINK, request)
+        remeasure = (
+            remeasure and len(ring.nodes) > 2
+        )  # with two nodes, one measurement covers both ways
     return links
 
 
@@ -44,10 +48,12 @@ async def run_over_tcp(
             group.create_task(members.host(node, address, secret))
         ports = await members.ports()
         opening = ring_addresses(peers, list(incoming.values()), [ports[n] or 0 for n in incoming])
-        seen = dict(zip(incoming, await relays.enter_async_context(opening), strict=True))
-        # In rank order: the last rank connects first, and waits a second if it is too early.
+        addresses_by_node = dict(
+            zip(incoming, await relays.enter_async_context(opening), strict=True)
+        )
+        # Join in rank order: the last rank connects first, and waits a second if it is too early.
         for node in ring.nodes:
-            await members.join(node, seen.get(node, ()))
+            await members.join(node, addresses_by_node.get(node, ()))
 
 
 async def run_over_rdma(members: Members, ring: Ring, fabric: Fabric) -> None:

@@ -1,7 +1,7 @@
-"""Keeping one deployment running: through changes, faults, and Macs that come and go.
+"""The deployment controller: keeps one deployment running through plan changes and faults.
 
-One task does it all, and a person's new order replaces that task wherever it has got to.
-docs/recovery.md follows the same paths in words.
+One task does all the work. Applying a new spec cancels that task, whatever it is doing, and starts
+another.
 """
 
 import asyncio
@@ -22,70 +22,76 @@ from thunderloom.planner import recovery
 from thunderloom.planner.decision import choose_coordinator
 from thunderloom.protocol.peer import TAKE_OVER, Handover, Order
 
-_STEADY_S = 3.0  # for a Mac that has come back to show that it will stay
+_STABLE_S = 3.0  # how long a Mac that has come back must stay online before it is used
 
 _log = logging.getLogger(__name__)
 
 
 class _HandedOverError(Exception):
-    pass
+    """Ends the controller's task, because another Mac now coordinates the deployment."""
 
 
 class Keeper:
-    def __init__(self, intent: Intent, around: Setting, on_intent: Callable[[], None]) -> None:
-        self.run = Run(intent.model_copy(update={"epoch": intent.epoch - 1}), around)
-        self.intent: Intent | None = None  # what a person last applied, once it has worked
+    """Decides what a deployment should run, and has its `DeploymentRuntime` carry that out."""
+
+    def __init__(
+        self, initial: Intent, context: Setting, on_spec_change: Callable[[], None]
+    ) -> None:
+        self.runtime = Run(initial.model_copy(update={"epoch": initial.epoch - 1}), context)
+        self.applied: Intent | None = None  # the user's last spec that worked
         self.successor: str | None = None
-        self.handing_over = asyncio.Lock()
-        self._around = around
-        self._on_intent = on_intent
-        self._good: Order | None = None  # what last worked
-        self._undone: tuple[Problem, ...] = ()  # why the latest change was taken back
+        self.handover_lock = asyncio.Lock()
+        self._context = context
+        self._on_spec_change = on_spec_change
+        self._last_good: Order | None = None  # what last ran successfully
+        self._rollback_problems: tuple[Problem, ...] = ()  # why the last change failed
         self._task: asyncio.Task[None] | None = None
 
-    def apply(self, order: Order) -> None:
-        self.run.prefer(order.improvements)
-        order, self._undone = self.run.show(order), ()
-        self.run.troubles.clear()
-        self.run.enter("changing" if self._good else "loading")
-        self._pursue(partial(self._change, order, order))
+    def apply(self, resolved: Order) -> None:
+        self.runtime.set_improvements(resolved.improvements)
+        resolved, self._rollback_problems = self.runtime.set_target(resolved), ()
+        self.runtime.restart_policy.clear()
+        self.runtime.enter("changing" if self._last_good else "loading")
+        self._replace_task(partial(self._change, resolved, resolved))
 
     def take_over(self, handover: Handover) -> None:
-        self._good, self._undone = handover.good, handover.undone
-        self.run.fleet.samples.add(*handover.samples)
-        self._intend(handover.intent)
+        self._last_good, self._rollback_problems = handover.good, handover.undone
+        self.runtime.replica_set.samples.add(*handover.samples)
+        self._set_applied(handover.intent)
         if handover.wanted:
             self.apply(handover.wanted)
         else:
-            self.run.show(handover.good)
-            self.run.enter("changing")
-            self._pursue(self._recover)
+            self.runtime.set_target(handover.good)
+            self.runtime.enter("changing")
+            self._replace_task(self._recover)
 
-    def restore(self, intent: Intent, once: Callable[[], Awaitable[Order]]) -> None:
-        """`once` gives the order when its Macs are back, and meanwhile may make it wait."""
+    def restore(self, applied: Intent, await_nodes: Callable[[], Awaitable[Order]]) -> None:
+        """Resume a stored deployment. `await_nodes` returns when its Macs are back."""
 
         async def resume() -> None:
-            self._good = await once()
+            self._last_good = await await_nodes()
             await self._recover()
 
-        self.intent = self.run.shown = intent
-        self._pursue(resume)
+        self.applied = self.runtime.target = applied
+        self._replace_task(resume)
 
     async def stop(self, problem: Problem) -> None:
-        self.run.close(problem)
+        self.runtime.close(problem)
         if self._task:
             self._task.cancel()
             await asyncio.wait([self._task])
-        await self.run.fleet.stop(await_exits=True)
+        await self.runtime.replica_set.stop(await_exits=True)
 
-    def _pursue(self, first: Callable[[], Awaitable[None]]) -> None:
-        async def pursue(before: asyncio.Task[None] | None) -> None:
+    def _replace_task(self, first: Callable[[], Awaitable[None]]) -> None:
+        """Replace the controller's task with one that runs `first` and then supervises."""
+
+        async def control(before: asyncio.Task[None] | None) -> None:
             if before:
                 before.cancel()
                 await asyncio.wait([before])
             try:
                 await first()
-                await self._keep()
+                await self._supervise()
             except _HandedOverError:
                 pass
             except ThunderloomError as error:
@@ -96,197 +102,219 @@ class Keeper:
 
         if self._task:
             self._task.cancel()
-        self._task = asyncio.create_task(pursue(self._task))
+        self._task = asyncio.create_task(control(self._task))
 
-    async def _change(self, order: Order, intent: Intent) -> None:
-        run, before = self.run, self._good
+    async def _change(self, resolved: Order, applied: Intent) -> None:
+        """Switch to a new plan. If that fails, roll back to the last one that worked."""
+        runtime, before = self.runtime, self._last_good
         try:
-            order = await self._fetch_while_serving(order)
-            if self._good and not self._holds_layers(order.plan):
-                await self._hand_over(order.plan.nodes, self._good, wanted=order)
-            await run.start(order, Start())
+            resolved = await self._fetch_while_serving(resolved)
+            if self._last_good and not self._holds_layers(resolved.plan):
+                await self._hand_over(resolved.plan.nodes, self._last_good, pending=resolved)
+            await runtime.start(resolved, Start())
         except ThunderloomError as error:
             if before is None:
                 raise
-            self._undone = error.problems
-            run.note("Change undone", error.problems[0], "error")
+            self._rollback_problems = error.problems
+            runtime.record_event("Change undone", error.problems[0], "error")
             await self._recover()
         else:
-            self._good = order
-            self._intend(intent)
-            run.enter("ready")
-            run.note("Plan changed" if before else "Model ready")
+            self._last_good = resolved
+            self._set_applied(applied)
+            runtime.enter("ready")
+            runtime.record_event("Plan changed" if before else "Model ready")
 
-    async def _fetch_while_serving(self, order: Order) -> Order:
-        """A download can take hours, so meanwhile the plan before recovers from its faults."""
-        run, changes = self.run, self._around.changes
+    async def _fetch_while_serving(self, resolved: Order) -> Order:
+        """Fetch the new plan's files.
+
+        That can take hours, so the old plan's faults are still handled meanwhile.
+        """
+        runtime, changes = self.runtime, self._context.changes
 
         async def keep_serving() -> None:
-            while await changes.until(lambda: run.fleet.fault):
-                await self._recover(wanted=order)
-                run.show(order)
-                run.enter("changing")
+            while await changes.until(lambda: runtime.replica_set.fault):
+                await self._recover(pending=resolved)
+                runtime.set_target(resolved)
+                runtime.enter("changing")
 
-        is_serving = run.fleet.is_serving and not run.fleet.fault
+        is_serving = runtime.replica_set.is_serving and not runtime.replica_set.fault
         try:
             async with asyncio.TaskGroup() as group:
-                keeping = group.create_task(keep_serving()) if is_serving else None
-                await run.fetch(order, internet=True)
-                async with self.handing_over:
-                    if keeping:
-                        keeping.cancel()
+                recovery_task = group.create_task(keep_serving()) if is_serving else None
+                await runtime.fetch(resolved, internet=True)
+                async with self.handover_lock:
+                    if recovery_task:
+                        recovery_task.cancel()
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
-        if run.shown.epoch == order.epoch and run.state != "recovering":
-            return order
-        run.enter("changing")
-        return run.show(order)
+        if runtime.target.epoch == resolved.epoch and runtime.state != "recovering":
+            return resolved
+        runtime.enter("changing")
+        return runtime.set_target(resolved)
 
-    async def _keep(self) -> None:
-        run = self.run
+    async def _supervise(self) -> None:
+        runtime = self.runtime
         while True:
-            await self._around.changes.until(self._needs_care)
-            if run.fleet.fault or self._is_unwelcome():
-                self._undone = ()
+            await self._context.changes.until(self._needs_action)
+            if runtime.replica_set.fault or self._uses_paused_node():
+                self._rollback_problems = ()
                 await self._recover()
-            elif not await self._around.changes.until(lambda: not self._needs_care(), _STEADY_S):
+            elif not await self._context.changes.until(lambda: not self._needs_action(), _STABLE_S):
                 await self._improve()
 
-    def _needs_care(self) -> bool:
-        if self.run.fleet.fault or self._is_unwelcome():
+    def _needs_action(self) -> bool:
+        if self.runtime.replica_set.fault or self._uses_paused_node():
             return True
-        self.run.propose(self._better())
-        uses = self.run.shown.improvements == "use" and not self._undone
-        return uses and self.run.offer is not None
+        self.runtime.set_offer(self._find_improvement())
+        is_automatic = self.runtime.target.improvements == "use" and not self._rollback_problems
+        return is_automatic and self.runtime.offer is not None
 
     async def _improve(self) -> None:
-        run = self.run
-        if run.offer and self._good and self.intent and not run.fleet.fault:
-            order = run.show(self._good.model_copy(update={"plan": run.offer.plan}))
-            run.enter("changing")
-            await self._change(order, self.intent)
+        runtime = self.runtime
+        if runtime.offer and self._last_good and self.applied and not runtime.replica_set.fault:
+            resolved = runtime.set_target(
+                self._last_good.model_copy(update={"plan": runtime.offer.plan})
+            )
+            runtime.enter("changing")
+            await self._change(resolved, self.applied)
 
-    def _better(self) -> Offer | None:
-        good, status = self._good, self._around.status()
-        assert good, "only a deployment that has worked is kept"
-        wanted = self.intent.plan if self.intent else good.plan
-        is_due = wanted != good.plan and self.run.troubles.unreliable.isdisjoint(wanted.nodes)
-        if is_due and not recovery.plan_problems(good.spec, wanted, good.workload, status):
-            return Offer(plan=wanted, reason=recovery.why_again(wanted, good.plan))
-        reasons = (replica.better_way(status) for replica in self.run.fleet.replicas)
-        return next((Offer(plan=good.plan, reason=why) for why in reasons if why), None)
+    def _find_improvement(self) -> Offer | None:
+        last_good, status = self._last_good, self._context.status()
+        assert last_good, "only a deployment that has run is supervised"
+        preferred = self.applied.plan if self.applied else last_good.plan
+        is_due = (
+            preferred != last_good.plan
+            and self.runtime.restart_policy.unreliable_nodes.isdisjoint(preferred.nodes)
+        )
+        if is_due and not recovery.plan_problems(
+            last_good.spec, preferred, last_good.workload, status
+        ):
+            return Offer(plan=preferred, reason=recovery.why_again(preferred, last_good.plan))
+        reasons = (replica.restart_benefit(status) for replica in self.runtime.replica_set.replicas)
+        return next((Offer(plan=last_good.plan, reason=why) for why in reasons if why), None)
 
-    def _is_unwelcome(self) -> bool:
-        nodes = filter(None, map(self._around.status().node, self.run.shown.plan.nodes))
+    def _uses_paused_node(self) -> bool:
+        nodes = filter(None, map(self._context.status().node, self.runtime.target.plan.nodes))
         return any(node.settings.paused for node in nodes)
 
-    async def _recover(self, wanted: Order | None = None) -> None:
-        """Returns when workers answer again, however long that takes.
+    async def _recover(self, pending: Order | None = None) -> None:
+        """Return when workers serve again, however long that takes.
 
-        `wanted` is a change that waits for this, and goes with the coordinator's role.
+        `pending` is a plan change that waits for this recovery. A handover passes it on.
         """
-        run, fault = self.run, self.run.fleet.fault
-        run.enter("recovering" if fault else "changing", (fault.problem,) if fault else ())
-        while not await self._try_again(wanted):
+        runtime, fault = self.runtime, self.runtime.replica_set.fault
+        runtime.enter("recovering" if fault else "changing", (fault.problem,) if fault else ())
+        while not await self._try_recovery(pending):
             pass
-        run.enter("ready", self._undone)
-        run.note("Recovered" if fault else "Running again")
+        runtime.enter("ready", self._rollback_problems)
+        runtime.record_event("Recovered" if fault else "Running again")
 
-    async def _try_again(self, wanted: Order | None) -> bool:
-        run, good = self.run, self._good
-        assert good, "only a deployment that has worked is kept"
-        await asyncio.sleep(run.troubles.wait_s(time.monotonic()))
-        doubted = good.plan.nodes if run.troubles.doubts_network else ()
-        silent = await self._around.roll_call(doubted)
-        seen = recovery.without(self._around.status(), silent)
+    async def _try_recovery(self, pending: Order | None) -> bool:
+        """Make one attempt to replan and start workers. Return whether it succeeded."""
+        runtime, last_good = self.runtime, self._last_good
+        assert last_good, "only a deployment that has run is supervised"
+        await asyncio.sleep(runtime.restart_policy.wait_s(time.monotonic()))
+        suspects = last_good.plan.nodes if runtime.restart_policy.suspects_network else ()
+        unresponsive = await self._context.find_unresponsive(suspects)
+        seen = recovery.without(self._context.status(), unresponsive)
         try:
-            plan = await asyncio.to_thread(self._replan, good, seen)
+            plan = await asyncio.to_thread(self._replan, last_good, seen)
         except ThunderloomError as error:
-            await self._wait(error.problems, seen)
+            await self._wait_for_cluster(error.problems, seen)
             return False
-        order, start = run.show(good.model_copy(update={"plan": plan})), run.troubles.start
-        if run.state == "waiting" and not run.troubles.persists:
-            run.enter("recovering")
+        resolved, options = (
+            runtime.set_target(last_good.model_copy(update={"plan": plan})),
+            runtime.restart_policy.start_options,
+        )
+        if runtime.state == "waiting" and not runtime.restart_policy.is_crash_looping:
+            runtime.enter("recovering")
         try:
-            await run.fetch(order, internet=False)
+            await runtime.fetch(resolved, internet=False)
             if not self._holds_layers(plan):
-                await self._hand_over(plan.nodes, order, wanted)
+                await self._hand_over(plan.nodes, resolved, pending)
         except ThunderloomError as error:
             offer = Offer(plan=plan, reason=error.problems[0].cause)
-            await self._wait(error.problems, seen, offer if error.code == "internet" else None)
+            await self._wait_for_cluster(
+                error.problems, seen, offer if error.code == "internet" else None
+            )
             return False
         try:
-            await run.start(order, start)
+            await runtime.start(resolved, options)
         except ThunderloomError as error:
-            if run.troubles.persists and not run.fleet.is_serving:
-                self._hold(error.problems)
+            if runtime.restart_policy.is_crash_looping and not runtime.replica_set.is_serving:
+                self._enter_waiting(error.problems)
             return False
-        self._good = order
-        self._on_intent()
+        self._last_good = resolved
+        self._on_spec_change()
         return True
 
-    def _replan(self, good: Order, status: Status) -> Plan:
-        wanted = [good.plan, self.intent.plan if self.intent else good.plan]
+    def _replan(self, last_good: Order, status: Status) -> Plan:
+        preferred = [last_good.plan, self.applied.plan if self.applied else last_good.plan]
         with suppress(ThunderloomError):
-            if unreliable := self.run.troubles.unreliable:
+            if unreliable := self.runtime.restart_policy.unreliable_nodes:
                 rest = recovery.without(status, unreliable)
-                return recovery.replan(good.spec, wanted, good.workload, rest)
-        return recovery.replan(good.spec, wanted, good.workload, status)
+                return recovery.replan(last_good.spec, preferred, last_good.workload, rest)
+        return recovery.replan(last_good.spec, preferred, last_good.workload, status)
 
-    async def _wait(
+    async def _wait_for_cluster(
         self, problems: tuple[Problem, ...], seen: Status, offer: Offer | None = None
     ) -> None:
-        """With no worker left, until the Macs are other than they were seen to be."""
-        await self.run.fleet.stop()
-        self._hold(problems)
-        self.run.propose(offer)
+        """Stop all workers, and wait until the cluster differs from `seen`."""
+        await self.runtime.replica_set.stop()
+        self._enter_waiting(problems)
+        self.runtime.set_offer(offer)
         with suppress(ThunderloomError):
             others = [node.name for node in seen.nodes if node.online and node.role != "never"]
-            if seen.this_mac.settings.paused and others and self._good:
-                await self._hand_over(others, self._good)
-        await self._around.await_other_macs(seen)
+            if seen.this_mac.settings.paused and others and self._last_good:
+                await self._hand_over(others, self._last_good)
+        await self._context.await_cluster_change(seen)
 
-    def _hold(self, problems: tuple[Problem, ...]) -> None:
-        run = self.run
-        if (run.state, run.problems[:1]) != ("waiting", problems[:1]):
-            run.note("Waiting", problems[0], "warning")
-            run.fleet.requests.explain_wait(problems[0])
-        run.enter("waiting", problems)
+    def _enter_waiting(self, problems: tuple[Problem, ...]) -> None:
+        runtime = self.runtime
+        if (runtime.state, runtime.problems[:1]) != ("waiting", problems[:1]):
+            runtime.record_event("Waiting", problems[0], "warning")
+            runtime.replica_set.router.explain_wait(problems[0])
+        runtime.enter("waiting", problems)
 
     async def _hand_over(
-        self, candidates: Collection[str], good: Order, wanted: Order | None = None
+        self, candidates: Collection[str], last_good: Order, pending: Order | None = None
     ) -> None:
-        """Never returns. A Mac that holds no layers must be free to leave."""
-        run = self.run
-        successor = choose_coordinator(candidates, run.shown.plan, self._around.status())
+        """Pass the coordinator's role to another Mac, and raise `_HandedOverError`.
+
+        A Mac that holds no layers does not coordinate, so that it is free to leave.
+        """
+        runtime = self.runtime
+        successor = choose_coordinator(candidates, runtime.target.plan, self._context.status())
         handover = Handover(
-            epoch=run.shown.epoch + 1,
-            intent=Intent(**(self.intent or good).terms),
-            good=good.model_copy(update={"improvements": run.shown.improvements}),
-            wanted=wanted,
-            undone=self._undone,
+            epoch=runtime.target.epoch + 1,
+            intent=Intent(**(self.applied or last_good).terms),
+            good=last_good.model_copy(update={"improvements": runtime.target.improvements}),
+            wanted=pending,
+            undone=self._rollback_problems,
         )
-        async with self.handing_over:
-            await run.fleet.stop()
-            handover = handover.model_copy(update={"samples": run.fleet.samples.bequest()})
-            await self._around.peers.named(successor).call(TAKE_OVER, handover)
+        async with self.handover_lock:
+            await runtime.replica_set.stop()
+            handover = handover.model_copy(
+                update={"samples": runtime.replica_set.samples.for_handover()}
+            )
+            await self._context.peers.named(successor).call(TAKE_OVER, handover)
             self.successor = successor
-        run.close(recovery.moved(successor))
-        run.note("Handed over", recovery.moved(successor))
-        run.shown = run.shown.model_copy(update={"coordinator": successor})
-        self._intend(None)
+        runtime.close(recovery.moved(successor))
+        runtime.record_event("Coordinator changed", recovery.moved(successor))
+        runtime.target = runtime.target.model_copy(update={"coordinator": successor})
+        self._set_applied(None)
         raise _HandedOverError
 
     async def _fail(self, error: ThunderloomError) -> None:
-        self.run.enter("failed", error.problems)
-        self.run.note("Failed", error.problems[0], "error")
-        self.run.close(error.problems[0])
-        self._intend(None)
-        await self.run.fleet.stop()
+        self.runtime.enter("failed", error.problems)
+        self.runtime.record_event("Failed", error.problems[0], "error")
+        self.runtime.close(error.problems[0])
+        self._set_applied(None)
+        await self.runtime.replica_set.stop()
 
     def _holds_layers(self, plan: Plan) -> bool:
-        return self._around.status().this_mac.name in plan.nodes
+        return self._context.status().this_mac.name in plan.nodes
 
-    def _intend(self, intent: Intent | None) -> None:
-        self.intent = intent
-        self._on_intent()
+    def _set_applied(self, applied: Intent | None) -> None:
+        self.applied = applied
+        self._on_spec_change()

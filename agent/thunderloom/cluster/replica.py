@@ -1,4 +1,4 @@
-"""One replica's workers, as the coordinator drives them."""
+"""One replica's workers, as the coordinator starts, commands and monitors them."""
 
 import asyncio
 import logging
@@ -25,19 +25,19 @@ from thunderloom.planner.transport import choose_transports
 from thunderloom.protocol import peer, worker
 from thunderloom.protocol.route import Call
 
-_BLAME_S = 1.5  # for a dead worker's own report to overtake its neighbours'
-_LOADING_SILENCE_S = 300.0
+_ROOT_CAUSE_WAIT_S = 1.5  # for a failed worker's own report to arrive before its neighbours'
+_LOADING_TIMEOUT_S = 300.0
 
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Start:
-    """How workers are started. What went wrong before makes it more careful."""
+    """How workers are started. After faults, `RestartPolicy` chooses more cautious values."""
 
-    internet: bool = True
-    afresh: bool = False  # measure the links again
-    patience: float = 1.0
+    internet: bool = True  # whether files may be downloaded from the Hub
+    remeasure_links: bool = False  # instead of using the latest measurements
+    timeout_scale: float = 1.0  # multiplies the timeouts that detect a stall
 
 
 class Listener(Protocol):
@@ -54,72 +54,75 @@ class _WorkerError(Exception):
 
 
 class RunningReplica:
+    """Holds each worker's lease, forwards its events, and reports the first fault."""
+
     def __init__(
         self,
-        order: peer.Order,
+        resolved: peer.Order,
         replica: Replica,
         status: Status,
-        start: Start,
+        options: Start,
         peers: Peers,
         changes: Changes,
         listener: Listener,
     ) -> None:
         ring = Ring.of(replica)
-        assert ring, "an order holds a validated plan"
-        self.order, self.replica = order, replica
-        self.stepping = replica  # lags `replica` in a move, until the leader has made it
+        assert ring, "a resolved spec holds a validated plan"
+        self.resolved, self.replica = resolved, replica
+        # The split that the leader is running. It lags `replica` until a reshard is complete.
+        self.active_split = replica
         self.workers = {node: Worker(node=node) for node in ring.nodes}
-        self.tally: Tally | None = None
+        self.stats: Tally | None = None
         self.fault: worker.Failed | None = None
         self.transport = self._planned_transport = self._best_transport(status)
-        self._basis = self._basis_of(order, status)
-        self._ring, self._start = ring, start
+        self._launch_settings = self._launch_settings_of(resolved, status)
+        self._ring, self._options = ring, options
         self._peers, self._changes, self._listener = peers, changes, listener
-        self._epoch = peer.OfWorker(deployment=order.id, epoch=order.epoch)
+        self._worker_ref = peer.OfWorker(deployment=resolved.id, epoch=resolved.epoch)
         self._links: dict[tuple[str, str], Link] = {}
         self._ports: dict[str, int | None] = {}
-        self._outbox: asyncio.Queue[worker.Command] = asyncio.Queue()  # at most two a request
+        self._outbox: asyncio.Queue[worker.Command] = asyncio.Queue()  # at most two per request
         self._is_stopped = False
-        self._task = asyncio.create_task(self._live())
+        self._task = asyncio.create_task(self._supervise())
 
     @property
     def is_ready(self) -> bool:
         return not self.fault and all(each.phase == "ready" for each in self.workers.values())
 
-    def suits(self, order: peer.Order, status: Status) -> bool:
-        """Whether these workers are what the order would start, but for their layers."""
-        is_same = self._basis == self._basis_of(order, status)
-        return is_same and not self.fault and not self.better_way(status)
+    def matches(self, resolved: peer.Order, status: Status) -> bool:
+        """Whether this spec would start the same workers, apart from their layers."""
+        is_same = self._launch_settings == self._launch_settings_of(resolved, status)
+        return is_same and not self.fault and not self.restart_benefit(status)
 
-    def better_way(self, status: Status) -> str | None:
-        """A sentence about what a restart would gain."""
+    def restart_benefit(self, status: Status) -> str | None:
+        """A sentence for the user about the faster transport or link that a restart would use."""
         planned, best = self._planned_transport, self._best_transport(status)
         if planned and best and best.fabric and not planned.fabric:
             return f"RDMA is now ready between {', '.join(self._ring.nodes)}."
         return better_link(self._links, status)
 
-    async def go_over_to(self, wanted: Replica) -> bool:
-        """False if only new workers can run it. Otherwise it is under way, or already so."""
+    async def try_reshard(self, wanted: Replica) -> bool:
+        """Start moving these workers to `wanted`'s layers. False if that needs new workers."""
         if wanted == self.replica:
             return True
         if not (self.is_ready and self._ring.hops and can_move(self.replica, wanted)):
             return False
-        message = peer.Reserve(**dict(self._epoch), replica=wanted)
+        message = peer.Reserve(**dict(self._worker_ref), replica=wanted)
         try:
             for node in self._ring.nodes:
                 await self._peers.named(node).call(peer.RESERVE, message)
         except ThunderloomError:
             return False
         dtypes = {each.device.dtype for each in self.workers.values() if each.device}
-        carries = len(dtypes) == 1 and can_carry_caches(self.order.spec, wanted)
-        self.replica, self.tally = wanted, None
+        carries = len(dtypes) == 1 and can_carry_caches(self.resolved.spec, wanted)
+        self.replica, self.stats = wanted, None
         for node in self.workers:
             self._update(node, phase="moving")
-        self.tell_leader(worker.Move(replica=wanted, carries_caches=carries))
+        self.send_to_leader(worker.Move(replica=wanted, carries_caches=carries))
         return True
 
-    def tell_leader(self, command: worker.Command) -> None:
-        """In order. If one does not arrive, the replica fails."""
+    def send_to_leader(self, command: worker.Command) -> None:
+        """Commands are delivered in order. If one cannot be delivered, the replica fails."""
         self._outbox.put_nowait(command)
 
     def stop(self) -> asyncio.Task[None]:
@@ -128,27 +131,29 @@ class RunningReplica:
         return self._task
 
     async def await_exits(self) -> None:
-        await asyncio.gather(*(self._try(node, peer.AWAIT_EXIT) for node in self._ring.nodes))
+        await asyncio.gather(*(self._try_call(node, peer.AWAIT_EXIT) for node in self._ring.nodes))
 
     async def host(self, node: str, address: str | None, secret: str) -> None:
-        order = self.order
-        job = worker.Assignment(
-            **dict(self._epoch),
+        resolved = self.resolved
+        assignment = worker.Assignment(
+            **dict(self._worker_ref),
             node=node,
-            spec=order.spec,
+            spec=resolved.spec,
             replica=self.replica,
-            workload=order.workload,
-            device=order.device,
+            workload=resolved.workload,
+            device=resolved.device,
             address=address,
             secret=secret,
-            internet=self._start.internet,
-            patience=self._start.patience,
+            internet=self._options.internet,
+            patience=self._options.timeout_scale,
             fabric=self.transport.fabric if self.transport else None,
         )
         try:
-            async with aclosing(self._peers.named(node).stream(peer.HOST_WORKER, job)) as events:
+            async with aclosing(
+                self._peers.named(node).stream(peer.HOST_WORKER, assignment)
+            ) as events:
                 async for event in events:
-                    await self._handle(node, event)
+                    await self._handle_event(node, event)
             raise ThunderloomError.of("worker", f"{node} ended its worker.", "Deploy again.", node)
         except ThunderloomError as error:
             raise _WorkerError(worker.Failed(problem=error.problems[0])) from error
@@ -158,94 +163,100 @@ class RunningReplica:
         return self._ports
 
     async def join(self, node: str, addresses: tuple[str, ...]) -> None:
-        """float32 only if every node that shares its layers offered that."""
+        """Use float32 only if every member of the node's tensor-parallel group offered it."""
         devices = (self.workers[member].device for member in self._ring.group_of(node))
         widened = all(device and device.dtype == "float32" for device in devices)
-        dtype = "float32" if widened else self.order.spec.dtype
-        await self._tell(node, worker.Join(addresses=addresses, dtype=dtype))
+        dtype = "float32" if widened else self.resolved.spec.dtype
+        await self._send_command(node, worker.Join(addresses=addresses, dtype=dtype))
 
-    async def _live(self) -> None:
+    async def _supervise(self) -> None:
         try:
             async with asyncio.TaskGroup() as group:
-                for work in (self._run(), self._send(), self._watch_loading()):
+                for work in (self._run_workers(), self._send_commands(), self._watch_loading()):
                     group.create_task(work)
                 for node in self._ring.nodes:
-                    group.create_task(self._renew(node))
+                    group.create_task(self._renew_lease(node))
         except ExceptionGroup as errors:
             if not self._is_stopped:
-                self.fault = _explain(errors)
+                self.fault = _as_fault(errors)
                 self._listener.on_fault(self, self.fault)
                 self._changes.notify()
 
-    async def _run(self) -> None:
+    async def _run_workers(self) -> None:
         await self._peers.await_online(self._ring.nodes)
         if self.transport and self.transport.fabric:
             try:
                 await run_over_rdma(self, self._ring, self.transport.fabric)
-            except ExceptionGroup as errors:  # MLX forms one group a process, so TCP starts anew
-                problem = _explain(errors).problem
+            # Fall back to TCP with new workers, since MLX forms only one group per process.
+            except ExceptionGroup as errors:
+                problem = _as_fault(errors).problem
                 failed = self.workers.get(problem.node or "")
                 if not (problem.code == "worker" and failed and failed.phase == "connecting"):
                     raise
                 self.transport = self.transport.fallen_back(problem.cause)
             self.workers, self._ports = {node: Worker(node=node) for node in self.workers}, {}
             self._changes.notify()
-        self._links = await find_links(self._peers, self._ring, self._start.afresh)
+        self._links = await find_links(self._peers, self._ring, self._options.remeasure_links)
         await run_over_tcp(self, self._ring, self._links, self._peers)
 
-    async def _send(self) -> None:
+    async def _send_commands(self) -> None:
         while True:
-            await self._tell(self._ring.leader, await self._outbox.get())
+            await self._send_command(self._ring.leader, await self._outbox.get())
 
-    async def _renew(self, node: str) -> None:
+    async def _renew_lease(self, node: str) -> None:
         while True:
             await asyncio.sleep(RENEW_S)
-            await self._try(node, peer.RENEW)
+            await self._try_call(node, peer.RENEW)
 
     async def _watch_loading(self) -> None:
-        """Steps are watched by the leader's agent, and a download may be paused."""
+        """Fail if loading stalls, but not during a download, which the user may have paused.
+
+        Once the replica is ready, the watchdog in the leader's agent takes over.
+        """
         while await self._changes.until(lambda: not self.is_ready):
-            before, allowed_s = dict(self.workers), _LOADING_SILENCE_S * self._start.patience
-            has_news = await self._changes.until_other(lambda: self.workers, before, allowed_s)
-            if not has_news and all(each.phase != "downloading" for each in before.values()):
-                cause = f"Loading on {', '.join(before)} has stood still for minutes."
+            before, allowed_s = dict(self.workers), _LOADING_TIMEOUT_S * self._options.timeout_scale
+            progressed = await self._changes.until_other(lambda: self.workers, before, allowed_s)
+            if not progressed and all(each.phase != "downloading" for each in before.values()):
+                cause = f"Loading on {', '.join(before)} has made no progress for minutes."
                 problem = Problem(code="worker", cause=cause, fix="Check the disks and the cables.")
                 raise _WorkerError(worker.Failed(problem=problem, second_hand=True))
 
-    async def _try(self, node: str, route: Call[peer.OfWorker, None]) -> None:
-        with suppress(ThunderloomError):  # an agent that lost us ends its worker by itself
-            await self._peers.named(node).call(route, self._epoch)
+    async def _try_call(self, node: str, route: Call[peer.OfWorker, None]) -> None:
+        with suppress(ThunderloomError):  # an unreachable agent ends its worker by itself
+            await self._peers.named(node).call(route, self._worker_ref)
 
-    async def _tell(self, node: str, command: worker.Command) -> None:
-        message = peer.Tell(**dict(self._epoch), command=command)
+    async def _send_command(self, node: str, command: worker.Command) -> None:
+        message = peer.Tell(**dict(self._worker_ref), command=command)
         await self._peers.named(node).call(peer.TELL_WORKER, message)
 
-    async def _handle(self, node: str, event: worker.WorkerEvent) -> None:
+    async def _handle_event(self, node: str, event: worker.WorkerEvent) -> None:
         match event:
-            case worker.Output(tally=tally):
+            case worker.Output(tally=stats):
                 self._listener.on_output(self, event)
-                if tally:
-                    self.tally = tally
+                if stats:
+                    self.stats = stats
                     self._changes.notify()
             case worker.Rouse(park=park):
                 wake = worker.Wake(park=park)
-                await asyncio.gather(*(self._tell(name, wake) for name in self._ring.nodes[:-1]))
+                await asyncio.gather(
+                    *(self._send_command(name, wake) for name in self._ring.nodes[:-1])
+                )
             case worker.Progress(phase=phase, fraction=fraction, pid=pid):
                 pid = pid or self.workers[node].pid
                 self._update(node, phase=phase, progress=fraction, pid=pid)
             case worker.Prepared(device=device, port=port):
-                if not self.order.allow_slow_device:
-                    require_consent(self.order.spec, {node: device})
+                if not self.resolved.allow_slow_device:
+                    require_consent(self.resolved.spec, {node: device})
                 self._ports[node] = port
                 self._update(node, device=device)
             case worker.Ready():
-                self.stepping = self.replica if node == self._ring.leader else self.stepping
+                self.active_split = self.replica if node == self._ring.leader else self.active_split
                 sizes = event.model_dump(include={"weight_bytes", "peak_bytes"})
                 self._update(node, phase="ready", progress=None, device=event.device, **sizes)
                 if self.is_ready:
                     self._listener.on_ready(self)
             case worker.Failed():
-                await asyncio.sleep(_BLAME_S if event.second_hand else 0)
+                await asyncio.sleep(_ROOT_CAUSE_WAIT_S if event.second_hand else 0)
                 raise _WorkerError(event)
 
     def _update(self, node: str, **changes: Any) -> None:
@@ -257,15 +268,16 @@ class RunningReplica:
             return next(iter(choose_transports(Plan(replicas=(self.replica,)), status)), None)
         return None
 
-    def _basis_of(self, order: peer.Order, status: Status) -> object:
-        """All that the workers were started with, and cannot change."""
-        own = {"device", "rdma", "fast_sync", "wired_memory"}
+    def _launch_settings_of(self, resolved: peer.Order, status: Status) -> object:
+        """The settings that workers are started with, and that only a restart can change."""
+        fields = {"device", "rdma", "fast_sync", "wired_memory"}
         nodes = filter(None, map(status.node, self.replica.nodes))
-        spec, settings = order.spec, [node.settings.model_dump(include=own) for node in nodes]
-        return spec.source, spec.fingerprint, order.workload, order.device, settings
+        spec, settings = resolved.spec, [node.settings.model_dump(include=fields) for node in nodes]
+        return spec.source, spec.fingerprint, resolved.workload, resolved.device, settings
 
 
-def _explain(error: BaseException) -> worker.Failed:
+def _as_fault(error: BaseException) -> worker.Failed:
+    """The first error of a task group, as a worker's fault."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     if isinstance(error, _WorkerError):

@@ -1,4 +1,4 @@
-"""A reply as the asking Mac follows it, from one coordinator to the next if the role moves."""
+"""A request's session, on the Mac that was asked. It keeps the tokens generated so far."""
 
 import time
 from collections.abc import AsyncGenerator, Callable
@@ -16,20 +16,24 @@ async def follow_reply(
     coordinator: Endpoint,
     successor: Callable[[ThunderloomError], Endpoint],
 ) -> AsyncGenerator[ReplyEvent, None]:
-    """`successor` raises the error again unless it says that the role has moved."""
+    """Stream a request's events. After a handover, resubmit it to the new coordinator.
+
+    `successor` returns that coordinator, or raises its error again if the role has not moved.
+    """
     request = message.request
-    transcript = Transcript(time.monotonic(), streams=request.sampling.num_beams == 1)
-    ask = peer.Ask(deployment=message.deployment, request=request)
+    builder = Transcript(time.monotonic(), streams=request.sampling.num_beams == 1)
+    resume = None
     while True:
+        attempt = peer.Ask(deployment=message.deployment, request=request, written=resume)
         try:
-            async with aclosing(coordinator.stream(peer.REPLY, ask)) as parts:
+            async with aclosing(coordinator.stream(peer.REPLY, attempt)) as parts:
                 async for part in parts:
                     if isinstance(part, peer.Concluded):
-                        yield transcript.finish(part.ended, part.plan, time.monotonic())
+                        yield builder.finish(part.ended, part.plan, time.monotonic())
                     else:
-                        transcript.add(part, time.monotonic())
+                        builder.add(part, time.monotonic())
                         yield part
             return
         except ThunderloomError as error:
             coordinator = successor(error)
-        ask = ask.model_copy(update={"written": transcript.trail.written(time.monotonic())})
+        resume = builder.output.resume_state(time.monotonic())

@@ -1,7 +1,7 @@
-"""A deployment's requests: one queue in front of its replicas, and each reply on its way back.
+"""The router: one queue of requests in front of a deployment's replicas.
 
-A request outlasts any replica. When its replica goes it waits again, in its old place, and the next
-replica is given what has been written so far.
+A request survives the loss of its replica. It returns to its old place in the queue, and the next
+replica resumes it from the tokens generated so far.
 """
 
 import asyncio
@@ -38,171 +38,189 @@ _Answer = TypeVar("_Answer", Prefill, Compared)
 
 @dataclass(eq=False)
 class Lane:
-    """A ready replica, as the queue sees it."""
+    """A ready replica, as the router sees it."""
 
-    tell: Callable[[Command], None]
-    slots: int
+    send: Callable[[Command], None]
+    max_batch_size: int
     has_stage_links: bool = False
-    recent: deque[str] = field(default_factory=deque)
+    recent_prompts: deque[str] = field(default_factory=deque)
     last_used: int = 0
 
 
 @dataclass(eq=False)
-class _Ticket:
+class _QueuedRequest:
     request: Request
-    trail: Trail
-    question: Submit | Compare | None = None  # needs no cache slot, so it passes the queue
-    # A reply's length bounds what can pile up here.
+    output: Trail
+    query: Submit | Compare | None = None  # needs no batch slot, so skips the queue
+    # The reply's length bounds this queue.
     inbox: asyncio.Queue[ReplyPart | Interrupted] = field(default_factory=asyncio.Queue)
-    lane: Lane | None = None
+    replica: Lane | None = None
     crashes: int = 0
     is_cancelled: bool = False
-    is_over: bool = False
+    is_finished: bool = False
 
     @property
     def is_suspect(self) -> bool:
+        """Whether one more crash would fail this request."""
         return self.crashes == MOST_CRASHES - 1
 
-    def take(self, part: ReplyPart) -> None:
+    def add_output(self, part: ReplyPart) -> None:
         self.inbox.put_nowait(part)
-        self.trail.add(part, time.monotonic())
+        self.output.add(part, time.monotonic())
         if isinstance(part, Token):
             self.crashes = 0
         elif isinstance(part, Ended):
-            is_last = self.trail.sequence == self.request.sampling.num_sequences
-            self.is_over = is_last or part.reason == "cancelled"
+            is_last = self.output.sequence == self.request.sampling.num_sequences
+            self.is_finished = is_last or part.reason == "cancelled"
         else:
-            self.is_over = isinstance(part, Rejected) or self.question is not None
-        if self.is_over:
-            self.lane = None
+            self.is_finished = isinstance(part, Rejected) or self.query is not None
+        if self.is_finished:
+            self.replica = None
 
 
 class Requests:
+    """Queues requests, dispatches them to replicas, and streams their output back."""
+
     def __init__(self) -> None:
         self.finished = 0
-        self._lanes: list[Lane] = []
-        self._tickets: dict[str, _Ticket] = {}  # oldest first
-        self._turns = count(1)
-        self._closed: Problem | None = None
+        self._replicas: list[Lane] = []
+        self._requests: dict[str, _QueuedRequest] = {}  # oldest first
+        self._dispatch_numbers = count(1)
+        self._closed_by: Problem | None = None
 
-    def attach(self, lane: Lane) -> None:
-        self._lanes.append(lane)
+    def attach(self, replica: Lane) -> None:
+        self._replicas.append(replica)
         self._dispatch()
 
-    def detach(self, lane: Lane, fault: Problem | None = None) -> None:
-        """A request that is there whenever workers crash is failed, so that the rest go on."""
-        self._lanes.remove(lane)
-        for ticket in (ticket for ticket in self._open() if ticket.lane is lane):
-            ticket.lane = None
-            ticket.crashes += fault is not None and fault.code != "unreachable"
-            if ticket.is_cancelled:
-                ticket.take(Ended(reason="cancelled"))
-            elif fault and ticket.crashes == MOST_CRASHES:
-                ticket.take(Rejected(problem=_blamed(fault)))
+    def detach(self, replica: Lane, fault: Problem | None = None) -> None:
+        """Requeue a replica's requests.
+
+        One that was running in `MAX_CRASHES` crashes in a row fails, so that the others can finish.
+        """
+        self._replicas.remove(replica)
+        for queued in (queued for queued in self._unfinished() if queued.replica is replica):
+            queued.replica = None
+            queued.crashes += fault is not None and fault.code != "unreachable"
+            if queued.is_cancelled:
+                queued.add_output(Ended(reason="cancelled"))
+            elif fault and queued.crashes == MOST_CRASHES:
+                queued.add_output(Rejected(problem=_repeated_crashes(fault)))
             elif fault:
-                ticket.inbox.put_nowait(Interrupted(problem=fault))
+                queued.inbox.put_nowait(Interrupted(problem=fault))
         self._dispatch()
 
     def explain_wait(self, problem: Problem) -> None:
-        for ticket in (ticket for ticket in self._open() if ticket.lane is None):
-            ticket.inbox.put_nowait(Interrupted(problem=problem))
+        """Tell each queued request why it is waiting."""
+        for queued in (queued for queued in self._unfinished() if queued.replica is None):
+            queued.inbox.put_nowait(Interrupted(problem=problem))
 
     def close(self, problem: Problem) -> None:
-        self._closed = problem
-        for ticket in self._open():
-            ticket.take(Rejected(problem=problem))
+        self._closed_by = problem
+        for queued in self._unfinished():
+            queued.add_output(Rejected(problem=problem))
 
-    def deliver(self, lane: Lane, replied: Replied) -> None:
-        ticket = self._tickets.get(replied.request_id)
-        if ticket and ticket.lane is lane:
-            was_suspect = ticket.is_suspect
-            ticket.take(replied.part)
-            self.finished += ticket.is_over
-            if ticket.is_over or was_suspect:
+    def deliver(self, replica: Lane, replied: Replied) -> None:
+        queued = self._requests.get(replied.request_id)
+        if queued and queued.replica is replica:
+            was_suspect = queued.is_suspect
+            queued.add_output(replied.part)
+            self.finished += queued.is_finished
+            if queued.is_finished or was_suspect:
                 self._dispatch()
 
     def cancel(self, request_id: str) -> None:
-        ticket = self._tickets.get(request_id)
-        if ticket and ticket.lane:
-            ticket.is_cancelled = True
-            ticket.lane.tell(Abort(request_id=request_id))
-        elif ticket and not ticket.is_over:
-            ticket.take(Ended(reason="cancelled"))
+        queued = self._requests.get(request_id)
+        if queued and queued.replica:
+            queued.is_cancelled = True
+            queued.replica.send(Abort(request_id=request_id))
+        elif queued and not queued.is_finished:
+            queued.add_output(Ended(reason="cancelled"))
 
-    def reply(
-        self, request: Request, written: Written
+    def generate(
+        self, request: Request, resume: Written
     ) -> AsyncGenerator[ReplyPart | Interrupted, None]:
-        return self._follow(_Ticket(request, Trail(written, time.monotonic())))
+        return self._stream(_QueuedRequest(request, Trail(resume, time.monotonic())))
 
-    async def ask(self, question: Submit | Compare, answer: type[_Answer]) -> _Answer:
-        if isinstance(question, Submit):
-            request = question.request
+    async def query(self, query: Submit | Compare, answer: type[_Answer]) -> _Answer:
+        """Send a replica a query that has a single answer, such as a token count."""
+        if isinstance(query, Submit):
+            request = query.request
         else:
-            request = Request(id=question.request_id, prompt="")
-        ticket = _Ticket(request, Trail(Written(), time.monotonic()), question)
-        async with aclosing(self._follow(ticket)) as parts:
+            request = Request(id=query.request_id, prompt="")
+        queued = _QueuedRequest(request, Trail(Written(), time.monotonic()), query)
+        async with aclosing(self._stream(queued)) as parts:
             async for part in parts:
                 if isinstance(part, answer):
                     return part
         raise ThunderloomError.of("stopped", "The request was cancelled.", "Send it again.")
 
-    async def _follow(self, ticket: _Ticket) -> AsyncGenerator[ReplyPart | Interrupted, None]:
-        self._enqueue(ticket)
+    async def _stream(
+        self, queued: _QueuedRequest
+    ) -> AsyncGenerator[ReplyPart | Interrupted, None]:
+        self._enqueue(queued)
         try:
-            while not (ticket.is_over and ticket.inbox.empty()):
-                part = await ticket.inbox.get()
+            while not (queued.is_finished and queued.inbox.empty()):
+                part = await queued.inbox.get()
                 if isinstance(part, Rejected):
                     raise ThunderloomError(part.problem)
                 yield part
         finally:
-            del self._tickets[ticket.request.id]
-            if ticket.lane:
-                ticket.lane.tell(Abort(request_id=ticket.request.id))
+            del self._requests[queued.request.id]
+            if queued.replica:
+                queued.replica.send(Abort(request_id=queued.request.id))
                 self._dispatch()
 
-    def _open(self) -> list[_Ticket]:
-        return [ticket for ticket in self._tickets.values() if not ticket.is_over]
+    def _unfinished(self) -> list[_QueuedRequest]:
+        return [queued for queued in self._requests.values() if not queued.is_finished]
 
-    def _enqueue(self, ticket: _Ticket) -> None:
-        if self._closed:
-            raise ThunderloomError(self._closed)
-        if ticket.request.id in self._tickets:
-            cause = f"A request with the id {ticket.request.id} is already running."
+    def _enqueue(self, queued: _QueuedRequest) -> None:
+        if self._closed_by:
+            raise ThunderloomError(self._closed_by)
+        if queued.request.id in self._requests:
+            cause = f"A request with the id {queued.request.id} is already running."
             raise ThunderloomError.of("input", cause, "Give each request its own id.")
-        if len(self._tickets) >= MAX_REQUESTS:
+        if len(self._requests) >= MAX_REQUESTS:
             cause = f"{MAX_REQUESTS} requests are already waiting for this model."
             raise ThunderloomError.of("busy", cause, "Try again when some have finished.")
-        self._tickets[ticket.request.id] = ticket
+        self._requests[queued.request.id] = queued
         self._dispatch()
 
     def _dispatch(self) -> None:
-        tickets = self._open() if self._lanes else []
+        requests = self._unfinished() if self._replicas else []
         has_room = True
-        for ticket in (ticket for ticket in tickets if ticket.lane is None):
-            # One suspect at a time, so that the next crash shows which it is.
-            taken = {other.lane for other in tickets if other.is_suspect and ticket.is_suspect}
-            lanes = [lane for lane in self._lanes if lane not in taken]
-            if lanes and ticket.question:
-                ticket.lane = max(lanes, key=lambda lane: lane.has_stage_links)
-                ticket.lane.tell(ticket.question)
-            elif lanes and has_room:
-                has_room = self._route(ticket, lanes, tickets)
+        for queued in (queued for queued in requests if queued.replica is None):
+            # A replica runs one suspect at a time, so that its next crash identifies the culprit.
+            taken = {other.replica for other in requests if other.is_suspect and queued.is_suspect}
+            replicas = [replica for replica in self._replicas if replica not in taken]
+            if replicas and queued.query:
+                queued.replica = max(replicas, key=lambda replica: replica.has_stage_links)
+                queued.replica.send(queued.query)
+            elif replicas and has_room:
+                has_room = self._route(queued, replicas, requests)
 
-    def _route(self, ticket: _Ticket, lanes: list[Lane], tickets: list[_Ticket]) -> bool:
-        text = conversation(ticket.request)
-        running = [other.lane for other in tickets if not other.question]
-        candidates = [Candidate(running.count(lane), lane.recent, lane.last_used) for lane in lanes]
-        index = choose_replica(candidates, lanes[0].slots, text)
+    def _route(
+        self, queued: _QueuedRequest, replicas: list[Lane], requests: list[_QueuedRequest]
+    ) -> bool:
+        """Submit the request to the best replica. False if all of them are full."""
+        text = conversation(queued.request)
+        running = [other.replica for other in requests if not other.query]
+        candidates = [
+            Candidate(running.count(replica), replica.recent_prompts, replica.last_used)
+            for replica in replicas
+        ]
+        index = choose_replica(candidates, replicas[0].max_batch_size, text)
         if index is None:
             return False
-        ticket.lane = lane = lanes[index]
-        lane.recent = deque([*lane.recent, text], lane.slots)
-        lane.last_used = next(self._turns)
-        lane.tell(Submit(request=ticket.request, written=ticket.trail.written(time.monotonic())))
+        queued.replica = replica = replicas[index]
+        replica.recent_prompts = deque([*replica.recent_prompts, text], replica.max_batch_size)
+        replica.last_used = next(self._dispatch_numbers)
+        replica.send(
+            Submit(request=queued.request, written=queued.output.resume_state(time.monotonic()))
+        )
         return True
 
 
-def _blamed(fault: Problem) -> Problem:
+def _repeated_crashes(fault: Problem) -> Problem:
     cause = f"The workers failed {MOST_CRASHES} times in a row on this request. {fault.cause}"
     fix = "Shorten or change it. If it is an ordinary one, report it with the diagnostics."
     return fault.model_copy(update={"cause": cause, "fix": fix})

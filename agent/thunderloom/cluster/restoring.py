@@ -1,4 +1,4 @@
-"""The deployments that this Mac coordinates, kept on disk to come back after a restart."""
+"""Saving the deployments that this Mac coordinates, and restoring them after a restart."""
 
 import asyncio
 import logging
@@ -18,7 +18,7 @@ from thunderloom.protocol.home import Home
 from thunderloom.protocol.peer import Order
 from thunderloom.protocol.stored import read_stored, write_stored
 
-_MEETING_S = 5.0  # for the other Macs to say what they run
+_PEER_REPORTS_S = 5.0  # for the other Macs to report their deployments
 
 _log = logging.getLogger(__name__)
 
@@ -29,67 +29,80 @@ class _Stored(Frozen):
 
 
 class SupersededError(Exception):
-    """Another Mac has deployed the model in the meantime."""
+    """Another Mac deployed the same model while this one was away."""
 
 
 class Intents:
+    """The specs in deployments.json."""
+
     def __init__(self, home: Home) -> None:
         self._path = home.path / "deployments.json"
         self._stored = read_stored(self._path, _Stored) or _Stored()
-        self.found = self._stored.deployments
+        self.loaded = self._stored.deployments
 
-    def keep(self, intents: Iterable[Intent]) -> None:
-        stored = _Stored(deployments=tuple(intents))
+    def save(self, specs: Iterable[Intent]) -> None:
+        stored = _Stored(deployments=tuple(specs))
         try:
             if stored != self._stored:
                 write_stored(self._path, stored)
                 self._stored = stored
-        except OSError:  # a full disk is no reason to stop answering
+        except OSError:  # a full disk must not stop the model from serving
             _log.exception("The deployments could not be saved")
 
 
-async def await_macs(run: Run, intent: Intent, around: Setting) -> Order:
-    """Macs restart at their own pace, so a plan without the slow ones is only offered."""
-    status, changes = around.status, around.changes
-    _hold(run, _who_is_awaited(intent, status()) or _starting(intent))
-    await changes.until(lambda: all(node.online for node in status().nodes), _MEETING_S)
+async def await_macs(runtime: Run, deployment_spec: Intent, context: Setting) -> Order:
+    """Wait until every Mac in the stored plan is back.
+
+    Macs restart at different speeds, so a plan without the missing ones is offered to the user, and
+    never applied automatically.
+    """
+    status, changes = context.status, context.changes
+    _enter_waiting(
+        runtime,
+        _missing_nodes_problem(deployment_spec, status()) or _restarting_problem(deployment_spec),
+    )
+    await changes.until(lambda: all(node.online for node in status().nodes), _PEER_REPORTS_S)
     spec: ModelSpec | None = None
     while True:
         seen = status()
-        rivals = (item for item in seen.deployments if item.model == intent.model)
+        rivals = (item for item in seen.deployments if item.model == deployment_spec.model)
         if any(item.coordinator != seen.this_mac.name and item.is_live for item in rivals):
             raise SupersededError
-        problem = _who_is_awaited(intent, seen)
+        problem = _missing_nodes_problem(deployment_spec, seen)
         try:
-            spec = spec or await around.describe(intent)
+            spec = spec or await context.describe(deployment_spec)
         except ThunderloomError as error:
             problem = problem or error.problems[0]
         if spec and not problem:
-            return Order(**intent.terms, spec=spec)
-        _hold(run, problem or _starting(intent))
+            return Order(**deployment_spec.terms, spec=spec)
+        _enter_waiting(runtime, problem or _restarting_problem(deployment_spec))
         if spec:
-            run.propose(await asyncio.to_thread(_without_them, intent, spec, seen))
-        await around.await_other_macs(seen)
+            runtime.set_offer(
+                await asyncio.to_thread(_offer_without_missing_nodes, deployment_spec, spec, seen)
+            )
+        await context.await_cluster_change(seen)
 
 
-def _hold(run: Run, problem: Problem) -> None:
-    if run.problems != (problem,):
-        run.enter("waiting", (problem,))
+def _enter_waiting(runtime: Run, problem: Problem) -> None:
+    if runtime.problems != (problem,):
+        runtime.enter("waiting", (problem,))
 
 
-def _who_is_awaited(intent: Intent, status: Status) -> Problem | None:
-    names = recovery.absent(intent.plan, status)
-    return recovery.awaited(intent.name, names) if names else None
+def _missing_nodes_problem(deployment_spec: Intent, status: Status) -> Problem | None:
+    names = recovery.absent(deployment_spec.plan, status)
+    return recovery.awaited(deployment_spec.name, names) if names else None
 
 
-def _starting(intent: Intent) -> Problem:
-    cause = f"{intent.name} is coming back after a restart."
+def _restarting_problem(deployment_spec: Intent) -> Problem:
+    cause = f"{deployment_spec.name} is coming back after a restart."
     return Problem(code="busy", cause=cause, fix="Try again in a moment.")
 
 
-def _without_them(intent: Intent, spec: ModelSpec, status: Status) -> Offer | None:
+def _offer_without_missing_nodes(
+    deployment_spec: Intent, spec: ModelSpec, status: Status
+) -> Offer | None:
     with suppress(ThunderloomError):
-        plan = recovery.replan(spec, [intent.plan], intent.workload, status)
-        names = ", ".join(recovery.absent(intent.plan, status))
-        return Offer(plan=plan, reason=f"{intent.name} also fits without {names}.")
+        plan = recovery.replan(spec, [deployment_spec.plan], deployment_spec.workload, status)
+        names = ", ".join(recovery.absent(deployment_spec.plan, status))
+        return Offer(plan=plan, reason=f"{deployment_spec.name} also fits without {names}.")
     return None

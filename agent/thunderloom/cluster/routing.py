@@ -1,4 +1,4 @@
-"""Which replica takes the next request. Pure."""
+"""Prefix-aware load balancing: which replica takes the next request. Pure."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,13 +6,17 @@ from os.path import commonprefix
 
 from thunderloom.domain.request import Request
 
-_WORTH_A_CACHE = 2  # more running requests than the idlest replica has
+# A cached prefix counts only on a replica that runs at most this many more requests than the least
+# loaded one. Otherwise a shared system prompt would send every request to one replica.
+_MAX_IMBALANCE = 2
 
 
 @dataclass(frozen=True)
 class Candidate:
+    """A replica's load, and the prompts that its prefix cache probably holds."""
+
     running: int
-    recent: Sequence[str]  # `conversation` of the requests whose tokens it still caches
+    recent_prompts: Sequence[str]  # the `prefix_text` of its latest requests
     last_used: int = 0
 
 
@@ -23,19 +27,26 @@ def conversation(request: Request) -> str:
     return "".join(f"\0{message.role}\0{message.content}" for message in request.messages)
 
 
-def choose_replica(candidates: Sequence[Candidate], slots: int, text: str) -> int | None:
-    """One with room that has most of this prompt cached, else the idlest. None if all are full."""
+def choose_replica(candidates: Sequence[Candidate], max_batch_size: int, text: str) -> int | None:
+    """The index of the replica with the longest cached prefix, or else the least loaded.
+
+    Full replicas are skipped. None if all are full.
+    """
 
     least = min(candidate.running for candidate in candidates)
 
-    def cached(candidate: Candidate) -> int:
-        if candidate.running > least + _WORTH_A_CACHE:  # or one system prompt would draw them all
+    def cached_length(candidate: Candidate) -> int:
+        if candidate.running > least + _MAX_IMBALANCE:
             return 0
-        shared = ((len(commonprefix([text, old])), len(old)) for old in candidate.recent)  # noqa: RUF071
+        shared = ((len(commonprefix([text, old])), len(old)) for old in candidate.recent_prompts)  # noqa: RUF071
         return max((size for size, whole in shared if 2 * size > whole), default=0)
 
-    def rank(index: int) -> tuple[int, int, int]:
-        return -cached(candidates[index]), candidates[index].running, candidates[index].last_used
+    def sort_key(index: int) -> tuple[int, int, int]:
+        return (
+            -cached_length(candidates[index]),
+            candidates[index].running,
+            candidates[index].last_used,
+        )
 
-    with_room = (index for index, item in enumerate(candidates) if item.running < slots)
-    return min(with_room, key=rank, default=None)
+    with_room = (index for index, item in enumerate(candidates) if item.running < max_batch_size)
+    return min(with_room, key=sort_key, default=None)

@@ -1,4 +1,4 @@
-"""One deployment on its coordinator: what it runs, how it is doing, and the ways out of it."""
+"""One deployment's runtime state on its coordinator: its target, status and replicas."""
 
 import asyncio
 import time
@@ -25,100 +25,105 @@ from thunderloom.protocol.worker import Failed
 
 
 class Run:
-    """It holds the state and does the steps. A `Keeper` decides which, and when."""
+    """Holds the state and performs each action. `DeploymentController` decides which, and when."""
 
-    def __init__(self, intent: Intent, around: Setting) -> None:
-        self.shown = intent  # what is running, or on its way to
+    def __init__(self, deployment_spec: Intent, context: Setting) -> None:
+        self.target = deployment_spec  # what is running, or is being started
         self.state: DeploymentState = "loading"
         self.problems: tuple[Problem, ...] = ()
         self.offer: Offer | None = None
-        self.troubles = Troubles()
-        self.fleet = Fleet(around.peers, around.changes, self._on_fault)
-        self.served_plan: Plan = intent.plan
-        self._around = around
-        self._fetching: dict[str, float] = {}
+        self.restart_policy = Troubles()
+        self.replica_set = Fleet(context.peers, context.changes, self._on_fault)
+        self.served_plan: Plan = deployment_spec.plan
+        self._context = context
+        self._fetch_progress: dict[str, float] = {}
 
     def describe(self) -> Deployment:
-        replicas = [each for each in self.fleet.replicas if not each.fault]
+        replicas = [each for each in self.replica_set.replicas if not each.fault]
         workers = {node: item for each in replicas for node, item in each.workers.items()}
 
         def worker_on(node: str) -> Worker:
             found = workers.get(node) or Worker(node=node)
-            fetching = {"phase": "downloading", "progress": self._fetching.get(node)}
-            return found.model_copy(update=fetching) if node in self._fetching else found
+            fetching = {"phase": "downloading", "progress": self._fetch_progress.get(node)}
+            return found.model_copy(update=fetching) if node in self._fetch_progress else found
 
-        is_held = self.state in ("waiting", "failed")
+        has_no_workers = self.state in ("waiting", "failed")
         return Deployment(
-            **self.shown.terms,
+            **self.target.terms,
             state=self.state,
-            workers=() if is_held else tuple(map(worker_on, self.shown.plan.nodes)),
+            workers=() if has_no_workers else tuple(map(worker_on, self.target.plan.nodes)),
             transports=tuple(each.transport for each in replicas if each.transport),
-            tallies=tuple(each.tally for each in replicas if each.tally),
+            tallies=tuple(each.stats for each in replicas if each.stats),
             problems=self.problems,
             offer=self.offer,
         )
 
     def enter(self, state: DeploymentState, problems: tuple[Problem, ...] = ()) -> None:
         self.state, self.problems, self.offer = state, problems, None
-        self._around.changes.notify()
+        self._context.changes.notify()
 
-    def propose(self, offer: Offer | None) -> None:
+    def set_offer(self, offer: Offer | None) -> None:
         if offer != self.offer:
             self.offer = offer
-            self._around.changes.notify()
+            self._context.changes.notify()
 
-    def prefer(self, improvements: Improvements) -> None:
-        self.shown = self.shown.model_copy(update={"improvements": improvements})
+    def set_improvements(self, improvements: Improvements) -> None:
+        self.target = self.target.model_copy(update={"improvements": improvements})
 
-    def show(self, order: Order) -> Order:
-        """As the next epoch, under this Mac."""
-        own = self._around.status().this_mac.name
-        epoch = max(order.epoch, self.shown.epoch + 1)
-        update = {"epoch": epoch, "coordinator": own, "improvements": self.shown.improvements}
-        self.shown = numbered = order.model_copy(update=update)
+    def set_target(self, resolved: Order) -> Order:
+        """Make this spec the target, with the next epoch and this Mac as its coordinator."""
+        own = self._context.status().this_mac.name
+        epoch = max(resolved.epoch, self.target.epoch + 1)
+        update = {"epoch": epoch, "coordinator": own, "improvements": self.target.improvements}
+        self.target = numbered = resolved.model_copy(update=update)
         return numbered
 
-    def note(self, title: str, problem: Problem | None = None, level: Level = "info") -> None:
-        words = problem.model_dump(include={"cause", "fix", "node"}) if problem else {}
-        about = {"cause": f"{self.shown.name}, as {self.shown.plan}."} | words
+    def record_event(
+        self, title: str, problem: Problem | None = None, level: Level = "info"
+    ) -> None:
+        """Add an event about this deployment to the journal."""
+        details = problem.model_dump(include={"cause", "fix", "node"}) if problem else {}
+        fields = {"cause": f"{self.target.name}, as {self.target.plan}."} | details
         event = Event(
-            time_s=time.time(), level=level, title=title, deployment=self.shown.id, **about
+            time_s=time.time(), level=level, title=title, deployment=self.target.id, **fields
         )
-        self._around.note(event)
+        self._context.note(event)
 
-    async def fetch(self, order: Order, internet: bool) -> None:
-        """Get every node its files, while whatever is running goes on answering."""
+    async def fetch(self, resolved: Order, internet: bool) -> None:
+        """Fetch each node's files, while any running replicas keep serving."""
 
         async def fetch_on(node: str, replica: Replica) -> None:
-            need = library.Provide(spec=order.spec, replica=replica, node=node, internet=internet)
-            endpoint = self._around.peers.named(node)
-            async with aclosing(endpoint.stream(library.PROVIDE, need)) as fractions:
+            request = library.Provide(
+                spec=resolved.spec, replica=replica, node=node, internet=internet
+            )
+            endpoint = self._context.peers.named(node)
+            async with aclosing(endpoint.stream(library.PROVIDE, request)) as fractions:
                 async for fraction in fractions:
-                    self._fetching[node] = fraction
-                    self._around.changes.notify()
-            self._fetching.pop(node, None)
+                    self._fetch_progress[node] = fraction
+                    self._context.changes.notify()
+            self._fetch_progress.pop(node, None)
 
-        await self._around.peers.await_online(order.plan.nodes)
+        await self._context.peers.await_online(resolved.plan.nodes)
         try:
             async with asyncio.TaskGroup() as group:
-                for replica in order.plan.replicas:
+                for replica in resolved.plan.replicas:
                     for node in replica.nodes:
                         group.create_task(fetch_on(node, replica))
         except* ThunderloomError as errors:
             raise errors.exceptions[0] from None
         finally:
-            self._fetching = {}
+            self._fetch_progress = {}
 
-    async def start(self, order: Order, start: Start) -> None:
-        await self.fleet.become(order, self._around.status(), start)
-        self.served_plan = order.plan
+    async def start(self, resolved: Order, options: Start) -> None:
+        await self.replica_set.reconcile(resolved, self._context.status(), options)
+        self.served_plan = resolved.plan
 
     def close(self, problem: Problem) -> None:
-        self.fleet.requests.close(problem)
-        self.fleet.samples.close(problem)
+        self.replica_set.router.close(problem)
+        self.replica_set.samples.close(problem)
 
     def _on_fault(self, fault: Failed) -> None:
-        self.troubles.add(fault, time.monotonic(), self.fleet.requests.finished)
-        self.note(
+        self.restart_policy.add(fault, time.monotonic(), self.replica_set.router.finished)
+        self.record_event(
             "Mac lost" if fault.problem.code == "unreachable" else "Fault", fault.problem, "error"
         )

@@ -1,4 +1,4 @@
-"""A deployment's latest samples, for any number of watchers."""
+"""A deployment's latest timing samples, streamed to any number of watchers."""
 
 import asyncio
 from collections import deque
@@ -9,48 +9,50 @@ from thunderloom.domain.metrics import KEPT_SAMPLES, Sample
 from thunderloom.domain.problem import Problem, ThunderloomError
 from thunderloom.node.changes import Changes
 
-BATCH_SAMPLES = 64  # reading more at once would hold up a window
+BATCH_SAMPLES = 64  # parsing more at once would stall the window
 _BATCH_S = 0.1
-_BEQUEST_BYTES = 4 << 20
+_HANDOVER_BYTES = 4 << 20
 
 
 class SampleFeed:
-    """A watcher that falls too far behind misses samples; it never holds the workers up."""
+    """A ring buffer. A watcher that falls behind misses samples, and never blocks the workers."""
 
     def __init__(self) -> None:
-        # As JSON they take a fraction of the memory, and none of the garbage collector's time.
-        self._kept: deque[str] = deque(maxlen=KEPT_SAMPLES)
+        # Stored as JSON, which takes far less memory and no garbage collection time.
+        self._buffer: deque[str] = deque(maxlen=KEPT_SAMPLES)
         self._count = 0
-        self._closed: Problem | None = None
-        self._news = Changes()
+        self._closed_by: Problem | None = None
+        self._changes = Changes()
 
     def add(self, *samples: Sample) -> None:
-        self._kept.extend(sample.model_dump_json() for sample in samples)
+        self._buffer.extend(sample.model_dump_json() for sample in samples)
         self._count += len(samples)
-        self._news.notify()
+        self._changes.notify()
 
     def close(self, problem: Problem) -> None:
-        self._closed = problem
-        self._news.notify()
+        self._closed_by = problem
+        self._changes.notify()
 
-    def forget(self) -> None:
-        """Once it is closed and nobody can ask for it. Its owner may wait long to be collected."""
-        self._kept.clear()
+    def clear(self) -> None:
+        """Free the samples of a closed feed now, since its owner may be garbage-collected late."""
+        self._buffer.clear()
 
-    def bequest(self) -> tuple[Sample, ...]:
-        """The latest, for the next coordinator: as many as will not delay its start."""
-        fitting = sum(size <= _BEQUEST_BYTES for size in accumulate(map(len, reversed(self._kept))))
+    def for_handover(self) -> tuple[Sample, ...]:
+        """The latest samples, for the next coordinator. Capped so as not to delay its start."""
+        fitting = sum(
+            size <= _HANDOVER_BYTES for size in accumulate(map(len, reversed(self._buffer)))
+        )
         return self._read(self._count - fitting, fitting)
 
     async def watch(self, after_s: float = 0.0) -> AsyncGenerator[tuple[Sample, ...], None]:
-        """Of the samples already here, those that ended after `after_s`. Then all new ones."""
+        """Yield the buffered samples that ended after `after_s`, and then all new ones."""
         seen, old = 0, self._count
 
-        def has_news() -> bool:
-            return self._closed is not None or self._count > seen
+        def has_update() -> bool:
+            return self._closed_by is not None or self._count > seen
 
-        while await self._news.until(has_news) and self._count > seen:
-            seen = max(seen, self._count - len(self._kept))
+        while await self._changes.until(has_update) and self._count > seen:
+            seen = max(seen, self._count - len(self._buffer))
             read = enumerate(self._read(seen, BATCH_SAMPLES), seen)
             batch = tuple(item for number, item in read if number >= old or item.ended_s > after_s)
             seen = min(seen + BATCH_SAMPLES, self._count)
@@ -58,9 +60,11 @@ class SampleFeed:
             if batch:
                 yield batch
             await asyncio.sleep(pause_s)
-        if self._closed and self._closed.code == "moved":  # there are more, on another Mac
-            raise ThunderloomError(self._closed)
+        if self._closed_by and self._closed_by.code == "moved":  # the new coordinator has more
+            raise ThunderloomError(self._closed_by)
 
     def _read(self, first: int, count: int) -> tuple[Sample, ...]:
-        start = first - (self._count - len(self._kept))
-        return tuple(map(Sample.model_validate_json, islice(self._kept, start, start + count)))
+        options = first - (self._count - len(self._buffer))
+        return tuple(
+            map(Sample.model_validate_json, islice(self._buffer, options, options + count))
+        )

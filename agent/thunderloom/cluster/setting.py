@@ -1,4 +1,4 @@
-"""What all of a coordinator's deployments share: their view of the cluster, and ways to ask it."""
+"""What a coordinator's deployments share: the cluster's status, its peers and the journal."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Collection
@@ -16,8 +16,8 @@ from thunderloom.planner.recovery import LONGEST_BACKOFF_S, outlook
 from thunderloom.protocol.peer import PING
 from thunderloom.protocol.route import Empty
 
-_ROLL_CALL_S = 3.0  # for a Mac to answer, by another path if need be
-_PING_S = 1.0
+_UNRESPONSIVE_AFTER_S = 3.0  # long enough to fail over to another path
+_PING_TIMEOUT_S = 1.0
 
 
 @dataclass(frozen=True)
@@ -28,23 +28,28 @@ class Setting:
     note: Callable[[Event], None]
     describe: Callable[[Intent], Awaitable[ModelSpec]]
 
-    async def await_other_macs(self, seen: Status) -> None:
-        """Until the Macs are not as they were seen, or for a while: not every change shows."""
+    async def await_cluster_change(self, seen: Status) -> None:
+        """Wait until the cluster differs from `seen`.
+
+        Times out, since not all changes show in the status.
+        """
         await self.changes.until_other(
             lambda: outlook(self.status()), outlook(seen), LONGEST_BACKOFF_S
         )
 
-    async def roll_call(self, names: Collection[str]) -> set[str]:
-        """Those that do not answer. A Mac that has just gone may still seem online."""
+    async def find_unresponsive(self, names: Collection[str]) -> set[str]:
+        """Ping these Macs, and return the silent ones. A Mac just lost may still seem online."""
         silent = set(names)
 
         async def call(name: str) -> None:
             while name in silent:
                 with suppress(ThunderloomError, TimeoutError):
-                    await asyncio.wait_for(self.peers.named(name).call(PING, Empty()), _PING_S)
+                    await asyncio.wait_for(
+                        self.peers.named(name).call(PING, Empty()), _PING_TIMEOUT_S
+                    )
                     silent.remove(name)
                 await asyncio.sleep(0.1 * (name in silent))
 
         with suppress(TimeoutError):
-            await asyncio.wait_for(asyncio.gather(*map(call, names)), _ROLL_CALL_S)
+            await asyncio.wait_for(asyncio.gather(*map(call, names)), _UNRESPONSIVE_AFTER_S)
         return silent

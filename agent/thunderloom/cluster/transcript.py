@@ -1,4 +1,4 @@
-"""A reply so far, and the result that it adds up to. Pure: time is passed in."""
+"""A request's output so far, and the `Result` that it adds up to. Pure: time is passed in."""
 
 from thunderloom.domain.plan import Plan
 from thunderloom.domain.request import Finished, Interrupted, Prefill, Result, Token
@@ -6,11 +6,11 @@ from thunderloom.protocol.worker import Ended, Written
 
 
 class Trail:
-    """The tokens that have been sent, which is all that other workers need to go on."""
+    """The token ids already sent to the client. Other workers need only these to resume."""
 
-    def __init__(self, written: Written, now_s: float) -> None:
-        self._sequences = list(map(list, written.sequences))
-        self._last_token_s = now_s - written.silent_ms / 1000
+    def __init__(self, resume: Written, now_s: float) -> None:
+        self._sequences = list(map(list, resume.sequences))
+        self._last_token_s = now_s - resume.silent_ms / 1000
 
     @property
     def sequence(self) -> int:
@@ -23,23 +23,25 @@ class Trail:
         elif isinstance(part, Ended):
             self._sequences.append([])
 
-    def written(self, now_s: float) -> Written:
+    def resume_state(self, now_s: float) -> Written:
         silent_ms = (now_s - self._last_token_s) * 1000 if self._sequences[0] else 0.0
         return Written(sequences=tuple(map(tuple, self._sequences)), silent_ms=silent_ms)
 
 
 class Transcript:
+    """Collects a request's events, and builds a `Result` for each sequence."""
+
     def __init__(self, started_s: float, streams: bool) -> None:
-        """`streams` is false for beam search, whose tokens all come at once and have no rate."""
+        """`streams` is false for beam search, whose tokens all arrive at once and have no rate."""
         self._streams = streams
-        self.trail = Trail(Written(), started_s)
+        self.output = Trail(Written(), started_s)
         self._started_s = started_s
         self._first_token_s: float | None = None
         self._prefill = Prefill(done_tokens=0, prompt_tokens=0, cached_tokens=0)
         self._tokens: list[Token] = []
 
     def add(self, event: Prefill | Token | Interrupted, now_s: float) -> None:
-        self.trail.add(event, now_s)
+        self.output.add(event, now_s)
         if isinstance(event, Prefill):
             self._prefill = event
         elif isinstance(event, Token):
@@ -47,9 +49,9 @@ class Transcript:
             self._first_token_s = self._first_token_s or now_s
 
     def finish(self, ended: Ended, plan: Plan, now_s: float) -> Finished:
-        """End this sequence, and start on the next."""
-        finished = Finished(sequence=self.trail.sequence, result=self._result(ended, plan, now_s))
-        self.trail.add(ended, now_s)
+        """Finish the current sequence, and start the next."""
+        finished = Finished(sequence=self.output.sequence, result=self._result(ended, plan, now_s))
+        self.output.add(ended, now_s)
         self._tokens, self._first_token_s = [], None
         return finished
 

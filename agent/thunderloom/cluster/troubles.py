@@ -1,4 +1,4 @@
-"""A deployment's recent faults, and the care that they call for. Pure: time is passed in."""
+"""The restart policy: what a deployment's recent faults call for. Pure: time is passed in."""
 
 from collections import Counter
 from math import inf
@@ -8,12 +8,12 @@ from thunderloom.cluster.requests import MOST_CRASHES
 from thunderloom.planner.recovery import LONGEST_BACKOFF_S, backoff_s
 from thunderloom.protocol.worker import Failed
 
-_QUIET_S = 4 * LONGEST_BACKOFF_S
-_MOST_PATIENCE = 64
+_RESET_AFTER_S = 4 * LONGEST_BACKOFF_S
+_MAX_TIMEOUT_SCALE = 64
 
 
 class Troubles:
-    """Faults are in a row until a request finishes, or until there has long been none."""
+    """Counts consecutive faults. A finished request or a long quiet period resets the count."""
 
     def __init__(self) -> None:
         self._faults: list[Failed] = []
@@ -21,7 +21,7 @@ class Troubles:
         self._finished = 0
 
     def add(self, fault: Failed, now_s: float, finished_requests: int) -> None:
-        if finished_requests != self._finished or now_s - self._latest_s > _QUIET_S:
+        if finished_requests != self._finished or now_s - self._latest_s > _RESET_AFTER_S:
             self._faults = []
         self._faults = [*self._faults[-63:], fault]
         self._latest_s, self._finished = now_s, finished_requests
@@ -30,28 +30,29 @@ class Troubles:
         self._faults = []
 
     def wait_s(self, now_s: float) -> float:
+        """The backoff that remains before the next restart."""
         return max(0.0, self._latest_s + backoff_s(len(self._faults)) - now_s)
 
     @property
-    def persists(self) -> bool:
-        """More than one bad request would explain."""
+    def is_crash_looping(self) -> bool:
+        """Whether there have been more faults than one bad request could cause."""
         return len(self._faults) > MOST_CRASHES
 
     @property
-    def unreliable(self) -> set[str]:
-        """Macs whose own workers keep failing."""
+    def unreliable_nodes(self) -> set[str]:
+        """The Macs whose own workers keep failing."""
         own = (fault.problem for fault in self._faults if not fault.second_hand)
         counts = Counter(problem.node for problem in own if problem.code != "unreachable")
         return {node for node, count in counts.items() if node and count > MOST_CRASHES}
 
     @property
-    def doubts_network(self) -> bool:
+    def suspects_network(self) -> bool:
         latest = self._faults[-1:]
         return any(fault.second_hand or fault.problem.code == "unreachable" for fault in latest)
 
     @property
-    def start(self) -> Start:
-        """If work that was only slow is taken for a stall, it gets twice as long next time."""
+    def start_options(self) -> Start:
+        """Each further stall doubles the timeouts, in case the work was only slow."""
         stalls = sum(fault.second_hand for fault in self._faults)
-        patience = min(_MOST_PATIENCE, 2 ** max(0, stalls - 1))
-        return Start(internet=False, afresh=self.doubts_network, patience=patience)
+        scale = min(_MAX_TIMEOUT_SCALE, 2 ** max(0, stalls - 1))
+        return Start(internet=False, remeasure_links=self.suspects_network, timeout_scale=scale)

@@ -1,4 +1,4 @@
-"""The routes of the model library."""
+"""The routes by which clients and coordinators use the model store."""
 
 from typing import Annotated
 
@@ -12,7 +12,7 @@ from thunderloom.protocol.route import Call, Empty, Stream
 
 
 class Download(Frozen):
-    """With neither nodes nor a plan, the whole model goes to the Mac with the most room."""
+    """With neither nodes nor a plan, the whole model goes to the Mac with the most free space."""
 
     model: str
     nodes: tuple[str, ...] = ()  # each gets the whole model
@@ -32,7 +32,7 @@ class Delete(Frozen):
 
 
 class SetToken(Frozen):
-    token: Annotated[str | None, Field(max_length=1024, repr=False)]  # None forgets it
+    token: Annotated[str | None, Field(max_length=1024, repr=False)]  # None deletes it
 
 
 class MoveStore(Frozen):
@@ -46,7 +46,7 @@ class KeepWhole(Frozen):
 
 
 class Provide(Frozen):
-    """What `node` needs in order to take its part in `replica`, a draft model included."""
+    """Asks for the files that `node` needs for its share of `replica`, and for any draft model."""
 
     spec: ModelSpec
     replica: Replica
@@ -61,7 +61,7 @@ SET_TOKEN = Call[SetToken, None]("set-token", SetToken, None)
 
 # An agent forwards these to the Macs that they name.
 STEER = Call[Steer, None]("steer-transfer", Steer, None)
-DELETE = Call[Delete, int]("delete-model", Delete, int)  # gives the bytes freed
+DELETE = Call[Delete, int]("delete-model", Delete, int)  # returns the bytes freed
 MOVE_STORE = Call[MoveStore, None]("move-store", MoveStore, None)
 KEEP_WHOLE = Call[KeepWhole, None]("keep-whole", KeepWhole, None)
 

@@ -1,4 +1,4 @@
-"""The routes by which agents get models' files from each other."""
+"""The routes by which agents copy model files from each other."""
 
 from typing import Annotated
 
@@ -12,13 +12,13 @@ from thunderloom.protocol.route import Bytes, Call, Empty, Stream
 
 
 class Offer(Frozen):
-    """The files that a Mac has of one revision."""
+    """The files of one revision that a Mac holds."""
 
     source: ModelSource
     place: Place
     held: frozenset[str]
     total_files: Annotated[int, Field(ge=1)]
-    stored_s: float  # when it came to that Mac
+    stored_s: float  # when that Mac stored it
 
 
 class OfFile(Frozen):
@@ -37,18 +37,18 @@ class TransferOrder(Frozen):
     internet: bool = True
 
 
-# With no revision, a source stands for all that the Mac has.
+# A source with no revision matches every revision that the Mac holds.
 OFFERS = Call[ModelSource, tuple[Offer, ...]]("offers", ModelSource, tuple[Offer, ...])
 MANIFEST = Call[ModelSource, Manifest | None]("manifest", ModelSource, Manifest | None)
 READ_FILE = Bytes[ReadFile]("read-file", ReadFile, bytes)
 CHECKSUM = Call[OfFile, Checksum]("checksum", OfFile, Checksum)
-RECHECK = Call[OfFile, None]("recheck", OfFile, None)  # what it sent had the wrong checksum
+RECHECK = Call[OfFile, None]("recheck", OfFile, None)  # after a checksum mismatch
 
-# For a Mac that has no internet or no token. The Mac that is asked keeps nothing.
+# A proxy to the Hub, for a Mac with no internet access or no token. The proxy stores nothing.
 HUB_MANIFEST = Call[ModelSource, Manifest]("hub-manifest", ModelSource, Manifest)
 READ_HUB_FILE = Bytes[ReadFile]("read-hub-file", ReadFile, bytes)
 
-# Whether the caller may download this file. If so, no other may until the stream closes.
+# Whether the caller may download this file. If so, no other Mac may until the stream closes.
 CLAIM = Stream[OfFile, bool]("claim", OfFile, bool)
 
 START_TRANSFER = Call[TransferOrder, Transfer | None](

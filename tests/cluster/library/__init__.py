@@ -1,1 +1,1 @@
-"""A package, so that its three Macs end with it."""
+"""A package, so that the package-scoped fixtures stop their three agents after these tests."""

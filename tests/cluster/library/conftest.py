@@ -1,4 +1,4 @@
-"""Three Macs with disks of their own, and a stand-in for the Hub."""
+"""Three Macs with separate disks, and a fake Hub."""
 
 import pytest
 
@@ -39,5 +39,5 @@ async def client(macs, hub):
 
 @pytest.fixture
 def model(hub, tied):
-    """`tied`, under an id that no Mac has seen."""
+    """The `tied` checkpoint on the Hub, under an id that no Mac has seen."""
     return hub.add(f"example/model-{len(hub.models)}", tied)

@@ -70,8 +70,8 @@ async def test_a_peer_is_given_only_the_files_of_a_model(macs, tied, tmp_path):
         path.write_text("private")
 
     async def read(ref, name):
-        offers = await node2.call(OFFERS, ModelSource(ref=str(ref)))
-        source = offers[0].source if offers else ModelSource(ref=str(ref))
+        listings = await node2.call(OFFERS, ModelSource(ref=str(ref)))
+        source = listings[0].source if listings else ModelSource(ref=str(ref))
         unchecked = ReadFile.model_construct(source=source, name=name)
         return b"".join([chunk async for chunk in node2.stream(READ_FILE, unchecked)])
 
@@ -84,7 +84,7 @@ async def test_a_peer_is_given_only_the_files_of_a_model(macs, tied, tmp_path):
             await read(tmp_path, "notes.txt")
 
 
-async def test_the_store_moves_to_another_disk_and_says_when_that_is_away(
+async def test_the_store_moves_to_another_disk_and_reports_when_it_is_unplugged(
     client, tied, model, tmp_path
 ):
     await client.download(model, ["node1"])

@@ -11,7 +11,9 @@ from thunderloom.domain.plan import Plan
 from thunderloom.domain.problem import ThunderloomError
 
 
-async def test_each_mac_keeps_its_share_and_one_keeps_all(client, hub, model, tmp_path, tied):
+async def test_each_mac_stores_its_share_and_one_stores_a_full_copy(
+    client, hub, model, tmp_path, tied
+):
     untied = write_in_parts(tmp_path / "untied", TINY_LLAMA, tokenizer_from=tied)
     ref = hub.add("example/untied", untied)
     hub.models[ref] |= {"model.py": b"exit()", "../model-out.safetensors": b"x"}
@@ -25,9 +27,9 @@ async def test_each_mac_keeps_its_share_and_one_keeps_all(client, hub, model, tm
     inventory = await library_when(client, lambda found: stored(found, "node2", ref).whole)
     assert await parts_on(client, "node1", ref) == {"embed_tokens", "0", "1"}
     assert await parts_on(client, "node3", ref) == {"4", "5", "norm", "lm_head"}
-    keeper = stored(inventory, "node2", ref)
-    assert same_files(keeper, untied)
-    assert keeper.total_files == len(list(untied.iterdir()))
+    full_copy = stored(inventory, "node2", ref)
+    assert same_files(full_copy, untied)
+    assert full_copy.total_files == len(list(untied.iterdir()))
     with pytest.raises(ThunderloomError, match="is deployed"):
         await client.delete_model(ref, "node1")
 

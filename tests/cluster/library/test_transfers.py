@@ -1,4 +1,4 @@
-"""Transfers that are cut, damaged, paused or short of room."""
+"""Transfers that are disconnected, corrupted, paused or out of disk space."""
 
 import os
 from pathlib import Path
@@ -10,14 +10,16 @@ from tests.support.own_disks import BIG, MB, held_at, library_when, same_files, 
 from thunderloom.domain.problem import ThunderloomError
 
 
-def rot(path):
-    """Damage that leaves the file's size and time as they were."""
+def corrupt(path):
+    """Corrupt a file without changing its size or modification time."""
     before = path.stat()
     path.write_bytes(path.read_bytes()[:-4] + b"rust")
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
-async def test_a_cut_resumes_and_a_corrupt_file_is_fetched_again(client, hub, tied, model):
+async def test_a_dropped_download_resumes_and_a_corrupt_file_is_fetched_again(
+    client, hub, tied, model
+):
     damaged = "model-2.safetensors"
     hub.cuts[model, BIG], hub.flips[model, damaged] = 8 * MB, 1
     await client.download(model, ["node1"])
@@ -26,7 +28,7 @@ async def test_a_cut_resumes_and_a_corrupt_file_is_fetched_again(client, hub, ti
     assert hub.sent[model, BIG] < len(hub.models[model][BIG]) + 4 * MB
     assert hub.sent[model, damaged] // len(hub.models[model][damaged]) == 2
 
-    rot(Path(first.folder, damaged))
+    corrupt(Path(first.folder, damaged))
     await client.download(model, ["node2"])
     assert same_files(stored(await settled(client), "node2", model), tied)
     assert not stored(await client.library(), "node1", model).whole
@@ -58,7 +60,7 @@ async def test_a_pause_and_a_killed_agent_lose_nothing(macs, client, hub, tied, 
     assert hub.sent_of(model) < hub.size(model) * 1.01
 
 
-async def test_a_model_that_is_too_large_is_refused_before_any_of_it_comes(client, hub, model):
+async def test_a_model_that_is_too_large_is_refused_before_the_download(client, hub, model):
     hub.models[model]["vocab.txt"] = b""
     hub.listed_sizes[model, "vocab.txt"] = 1 << 49
     with pytest.raises(ThunderloomError, match="where there is room for") as refusal:

@@ -1,4 +1,4 @@
-"""Deploying and recovering with what the Macs have between them."""
+"""Deploying and recovering from the files that the Macs already hold."""
 
 import os
 import signal
@@ -24,14 +24,14 @@ async def test_a_recovery_asks_before_it_uses_the_internet(macs, client, hub, mo
     folder = Path(stored(await settled(client), "node1", model).folder)
     (folder / "model-4.safetensors").unlink()
     requests = hub.requests
-    need = Provide(spec=spec, replica=plan.replicas[0], node="node2", internet=False)
+    request = Provide(spec=spec, replica=plan.replicas[0], node="node2", internet=False)
     async with macs.as_peer("node1", "node2") as node2:
         with pytest.raises(ThunderloomError, match="is on no Mac that is online") as refusal:
-            await anext(node2.stream(PROVIDE, need))
+            await anext(node2.stream(PROVIDE, request))
     assert (refusal.value.code, hub.requests) == ("internet", requests)
 
 
-async def test_with_the_hub_gone_a_lost_macs_layers_come_from_the_keeper(
+async def test_with_the_hub_down_a_lost_macs_layers_come_from_the_full_copy(
     macs, client, hub, tied, model
 ):
     plan = "node3:0-2,node1:3-5"
@@ -54,7 +54,6 @@ async def test_with_the_hub_gone_a_lost_macs_layers_come_from_the_keeper(
     await client.configure("node2", NodeSettings(role="dedicated"))
 
 
-@pytest.mark.sweep
 async def test_a_change_that_waits_for_a_download_does_not_hold_up_a_recovery(
     client, hub, tied, model
 ):

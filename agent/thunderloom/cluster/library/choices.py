@@ -1,4 +1,4 @@
-"""Which revision the cluster uses, and which Mac keeps a model whole. Pure."""
+"""Which revision of a model the cluster uses, and which Mac stores a full copy. Pure."""
 
 from collections.abc import Collection
 
@@ -10,42 +10,60 @@ from thunderloom.protocol.model_files import Offer
 _ROLES = ("never", "if-needed", "dedicated")
 
 
-def choose_revision(offers: Collection[Offer]) -> tuple[ModelSource, bool] | None:
-    """The one that the Macs have most of, and whether together they have all of it.
+def choose_revision(listings: Collection[Offer]) -> tuple[ModelSource, bool] | None:
+    """The revision that the Macs hold most of, and whether together they hold all of it.
 
-    A user's own folder wins over what was once copied from it, and otherwise the latest does.
+    On a tie, a user's own folder wins over earlier copies of it, and then the latest wins.
     """
 
-    def merit(offer: Offer) -> tuple[float, bool, float]:
-        held = set().union(*(other.held for other in offers if other.source == offer.source))
-        return min(1.0, len(held) / offer.total_files), offer.place == "folder", offer.stored_s
+    def score(listing: Offer) -> tuple[float, bool, float]:
+        held = set().union(*(other.held for other in listings if other.source == listing.source))
+        return (
+            min(1.0, len(held) / listing.total_files),
+            listing.place == "folder",
+            listing.stored_s,
+        )
 
-    best = max(offers, key=merit, default=None)
-    return (best.source, merit(best)[0] == 1) if best else None
+    best = max(listings, key=score, default=None)
+    return (best.source, score(best)[0] == 1) if best else None
 
 
 def keepers(
     status: Status, inventory: Inventory, source: ModelSource, busy: Collection[str]
 ) -> list[str]:
-    """The Macs that could keep it whole, the best first. `busy` are those that hold its layers.
+    """The Macs that could store a full copy, best first. `busy` are those that run its layers.
 
-    A desktop that holds none is best: then no file is on one Mac alone.
+    A desktop that runs none is best, because every file then has a second copy.
     """
 
-    def merit(shelf: Shelf) -> tuple[int, bool, int, int]:
-        node = status.node(shelf.node)
+    def score(node_inventory: Shelf) -> tuple[int, bool, int, int]:
+        node = status.node(node_inventory.node)
         role = _ROLES.index(node.role) if node else 0
-        return role, shelf.node not in busy, held_bytes(shelf, source), shelf.free_bytes or 0
+        return (
+            role,
+            node_inventory.node not in busy,
+            held_bytes(node_inventory, source),
+            node_inventory.free_bytes or 0,
+        )
 
-    willing = [shelf for shelf in inventory.shelves if shelf.keeps_whole and shelf.free_bytes]
-    return [shelf.node for shelf in sorted(willing, key=merit, reverse=True)]
+    willing = [
+        node_inventory
+        for node_inventory in inventory.shelves
+        if node_inventory.keeps_whole and node_inventory.free_bytes
+    ]
+    return [node_inventory.node for node_inventory in sorted(willing, key=score, reverse=True)]
 
 
 def roomiest(inventory: Inventory, source: ModelSource) -> str:
-    """What a Mac has of the model already counts as room."""
-    online = [shelf for shelf in inventory.shelves if shelf.online]
-    return max(online, key=lambda shelf: (shelf.free_bytes or 0) + held_bytes(shelf, source)).node
+    """The Mac with the most free space. Files of this model that it holds count as free."""
+    online = [node_inventory for node_inventory in inventory.shelves if node_inventory.online]
+    return max(
+        online,
+        key=lambda node_inventory: (
+            (node_inventory.free_bytes or 0) + held_bytes(node_inventory, source)
+        ),
+    ).node
 
 
-def held_bytes(shelf: Shelf, source: ModelSource) -> int:
-    return sum(model.held_bytes for model in shelf.models if model.source == source)
+def held_bytes(node_inventory: Shelf, source: ModelSource) -> int:
+    return sum(model.held_bytes for model in node_inventory.models if model.source == source)

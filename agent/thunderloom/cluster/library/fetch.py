@@ -1,4 +1,4 @@
-"""Getting some of a model's files onto this Mac: from a peer if one has them, else from the Hub."""
+"""Fetching a model's files onto this Mac: from a peer if one has them, or else from the Hub."""
 
 import asyncio
 import time
@@ -18,14 +18,19 @@ from thunderloom.protocol.model_files import OfFile, ReadFile
 
 HUB = "Hugging Face"
 
-_LANES = 3  # files at a time
-_TRIES = 3  # for one file: cuts in a row that brought nothing, or wrong checksums from one origin
+_PARALLEL_FILES = 3
+# The limit for one file, on disconnects in a row without progress, and on bad checksums from one
+# origin.
+_MAX_TRIES = 3
 _RETRY_S = 0.5
-_FIRST_TURN_S, _LAST_TURN_S = 0.05, 1.0  # between looks at files that others are getting
+_MIN_POLL_S, _MAX_POLL_S = 0.05, 1.0  # for files that others are fetching
 
 
 class Fetch:
-    """`writing` holds the files that any transfer is writing on this Mac."""
+    """Fetches a few files at a time.
+
+    `writing` holds the files that any transfer is writing here.
+    """
 
     def __init__(
         self, entry: Entry, internet: bool, sources: Sources, meter: Meter, writing: set[OfFile]
@@ -36,69 +41,74 @@ class Fetch:
         self._sources = sources
         self._meter = meter
         self._writing = writing
-        self._cuts: Counter[str] = Counter()
+        self._disconnects: Counter[str] = Counter()
         self._corrupt: Counter[tuple[str, str]] = Counter()  # by file and origin
 
     async def run(self, files: Sequence[ModelFile]) -> None:
         queue = deque(files)
         try:
-            async with asyncio.TaskGroup() as lanes:
-                for _ in range(_LANES):
-                    lanes.create_task(self._lane(queue))
+            async with asyncio.TaskGroup() as group:
+                for _ in range(_PARALLEL_FILES):
+                    group.create_task(self._drain_queue(queue))
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
 
-    async def _lane(self, queue: deque[ModelFile]) -> None:
-        turn_s = _FIRST_TURN_S
+    async def _drain_queue(self, queue: deque[ModelFile]) -> None:
+        poll_s = _MIN_POLL_S
         while queue:
             file = queue.popleft()
-            before = self._meter.by_file[file.name]
+            before = self._meter.bytes_by_file[file.name]
             try:
-                if await self._take_turn(file):
-                    self._meter.by_file[file.name] = file.size_bytes
-                    turn_s = _FIRST_TURN_S
+                if await self._try_fetch(file):
+                    self._meter.bytes_by_file[file.name] = file.size_bytes
+                    poll_s = _MIN_POLL_S
                     continue
-                await asyncio.sleep(turn_s)
-                turn_s = min(1.5 * turn_s, _LAST_TURN_S)
+                await asyncio.sleep(poll_s)
+                poll_s = min(1.5 * poll_s, _MAX_POLL_S)
             except CorruptFileError:
-                self._meter.by_file[file.name] = 0
+                self._meter.bytes_by_file[file.name] = 0
             except ThunderloomError as error:
-                gained = self._meter.by_file[file.name] > before
-                self._cuts[file.name] = 0 if gained else self._cuts[file.name] + 1
-                if error.code != "unreachable" or self._cuts[file.name] == _TRIES:
+                gained = self._meter.bytes_by_file[file.name] > before
+                self._disconnects[file.name] = 0 if gained else self._disconnects[file.name] + 1
+                if error.code != "unreachable" or self._disconnects[file.name] == _MAX_TRIES:
                     raise
-                await asyncio.sleep(_RETRY_S * self._cuts[file.name])
+                await asyncio.sleep(_RETRY_S * self._disconnects[file.name])
             queue.append(file)
 
-    async def _take_turn(self, file: ModelFile) -> bool:
-        """False if another transfer or another Mac is getting it."""
+    async def _try_fetch(self, file: ModelFile) -> bool:
+        """Fetch one file. False if another transfer or another Mac is already fetching it."""
         wanted = OfFile(source=self._source, name=file.name)
         if wanted in self._writing:
             present = await asyncio.to_thread(self._entry.present_bytes, [file])
-            self._meter.by_file[file.name] = present
+            self._meter.bytes_by_file[file.name] = present
             return False
         self._writing.add(wanted)
         try:
-            if await asyncio.to_thread(self._entry.checksum, file) or await self._copy(file):
+            if await asyncio.to_thread(self._entry.checksum, file) or await self._copy_from_peer(
+                file
+            ):
                 return True
             self._require_hub(file)
             async with self._sources.claim(wanted) as granted:
-                # Whoever held the claim before may have finished since the peers were asked.
+                # The previous holder of the claim may have finished since the peers were asked.
                 if granted and not await self._holders(file):
-                    await self._sources.through_any(partial(self._receive, file, from_hub=True))
+                    await self._sources.via_any_node(partial(self._receive, file, from_hub=True))
                     return True
             return False
         finally:
             self._writing.remove(wanted)
 
     async def _holders(self, file: ModelFile) -> list[Mac]:
-        """Those that have sent it damaged come last, and in the end not at all."""
-        offers = await self._sources.offers(self._source)
-        macs = [mac for mac, offer in offers if file.name in offer.held]
-        macs.sort(key=lambda mac: self._corrupt[file.name, mac.name])
-        return [mac for mac in macs if self._corrupt[file.name, mac.name] < _TRIES]
+        """The Macs that hold the file.
 
-    async def _copy(self, file: ModelFile) -> bool:
+        Those that sent it corrupt go last, and are later dropped.
+        """
+        listings = await self._sources.listings(self._source)
+        macs = [mac for mac, listing in listings if file.name in listing.held]
+        macs.sort(key=lambda mac: self._corrupt[file.name, mac.name])
+        return [mac for mac in macs if self._corrupt[file.name, mac.name] < _MAX_TRIES]
+
+    async def _copy_from_peer(self, file: ModelFile) -> bool:
         errors = []
         for mac in await self._holders(file):
             try:
@@ -113,14 +123,16 @@ class Fetch:
         return False
 
     def _require_hub(self, file: ModelFile) -> None:
-        spoilers = [
+        bad_origins = [
             origin for (name, origin), n in self._corrupt.items() if name == file.name and n
         ]
-        if self._may_download and self._corrupt[file.name, HUB] < _TRIES:
+        if self._may_download and self._corrupt[file.name, HUB] < _MAX_TRIES:
             return
-        if not spoilers:
+        if not bad_origins:
             raise on_no_mac(self._source, file.size_bytes)
-        cause = f"{file.name} of {self._source.name} came damaged from {' and '.join(spoilers)}."
+        cause = (
+            f"{file.name} of {self._source.name} arrived corrupt from {' and '.join(bad_origins)}."
+        )
         raise ThunderloomError.of("model", cause, "Check that disk or connection, and try again.")
 
     async def _receive(self, file: ModelFile, mac: Mac, from_hub: bool) -> None:
@@ -147,10 +159,10 @@ class Fetch:
     async def _read(self, file: ModelFile, mac: Mac, from_hub: bool, offset: int) -> Chunks:
         route = routes.READ_HUB_FILE if from_hub else routes.READ_FILE
         wanted = ReadFile(source=self._source, name=file.name, offset=offset)
-        # After a fruitless try, the best link may be one whose cable has just been pulled.
-        endpoint = mac.endpoint if self._cuts[file.name] else mac.for_files
+        # After a try with no progress, avoid the fastest link: its cable may have been pulled.
+        endpoint = mac.endpoint if self._disconnects[file.name] else mac.file_endpoint
         capacity = None if from_hub else mac.bytes_per_s
-        self._meter.by_file[file.name] = offset
+        self._meter.bytes_by_file[file.name] = offset
         async with aclosing(endpoint.stream(route, wanted)) as chunks:
             async for chunk in chunks:
                 yield chunk

@@ -1,4 +1,7 @@
-"""From what a person typed to one revision of a model, using the internet only as a last resort."""
+"""Resolving what a user typed to one revision of a model.
+
+The Hub is asked only as a last resort.
+"""
 
 import asyncio
 from typing import NamedTuple
@@ -19,7 +22,7 @@ class Found(NamedTuple):
     is_stored: bool  # the Macs together have all its files
 
     def describe(self) -> ModelSpec:
-        """Blocks. Refuses a model that could never run."""
+        """The model's spec. Blocks, and refuses a model that could never run."""
         return describe(self.manifest.source, checkpoint_of(self.manifest), self.is_stored)
 
 
@@ -27,7 +30,7 @@ async def find_model(text: str, store: Store, sources: Sources) -> Found:
     try:
         source = ModelSource(ref=await asyncio.to_thread(resolve_reference, text))
     except ThunderloomError:
-        elsewhere = ModelSource(ref=text.strip().rstrip("/"))  # a folder on another Mac, perhaps
+        elsewhere = ModelSource(ref=text.strip().rstrip("/"))  # it may be a folder on another Mac
         if elsewhere.is_folder and (found := await _in_cluster(elsewhere, sources)):
             return found
         raise
@@ -40,7 +43,7 @@ async def find_model(text: str, store: Store, sources: Sources) -> Found:
     try:
         return Found(await sources.hub_manifest(source), is_stored=False)
     except ThunderloomError as error:
-        if found:  # what was copied from LM Studio's folder on a Mac that is now away
+        if found:  # a partial copy from the LM Studio folder of a Mac that is now offline
             return found
         if error.code == "unreachable":
             await asyncio.to_thread(store.require_connected)  # the likelier cause
@@ -48,6 +51,6 @@ async def find_model(text: str, store: Store, sources: Sources) -> Found:
 
 
 async def _in_cluster(source: ModelSource, sources: Sources) -> Found | None:
-    chosen = choose_revision([offer for _, offer in await sources.offers(source)])
+    chosen = choose_revision([listing for _, listing in await sources.listings(source)])
     manifest = await sources.known_manifest(chosen[0]) if chosen else None
     return Found(manifest, chosen[1]) if manifest and chosen else None

@@ -1,4 +1,4 @@
-"""Every Mac's shelf, gathered for as long as someone watches."""
+"""The cluster's inventory of models, gathered from every Mac while a client watches it."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable
@@ -11,26 +11,26 @@ from thunderloom.domain.status import Status
 from thunderloom.protocol.model_files import SHELF
 from thunderloom.protocol.route import Empty
 
-_LOOK_S = 1.0  # for Macs that have come or gone
+_POLL_S = 1.0  # how often to check for Macs that have come or gone
 
 
 async def watch_inventory(
     status: Callable[[], Status], peers: Peers
 ) -> AsyncGenerator[Inventory, None]:
-    """The first one waits until each Mac that is online has answered, or has failed to."""
-    shelves: dict[str, Shelf] = {}
+    """Yield each change. The first waits until every online Mac has answered or failed."""
+    by_node: dict[str, Shelf] = {}
     followers: dict[str, asyncio.Task[None]] = {}
     changed, last = asyncio.Event(), None
 
-    async def follow(key: str, name: str) -> None:
+    async def follow(node_id: str, name: str) -> None:
         try:
-            async with aclosing(peers.endpoint(key).stream(SHELF, Empty())) as stream:
-                async for shelves[key] in stream:
+            async with aclosing(peers.endpoint(node_id).stream(SHELF, Empty())) as stream:
+                async for by_node[node_id] in stream:
                     changed.set()
         except ThunderloomError as error:
-            shelves[key] = Shelf(node=name, online=False, problem=error.problems[0])
+            by_node[node_id] = Shelf(node=name, online=False, problem=error.problems[0])
             changed.set()
-            await asyncio.sleep(_LOOK_S)
+            await asyncio.sleep(_POLL_S)
 
     try:
         while True:
@@ -39,16 +39,16 @@ async def watch_inventory(
             for node in nodes:
                 if node.online and (node.id not in followers or followers[node.id].done()):
                     followers[node.id] = asyncio.create_task(follow(node.id, node.name))
-            if all(node.id in shelves for node in nodes if node.online):
+            if all(node.id in by_node for node in nodes if node.online):
                 inventory = Inventory(
                     shelves=tuple(
-                        shelves[node.id] if node.online else Shelf(node=node.name, online=False)
+                        by_node[node.id] if node.online else Shelf(node=node.name, online=False)
                         for node in nodes
                     )
                 )
                 if inventory != last:
                     yield (last := inventory)
-            timer = asyncio.get_running_loop().call_later(_LOOK_S, changed.set)
+            timer = asyncio.get_running_loop().call_later(_POLL_S, changed.set)
             await changed.wait()
             timer.cancel()
     finally:

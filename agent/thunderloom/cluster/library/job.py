@@ -1,4 +1,4 @@
-"""One transfer to this Mac, from its checks to its end."""
+"""One transfer of a model's files to this Mac: its checks, retries and progress."""
 
 import asyncio
 import logging
@@ -20,7 +20,7 @@ from thunderloom.node.changes import Changes
 from thunderloom.protocol.model_files import OfFile, TransferOrder
 
 _TICK_S = 0.25
-_WAIT_S = 15.0  # between tries, while the sources are out of reach
+_RETRY_S = 15.0  # between tries, while the sources are unreachable
 
 _log = logging.getLogger(__name__)
 
@@ -32,36 +32,36 @@ class Surroundings:
     store: Store
     sources: Sources
     status: Callable[[], Status]
-    news: Changes
+    changes: Changes
     writing: set[OfFile]
-    promised_bytes: Callable[[ModelSource], int]  # what transfers of other models have yet to write
+    pending_bytes: Callable[[ModelSource], int]  # still to be written for other models
 
 
 class Job:
     def __init__(
         self,
         order: TransferOrder,
-        around: Surroundings,
-        key: str | None = None,
+        context: Surroundings,
+        transfer_id: str | None = None,
         state: TransferState = "paused",
     ) -> None:
-        self.id = key or secrets.token_hex(4)
+        self.id = transfer_id or secrets.token_hex(4)
         self.order = order
         self.meter = Meter()
         self.state = state
         self.problem: Problem | None = None
         self.is_done = False
-        self._around = around
+        self._context = context
         self._task: asyncio.Task[None] | None = None
 
-    def transfer(self, node: str) -> Transfer:
+    def describe(self, node: str) -> Transfer:
         meter = self.meter
         return Transfer(
             id=self.id,
             node=node,
             source=self.order.source,
             purpose=self.order.purpose,
-            state="yielding" if meter.is_yielding else self.state,
+            state="yielding" if meter.is_throttled else self.state,
             done_bytes=meter.done_bytes,
             total_bytes=meter.total_bytes,
             bytes_per_s=meter.bytes_per_s,
@@ -70,22 +70,22 @@ class Job:
         )
 
     async def check(self) -> tuple[Manifest, list[ModelFile]]:
-        """Gives the files that are missing, or refuses before any of them has been fetched."""
-        order, store, sources = self.order, self._around.store, self._around.sources
+        """Return the manifest and the missing files. Raises if they have no source or no room."""
+        order, store, sources = self.order, self._context.store, self._context.sources
         entry = await asyncio.to_thread(store.entry, order.source)
         manifest = entry.manifest if entry else await sources.manifest(order.source, order.internet)
         files = [file for file in manifest.files if order.names is None or file.name in order.names]
 
-        def survey() -> tuple[list[ModelFile], dict[str, int], int]:
+        def scan_disk() -> tuple[list[ModelFile], dict[str, int], int]:
             missing = [file for file in files if not (entry and entry.checksum(file))]
             present = {file.name: entry.present_bytes([file]) if entry else 0 for file in files}
             return missing, present, store.room_bytes()
 
-        missing, self.meter.by_file, room_bytes = await asyncio.to_thread(survey)
+        missing, self.meter.bytes_by_file, room_bytes = await asyncio.to_thread(scan_disk)
         self.meter.total_bytes = sum(file.size_bytes for file in files)
         if missing:
             await self._require_sources(missing)
-            free_bytes = max(0, room_bytes - self._around.promised_bytes(order.source))
+            free_bytes = max(0, room_bytes - self._context.pending_bytes(order.source))
             require_room(order.source.name, self.left_bytes, free_bytes, store.folder)
         return manifest, missing
 
@@ -96,10 +96,10 @@ class Job:
     def resume(self) -> None:
         if self._task is None or self._task.done():
             self._enter("running")
-            self._task = asyncio.create_task(self._see_through())
+            self._task = asyncio.create_task(self._run_with_retries())
 
     async def pause(self) -> None:
-        """Returns once it has let go of its files."""
+        """Return once the transfer has closed its files."""
         if self._task:
             self._task.cancel()
             await asyncio.wait([self._task])
@@ -109,54 +109,57 @@ class Job:
         source = self.order.source
         if self.order.internet and is_on_hub(source):
             return
-        offers = await self._around.sources.offers(source)
-        if lacking := [f for f in missing if not any(f.name in offer.held for _, offer in offers)]:
+        listings = await self._context.sources.listings(source)
+        if lacking := [
+            f for f in missing if not any(f.name in listing.held for _, listing in listings)
+        ]:
             raise on_no_mac(source, sum(file.size_bytes for file in lacking))
 
-    async def _see_through(self) -> None:
+    async def _run_with_retries(self) -> None:
         while not self.is_done:
             try:
                 await self._attempt()
                 self.is_done = True
-                self._around.news.notify()
+                self._context.changes.notify()
             except ThunderloomError as error:
                 waits = error.code == "unreachable" and self.order.purpose != "deployment"
                 self._enter("waiting" if waits else "failed", error.problems[0])
                 if not waits:
                     return
-                await asyncio.sleep(_WAIT_S)
+                await asyncio.sleep(_RETRY_S)
             except Exception as error:
                 _log.exception("A transfer failed")
                 self._enter("failed", ThunderloomError.unexpected(error).problems[0])
                 return
 
     async def _attempt(self) -> None:
-        around = self._around
+        context = self._context
         manifest, missing = await self.check()
-        entry = await asyncio.to_thread(around.store.add, manifest)
+        entry = await asyncio.to_thread(context.store.add, manifest)
         self._enter("running")
         ticking = asyncio.create_task(self._tick())
         try:
-            fetch = Fetch(entry, self.order.internet, around.sources, self.meter, around.writing)
+            fetch = Fetch(entry, self.order.internet, context.sources, self.meter, context.writing)
             await fetch.run(missing)
         finally:
             ticking.cancel()
 
     async def _tick(self) -> None:
+        """Update the rate, and throttle the transfer while either end is serving a request."""
         while True:
-            status = self._around.status()
-            ends = {status.this_mac.name, *+self.meter.origins}
-            self.meter.is_yielding = any(
-                tally.running and ends & set(deployment.plan.nodes)
+            status = self._context.status()
+            endpoints = {status.this_mac.name, *+self.meter.origins}
+            self.meter.is_throttled = any(
+                stats.running and endpoints & set(deployment.plan.nodes)
                 for deployment in status.deployments
                 if deployment.state == "ready"
-                for tally in deployment.tallies
+                for stats in deployment.tallies
             )
             self.meter.tick(time.monotonic())
-            self._around.news.notify()
+            self._context.changes.notify()
             await asyncio.sleep(_TICK_S)
 
     def _enter(self, state: TransferState, problem: Problem | None = None) -> None:
         self.state, self.problem = state, problem
-        self.meter.rest()
-        self._around.news.notify()
+        self.meter.reset_rate()
+        self._context.changes.notify()

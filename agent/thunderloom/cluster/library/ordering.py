@@ -1,4 +1,4 @@
-"""Ordering files onto any of the Macs: for a user, and to keep each deployed model whole."""
+"""Placing files on Macs: a user's downloads, and one full copy of each deployed model."""
 
 import asyncio
 import logging
@@ -29,17 +29,22 @@ class Ordering:
         self._status = status
         self._peers = peers
         self._sources = sources
-        self._unkept: dict[str, ModelSource] = {}  # by ref: provided here, and not seen to yet
+        self._unchecked: dict[str, ModelSource] = {}  # by ref: may still need a full copy
 
-    async def download(self, manifest: Manifest, wish: Download) -> tuple[Transfer, ...]:
-        """One Mac's refusal is raised after the others have started."""
-        source, shares = manifest.source, await asyncio.to_thread(_shares, manifest, wish)
-        if not shares and not await self._is_whole_somewhere(source):
-            shares = {roomiest(await read_inventory(self._status, self._peers), source): None}
-        for node in shares:
+    async def download(self, manifest: Manifest, request: Download) -> tuple[Transfer, ...]:
+        """Start the transfers. If one Mac refuses, the error is raised after the others start."""
+        source, files_by_node = (
+            manifest.source,
+            await asyncio.to_thread(_files_by_node, manifest, request),
+        )
+        if not files_by_node and not await self._has_full_copy(source):
+            files_by_node = {
+                roomiest(await read_inventory(self._status, self._peers), source): None
+            }
+        for node in files_by_node:
             require_node(self._status(), node)
         transfers, problems = [], []
-        for node, names in shares.items():
+        for node, names in files_by_node.items():
             order = TransferOrder(source=source, names=names, purpose="download")
             try:
                 transfers.append(await self._peers.named(node).call(START_TRANSFER, order))
@@ -49,24 +54,28 @@ class Ordering:
             raise ThunderloomError(*problems)
         return tuple(filter(None, transfers))
 
-    def note_provided(self, source: ModelSource) -> None:
-        self._unkept[source.ref] = source
+    def mark_deployed(self, source: ModelSource) -> None:
+        self._unchecked[source.ref] = source
 
-    async def keep_deployed_whole(self, changes: Changes) -> None:
-        """Only once a deployment is ready, so as not to delay it. Its first leader sees to it."""
+    async def maintain_full_copies(self, changes: Changes) -> None:
+        """Have one Mac store a full copy of each deployed model, until cancelled.
+
+        The leader of the first replica arranges it, once the deployment is ready so as not to delay
+        it.
+        """
 
         def due() -> list[Deployment]:
-            deployments = self._status().deployments if self._unkept else ()
-            return [d for d in deployments if d.state == "ready" and d.model in self._unkept]
+            deployments = self._status().deployments if self._unchecked else ()
+            return [d for d in deployments if d.state == "ready" and d.model in self._unchecked]
 
         while await changes.until(due):
             deployment = due()[0]
-            source = self._unkept.pop(deployment.model)
+            source = self._unchecked.pop(deployment.model)
             if deployment.plan.replicas[0].leader == self._status().this_mac.name:
-                await self._keep_whole(source, deployment)
+                await self._ensure_full_copy(source, deployment)
 
-    async def _keep_whole(self, source: ModelSource, deployment: Deployment) -> None:
-        if await self._is_whole_somewhere(source):
+    async def _ensure_full_copy(self, source: ModelSource, deployment: Deployment) -> None:
+        if await self._has_full_copy(source):
             return
         inventory = await read_inventory(self._status, self._peers)
         if any(t.source == source and t.purpose != "deployment" for t in inventory.transfers):
@@ -76,11 +85,11 @@ class Ordering:
             with suppress(ThunderloomError):  # most likely, it has no room
                 await self._peers.named(node).call(START_TRANSFER, order)
                 return
-        _log.info("No Mac keeps %s whole: none is willing and has the room", source.name)
+        _log.info("No Mac stores a full copy of %s: none allows it and has the room", source.name)
 
-    async def _is_whole_somewhere(self, source: ModelSource) -> bool:
-        offers = await self._sources.offers(source)
-        return any(len(offer.held) == offer.total_files for _, offer in offers)
+    async def _has_full_copy(self, source: ModelSource) -> bool:
+        listings = await self._sources.listings(source)
+        return any(len(listing.held) == listing.total_files for _, listing in listings)
 
 
 def require_node(status: Status, name: str) -> str:
@@ -89,8 +98,10 @@ def require_node(status: Status, name: str) -> str:
     return name
 
 
-def _shares(manifest: Manifest, wish: Download) -> Mapping[str, frozenset[str] | None]:
-    """By node. None is the whole model."""
-    replicas = wish.plan.replicas if wish.plan else ()
-    shares = {node: needed_files(manifest, each, node) for each in replicas for node in each.nodes}
-    return {**shares, **dict.fromkeys(wish.nodes)}
+def _files_by_node(manifest: Manifest, request: Download) -> Mapping[str, frozenset[str] | None]:
+    """The files for each node. None means the whole model."""
+    replicas = request.plan.replicas if request.plan else ()
+    files_by_node = {
+        node: needed_files(manifest, each, node) for each in replicas for node in each.nodes
+    }
+    return {**files_by_node, **dict.fromkeys(request.nodes)}

@@ -1,4 +1,4 @@
-"""What this Mac gives to the others: its files, its way to the Hub, and turns at downloading."""
+"""What this Mac serves to its peers: model files, a proxy to the Hub, and download claims."""
 
 import asyncio
 from collections.abc import AsyncGenerator
@@ -16,18 +16,18 @@ from thunderloom.protocol import model_files as routes
 from thunderloom.protocol.model_files import Offer, OfFile, ReadFile
 from thunderloom.protocol.route_table import RouteTable
 
-_REMEMBERED = 8  # manifests from the Hub, which a deployment's nodes then need not ask for again
+_CACHED_MANIFESTS = 8  # Hub manifests, so that a deployment's nodes need not each fetch one
 
 
 class Serving:
     def __init__(self, store: Store, hub: Hub) -> None:
         self._store = store
         self._hub = hub
-        self._described: dict[ModelSource, Manifest] = {}
+        self._hub_manifests: dict[ModelSource, Manifest] = {}
         self._claimed: set[OfFile] = set()
 
     def bind(self, table: RouteTable) -> None:
-        table.on_call(routes.OFFERS, lambda source: asyncio.to_thread(self._offers, source))
+        table.on_call(routes.OFFERS, lambda source: asyncio.to_thread(self._list_files, source))
         table.on_call(routes.MANIFEST, self._manifest)
         table.on_stream(routes.READ_FILE, self._read)
         table.on_call(routes.CHECKSUM, lambda wanted: asyncio.to_thread(self._checksum, wanted))
@@ -36,7 +36,7 @@ class Serving:
         table.on_stream(routes.READ_HUB_FILE, lambda m: self._hub.read(m.source, m.name, m.offset))
         table.on_stream(routes.CLAIM, self._claim)
 
-    def _offers(self, source: ModelSource) -> tuple[Offer, ...]:
+    def _list_files(self, source: ModelSource) -> tuple[Offer, ...]:
         return tuple(
             Offer(
                 source=copy.source,
@@ -51,14 +51,14 @@ class Serving:
 
     async def _manifest(self, source: ModelSource) -> Manifest | None:
         copy = await asyncio.to_thread(self._store.find, source)
-        return copy.manifest if copy else self._described.get(source)
+        return copy.manifest if copy else self._hub_manifests.get(source)
 
     async def _hub_manifest(self, source: ModelSource) -> Manifest:
         manifest = await self._hub.manifest(source)
-        self._described.pop(manifest.source, None)
-        self._described[manifest.source] = manifest
-        if len(self._described) > _REMEMBERED:
-            del self._described[next(iter(self._described))]
+        self._hub_manifests.pop(manifest.source, None)
+        self._hub_manifests[manifest.source] = manifest
+        if len(self._hub_manifests) > _CACHED_MANIFESTS:
+            del self._hub_manifests[next(iter(self._hub_manifests))]
         return manifest
 
     async def _read(self, wanted: ReadFile) -> AsyncGenerator[bytes, None]:
@@ -72,27 +72,29 @@ class Serving:
             raise _unreadable(path, error) from error
 
     def _checksum(self, wanted: OfFile) -> str:
-        """SHA-256. That of its seal if it can be, so that damage since then is not passed on."""
+        """The file's SHA-256. A recorded one is preferred, so that later corruption is detected."""
         path, file = self._locate(wanted)
         entry = Entry.at(path.parent)
         known = file.checksum or (entry and entry.checksum(file))
         if known and known.startswith("sha256:"):
             return known
-        return _measure(path, file.model_copy(update={"checksum": None}))
+        return _hash_file(path, file.model_copy(update={"checksum": None}))
 
     def _recheck(self, wanted: OfFile) -> None:
+        """Hash a file that a peer received corrupt. If it has changed, mark it as unverified."""
         entry = self._store.entry(wanted.source)
         if (
             entry
             and (file := entry.manifest.file(wanted.name))
-            and (sealed := entry.checksum(file))
+            and (recorded := entry.checksum(file))
         ):
             with suppress(ThunderloomError):
-                if _measure(entry.folder / file.name, file) == sealed:
+                if _hash_file(entry.folder / file.name, file) == recorded:
                     return
             entry.unseal(file)
 
     async def _claim(self, wanted: OfFile) -> AsyncGenerator[bool, None]:
+        """Grant one Mac at a time the right to download a file, until its stream closes."""
         if wanted in self._claimed:
             yield False
             return
@@ -104,7 +106,7 @@ class Serving:
             self._claimed.remove(wanted)
 
     def _locate(self, wanted: OfFile) -> tuple[Path, ModelFile]:
-        """Only a file that a model's own manifest lists."""
+        """Only a file that the model's own manifest lists can be served."""
         for copy in self._store.copies(wanted.source.ref):
             file = copy.manifest.file(wanted.name)
             if file and copy.source == wanted.source and file.name in copy.held:
@@ -113,7 +115,7 @@ class Serving:
         raise ThunderloomError.of("unreachable", cause, "Try again.")
 
 
-def _measure(path: Path, file: ModelFile) -> str:
+def _hash_file(path: Path, file: ModelFile) -> str:
     try:
         with path.open("rb") as opened:
             return Digest(file).add_rest(opened)

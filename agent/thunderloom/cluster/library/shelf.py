@@ -1,4 +1,4 @@
-"""This Mac's part of the library: what it has, and the changes that a user makes to it."""
+"""Managing this Mac's model store: listing it, deleting models, moving it, and its settings."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable
@@ -16,7 +16,7 @@ from thunderloom.models.store import Store, saving
 from thunderloom.node.changes import Changes
 from thunderloom.protocol.library import Delete, KeepWhole, MoveStore, SetToken
 
-_PAUSE_S, _RESCAN_S = 0.2, 2.0
+_MIN_INTERVAL_S, _RESCAN_S = 0.2, 2.0
 
 
 class OwnShelf:
@@ -26,14 +26,14 @@ class OwnShelf:
         token: HubToken,
         transfers: Transfers,
         status: Callable[[], Status],
-        news: Changes,
+        changes: Changes,
     ) -> None:
-        self.drafts: dict[str, str | None] = {}  # by the model that each was last provided for
+        self.drafts: dict[str, str | None] = {}  # each draft model, by its target model's ref
         self._store = store
         self._token = token
         self._transfers = transfers
         self._status = status
-        self._news = news
+        self._changes = changes
         self._moving: float | None = None
 
     def in_use(self) -> set[str]:
@@ -51,40 +51,43 @@ class OwnShelf:
         return {*models, *drafts, *(order.source.ref for order in waiting)}
 
     async def watch(self) -> AsyncGenerator[Shelf, None]:
-        """Other programs add models and disks come and go, so it also looks every so often."""
+        """Yield each change.
+
+        It also rescans regularly, since other programs and disks change what is here.
+        """
         last = None
         while True:
-            changed = asyncio.create_task(self._next_news())
+            changed = asyncio.create_task(self._await_change())
             try:
                 name = self._status().this_mac.name
-                transfers = tuple(job.transfer(name) for job in self._transfers.jobs)
-                shelf = await asyncio.to_thread(self._scan, name, self.in_use())
-                shelf = shelf.model_copy(update={"transfers": transfers})
-                if shelf != last:
-                    yield (last := shelf)
-                await asyncio.sleep(_PAUSE_S)
+                transfers = tuple(job.describe(name) for job in self._transfers.jobs)
+                inventory = await asyncio.to_thread(self._scan, name, self.in_use())
+                inventory = inventory.model_copy(update={"transfers": transfers})
+                if inventory != last:
+                    yield (last := inventory)
+                await asyncio.sleep(_MIN_INTERVAL_S)
                 await changed
             finally:
                 changed.cancel()
 
     async def delete(self, message: Delete) -> int:
-        def is_meant(revision: str | None) -> bool:
+        def matches(revision: str | None) -> bool:
             return message.revision in (None, revision)
 
         entries = await asyncio.to_thread(self._store.entries, message.ref)
-        entries = [entry for entry in entries if is_meant(entry.manifest.source.revision)]
+        entries = [entry for entry in entries if matches(entry.manifest.source.revision)]
         if entries:
             self._require_idle({message.ref})
         freed_bytes = await asyncio.to_thread(_present_bytes, entries)
         for job in self._transfers.jobs:
-            if job.order.source.ref == message.ref and is_meant(job.order.source.revision):
+            if job.order.source.ref == message.ref and matches(job.order.source.revision):
                 await self._transfers.cancel(job)
         await asyncio.to_thread(_delete, entries)
-        self._news.notify()
+        self._changes.notify()
         return freed_bytes
 
     async def move(self, message: MoveStore) -> None:
-        """It goes on if the caller leaves."""
+        """Move the store to another folder. The move continues if the caller disconnects."""
         chosen = message.folder
         folder = (
             None if chosen is None else await asyncio.to_thread(store_within, chosen, message.node)
@@ -92,21 +95,23 @@ class OwnShelf:
         entries = await asyncio.to_thread(self._store.entries)
         self._require_idle({entry.manifest.source.ref for entry in entries})
         if any(job.state in ("running", "waiting") for job in self._transfers.jobs):
-            cause = "The store cannot move while files are coming into it."
+            cause = "The store cannot move while transfers are running."
             raise ThunderloomError.of("input", cause, "Pause the transfers, or wait for them.")
 
-        def note(fraction: float) -> None:
+        def set_progress(fraction: float) -> None:
             self._moving = fraction
 
         def end(_: object) -> None:
-            self._moving = self._transfers.closed_by = None
-            self._news.notify()
+            self._moving = self._transfers.blocked_by = None
+            self._changes.notify()
 
         cause = "The model store is being moved."
-        self._transfers.closed_by = ThunderloomError.of("busy", cause, "Wait until it is done.")
-        note(0.0)
-        self._news.notify()
-        moving = asyncio.create_task(asyncio.to_thread(move_store, self._store, folder, note))
+        self._transfers.blocked_by = ThunderloomError.of("busy", cause, "Wait until it is done.")
+        set_progress(0.0)
+        self._changes.notify()
+        moving = asyncio.create_task(
+            asyncio.to_thread(move_store, self._store, folder, set_progress)
+        )
         moving.add_done_callback(end)
         await asyncio.shield(moving)
 
@@ -115,21 +120,21 @@ class OwnShelf:
         for job in self._transfers.jobs:
             if job.order.purpose == "whole" and not message.enabled:
                 await self._transfers.cancel(job)
-        self._news.notify()
+        self._changes.notify()
 
     async def set_token(self, message: SetToken) -> None:
         await asyncio.to_thread(self._token.keep, message.token)
-        self._news.notify()
+        self._changes.notify()
 
     def _require_idle(self, refs: set[str]) -> None:
-        if self._transfers.closed_by:
-            raise self._transfers.closed_by
+        if self._transfers.blocked_by:
+            raise self._transfers.blocked_by
         if used := refs & self.in_use():
             raise ThunderloomError.of("input", f"{min(used)} is deployed.", "Stop it first.")
 
-    async def _next_news(self) -> None:
+    async def _await_change(self) -> None:
         asked = iter([False])
-        await self._news.until(lambda: next(asked, True), _RESCAN_S)
+        await self._changes.until(lambda: next(asked, True), _RESCAN_S)
 
     def _scan(self, name: str, in_use: set[str]) -> Shelf:
         store, free_bytes, problem = self._store, None, None
@@ -139,7 +144,7 @@ class OwnShelf:
         except ThunderloomError as error:
             problem = error.problems[0].on(name)
         copies = [copy for copy in store.copies() if copy.place == "store" or is_runnable(copy)]
-        models = tuple(_stored(copy, copy.source.ref in in_use) for copy in copies)
+        models = tuple(_describe_copy(copy, copy.source.ref in in_use) for copy in copies)
         return Shelf(
             node=name,
             folder=str(store.folder),
@@ -154,7 +159,7 @@ class OwnShelf:
         )
 
 
-def _stored(copy: Copy, in_use: bool) -> StoredModel:
+def _describe_copy(copy: Copy, in_use: bool) -> StoredModel:
     manifest = copy.manifest
     entry = Entry(copy.folder, manifest)
     return StoredModel(

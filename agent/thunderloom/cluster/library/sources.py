@@ -23,8 +23,8 @@ T = TypeVar("T")
 class Mac:
     id: str
     name: str
-    endpoint: Endpoint  # over the standing connection
-    for_files: Endpoint  # over the best link
+    endpoint: Endpoint  # over the control connection
+    file_endpoint: Endpoint  # over the fastest link
     bytes_per_s: float | None  # that link's capacity towards this Mac, if it has been measured
 
 
@@ -34,12 +34,12 @@ class Sources:
         self._peers = peers
         self._gateway: str | None = None  # the Mac through which the Hub last answered
 
-    async def await_macs(self) -> None:
-        """An agent that has just started has met no peer yet, and would turn to the Hub."""
+    async def await_peers(self) -> None:
+        """Wait for the peers. A new agent has reached none yet, and would fall back to the Hub."""
         await self._peers.await_online([node.name for node in self._status().nodes])
 
     def macs(self) -> list[Mac]:
-        """Those that are online: this one, and then the others from the best link down."""
+        """The online Macs: this one first, and then the others from the fastest link down."""
         status = self._status()
         own, macs = status.this_mac, []
         for node in status.nodes:
@@ -50,21 +50,21 @@ class Sources:
         endpoint = self._peers.endpoint(own.id)
         return [Mac(own.id, own.name, endpoint, endpoint, None), *macs]
 
-    async def offers(self, source: ModelSource) -> list[tuple[Mac, Offer]]:
+    async def listings(self, source: ModelSource) -> list[tuple[Mac, Offer]]:
         async def ask(mac: Mac) -> list[tuple[Mac, Offer]]:
             with suppress(ThunderloomError):
-                offers = await mac.endpoint.call(routes.OFFERS, source)
-                return [(mac, offer) for offer in offers if _is_of(offer.source, source)]
+                listings = await mac.endpoint.call(routes.OFFERS, source)
+                return [(mac, listing) for listing in listings if _matches(listing.source, source)]
             return []
 
         return [pair for pairs in await asyncio.gather(*map(ask, self.macs())) for pair in pairs]
 
     async def known_manifest(self, source: ModelSource) -> Manifest | None:
-        """Uses no internet."""
+        """The manifest, if any Mac has it. Does not use the internet."""
         for mac in self.macs():
             with suppress(ThunderloomError):
                 manifest = await mac.endpoint.call(routes.MANIFEST, source)
-                if manifest and _is_of(manifest.source, source):
+                if manifest and _matches(manifest.source, source):
                     return manifest
         return None
 
@@ -76,10 +76,10 @@ class Sources:
         return await self.hub_manifest(source)
 
     async def hub_manifest(self, source: ModelSource) -> Manifest:
-        return await self.through_any(lambda mac: mac.endpoint.call(routes.HUB_MANIFEST, source))
+        return await self.via_any_node(lambda mac: mac.endpoint.call(routes.HUB_MANIFEST, source))
 
-    async def through_any(self, use_hub: Callable[[Mac], Awaitable[T]]) -> T:
-        """Try each Mac's way to the Hub, since one may have the internet or a token to itself."""
+    async def via_any_node(self, use_hub: Callable[[Mac], Awaitable[T]]) -> T:
+        """Try the Hub through each Mac, since only one may have internet access or a token."""
         errors = []
         for mac in sorted(self.macs(), key=lambda mac: mac.id != self._gateway):
             try:
@@ -95,30 +95,32 @@ class Sources:
 
     @asynccontextmanager
     async def claim(self, wanted: OfFile) -> AsyncIterator[bool]:
-        """Whether it is this Mac's turn to download a file. The Mac with the least id decides."""
+        """Whether this Mac may download a file now. The Mac with the lowest id grants claims."""
         async with AsyncExitStack() as stack:
             granted = True  # at worst, a file is downloaded twice
             with suppress(ThunderloomError):
-                judge = min(self.macs(), key=lambda mac: mac.id).endpoint
+                arbiter = min(self.macs(), key=lambda mac: mac.id).endpoint
                 claim = await stack.enter_async_context(
-                    aclosing(judge.stream(routes.CLAIM, wanted))
+                    aclosing(arbiter.stream(routes.CLAIM, wanted))
                 )
                 granted = await anext(claim, True)
             yield granted
 
-    def _peer(self, status: Status, key: str, name: str) -> Mac:
-        standing = for_files = self._peers.endpoint(key)
-        own, connection = status.this_mac.name, self._peers.by_id[key]
+    def _peer(self, status: Status, node_id: str, name: str) -> Mac:
+        control = file_endpoint = self._peers.endpoint(node_id)
+        own, connection = status.this_mac.name, self._peers.by_id[node_id]
         outward, inward = status.link(own, name), status.link(name, own)
         if outward and not outward.via and connection.own_address:
             port = connection.own_address.rpartition(":")[2]
-            for_files = connection.at(f"{outward.address}:{port}")
+            file_endpoint = connection.at(f"{outward.address}:{port}")
         link = inward or outward
-        return Mac(key, name, standing, for_files, link.capacity_bytes_per_s if link else None)
+        return Mac(
+            node_id, name, control, file_endpoint, link.capacity_bytes_per_s if link else None
+        )
 
 
 def on_no_mac(source: ModelSource, size_bytes: int | None = None) -> ThunderloomError:
-    """For files that may not, or cannot, come from the Hub."""
+    """The error for files that no online Mac has, and that cannot come from the Hub."""
     part = f"{format_bytes(size_bytes)} of " if size_bytes else ""
     cause = f"{part}{source.name} is on no Mac that is online."
     if is_on_hub(source):
@@ -127,5 +129,5 @@ def on_no_mac(source: ModelSource, size_bytes: int | None = None) -> Thunderloom
     return ThunderloomError.of("unreachable", cause, fix)
 
 
-def _is_of(given: ModelSource, asked: ModelSource) -> bool:
+def _matches(given: ModelSource, asked: ModelSource) -> bool:
     return given.ref == asked.ref and asked.revision in (None, given.revision)

@@ -1,4 +1,4 @@
-"""The transfers to this Mac. Those that no deployment waits for go on after a restart."""
+"""All transfers to this Mac. Except for those of a deployment, they resume after a restart."""
 
 import asyncio
 import logging
@@ -41,14 +41,14 @@ class Transfers:
         store: Store,
         sources: Sources,
         status: Callable[[], Status],
-        news: Changes,
+        changes: Changes,
     ) -> None:
-        self.closed_by: ThunderloomError | None = None  # while set, no transfer starts
+        self.blocked_by: ThunderloomError | None = None  # while set, no transfer starts
         self._file = file
-        self._around = Surroundings(store, sources, status, news, set(), self._promised_bytes)
+        self._context = Surroundings(store, sources, status, changes, set(), self._pending_bytes)
         self._saved = read_stored(file, _SavedTransfers) or _SavedTransfers()
         self._jobs = {
-            each.id: Job(each.order, self._around, each.id, "paused" if each.paused else "waiting")
+            each.id: Job(each.order, self._context, each.id, "paused" if each.paused else "waiting")
             for each in self._saved.transfers
         }
 
@@ -57,33 +57,35 @@ class Transfers:
         return [job for job in self._jobs.values() if not job.is_done]
 
     async def run(self) -> None:
-        """Take up what the last agent left, and forget each transfer as it ends."""
+        """Resume the saved transfers, and drop each transfer as it finishes."""
         try:
             if self._jobs:
-                await self._take_up(self.jobs)
-            while await self._around.news.until(lambda: len(self.jobs) < len(self._jobs)):
+                await self._resume_saved(self.jobs)
+            while await self._context.changes.until(lambda: len(self.jobs) < len(self._jobs)):
                 self._jobs = {job.id: job for job in self.jobs}
                 self._save()
         finally:
             await asyncio.gather(*(job.pause() for job in self.jobs))
 
     async def start(self, order: TransferOrder) -> Transfer | None:
-        """None if the files are here. Ordering the same again resumes it."""
-        copy = await asyncio.to_thread(self._around.store.find, order.source)
+        """Start a transfer, or resume an identical one. None if the files are already here."""
+        copy = await asyncio.to_thread(self._context.store.find, order.source)
         if copy and copy.held >= (order.names or copy.manifest.names):
             return None
-        job = Job(order, self._around)
+        job = Job(order, self._context)
         await job.check()
         wanted = (order.source, order.names)
-        lasting = (other for other in self.jobs if other.order.purpose != "deployment")
-        job = next((o for o in lasting if (o.order.source, o.order.names) == wanted), job)
+        persistent = (other for other in self.jobs if other.order.purpose != "deployment")
+        job = next((o for o in persistent if (o.order.source, o.order.names) == wanted), job)
         self._run(job)
         self._save()
-        return job.transfer(self._around.status().this_mac.name)
+        return job.describe(self._context.status().this_mac.name)
 
-    async def see_through(self, orders: Sequence[TransferOrder]) -> AsyncGenerator[float, None]:
-        """Yields the fraction done. These transfers last as long as this stream."""
-        jobs = [Job(order, self._around) for order in orders]
+    async def run_for_deployment(
+        self, orders: Sequence[TransferOrder]
+    ) -> AsyncGenerator[float, None]:
+        """Yield the fraction done. The transfers stop when this stream is closed."""
+        jobs = [Job(order, self._context) for order in orders]
         for job in jobs:
             await job.check()
 
@@ -102,7 +104,7 @@ class Transfers:
         try:
             for job in jobs:
                 self._run(job)
-            async for fraction in self._around.news.snapshots(progress):
+            async for fraction in self._context.changes.snapshots(progress):
                 yield fraction
                 if fraction == 1:
                     return
@@ -111,8 +113,8 @@ class Transfers:
                 self._jobs.pop(job.id, None)
             await asyncio.gather(*(job.pause() for job in jobs))
 
-    async def steer(self, message: Steer) -> None:
-        """A transfer that has ended meanwhile is left in peace."""
+    async def control(self, message: Steer) -> None:
+        """Pause, resume or cancel a transfer. Does nothing if it has already finished."""
         if (job := self._jobs.get(message.transfer)) is None:
             return
         if message.action == "cancel":
@@ -128,46 +130,47 @@ class Transfers:
         self._jobs.pop(job.id, None)
         self._save()
         if not any(other.order.source == job.order.source for other in self.jobs):
-            await asyncio.to_thread(self._tidy, job.order.source)
-        self._around.news.notify()
+            await asyncio.to_thread(self._clean_up, job.order.source)
+        self._context.changes.notify()
 
-    async def _take_up(self, restored: list[Job]) -> None:
-        await self._around.sources.await_macs()
+    async def _resume_saved(self, restored: list[Job]) -> None:
+        await self._context.sources.await_peers()
         for job in restored:
             if job.state == "waiting":
                 job.resume()
         for job in restored:
             if job.state == "paused":
                 with suppress(ThunderloomError):
-                    await job.check()  # for its figures
+                    await job.check()  # to fill in its progress
 
     def _run(self, job: Job) -> None:
-        if self.closed_by:
-            raise self.closed_by
+        if self.blocked_by:
+            raise self.blocked_by
         self._jobs[job.id] = job
         job.resume()
 
-    def _tidy(self, source: ModelSource) -> None:
-        if entry := self._around.store.entry(source):
+    def _clean_up(self, source: ModelSource) -> None:
+        """Delete unfinished files, and the whole entry if it has no complete weight file."""
+        if entry := self._context.store.entry(source):
             with saving(entry.folder):
                 entry.discard_unfinished(entry.manifest.files)
                 if not any(file.header and entry.checksum(file) for file in entry.manifest.files):
                     entry.delete()
 
-    def _promised_bytes(self, but: ModelSource) -> int:
-        others = (job for job in self.jobs if job.order.source != but)
+    def _pending_bytes(self, excluded: ModelSource) -> int:
+        others = (job for job in self.jobs if job.order.source != excluded)
         return sum(job.left_bytes for job in others if job.state == "running")
 
     def _save(self) -> None:
-        lasting = tuple(
+        persistent = tuple(
             _Saved(id=job.id, order=job.order, paused=job.state == "paused")
             for job in self.jobs
             if job.order.purpose != "deployment"
         )
-        if lasting != self._saved.transfers:
+        if persistent != self._saved.transfers:
             try:
                 self._file.parent.mkdir(parents=True, exist_ok=True)
-                write_stored(self._file, saved := _SavedTransfers(transfers=lasting))
+                write_stored(self._file, saved := _SavedTransfers(transfers=persistent))
                 self._saved = saved
             except OSError as error:  # a full disk must not keep the user from making room
                 _log.warning("The transfers could not be saved: %s", error)
