@@ -1,3 +1,3 @@
 """Run one large language model across several Macs."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -4,18 +4,11 @@ import pytest
 
 from tests.support import chains
 from tests.support.chains import FAST_MEGABITS, MESSAGE, REPLY_TOKENS, SLOW_MEGABITS
-from tests.support.network import network
 from tests.support.reference import greedy_tokens
 from thunderloom.planner.topology import recognise
 from thunderloom.protocol.client import Client
 
 pytestmark = pytest.mark.skipif(**chains.NO_NAMESPACES)
-
-
-@pytest.fixture
-def net(tmp_path):
-    with network(tmp_path) as net:
-        yield net
 
 
 def chain_of(net, names):

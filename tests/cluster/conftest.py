@@ -1,6 +1,8 @@
 import pytest
 
 from tests.support.cluster import running_nodes, stop_all, until
+from tests.support.in_process import agents_in
+from tests.support.network import network
 from thunderloom.domain.node import NodeSettings
 from thunderloom.protocol.client import Client
 
@@ -17,6 +19,20 @@ async def client(cluster_home):
     async with Client(cluster_home) as client:
         yield client
         await stop_all(client)
+
+
+@pytest.fixture
+async def start(tmp_path):
+    """Starts a named agent in this process."""
+    async with agents_in(tmp_path) as start:
+        yield start
+
+
+@pytest.fixture
+def net(tmp_path):
+    """A builder of network namespaces and of the cables between them."""
+    with network(tmp_path) as net:
+        yield net
 
 
 @pytest.fixture

@@ -6,15 +6,8 @@ import pytest
 
 from tests.support import chains
 from tests.support.chains import FAST_MEGABITS
-from tests.support.network import network
 
 pytestmark = pytest.mark.skipif(**chains.NO_NAMESPACES)
-
-
-@pytest.fixture
-def net(tmp_path):
-    with network(tmp_path) as net:
-        yield net
 
 
 def reaches(name, prefix):

@@ -17,6 +17,7 @@ from pydantic import ValidationError
 from tests.support.in_process import agents_in
 from thunderloom.protocol import activity, control, peer, presence
 from thunderloom.protocol.route import MAX_MESSAGE_BYTES, Refusal
+from thunderloom.protocol.version_check import VersionCheck
 
 TEXT = st.text(max_size=12)
 VALUES = st.recursive(
@@ -69,7 +70,7 @@ def doors(tmp_path_factory):
         token = {"Authorization": f"Bearer {contact.token}"}
         for_peers = routes_of(agent.peer_routes) + routes_of(agent.stranger_routes)
         return Door(contact.port, routes_of(agent.control_routes), token), Door(
-            port, for_peers, {}, tls
+            port, for_peers, VersionCheck(agent.machine.versions, "b", "a").headers, tls
         )
 
     def routes_of(table):
@@ -149,7 +150,7 @@ def test_a_well_formed_message_about_nothing_is_refused(doors, word, hexadecimal
 def test_a_huge_message_is_refused(doors):
     for door in doors:
         assert "larger than" in door.refusal(control.STOP, b" " * (MAX_MESSAGE_BYTES + 1)).cause
-    assert "larger than" in doors[1].refusal(presence.PROTOCOL, b" " * 20_000).cause
+    assert "larger than" in doors[1].refusal(peer.HANDSHAKE, b" " * 20_000).cause
     doors[0].refusal(control.UNPAIR, json.dumps({"node": "x" * 1_000_000}).encode())
 
 

@@ -1,4 +1,4 @@
-"""Macs that move, sleep, are copied or fall behind, and what the activity says of it."""
+"""Macs that move, sleep, or are copied, and what the activity says of it."""
 
 import asyncio
 import shutil
@@ -6,23 +6,11 @@ import time
 from contextlib import aclosing, closing, suppress
 from unittest.mock import patch
 
-import pytest
-
 from tests.support.cluster import eventually, until
-from tests.support.in_process import agents_in
 from thunderloom.domain.node import NodeSettings
-from thunderloom.domain.problem import ThunderloomError
 from thunderloom.node.discovery import Discovery
 from thunderloom.node.system import this_system
-from thunderloom.protocol import peer, presence
-from thunderloom.protocol.route import PROTOCOL_VERSION
-from thunderloom.protocol.route_table import Binding
-
-
-@pytest.fixture
-async def start(tmp_path):
-    async with agents_in(tmp_path) as start:
-        yield start
+from thunderloom.protocol import peer
 
 
 def on_computer(lasting_id, name="Studio"):
@@ -142,43 +130,3 @@ async def test_a_copied_state_folder_becomes_another_mac(start, tmp_path):
     status = await copy.sees(original)
     assert [node.name for node in status.nodes] == ["Studio", "mini", "Studio 2"]
     assert all(item.code != "pairing" for item in status.warnings)
-
-
-async def test_another_protocol_is_named_with_the_mac_that_is_behind(start):
-    async def older(_):
-        return PROTOCOL_VERSION - 1
-
-    a, b, c = [await start(name) for name in "abc"]
-    await a.invite(b)
-    await b.stop()
-    await until(a.client, lambda status: not status.node("b").online)
-    b = await start("b")
-    b.agent.peer_routes.by_path.clear()
-    b.agent.stranger_routes.on_call(presence.PROTOCOL, older)
-    status = await until(a.client, lambda s: "protocol" in (s.node("b").offline_reason or ""))
-    assert status.node("b").offline_reason.endswith("Update Thunderloom on b.")
-    with pytest.raises(ThunderloomError, match=r"protocol is version .* on the Mac at 127"):
-        await c.invite(b)
-
-
-async def test_fields_that_a_newer_agent_adds_are_passed_over(start):
-    def with_additions(value):
-        if isinstance(value, list):
-            return list(map(with_additions, value))
-        if isinstance(value, dict) and value.keys() & {"name", "node", "os", "thunderloom"}:
-            return {key: with_additions(item) for key, item in value.items()} | {"new": [{}]}
-        return value
-
-    async def newer_reports(message):
-        async for report in binding.answers(message):
-            yield with_additions(report.model_dump(mode="json"))
-
-    a, b = await start("a"), await start("b")
-    b.agent.machine.versions = b.agent.machine.versions.model_copy(update={"thunderloom": "99.0"})
-    routes, binding = b.agent.peer_routes.by_path, b.agent.peer_routes.by_path[peer.REPORTS.path]
-    routes[peer.REPORTS.path] = Binding(
-        type(peer.REPORTS)("reports", binding.route.takes, dict), newer_reports
-    )
-    await a.invite(b)
-    (warning,) = (item for item in (await a.client.status()).warnings if "behind" in item.cause)
-    assert (warning.node, warning.fix) == ("a", "Update Thunderloom on a.")

@@ -8,12 +8,15 @@ import pytest
 
 from tests.support.cluster import start_agent, until
 from thunderloom.domain.problem import ThunderloomError
+from thunderloom.node.hardware import versions
 from thunderloom.node.identity import Identity, stranger_tls
 from thunderloom.protocol import control, peer
 from thunderloom.protocol.client import Client
 from thunderloom.protocol.home import Home
 from thunderloom.protocol.route import Route
+from thunderloom.protocol.version_check import VersionCheck
 
+SAME_VERSION = VersionCheck(versions(), "", "").headers
 ROUTES = [r for module in (control, peer) for r in vars(module).values() if isinstance(r, Route)]
 
 
@@ -38,8 +41,8 @@ async def pair(inviter, joiner):
     return await inviter.pair(status.this_mac.address, status.pairing_code)
 
 
-async def post(url, body=b"{}", **options):
-    async with aiohttp.request("POST", url, data=body, **options) as response:
+async def post(url, body=b"{}", headers=SAME_VERSION, **options):
+    async with aiohttp.request("POST", url, data=body, headers=headers, **options) as response:
         return response.status, await response.text()
 
 
@@ -95,6 +98,7 @@ async def test_a_stranger_gets_nothing_but_the_pairing_route(start, tmp_path):
     assert len(paths) > 20
     for path in paths:
         assert (await post(base + path, ssl=stranger_tls()))[0] == 403
+        assert (await post(base + path, headers={}, ssl=stranger_tls()))[0] == 409
     handshake = base + peer.HANDSHAKE.path
     assert (await post(handshake, ssl=stranger_tls()))[0] == 400
     assert (await post(handshake, b" " * 20_000, ssl=stranger_tls()))[0] == 413
@@ -104,6 +108,7 @@ async def test_a_stranger_gets_nothing_but_the_pairing_route(start, tmp_path):
         await post(base + peer.PING.path, ssl=Identity.load(Home(tmp_path)).client_tls(certificate))
     as_b = Identity.load(Home(tmp_path / "b")).client_tls(certificate)
     assert await post(base + peer.PING.path, ssl=as_b) == (200, "null\n")
+    assert (await post(base + peer.PING.path, headers={}, ssl=as_b))[0] == 409
     await a.unpair("b")
     assert (await post(base + peer.PING.path, ssl=as_b))[0] == 403
 

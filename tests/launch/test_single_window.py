@@ -1,3 +1,4 @@
+import fcntl
 import signal
 
 from thunderloom.launch.single_window import SUMMONS, first_window
@@ -17,3 +18,14 @@ def test_a_second_app_summons_the_first_unless_it_starts_at_login():
             assert (afterwards, heard) == (True, [SUMMONS])
     finally:
         signal.signal(SUMMONS, before)
+
+
+def test_an_app_that_holds_a_plain_flock_is_respected_and_keeps_its_pid():
+    home = Home.default()
+    home.create()
+    with (path := home.path / "window.lock").open("w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        path.write_text("123")
+        with first_window(home, summon=False) as is_first:
+            assert not is_first
+    assert path.read_text() == "123"

@@ -48,19 +48,6 @@ async def test_a_malformed_handshake_is_a_refusal(rosters, message):
     assert rosters[1].peers == {}
 
 
-async def test_a_newer_mac_with_more_in_its_entry_pairs_with_an_older_one(rosters, tmp_path):
-    class Newer(Entry):
-        colour: str = "red"
-
-    def as_the_older_reads(hello):
-        return hello.model_copy(update={"entry": Entry(**hello.entry.model_dump())})
-
-    newer = Roster(Home(tmp_path / "a"), Newer(**rosters[0].own.model_dump()), list)
-    joiner = Pairing(rosters[1], list)
-    await Pairing(newer, list).invite(Relay(joiner, as_the_older_reads), joiner.code)
-    assert set(rosters[1].peers) == {newer.own_id}
-
-
 def test_a_sleeping_mac_cannot_bring_a_removed_one_back(rosters):
     a, b, gone = rosters
     for roster in (a, b):

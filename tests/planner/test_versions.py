@@ -9,7 +9,6 @@ from thunderloom.domain.node import Versions
 from thunderloom.domain.plan import Plan
 from thunderloom.planner.search import best_plans, spread_plan
 from thunderloom.planner.validation import find_problems
-from thunderloom.planner.versions import version_warnings
 
 CURRENT = {"thunderloom": "0.10.0", "protocol": 1, "mlx": "0.32.10", "mlx_lm": "0.32.2"}
 THREE = macs(ultra=("M2 Ultra", 64), max=("M4 Max", 64), pro=("M4 Pro", 64))
@@ -34,17 +33,6 @@ def test_another_mlx_is_refused_within_a_replica_alone(older):
     assert problem.cause.startswith(f"ultra runs MLX {older}, where max has 0.32.10.")
     assert problem.node == "ultra"
     assert not problems("ultra:0-7;max:0-3,pro:4-7", status)
-
-
-def test_other_differences_are_only_shown():
-    status = with_ultra_at(thunderloom="0.9.0", mlx_lm="0.31.0")
-    assert not problems("max:0-3,ultra:4-7", status)
-    (warning,) = version_warnings(status.nodes)
-    assert warning.cause == (
-        "ultra is behind: it runs Thunderloom 0.9.0, where max has 0.10.0; "
-        "mlx-lm 0.31.0, where max has 0.32.2."
-    )
-    assert not list(version_warnings(with_ultra_at().nodes))
 
 
 def test_automatic_plans_avoid_the_mix():

@@ -47,9 +47,9 @@ class Running:
 async def agents_in(folder):
     """Gives a way to start one. Bonjour is off, so they have only each other's word to go by."""
 
-    async def start(name, *, named=True):
+    async def start(name, *, named=True, port=0):
         home, stack = Home(folder / name), await stacks.enter_async_context(AsyncExitStack())
-        options = AgentOptions(name=name if named else None, host="127.0.0.1", port=0)
+        options = AgentOptions(name=name if named else None, host="127.0.0.1", port=port)
         agent = await stack.enter_async_context(listening_agent(home, options))
         running = asyncio.create_task(agent.run())
         stack.push_async_callback(asyncio.wait_for, running, 30)

@@ -4,19 +4,18 @@ import asyncio
 import logging
 import os
 import signal
-from logging.handlers import RotatingFileHandler
 
 from thunderloom.cli.output import out
 from thunderloom.cluster.agent import Agent
 from thunderloom.cluster.service import AgentOptions, listening_agent
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.status import Status
-from thunderloom.domain.units import MB
 from thunderloom.launch.ending import end_agent
 from thunderloom.launch.process import AgentProcess, agent_command
 from thunderloom.launch.upgrade import await_replacement, own_origin
 from thunderloom.protocol.client import Client
 from thunderloom.protocol.home import Home, Origin
+from thunderloom.protocol.lock_holder import find_agent
 
 _LAST_REPLIES_S = 60.0
 
@@ -24,7 +23,7 @@ _LAST_REPLIES_S = 60.0
 def run_agent(home: Home, options: AgentOptions, tethered: bool) -> None:
     """A tethered agent also ends when its standard input closes. Any other follows upgrades."""
     home.create()
-    log = RotatingFileHandler(home.logs / "agent.log", maxBytes=2 * MB, backupCount=1)
+    log = logging.FileHandler(home.logs / "agent.log")  # bounded by `trim_logs`
     logging.basicConfig(handlers=[log], format="%(asctime)s %(name)s: %(message)s")
     if asyncio.run(_serve(home, options, tethered)):
         # The other options are stored, and may have been changed since.
@@ -43,16 +42,12 @@ async def start_in_background(home: Home, options: AgentOptions) -> None:
 
 
 async def stop_agent(home: Home) -> None:
-    async with Client(home) as client:
-        contact = home.contact()
-        if not contact or not await client.is_running():
-            out.print("No agent is running.")
-        elif contact.local_nodes:
-            cause = "The running agents are those of --local-nodes."
-            raise ThunderloomError.of("input", cause, "End the command that started them.")
-        else:
-            await end_agent(home, client)
-            out.print("The agent has stopped.")
+    contact = home.contact()
+    if contact and contact.local_nodes and find_agent(home, contact):
+        cause = "The running agents are those of --local-nodes."
+        raise ThunderloomError.of("input", cause, "End the command that started them.")
+    was_running = contact and await end_agent(home, contact)
+    out.print("The agent has stopped." if was_running else "No agent is running.")
 
 
 async def _serve(home: Home, options: AgentOptions, tethered: bool) -> bool:

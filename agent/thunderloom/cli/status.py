@@ -12,7 +12,6 @@ from thunderloom.domain.units import format_bytes, format_rate
 from thunderloom.planner.cabling import recommend
 from thunderloom.planner.paths import listed
 from thunderloom.planner.topology import recognise
-from thunderloom.planner.versions import macs_behind
 from thunderloom.protocol.client import Client
 
 _UNKNOWN = "?"
@@ -28,9 +27,7 @@ async def show_status(as_json: bool, measure: bool) -> None:
     if as_json:
         print(status.model_dump_json(indent=2))
         return
-    behind = macs_behind(status.nodes)
-    nodes = (_node(node, node.name in behind) for node in status.nodes)
-    show_table(("Node", "State", "Chip", "Device", "Free", "Address"), nodes)
+    show_table(("Node", "State", "Chip", "Device", "Free", "Address"), map(_node, status.nodes))
     _links(status)
     show_table(("Not paired", "Address"), ((n.name, ", ".join(n.addresses)) for n in status.nearby))
     for deployment in status.deployments:
@@ -52,13 +49,13 @@ def describe_device(choice: DeviceChoice | None) -> str:
     return ", ".join(filter(None, details))
 
 
-def _node(node: Node, is_behind: bool) -> Sequence[str]:
+def _node(node: Node) -> Sequence[str]:
     hardware = node.hardware
     usable = node.usable_bytes
     presence = "this Mac" if node.this_mac else "online" if node.online else "offline"
     return (
         node.name,
-        presence + ", freed" * node.settings.paused + ", behind in version" * is_behind,
+        presence + ", freed" * node.settings.paused,
         (hardware and hardware.chip) or _UNKNOWN,
         describe_device(hardware.device if hardware else None),
         f"{format_bytes(node.free_bytes())} of {format_bytes(usable)}" if usable else _UNKNOWN,

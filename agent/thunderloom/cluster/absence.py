@@ -1,14 +1,10 @@
 """Why another Mac cannot be reached, in words."""
 
 import time
-from contextlib import suppress
-
-from pydantic import ValidationError
 
 from thunderloom.domain.activity import Event
 from thunderloom.domain.problem import Problem, ThunderloomError
-from thunderloom.protocol.presence import PROTOCOL
-from thunderloom.protocol.route import PROTOCOL_VERSION, SILENCE_S, Empty, Endpoint
+from thunderloom.protocol.route import SILENCE_S
 
 
 def lost(name: str) -> Problem:
@@ -21,31 +17,9 @@ def lost(name: str) -> Problem:
     )
 
 
-async def require_same_protocol(other: Endpoint, name: str, own_name: str) -> None:
-    """Passes if the other agent does not say."""
-    theirs = PROTOCOL_VERSION
-    with suppress(ThunderloomError):
-        theirs = await other.call(PROTOCOL, Empty())
-    if theirs != PROTOCOL_VERSION:
-        behind = name if theirs < PROTOCOL_VERSION else own_name
-        cause = (
-            f"Thunderloom's protocol is version {theirs} on {name}, "
-            f"and version {PROTOCOL_VERSION} on {own_name}."
-        )
-        raise ThunderloomError.of("input", cause, f"Update Thunderloom on {behind}.")
-
-
-def explained(error: ThunderloomError, name: str, own_name: str) -> Problem:
-    """Tells a report that cannot be read from a Mac that cannot be reached."""
-    if isinstance(error.__cause__, ValidationError):
-        cause = f"{name} sends reports that the Thunderloom on {own_name} cannot read."
-        return Problem(code="input", node=name, cause=cause, fix="Update Thunderloom on both.")
-    return error.problems[0]
-
-
 def went_offline(name: str, own_name: str, error: ThunderloomError | None) -> Event:
     """With no error, the other end closed the stream in good order."""
-    problem = explained(error, name, own_name) if error else lost(name)
+    problem = error.problems[0] if error else lost(name)
     if problem.code != "unreachable":
         cause, fix = problem.cause, problem.fix
     elif error and isinstance(error.__cause__, TimeoutError):

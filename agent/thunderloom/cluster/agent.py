@@ -3,6 +3,7 @@
 import asyncio
 import os
 import time
+from contextlib import suppress
 from functools import partial
 
 import aiohttp
@@ -23,6 +24,7 @@ from thunderloom.cluster.setting import Setting
 from thunderloom.cluster.view import Sighting, build_status
 from thunderloom.domain.api import ApiState
 from thunderloom.domain.node import Node, NodeSettings
+from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.status import Status
 from thunderloom.node.assistant import Assistant
 from thunderloom.node.changes import Changes
@@ -39,10 +41,10 @@ from thunderloom.node.relays import Relays
 from thunderloom.node.roster import Roster
 from thunderloom.node.sleep import SleepWatch
 from thunderloom.node.supervisor import Supervisor
-from thunderloom.protocol import control, peer, profiling
+from thunderloom.protocol import control, library, peer, profiling
 from thunderloom.protocol.home import Home
-from thunderloom.protocol.presence import MOVED, PROTOCOL
-from thunderloom.protocol.route import PROTOCOL_VERSION, Empty
+from thunderloom.protocol.presence import MOVED
+from thunderloom.protocol.route import Empty
 from thunderloom.protocol.route_table import RouteTable
 
 _REFRESH_S = 3.0
@@ -70,6 +72,7 @@ class Agent:
         self._peers = Peers(
             self.identity,
             self.roster,
+            self.machine.versions,
             self._discovery,
             session,
             self.peer_routes,
@@ -89,7 +92,9 @@ class Agent:
         self._supervisor = Supervisor(
             self.machine, home.logs / "worker.log", changes, self._library
         )
-        self._membership = Membership(self.roster, self._pairing, self._peers, session, changes)
+        self._membership = Membership(
+            self.roster, self.machine.versions, self._pairing, self._peers, session, changes
+        )
         self._links = Links(self.roster, self._node, self._peers, changes)
         self._deployments = Deployments(self.status, self._peers, changes, self._library)
         self._setting = Setting(
@@ -143,7 +148,7 @@ class Agent:
             sightings,
             self._discovery.found,
             self._pairing.code,
-            (self._discovery.problem, reminder),
+            (self._discovery.problem, reminder, *self._peers.version_mismatches),
         )
 
     def _node(self) -> Node:
@@ -183,21 +188,18 @@ class Agent:
     async def _keep_fresh(self) -> None:
         while True:
             await asyncio.sleep(_REFRESH_S)
-            await self.machine.refresh(self._supervisor.held_bytes)
+            with suppress(ThunderloomError):  # the device probe does not run from a changed bundle
+                await self.machine.refresh(self._supervisor.held_bytes)
             await asyncio.to_thread(trim_logs, self._home.logs)
 
     def _bind_peer_routes(self) -> None:
         async def ping(_: Empty) -> None:
             pass
 
-        async def protocol(_: Empty) -> int:
-            return PROTOCOL_VERSION
-
         async def set_settings(settings: NodeSettings) -> None:
             self.machine.configure(settings)
 
         self.stranger_routes.on_call(peer.HANDSHAKE, self._pairing.answer)
-        self.stranger_routes.on_call(PROTOCOL, protocol)
         routes = self.peer_routes
         routes.on_call(MOVED, self._peers.moved)
         routes.on_call(peer.PING, ping)
@@ -210,6 +212,7 @@ class Agent:
         routes.on_stream(peer.OPEN_PROBE, self._links.probes.receive)
         routes.on_stream(peer.OPEN_SUM, self._links.probes.join_sum)
         routes.on_stream(peer.OPEN_RELAY, Relays(self.roster).serve)
+        routes.on_stream(library.PROVIDE, self._supervisor.prepare)
         routes.on_stream(peer.HOST_WORKER, self._supervisor.host)
         routes.on_call(peer.RENEW, self._supervisor.renew)
         routes.on_call(peer.RESERVE, self._supervisor.reserve)

@@ -13,7 +13,7 @@ import aiohttp
 from thunderloom.cluster import absence
 from thunderloom.cluster.detour import find_detour
 from thunderloom.domain.activity import Event
-from thunderloom.domain.node import clean_name
+from thunderloom.domain.node import Versions, clean_name
 from thunderloom.domain.problem import Problem, ThunderloomError
 from thunderloom.node.address import clean_address, first_to_answer
 from thunderloom.node.changes import Changes
@@ -26,6 +26,7 @@ from thunderloom.protocol.http_client import HttpEndpoint
 from thunderloom.protocol.peer import PING, REPORTS, Leg, Report
 from thunderloom.protocol.presence import MOVED, Whereabouts
 from thunderloom.protocol.route import Empty, Endpoint
+from thunderloom.protocol.version_check import VersionCheck, VersionMismatchError
 
 FIRST_RETRY_S, LAST_RETRY_S = 0.1, 5.0
 
@@ -37,6 +38,7 @@ class Surroundings:
     """What all of an agent's connections share."""
 
     roster: Roster
+    versions: Versions
     discovery: Discovery
     session: aiohttp.ClientSession
     changes: Changes
@@ -54,6 +56,7 @@ class Connection:
         self.is_relayed = False  # then that address is the first relay's
         self.report: Report | None = None  # its latest, which outlasts the connection
         self.offline_reason = "Connecting…"
+        self.version_mismatch: Problem | None = None  # if that is why it is offline
         self._key = key
         self._new_tls = new_tls
         self._tls = new_tls()
@@ -69,8 +72,15 @@ class Connection:
 
     def at(self, address: str, heard: asyncio.Event | None = None) -> Endpoint:
         """Its certificate is pinned, so a relay on the way sees only ciphertext."""
-        session, problem = self._around.session, out_of_reach(self._around.roster, self._key)
-        return HttpEndpoint(session, f"https://{address}", problem, tls=self._tls, heard=heard)
+        name, own_name = self._names()
+        return HttpEndpoint(
+            self._around.session,
+            f"https://{address}",
+            absence.lost(name),
+            tls=self._tls,
+            heard=heard,
+            version_check=VersionCheck(self._around.versions, own_name, name),
+        )
 
     async def keep(self) -> None:
         while True:
@@ -105,12 +115,13 @@ class Connection:
 
     def _go_offline(self, failure: ThunderloomError | None) -> None:
         around, names = self._around, self._names()
-        problem = absence.explained(failure, *names) if failure else absence.lost(names[0])
+        problem = failure.problems[0] if failure else absence.lost(names[0])
         # After a sleep it is this Mac that was away.
         if self.address and self._key in around.roster.peers and not around.sleep.just_woke:
             self._is_missed = True
             around.note(absence.went_offline(*names, failure))
         self.address, self.offline_reason = None, str(problem)
+        self.version_mismatch = problem if isinstance(failure, VersionMismatchError) else None
         around.changes.notify()
 
     async def _connect(self) -> None:
@@ -130,13 +141,7 @@ class Connection:
         return await first_to_answer(self._addresses(), self._ping)
 
     async def _ping(self, address: str) -> None:
-        endpoint = self.at(clean_address(address))
-        try:
-            await endpoint.call(PING, Empty())
-        except ThunderloomError as error:
-            if error.code != "unreachable":
-                await absence.require_same_protocol(endpoint, *self._names())
-            raise
+        await self.at(clean_address(address)).call(PING, Empty())
 
     async def _open_relays(self, relays: AsyncExitStack) -> str | None:
         own, reach = self._around.roster.own_id, self._around.reach()
@@ -185,6 +190,7 @@ class Connection:
                 if self._key not in roster.peers:
                     return
                 self.address, self.is_relayed, self.report = address, is_relayed, report
+                self.version_mismatch = None
                 roster.merge(report.roster)
                 roster.note(self._key, clean_name(report.node.name), report.addresses)
                 if self._is_missed:

@@ -6,8 +6,8 @@ from contextlib import suppress
 
 import aiohttp
 
-from thunderloom.cluster.absence import require_same_protocol
 from thunderloom.cluster.peers import Peers
+from thunderloom.domain.node import Versions
 from thunderloom.domain.problem import Problem, ThunderloomError
 from thunderloom.node.address import clean_address, first_to_answer
 from thunderloom.node.changes import Changes
@@ -19,6 +19,7 @@ from thunderloom.protocol.control import Pair
 from thunderloom.protocol.http_client import HttpEndpoint
 from thunderloom.protocol.peer import MERGE_ROSTER, PING, Entries
 from thunderloom.protocol.route import Empty, Endpoint
+from thunderloom.protocol.version_check import VersionCheck
 
 _CONNECT_S = 5.0
 
@@ -27,12 +28,14 @@ class Membership:
     def __init__(
         self,
         roster: Roster,
+        versions: Versions,
         pairing: Pairing,
         peers: Peers,
         session: aiohttp.ClientSession,
         changes: Changes,
     ) -> None:
         self._roster = roster
+        self._versions = versions
         self._pairing = pairing
         self._peers = peers
         self._session = session
@@ -41,8 +44,6 @@ class Membership:
     async def pair(self, request: Pair) -> str:
         """Gives the new node's id."""
         address = await first_to_answer(map(clean_address, request.addresses), self._knock)
-        other = f"the Mac at {address}"
-        await require_same_protocol(self._stranger(address), other, self._roster.own.name)
         key = await self._pairing.invite(self._stranger(address), request.code)
         entry = self._roster.peers[key]
         self._roster.note(key, entry.name, tuple(dict.fromkeys((address, *entry.addresses[:31]))))
@@ -91,4 +92,6 @@ class Membership:
             fix="Check the address, and that Thunderloom is open on that Mac and allowed to use "
             "the local network on both.",
         )
-        return HttpEndpoint(self._session, f"https://{address}", lost, tls=stranger_tls())
+        check = VersionCheck(self._versions, self._roster.own.name, f"the Mac at {address}")
+        url = f"https://{address}"
+        return HttpEndpoint(self._session, url, lost, tls=stranger_tls(), version_check=check)

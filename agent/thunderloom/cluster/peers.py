@@ -10,7 +10,8 @@ import aiohttp
 from thunderloom.cluster.absence import lost
 from thunderloom.cluster.connection import LAST_RETRY_S, Connection, Surroundings, out_of_reach
 from thunderloom.domain.activity import Event
-from thunderloom.domain.problem import ThunderloomError
+from thunderloom.domain.node import Versions
+from thunderloom.domain.problem import Problem, ThunderloomError
 from thunderloom.node.changes import Changes
 from thunderloom.node.discovery import Discovery
 from thunderloom.node.identity import Identity
@@ -27,6 +28,7 @@ class Peers:
         self,
         identity: Identity,
         roster: Roster,
+        versions: Versions,
         discovery: Discovery,
         session: aiohttp.ClientSession,
         own_routes: Endpoint,
@@ -40,7 +42,7 @@ class Peers:
         self._own_routes = own_routes
         self._changes = changes
         self._around = Surroundings(
-            roster, discovery, session, changes, self._reach, self.endpoint, sleep, note
+            roster, versions, discovery, session, changes, self._reach, self.endpoint, sleep, note
         )
 
     async def follow_roster(self) -> None:
@@ -76,6 +78,10 @@ class Peers:
         return {
             key: peer.report for key, peer in self.by_id.items() if peer.address and peer.report
         }
+
+    @property
+    def version_mismatches(self) -> list[Problem]:
+        return [peer.version_mismatch for peer in self.by_id.values() if peer.version_mismatch]
 
     @property
     def neighbours(self) -> dict[str, str]:

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 from aiohttp import web
 
+from thunderloom import __version__
 from thunderloom.cluster.agent import Agent
 from thunderloom.domain.node import DevicePin, Role
 from thunderloom.domain.problem import ThunderloomError
@@ -24,6 +25,9 @@ from thunderloom.protocol.http_client import new_session
 from thunderloom.protocol.http_server import Access, serve
 from thunderloom.protocol.route_table import RouteTable
 from thunderloom.protocol.stored import write_stored
+from thunderloom.protocol.version_check import VersionCheck
+
+_NO_BUNDLE = Origin(release=__version__)
 
 
 @dataclass(frozen=True)
@@ -46,7 +50,7 @@ class AgentOptions:
 
 @asynccontextmanager
 async def listening_agent(
-    home: Home, options: AgentOptions, origin: Origin | None = None
+    home: Home, options: AgentOptions, origin: Origin = _NO_BUNDLE
 ) -> AsyncIterator[Agent]:
     async with AsyncExitStack() as stack:
         stack.enter_context(exclusive(home))
@@ -94,14 +98,23 @@ async def _trust_peers(agent: Agent, tls: ssl.SSLContext) -> None:
 
 
 def _peer_access(agent: Agent) -> Access:
-    def is_paired(request: web.BaseRequest) -> bool:
+    def caller_id(request: web.BaseRequest) -> str | None:
         connection = request.get_extra_info("ssl_object")
         certificate = connection.getpeercert(binary_form=True) if connection else None
-        return bool(certificate and node_id(certificate) in agent.roster.peers)
+        return node_id(certificate) if certificate else None
+
+    def is_paired(request: web.BaseRequest) -> bool:
+        return caller_id(request) in agent.roster.peers
+
+    def version_check(request: web.BaseRequest) -> VersionCheck:
+        """The refusal is shown on the caller's screen, so an unpaired caller is "this Mac"."""
+        names = agent.roster.names()
+        caller = names.get(caller_id(request) or "", "this Mac")
+        return VersionCheck(agent.machine.versions, names[agent.identity.id], caller)
 
     cause = f"{agent.machine.name} is not paired with the Mac that called it."
     denial = ThunderloomError.of("denied", cause, "Pair them again.")
-    return Access(is_paired, agent.peer_routes, agent.stranger_routes, denial)
+    return Access(is_paired, agent.peer_routes, agent.stranger_routes, denial, version_check)
 
 
 def _control_access(agent: Agent, token: str) -> Access:

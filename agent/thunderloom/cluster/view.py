@@ -11,7 +11,6 @@ from thunderloom.domain.status import Status
 from thunderloom.planner.link_health import link_warnings
 from thunderloom.planner.paths import choose, distinct
 from thunderloom.planner.setup.findings import examine
-from thunderloom.planner.versions import version_warnings
 from thunderloom.protocol.peer import Report
 
 
@@ -97,4 +96,3 @@ def _warnings(nodes: tuple[Node, ...]) -> Iterator[Problem]:
         if node.load.pressure in ("warning", "critical"):
             cause, fix = f"{name} is short of memory.", "Close other apps, or move layers off it."
             yield Problem(code="memory", node=name, cause=cause, fix=fix)
-    yield from version_warnings(nodes)

@@ -70,8 +70,10 @@ class Hardware(Frozen):
 
 
 class Versions(Frozen):
+    """What a Mac runs. Every release must be able to read this, to refuse another release."""
+
     thunderloom: str
-    protocol: int
+    protocol: int = 1  # constant, and only here because profiles and `status --json` hold it
     mlx: str | None = None
     mlx_lm: str | None = None
 

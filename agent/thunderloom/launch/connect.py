@@ -12,6 +12,7 @@ from thunderloom.launch.process import AgentProcess
 from thunderloom.launch.upgrade import is_outdated
 from thunderloom.protocol.client import Client
 from thunderloom.protocol.home import Home
+from thunderloom.protocol.version_check import VersionMismatchError
 
 _MEET_S = 3.0
 _LOOK_AGAIN_S = 0.5
@@ -34,9 +35,9 @@ async def connect(
     """
     async with Client(home) as client, AsyncExitStack() as started:
         contact = home.contact()
-        origin = contact.origin if contact and not contact.local_nodes else None
-        if lasting and not local_node_count and origin and is_outdated(origin):
-            await end_agent(home, client)
+        may_replace = lasting and not local_node_count
+        if may_replace and contact and not contact.local_nodes and is_outdated(contact.origin):
+            await end_agent(home, contact)
         if await client.is_running():
             if local_node_count and contact and contact.local_nodes != local_node_count:
                 raise ThunderloomError.of(
@@ -63,8 +64,9 @@ async def await_agent(home: Home) -> None:
     async with Client(home) as client:
         while True:
             await asyncio.sleep(_LOOK_AGAIN_S)
-            if await client.is_running():
-                return
+            with suppress(VersionMismatchError):
+                if await client.is_running():
+                    return
 
 
 async def _meet_peers(client: Client) -> None:

@@ -1,30 +1,33 @@
-"""Ending the agent of a state folder, whoever started it."""
+"""Ending the agent of a state folder, whoever started it and whichever release it is."""
 
 import asyncio
 from contextlib import suppress
 
+import psutil
+
 from thunderloom.domain.problem import ThunderloomError
-from thunderloom.node.lock import exclusive
-from thunderloom.protocol.client import Client
-from thunderloom.protocol.home import Home
+from thunderloom.protocol.home import Contact, Home
+from thunderloom.protocol.lock_holder import find_agent
 
-_END_S = 30.0
+_EXIT_TIMEOUT_S = 30.0
 
 
-async def end_agent(home: Home, client: Client) -> None:
-    """Returns once another can start. Its deployments come back when one does."""
-    with suppress(ThunderloomError):  # it may end before it has answered
-        await client.shut_down()
+async def end_agent(home: Home, contact: Contact) -> bool:
+    """Returns once another agent can start, and says whether one was running.
+
+    It sends SIGTERM, on which every release ends its workers and keeps its deployments for the
+    next start. A route would work only within one release.
+    """
+    process = find_agent(home, contact)
+    if process is None:
+        return False
+    with suppress(psutil.NoSuchProcess):
+        process.terminate()
     try:
-        async with asyncio.timeout(_END_S):
-            while _is_taken(home):  # noqa: ASYNC110
+        async with asyncio.timeout(_EXIT_TIMEOUT_S):
+            while find_agent(home, contact):  # noqa: ASYNC110
                 await asyncio.sleep(0.05)
     except TimeoutError:
-        cause = f"The agent that runs from {home.path} did not stop."
+        cause = f"The agent that runs from {home.path} (process {contact.pid}) did not stop."
         raise ThunderloomError.of("internal", cause, "End it in Activity Monitor.") from None
-
-
-def _is_taken(home: Home) -> bool:
-    with suppress(ThunderloomError), exclusive(home):
-        return False
     return True

@@ -1,10 +1,11 @@
 """One app to a state folder, so that there is one menu-bar item."""
 
-import fcntl
 import os
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+
+from filelock import FileLock, Timeout
 
 from thunderloom.protocol.home import Home
 
@@ -15,17 +16,16 @@ SUMMONS = signal.SIGUSR1
 def first_window(home: Home, *, summon: bool) -> Iterator[bool]:
     """Whether no other app runs from `home`. With `summon`, one that does is sent `SUMMONS`."""
     home.create()
-    with (home.path / "window.lock").open("a+") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            is_first = False
-            file.seek(0)
-            if summon and (pid := file.read()).isdecimal():
-                with suppress(OSError):
-                    os.kill(int(pid), SUMMONS)
-        else:
-            is_first = True
-            file.truncate(0)
-            print(os.getpid(), end="", file=file, flush=True)
-        yield is_first
+    path = home.path / "window.lock"  # holds the first app's pid
+    lock = FileLock(path, blocking=False, preserve_lock_file=True)
+    with suppress(Timeout):
+        lock.acquire()
+    try:
+        if lock.is_locked:
+            path.write_text(str(os.getpid()))
+        elif summon and (pid := path.read_text()).isdecimal():
+            with suppress(OSError):
+                os.kill(int(pid), SUMMONS)
+        yield lock.is_locked
+    finally:
+        lock.release()

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from thunderloom import __version__
 from thunderloom.launch.bundle import Bundle
+from thunderloom.node.installation import BUILD_AT_START, BUNDLE
 from thunderloom.protocol.home import Origin
 
 _POLL_S = 2.0
@@ -14,11 +15,9 @@ _TRIAL_S = 60.0
 
 
 def own_origin() -> Origin:
-    """Ask early: once the bundle has been replaced, this describes the new one."""
-    bundle = Bundle.running()
-    if bundle is None:
-        return Origin(release=__version__)
-    return Origin(release=__version__, bundle=str(bundle.path), build=bundle.build())
+    """The copy that this process was started from, even if that has been replaced since."""
+    path = str(BUNDLE.path) if BUNDLE else None
+    return Origin(release=__version__, bundle=path, build=BUILD_AT_START)
 
 
 def is_outdated(origin: Origin) -> bool:

@@ -6,7 +6,6 @@ import os
 import shutil
 import socket
 import subprocess
-import sys
 from collections.abc import Sequence
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
@@ -16,8 +15,8 @@ import psutil
 from thunderloom import __version__
 from thunderloom.domain.node import Hardware, Interface, Load, NodeSettings, Versions
 from thunderloom.domain.units import GB, MB
+from thunderloom.node.installation import python_command
 from thunderloom.node.system import System
-from thunderloom.protocol.route import PROTOCOL_VERSION
 from thunderloom.protocol.worker import DeviceFacts
 
 USABLE_FRACTION = 0.75  # of memory, where no GPU reports a ceiling
@@ -94,16 +93,11 @@ def probe_local_network(system: System, interfaces: Sequence[Interface]) -> bool
 
 
 def versions() -> Versions:
-    return Versions(
-        thunderloom=__version__,
-        protocol=PROTOCOL_VERSION,
-        mlx=_installed("mlx"),
-        mlx_lm=_installed("mlx-lm"),
-    )
+    return Versions(thunderloom=__version__, mlx=_installed("mlx"), mlx_lm=_installed("mlx-lm"))
 
 
 def _device_facts() -> DeviceFacts | None:
-    command = [sys.executable, "-P", "-m", "thunderloom.engine.facts"]
+    command = python_command("thunderloom.engine.facts")
     try:
         done = subprocess.run(command, capture_output=True, timeout=_PROBE_S, check=True)
         return DeviceFacts.model_validate_json(done.stdout)

@@ -1,8 +1,9 @@
 """One agent to a state folder."""
 
-import fcntl
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+from filelock import FileLock, Timeout
 
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.protocol.home import HOME_VARIABLE, Home
@@ -12,13 +13,14 @@ from thunderloom.protocol.home import HOME_VARIABLE, Home
 def exclusive(home: Home) -> Iterator[None]:
     """The system drops the lock when its holder dies, so it is never stale."""
     home.create()
-    with (home.path / "agent.lock").open("a") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise ThunderloomError.of(
-                "input",
-                f"An agent already runs from {home.path}.",
-                f"Use that one, or set {HOME_VARIABLE} to another folder.",
-            ) from None
+    lock = FileLock(home.lock_file, blocking=False, thread_local=False, preserve_lock_file=True)
+    try:
+        held = lock.acquire()
+    except Timeout:
+        raise ThunderloomError.of(
+            "input",
+            f"An agent already runs from {home.path}.",
+            f"Use that one, or set {HOME_VARIABLE} to another folder.",
+        ) from None
+    with held:
         yield

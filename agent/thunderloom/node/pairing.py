@@ -20,8 +20,6 @@ from thunderloom.protocol.peer import HANDSHAKE, Entry, Handshake
 from thunderloom.protocol.route import Endpoint
 
 _HANDSHAKE_S = 30.0
-# Named, since an older agent would leave a newer one's added field out of its proof.
-_PROVED = {"certificate", "name", "addresses", "joined_ms", "changed_ms", "removed"}
 
 
 @dataclass(frozen=True)
@@ -32,7 +30,7 @@ class _Agreement:
 
     def proof(self, side: bytes) -> str:
         entries = (self.inviter, self.joiner)
-        transcript = "".join(entry.model_dump_json(include=_PROVED) for entry in entries).encode()
+        transcript = "".join(entry.model_dump_json() for entry in entries).encode()
         return hmac.new(self.key, side + transcript, "sha256").hexdigest()
 
     def proves(self, side: bytes, proof: str | None) -> bool:

@@ -1,14 +1,16 @@
 """One run of the profiler, in a process of its own, while no other runs on this machine."""
 
 import asyncio
-import fcntl
 import os
-import sys
+import tempfile
 from collections.abc import AsyncGenerator, Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from filelock import FileLock, Timeout
+
 from thunderloom.domain.problem import ThunderloomError
+from thunderloom.node.installation import python_command
 from thunderloom.node.logs import open_afresh
 from thunderloom.protocol.profiling import ProfilerBrief, ProfilerLine
 
@@ -17,24 +19,29 @@ _SILENCE_S = 120.0
 
 @contextmanager
 def machine_turn() -> Iterator[Callable[[], bool]]:
-    """Gives a way to try for it. Local nodes share no state folder, but they do share this file."""
-    with Path(__file__).open("rb") as shared:
+    """Yields a function that tries to take this machine's profiling lock, without waiting.
 
-        def take() -> bool:
-            try:
-                fcntl.flock(shared, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                return False
-            return True
+    The lock file is in the temporary folder, because local nodes share no state folder.
+    """
+    path = Path(tempfile.gettempdir(), f"thunderloom-profiler-{os.getuid()}.lock")
+    lock = FileLock(path, blocking=False)
 
-        yield take
+    def try_acquire() -> bool:
+        with suppress(Timeout):
+            lock.acquire()
+        return lock.is_locked
+
+    try:
+        yield try_acquire
+    finally:
+        lock.release(force=True)
 
 
 async def run_profiler(brief: ProfilerBrief, log: Path) -> AsyncGenerator[ProfilerLine, None]:
     """The last line has the timings, or this raises. Closing it ends the process."""
     with open_afresh(log) as errors:
         process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", "thunderloom.engine.profiling"),
+            *python_command("thunderloom.engine.profiling"),
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
             stderr=errors,

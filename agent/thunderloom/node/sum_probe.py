@@ -1,11 +1,11 @@
 """One end of a timed all-reduce: a short-lived process, since an agent never imports MLX."""
 
 import asyncio
-import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from subprocess import DEVNULL, PIPE
 
+from thunderloom.node.installation import python_command
 from thunderloom.protocol.worker import SumOrder
 
 _DEADLINE_S = 30.0
@@ -27,7 +27,7 @@ class SumProbe:
 async def sum_probe(host: str) -> AsyncIterator[SumProbe]:
     """It holds a port on that address. Every failure is an `OSError`."""
     process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-P", "-m", "thunderloom.engine.sum_probe", host),
+        *python_command("thunderloom.engine.sum_probe", host),
         stdin=PIPE,
         stdout=PIPE,
         stderr=DEVNULL,

@@ -9,6 +9,7 @@ from pathlib import Path
 from thunderloom.domain.problem import Problem, ThunderloomError
 from thunderloom.domain.units import format_bytes
 from thunderloom.node.changes import Changes
+from thunderloom.node.installation import require_unchanged_bundle
 from thunderloom.node.lease import Lease
 from thunderloom.node.machine import Machine
 from thunderloom.node.model_supply import ModelSupply
@@ -41,6 +42,19 @@ class Supervisor:
     @property
     def held_bytes(self) -> int:
         return sum(lease.held_bytes for lease in self._leases.values())
+
+    async def prepare(self, files: Provide) -> AsyncGenerator[float, None]:
+        """Fetch the files for a worker, yielding the progress. Raises if none could be started.
+
+        The coordinator asks for this first. On an error here it waits, and counts no fault.
+        """
+        try:
+            require_unchanged_bundle()
+        except ThunderloomError as error:
+            raise ThunderloomError(error.problems[0].on(files.node)) from None
+        async with aclosing(self._models.provide(files)) as fractions:
+            async for fraction in fractions:
+                yield fraction
 
     async def host(self, job: Assignment) -> AsyncGenerator[WorkerEvent, None]:
         """Run a worker for as long as this stream is open and its lease is renewed."""

@@ -3,22 +3,20 @@
 import asyncio
 import os
 import signal
-import sys
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO, Self
+from typing import Self
 
 from pydantic import TypeAdapter
 
 from thunderloom.domain.base import Frozen
 from thunderloom.domain.problem import Problem
-from thunderloom.domain.units import MB
+from thunderloom.node.installation import python_command
 from thunderloom.protocol.route import MAX_MESSAGE_BYTES
 from thunderloom.protocol.worker import Brief, Failed, WorkerEvent
 
 _EXIT_S = 2.0
-_MAX_LOG_BYTES = 2 * MB
 _EVENTS: TypeAdapter[WorkerEvent] = TypeAdapter(WorkerEvent)
 _OFFLINE = {"HF_HUB_OFFLINE": "1", "TOKENIZERS_PARALLELISM": "false"}
 
@@ -33,9 +31,9 @@ class WorkerProcess:
 
     @classmethod
     async def start(cls, brief: Brief, log: Path) -> Self:
-        with _open_log(log) as errors:
+        with log.open("ab") as errors:
             process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-P", "-m", "thunderloom.engine"),
+                *python_command("thunderloom.engine"),
                 stdin=asyncio.subprocess.PIPE,
                 stdout=asyncio.subprocess.PIPE,
                 stderr=errors,
@@ -71,12 +69,6 @@ class WorkerProcess:
             with suppress(ProcessLookupError):
                 self._process.kill()
             await self._process.communicate()
-
-
-def _open_log(log: Path) -> BinaryIO:
-    if log.exists() and log.stat().st_size > _MAX_LOG_BYTES:
-        log.replace(log.with_suffix(".old.log"))
-    return log.open("ab")
 
 
 def _explain_exit(node: str, status: int) -> Failed:

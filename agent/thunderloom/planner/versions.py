@@ -1,25 +1,15 @@
 """Macs that run different versions: which is behind, and which cannot work together."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
+
+from packaging.version import Version
 
 from thunderloom.domain.node import Node
 from thunderloom.domain.problem import Problem
 
 _Part = Literal["thunderloom", "mlx", "mlx_lm"]
 _TITLES: dict[_Part, str] = {"thunderloom": "Thunderloom", "mlx": "MLX", "mlx_lm": "mlx-lm"}
-
-
-def version_warnings(nodes: Sequence[Node]) -> Iterator[Problem]:
-    """One for each Mac that is behind another."""
-    lags = [(part, *lag) for part in _TITLES for lag in _behind(nodes, part)]
-    for node in nodes:
-        if own := {part: words for part, name, words in lags if name == node.name}:
-            effect = " They cannot share a model." if "mlx" in own else ""
-            cause = f"{node.name} is behind: it runs {'; '.join(own.values())}.{effect}"
-            fix = f"Update Thunderloom on {node.name}."
-            yield Problem(code="input", node=node.name, cause=cause, fix=fix)
 
 
 def macs_behind(nodes: Sequence[Node]) -> set[str]:
@@ -39,13 +29,13 @@ def same_mlx(nodes: Sequence[Node]) -> list[tuple[str, ...]]:
     known = _known(nodes, "mlx")
     return [
         tuple(node.name for node in nodes if known.get(node.name, version) == version)
-        for version in sorted(set(known.values()), key=_age, reverse=True) or [""]
+        for version in sorted(set(known.values()), key=Version, reverse=True) or [""]
     ]
 
 
 def _behind(nodes: Iterable[Node], part: _Part) -> Iterator[tuple[str, str]]:
     known = _known(nodes, part)
-    newest = max(known, key=lambda name: _age(known[name]), default="")
+    newest = max(known, key=lambda name: Version(known[name]), default="")
     for name, version in known.items():
         if version != known[newest]:
             yield name, f"{_TITLES[part]} {version}, where {newest} has {known[newest]}"
@@ -54,10 +44,3 @@ def _behind(nodes: Iterable[Node], part: _Part) -> Iterator[tuple[str, str]]:
 def _known(nodes: Iterable[Node], part: _Part) -> dict[str, str]:
     versions = {node.name: getattr(node.versions, part, None) for node in nodes if node.online}
     return {name: version for name, version in versions.items() if version}
-
-
-def _age(version: str) -> tuple[list[int], bool, str]:
-    """Greater is newer. A release is newer than its candidates and development builds."""
-    release = re.split(r"[^\d.]", version, maxsplit=1)[0]
-    numbers = [int(number) for number in re.findall(r"\d{1,9}", release)]
-    return numbers, release == version, version

@@ -4,6 +4,7 @@ from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
 from typing import Self
 
+from thunderloom import __version__
 from thunderloom.domain.activity import Event
 from thunderloom.domain.api import ApiSettings, ApiState
 from thunderloom.domain.comparison import Effect
@@ -22,8 +23,10 @@ from thunderloom.protocol import control, library
 from thunderloom.protocol.activity import ACTIVITY, DIAGNOSTICS
 from thunderloom.protocol.home import Home
 from thunderloom.protocol.http_client import HttpEndpoint, new_session
+from thunderloom.protocol.lock_holder import find_agent
 from thunderloom.protocol.profiling import PROFILE
 from thunderloom.protocol.route import Empty
+from thunderloom.protocol.version_check import VersionMismatchError, local_mismatch
 
 _NO_AGENT = Problem(
     code="no_agent",
@@ -53,8 +56,11 @@ class Client:
         await self._session.close()
 
     async def is_running(self) -> bool:
+        """Whether the agent answers. Raises if it is of another version."""
         try:
             await self.status()
+        except VersionMismatchError:
+            raise
         except ThunderloomError:
             return False
         return True
@@ -250,6 +256,10 @@ class Client:
     def _agent(self) -> HttpEndpoint:
         contact = self._home.contact()
         if contact is None:
+            raise ThunderloomError(_NO_AGENT)
+        if contact.origin.release != __version__:
+            if find_agent(self._home, contact):
+                raise local_mismatch(contact.origin.release)
             raise ThunderloomError(_NO_AGENT)
         url = f"http://127.0.0.1:{contact.port}"
         return HttpEndpoint(self._session, url, _NO_AGENT, token=contact.token)

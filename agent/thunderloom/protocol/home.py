@@ -26,14 +26,17 @@ class Origin(Frozen):
 
 
 class Contact(Frozen):
-    """Where the running agent listens. Only the user can read the file that holds this."""
+    """Where the running agent listens. Only the user can read the file that holds this.
+
+    Every release must be able to read it, since that is how one ends the agent of another.
+    """
 
     version: Literal[1] = 1
     port: int
     token: str
     pid: int
     local_nodes: int = 0  # how many, if this agent is node1 of `--local-nodes`
-    origin: Origin | None = None
+    origin: Origin
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,10 @@ class Home:
         return self.path / "agent.json"
 
     @property
+    def lock_file(self) -> Path:
+        return self.path / "agent.lock"
+
+    @property
     def logs(self) -> Path:
         return self.path / "logs"
 
@@ -61,6 +68,10 @@ class Home:
     @property
     def local_nodes(self) -> Path:
         return self.path / _LOCAL_NODES
+
+    @property
+    def first_local_node(self) -> "Home":
+        return Home(self.local_nodes / "node1")
 
     @property
     def lasting(self) -> Path:

@@ -6,8 +6,8 @@ Blank lines keep a slow answer alive, so every wait has the same short deadline.
 
 import asyncio
 import ssl
-from collections.abc import AsyncGenerator
-from contextlib import AbstractAsyncContextManager, aclosing
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, asynccontextmanager
 from typing import cast
 
 import aiohttp
@@ -24,6 +24,7 @@ from thunderloom.protocol.route import (
     Refusal,
     Route,
 )
+from thunderloom.protocol.version_check import VersionCheck, VersionMismatchError
 
 _CONNECT_S = 4.0
 _BUFFER_BYTES = 1 << 20
@@ -45,6 +46,7 @@ class HttpEndpoint:
         token: str | None = None,
         tls: ssl.SSLContext | None = None,
         heard: asyncio.Event | None = None,
+        version_check: VersionCheck | None = None,
     ) -> None:
         """`lost` is what to raise when the other end cannot be reached or falls silent.
 
@@ -54,6 +56,8 @@ class HttpEndpoint:
         self._url = url
         self._lost = lost
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
+        self._headers |= version_check.headers if version_check else {}
+        self._version_check = version_check
         self._tls = tls
         self._heard = heard or asyncio.Event()
 
@@ -81,17 +85,22 @@ class HttpEndpoint:
         except (aiohttp.ClientError, OSError, ValidationError) as error:
             raise ThunderloomError(self._lost) from error
 
-    def _post(
+    @asynccontextmanager
+    async def _post(
         self, path: str, body: bytes, read_bufsize: int | None = None
-    ) -> AbstractAsyncContextManager[aiohttp.ClientResponse]:
-        return self._session.post(
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        async with self._session.post(
             self._url + path,
             data=body,
             headers=self._headers,
             ssl=self._tls or True,
             allow_redirects=False,
             read_bufsize=read_bufsize,
-        )
+        ) as response:
+            if self._version_check and (problem := self._version_check.mismatch(response.headers)):
+                is_agent = response.ok or await response.content.read(1) == b"!"
+                raise VersionMismatchError(problem) if is_agent else ThunderloomError(self._lost)
+            yield response
 
     async def _lines(self, path: str, body: bytes) -> AsyncGenerator[bytes, None]:
         async with self._post(path, body) as response:

@@ -23,6 +23,7 @@ from thunderloom.protocol.route import (
     Stream,
 )
 from thunderloom.protocol.route_table import Binding, RouteTable
+from thunderloom.protocol.version_check import VersionCheck
 
 MAX_STRANGER_BYTES = 16 << 10
 
@@ -37,6 +38,7 @@ class Access:
     trusted: RouteTable
     public: RouteTable
     denial: ThunderloomError
+    version_check: Callable[[web.BaseRequest], VersionCheck] | None = None
 
 
 class _Lines:
@@ -45,10 +47,10 @@ class _Lines:
     aiohttp's own compression would hold a line back until it had more.
     """
 
-    def __init__(self, compressed: bool) -> None:
+    def __init__(self, compressed: bool, headers: dict[str, str]) -> None:
         self._deflate = zlib.compressobj() if compressed else None
-        headers = {"Content-Encoding": "deflate"} if compressed else None
-        self.response = web.StreamResponse(headers=headers)
+        encoding = {"Content-Encoding": "deflate"} if compressed else {}
+        self.response = web.StreamResponse(headers=headers | encoding)
 
     async def write(self, data: bytes, last: bool = False) -> None:
         if self._deflate:
@@ -72,13 +74,17 @@ async def serve(
 
 
 async def _handle(access: Access, request: web.BaseRequest) -> web.StreamResponse:
+    check = access.version_check(request) if access.version_check else None
+    headers = check.headers if check else {}
+    if check and (mismatch := check.mismatch(request.headers)):
+        return _refuse(409, ThunderloomError(mismatch), headers)
     public = request.path in access.public.by_path
     if not public and not access.trusts(request):
-        return _refuse(403, access.denial)
+        return _refuse(403, access.denial, headers)
     binding = (access.public if public else access.trusted).by_path.get(request.path)
     if binding is None or request.method != "POST":
-        cause = "The other end runs a version of Thunderloom that lacks this route."
-        return _refuse(404, ThunderloomError.of("input", cause, "Update it on every Mac."))
+        cause, fix = "The agent has no such route.", "Check the request's path and method."
+        return _refuse(404, ThunderloomError.of("input", cause, fix), headers)
     limit = MAX_STRANGER_BYTES if public else MAX_MESSAGE_BYTES
     try:
         async with asyncio.timeout(SILENCE_S):
@@ -86,15 +92,15 @@ async def _handle(access: Access, request: web.BaseRequest) -> web.StreamRespons
         message = binding.route.takes.model_validate_json(body or b"{}")
     except (web.HTTPRequestEntityTooLarge, TimeoutError):
         cause = f"The request is larger than {limit:,} bytes, or came too slowly."
-        return _refuse(413, ThunderloomError.of("input", cause, "Shorten it."))
+        return _refuse(413, ThunderloomError.of("input", cause, "Shorten it."), headers)
     except ValidationError as error:
-        return _refuse(400, ThunderloomError.invalid(error))
+        return _refuse(400, ThunderloomError.invalid(error), headers)
     except ThunderloomError as error:
-        return _refuse(400, error)
+        return _refuse(400, error, headers)
 
     if isinstance(binding.route, Bytes):
-        return await _send_bytes(binding, message, request, access)
-    lines = _Lines(compressed=request.secure and isinstance(binding.route, Stream))
+        return await _send_bytes(binding, message, request, access, headers)
+    lines = _Lines(request.secure and isinstance(binding.route, Stream), headers)
     try:
         await lines.response.prepare(request)
     except ConnectionError:  # the caller has left already
@@ -117,10 +123,14 @@ async def _handle(access: Access, request: web.BaseRequest) -> web.StreamRespons
 
 
 async def _send_bytes(
-    binding: Binding, message: object, request: web.BaseRequest, access: Access
+    binding: Binding,
+    message: object,
+    request: web.BaseRequest,
+    access: Access,
+    headers: dict[str, str],
 ) -> web.StreamResponse:
     """Never deflated. After the first byte, an error can only end the answer early."""
-    response = web.StreamResponse()
+    response = web.StreamResponse(headers=headers)
     try:
         async with aclosing(binding.answers(message)) as chunks:
             async for chunk in chunks:
@@ -130,7 +140,7 @@ async def _send_bytes(
                 await response.write(chunk)
     except ThunderloomError as error:
         if not response.prepared:
-            return _refuse(400, error)
+            return _refuse(400, error, headers)
     except ConnectionError:
         pass  # the caller left
     return response
@@ -151,8 +161,8 @@ async def _answer(binding: Binding, message: object, lines: _Lines) -> None:
             await lines.write(_error_line(ThunderloomError.unexpected(error)))
 
 
-def _refuse(status: int, error: ThunderloomError) -> web.Response:
-    return web.Response(status=status, body=_error_line(error))
+def _refuse(status: int, error: ThunderloomError, headers: dict[str, str]) -> web.Response:
+    return web.Response(status=status, body=_error_line(error), headers=headers)
 
 
 def _error_line(error: ThunderloomError) -> bytes:

@@ -2,7 +2,7 @@
 
 from thunderloom.domain.base import Frozen
 from thunderloom.protocol.peer import Addresses
-from thunderloom.protocol.route import Call, Empty
+from thunderloom.protocol.route import Call
 
 
 class Whereabouts(Frozen):
@@ -10,11 +10,4 @@ class Whereabouts(Frozen):
     addresses: Addresses
 
 
-class _Unversioned(Call[Empty, int]):
-    @property
-    def path(self) -> str:
-        return f"/control/{self.name}"
-
-
-PROTOCOL = _Unversioned("protocol", Empty, int)  # for anyone, and the same in every version
 MOVED = Call[Whereabouts, None]("moved", Whereabouts, None)

@@ -10,7 +10,6 @@ from pydantic import TypeAdapter
 from thunderloom.domain.base import Frozen
 from thunderloom.domain.problem import Problem
 
-PROTOCOL_VERSION = 1
 MAX_MESSAGE_BYTES = 16 << 20
 KEEP_ALIVE_S = 2.0
 SILENCE_S = 10.0  # after this long without a byte, the other end is taken for lost
@@ -37,7 +36,8 @@ class Route(Generic[In, Out]):
 
     @property
     def path(self) -> str:
-        return f"/control/{PROTOCOL_VERSION}/{self.name}"
+        """The prefix is fixed. `version_check` is what keeps releases apart."""
+        return f"/control/1/{self.name}"
 
     @cached_property
     def answer(self) -> TypeAdapter[Out]:
