@@ -1,4 +1,4 @@
-"""What can be told of a window without eyes: cut text, overlaps, and controls with no name."""
+"""Finds layout flaws in a window: clipped text, overlaps and controls with no accessible name."""
 
 from itertools import combinations
 
@@ -15,7 +15,7 @@ _LAYOUT_PASSES = 50
 
 
 def lasting_flaws(window):
-    """Qt lays a change out one level at a time, so for a moment there may be some."""
+    """Return the flaws that remain once Qt, which lays out one level a pass, has settled."""
     for _ in range(_LAYOUT_PASSES):
         if not (found := _flaws(window)):
             break
@@ -44,19 +44,17 @@ def _flaw(widget):
     scrolls = isinstance(parent.parentWidget(), QAbstractScrollArea)
     is_tab_stop = widget.focusPolicy().value & Qt.FocusPolicy.TabFocus.value
     if is_tab_stop and not widget.focusProxy() and not _name(widget):
-        return "has no name to read out"
+        return "has no accessible name"
     if widget.geometry().right() > parent.width() + 3:
         return "runs off the side"
     if widget.geometry().bottom() > parent.height() + 3 and not scrolls:
         return "runs off the bottom"
     if isinstance(widget, QLabel) and widget.text() and not isinstance(widget, Line):
         if widget.wordWrap():
-            return (
-                "is cut short" if widget.heightForWidth(widget.width()) > widget.height() else None
-            )
-        return "is cut short" if widget.sizeHint().width() > widget.width() else None
+            return "is clipped" if widget.heightForWidth(widget.width()) > widget.height() else None
+        return "is clipped" if widget.sizeHint().width() > widget.width() else None
     if type(widget) is Button and widget.width() < widget.minimumSizeHint().width():
-        return "is cut short"
+        return "is clipped"
     return None
 
 

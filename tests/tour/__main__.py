@@ -1,4 +1,4 @@
-"""Photographs every screen, sheet and state at 1100 by 700, in light and dark. `make tour`"""
+"""`make tour`: screenshots of every screen, sheet and state at 1100 by 700, light and dark."""
 
 import argparse
 import os
@@ -9,9 +9,9 @@ import tempfile
 from pathlib import Path
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("folder", type=Path, help="for the pictures")
+parser.add_argument("folder", type=Path, help="where to save the screenshots")
 parser.add_argument("--scale", default="1")
-parser.add_argument("--only", default="", help="a pattern for the names of the walks to take")
+parser.add_argument("--only", default="", help="run only the scenarios that match this regex")
 parser.add_argument("--docs", type=Path, help="also copy the manual's pictures here")
 options = parser.parse_args()
 
@@ -31,5 +31,5 @@ for walk in WALKS:
                 camera.take(name, widget)
 for name, picture in IN_THE_MANUAL.items() if options.docs else ():
     shutil.copy(options.folder / picture, options.docs / name)
-print(f"{camera.count} scenes are in {options.folder}, with {len(camera.flaws)} flaws.")
+print(f"{camera.count} screenshots are in {options.folder}, with {len(camera.flaws)} flaws.")
 sys.exit(bool(camera.flaws))

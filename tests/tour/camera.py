@@ -1,4 +1,4 @@
-"""Takes each scene in both appearances, changed while the window is open."""
+"""Takes each screenshot in dark and light mode, switching while the window is open."""
 
 from PySide6.QtGui import QColor, QPalette
 from PySide6.QtTest import QTest
@@ -7,7 +7,7 @@ from PySide6.QtWidgets import QApplication
 from tests.support.flaws import lasting_flaws
 
 _SETTLE_MS = 250
-# The window, its text, a field and the accent, as macOS has them.
+# The window, text, field and accent colours of macOS.
 _APPEARANCES = {
     "dark": ("#323232", "#ffffff", "#1e1e1e", "#0a84ff"),
     "light": ("#ececec", "#000000", "#ffffff", "#007aff"),

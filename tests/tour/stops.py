@@ -1,4 +1,4 @@
-"""Stops that several walks make."""
+"""Steps that several of the tour's scenarios share."""
 
 from contextlib import closing, contextmanager
 

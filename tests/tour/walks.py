@@ -1,4 +1,4 @@
-"""Each walk uses the window on real agents, and stops wherever there is something new to see."""
+"""The tour's scenarios. Each drives the window and yields (name, widget) for each screenshot."""
 
 import asyncio
 
@@ -33,7 +33,7 @@ IN_THE_MANUAL = {
     "welcome.png": "welcome-found-light.png",
     "window.png": "running-placement-light.png",
     "planner.png": "planner-four-light.png",
-    "models.png": "models-judged-light.png",
+    "models.png": "models-fit-light.png",
     "menu-bar.png": "menu-bar-light.png",
 }
 
@@ -132,7 +132,7 @@ def planner(folder):
 
 
 def thunderbolt(folder):
-    """Made-up Macs, cabled in a loop."""
+    """Four simulated Macs in a Thunderbolt mesh."""
     with agents_on(mesh(macs(4)), folder) as (home, *_), window_on(home) as window:
         window.state.start()
         until(lambda: len(window.state.agent.status.links) == 4 * 3)
@@ -144,7 +144,7 @@ def thunderbolt(folder):
 
 
 def downloads(folder):
-    """From a stand-in for the Hub, which holds the weights back."""
+    """Download from a fake Hub, which stalls partway through the weights."""
     with serving_hub() as hub, three_macs(folder, hub.url) as group:
         ref = hub.add("org/gated", write_checkpoint(folder / "tiny", TINY_LLAMA))
         hub.gated.add(ref)
@@ -154,7 +154,7 @@ def downloads(folder):
             page, library = window.models, window.state.library
             window.show_screen(Command.SHOW_MODELS)
             until(lambda: len(window.state.fits.found) >= 10)
-            yield "models-judged", window
+            yield "models-fit", window
             page.field.setText("no such thing")
             yield "models-no-match", window
             page.field.setText(f"https://huggingface.co/{ref}")
@@ -192,7 +192,7 @@ def _chatting(window):
     )
     say(window, _QUESTION)
     until(lambda: len(conversation.chat.turns[-1].text) > 20)
-    yield "answering", window
+    yield "streaming", window
     until(lambda: conversation.reply is None)
     conversation.configure(ChatSettings())
     window.commands[Command.HISTORY].trigger()

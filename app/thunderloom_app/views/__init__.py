@@ -1,1 +1,1 @@
-"""The widgets: one folder for each screen, and the look and controls that they share."""
+"""The Qt widgets: one package for each screen, and the theme and controls that they share."""

@@ -1,4 +1,4 @@
-"""Every command, once: its words, shortcut and icon."""
+"""The table of all menu commands, with the text, shortcut and icon of each."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ class _Entry:
     shortcut: str | QKeySequence.StandardKey = ""
     icon: str | None = None
     checkable: bool = False
-    role: QAction.MenuRole = _Role.NoRole  # or macOS would move items according to their text
+    role: QAction.MenuRole = _Role.NoRole  # stops macOS from moving an item by its text
 
 
 class Command(Enum):
@@ -130,7 +130,7 @@ class Command(Enum):
 
 
 class Submenu(Enum):
-    """Menus whose items depend on the cluster, so that a view writes them when they open."""
+    """Submenus whose items depend on the state. A view populates each one when it opens."""
 
     MODEL = "Model"
     STRATEGY = "Parallelism"
@@ -161,7 +161,7 @@ class Submenu(Enum):
 
 
 class Commands:
-    """The window's actions. Views say what each does and when it is available."""
+    """The window's QActions and submenus. Views bind their handlers and enable them."""
 
     def __init__(self, window: QWidget) -> None:
         self._actions = {command: _action(window, command.value) for command in Command}

@@ -1,4 +1,4 @@
-"""Commands that several screens answer, each in its own way. They act on the one in front."""
+"""Routes the commands that several screens implement to the screen that is in front."""
 
 from collections.abc import Callable
 from functools import partial
@@ -28,7 +28,7 @@ class SharedCommands:
                 self.commands.fill({item: partial(self._write, item)})
 
     def refresh(self) -> None:
-        """What the screen in front does not answer is disabled."""
+        """Disable the commands that the active screen does not implement or has disabled."""
         if front := self._front:
             for item in self._claimed:
                 if isinstance(item, Command):
@@ -46,7 +46,7 @@ class SharedCommands:
 
 
 class Scope:
-    """One screen's part in the shared commands. It is used as `Commands` is."""
+    """One screen's handlers for the shared commands. It has the same interface as `Commands`."""
 
     def __init__(self, shared: SharedCommands) -> None:
         self.handlers: dict[Command, Callable[[], object]] = {}

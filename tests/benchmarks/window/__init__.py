@@ -1,1 +1,1 @@
-"""`make smoothness`: how long the window's thread is ever busy, under a heavy stream of input."""
+"""`make smoothness`: the GUI thread's frame times and longest block, under heavy input."""

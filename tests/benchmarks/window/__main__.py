@@ -1,4 +1,4 @@
-"""Drives the real window, painting on Xvfb, and prints the table in docs/measurements.md."""
+"""Drives the real window, on Xvfb except on macOS, and prints a table of frame times."""
 
 import argparse
 import multiprocessing
@@ -23,7 +23,7 @@ _FRAME_MS = 16
 
 @contextmanager
 def screen():
-    """A Mac has its own."""
+    """Start Xvfb, except on macOS, which has a display."""
     if sys.platform == "darwin":
         yield
         return
@@ -75,8 +75,10 @@ def time_frames(window, clock):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=["frames", "memory"])
-    parser.add_argument("--cpu", action="store_true", help="time the thread, on a busy machine")
-    parser.add_argument("--speed", type=float, default=30, help="of the simulated hour")
+    parser.add_argument(
+        "--cpu", action="store_true", help="use thread CPU time, for a busy machine"
+    )
+    parser.add_argument("--speed", type=float, default=30, help="speed-up of the simulated hour")
     options = parser.parse_args()
     is_hour = options.part == "memory"
     with screen(), agent(options.speed if is_hour else 1) as home, opened(home) as window:

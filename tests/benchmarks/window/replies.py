@@ -20,7 +20,7 @@ def _code(rng, n):
     return f'def {a}_{n}({b}_x):  # {_WORDS[n % 9]}\n    return len({b}_x) * {n} or "{a}"\n\n'
 
 
-# Each shape's opening, its n-th part and its ending.
+# For each shape: its opening, a function that returns its n-th part, and its ending.
 SHAPES = {
     "prose": ("", lambda rng, n: _sentence(rng) + "\n\n" * (n % 5 == 0), ""),
     "code": ("```python\n", _code, "```"),
@@ -35,7 +35,7 @@ SHAPES = {
 
 
 def block(shape, tokens):
-    """One block of about that many tokens."""
+    """Return one Markdown block of about `tokens` tokens."""
     text, part, ending = SHAPES[shape]
     rng, numbers = random.Random(0), count(1)
     while len(text) < tokens * CHARACTERS_A_TOKEN:
@@ -44,7 +44,7 @@ def block(shape, tokens):
 
 
 def long_reply():
-    """10,000 tokens. It ends as it starts, so that its first and last thousand can be compared."""
+    """Return 10,000 tokens. The first and last thousand are the same, to compare their cost."""
     middle = {"code": 2500, "list": 1500, "table": 1500, "paragraph": 2500}
     parts = [("prose", 1000), *middle.items(), ("prose", 1000)]
     return "".join(block(*part) for part in parts)[: 10_000 * CHARACTERS_A_TOKEN]

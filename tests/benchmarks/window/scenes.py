@@ -1,4 +1,4 @@
-"""What the person at the window does."""
+"""The user actions that the window benchmark scripts."""
 
 import math
 import sys
@@ -16,13 +16,13 @@ from thunderloom_app.state.chat_store import ChatStore
 from thunderloom_app.views.commands import Command
 
 _CHATS = 1000
-_TICK_MS = 16  # as often as a mouse reports
+_TICK_MS = 16  # a mouse's polling interval
 _WARM_UP_MINUTES = 10
 _FLAT_MB = 10
 
 
 def save_chats(home):
-    """The latest has a hundred turns."""
+    """Save 1,000 chats, of which the newest has 100 turns."""
     store, reply = ChatStore(home.path / "chats.sqlite"), block("prose", 200) + block("code", 100)
     for number in range(1, _CHATS + 1):
         turns = Turn(role="user", text=f"Question {number}"), Turn(role="assistant", text=reply)
@@ -30,7 +30,7 @@ def save_chats(home):
 
 
 def play(window, begin):
-    """`begin` is told the name of each scene."""
+    """Run every scene, calling `begin` with its name first."""
     state, history = window.state, window.chat.history_list
     connect(window, lambda: begin("Taking in 12,000 earlier samples"))
     state.conversation.send("Tell me everything.")
@@ -70,7 +70,7 @@ def play(window, begin):
 
 
 def spend_an_hour(window):
-    """In replies without a pause, each in a new chat. True if memory is flat."""
+    """Stream replies for a simulated hour, each in a new chat. True if memory stays flat."""
     conversation, metrics = window.state.conversation, window.state.metrics
     process, tokens, sizes_mb = psutil.Process(), 0, {}
     connect(window, lambda: None)
@@ -139,5 +139,5 @@ def run_until(condition):
     timer.timeout.connect(lambda: loop.exit(0) if condition() else None)
     timer.timeout.connect(lambda: loop.exit(1) if time.monotonic() > deadline_s else None)
     timer.start()
-    assert loop.exec() == 0, "The window never got there."
+    assert loop.exec() == 0, "Timed out waiting for the window."
     timer.stop()

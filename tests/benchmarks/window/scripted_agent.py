@@ -1,4 +1,4 @@
-"""An agent of eight imagined Macs, on the real control routes, in a process of its own.
+"""A fake agent for eight simulated Macs. It serves the real control routes in its own process.
 
 It answers every message with `long_reply`, with a sample for each token, and sends a new status as
 often as a real agent may. At a `speed` above 1, its clock runs that much faster.
@@ -37,7 +37,7 @@ TOKENS_PER_S = 200
 NODES = [f"Studio {n}" for n in range(1, 9)]
 
 _STEP_MS = 1000 / TOKENS_PER_S
-_TOKENS_A_MESSAGE = 4  # a leader gathers 20 ms of steps
+_TOKENS_A_MESSAGE = 4  # a leader batches 20 ms of steps into one message
 _STATUS_S = 0.1
 _EVENT_S = 10
 
@@ -140,7 +140,7 @@ class ScriptedAgent:
         return self._costs[index % len(self._costs)].model_copy(update=step)
 
     def _status(self):
-        """Every Mac's load differs from the last status's, and so does the tally."""
+        """Return a status in which every Mac's load and the engine stats have changed."""
         draw = self._random.randint
         nodes = [
             node.model_copy(

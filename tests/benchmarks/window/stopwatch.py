@@ -1,4 +1,4 @@
-"""Timing the window's thread by a heartbeat: whatever holds the thread up delays the next beat."""
+"""Times the GUI thread with a 1 ms timer: whatever blocks the thread delays the next tick."""
 
 import gc
 import time
@@ -36,7 +36,7 @@ class Lap:
 
 
 class Stopwatch(QObject):
-    """A block is the time between two beats, which are asked for each millisecond.
+    """A block is the time between two ticks.
 
     A frame is a block in which the window painted, plus the one before it, in which the change
     was made, unless that painted too.
@@ -71,7 +71,7 @@ class Stopwatch(QObject):
         self._before_ms, self._has_painted = 0.0 if self._has_painted else block_ms, False
 
     def _collect(self, phase, _):
-        """On any thread: a collection stops them all."""
+        """Time a garbage collection on any thread, since it holds the GIL."""
         now_s = time.thread_time()
         if phase == "stop" and self.laps:
             lap = self.laps[-1]

@@ -1,4 +1,4 @@
-"""One event: when, what, why, and what to do about it."""
+"""One row of the Activity screen: an event's time, title, cause and fix."""
 
 from datetime import date, datetime
 

@@ -1,4 +1,4 @@
-"""The Activity screen: what has happened on every Mac, the latest first."""
+"""The Activity screen: the events of every Mac, newest first."""
 
 import time
 from functools import partial
@@ -24,7 +24,7 @@ from thunderloom_app.views.controls.segments import Choice
 from thunderloom_app.views.controls.surfaces import card
 from thunderloom_app.views.controls.text_field import TextField
 
-_PAGE_EVENTS = 30  # each is several widgets, and the window must not stall on a thousand
+_PAGE_EVENTS = 30  # a row is several widgets, so building a thousand would stall the window
 _ABOUT_DIAGNOSTICS = "Every online Mac's status, events and logs. No prompts, replies or keys."
 
 
@@ -92,7 +92,7 @@ class ActivityPage(QWidget):
         is_exporting = activity.is_exporting
         self._commands.enable({Command.EXPORT_DIAGNOSTICS: is_connected and not is_exporting})
         self.export.set_caption("Collecting…" if is_exporting else "Export Diagnostics…")
-        problems = activity.problems if is_connected else ()  # or the whole window says why
+        problems = activity.problems if is_connected else ()  # WindowNotices reports a lost agent
         self.notices.follow(
             Notice("warning", each.cause, each.fix, "Try Again", activity.follow)
             for each in problems

@@ -1,4 +1,4 @@
-"""Whether the APIs are served, where, and to whom."""
+"""The API server's settings: on or off, port, network access, key and default model."""
 
 from functools import partial
 
@@ -41,7 +41,7 @@ class ServerCard(Surface):
         self._remove = Button.of(commands[Command.REMOVE_KEY], "Remove", style="small")
         self._model = Button(name="Default model", style="small").pop_up(self._write_models)
         title = Label("Serve the OpenAI and Anthropic APIs", "strong")
-        unknown = Line("Answers for any other model name", "small", "muted")
+        unknown = Line("Used when a model name is unknown", "small", "muted")
         lines = (
             row(title, STRETCH, self._status, self.serve),
             self._addresses,
@@ -138,7 +138,7 @@ class ServerCard(Surface):
 
 
 def _addresses(state: ApiState) -> list[tuple[str, str]]:
-    """OpenAI's clients want the /v1, and Anthropic's add it themselves."""
+    """OpenAI clients need /v1 in the base URL. Anthropic clients append it themselves."""
     local, others = state.urls[:1], state.urls[1:]
     return [
         *(("OpenAI", f"{url}/v1") for url in local),

@@ -1,4 +1,4 @@
-"""Times a running deployment, and shows what came of it."""
+"""The sheet that benchmarks a running deployment and shows the results."""
 
 from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QLayout, QWidget
@@ -24,7 +24,7 @@ _WIDTH_PX = 680
 def open_benchmark(
     parent: QWidget, benchmark: Benchmark, deployments: Deployments, model: str | None
 ) -> None:
-    """For that model if it runs, and otherwise for the one that the chat uses."""
+    """Benchmark `model` if it is deployed, and otherwise the chat's model."""
     named = (item for item in deployments.live if item.model == model)
     deployment = next(named, deployments.active)
     if deployment is None or deployment.state == "failed":
@@ -35,7 +35,7 @@ def open_benchmark(
 
 
 class BenchmarkSheet(Sheet):
-    """Starts at once. Closing it cancels the benchmark."""
+    """Opening the sheet starts the benchmark, and closing it cancels the benchmark."""
 
     def __init__(self, parent: QWidget, benchmark: Benchmark, deployment: Deployment) -> None:
         self._benchmark = benchmark
@@ -48,7 +48,7 @@ class BenchmarkSheet(Sheet):
         title = f"Benchmark of {model_title(deployment.model)}"
         detail = dotted(plan_summary(deployment.plan), *describe_tuning(deployment.workload.tuning))
         super().__init__(parent, title, detail, body, width=_WIDTH_PX)
-        if layout := self.layout():  # or it would grow downwards before `fit` could centre it
+        if layout := self.layout():  # stop Qt from growing the sheet before `fit` centres it
             layout.setSizeConstraint(QLayout.SizeConstraint.SetNoConstraint)
 
         self._copy = Button("Copy", self._copy_report, icon="copy")

@@ -1,4 +1,4 @@
-"""A table of figures on a card."""
+"""One table of benchmark results, on a card."""
 
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QGridLayout, QWidget

@@ -1,4 +1,4 @@
-"""Where a message is written."""
+"""The chat's message field, with its Send and Stop buttons."""
 
 from math import ceil
 
@@ -55,7 +55,7 @@ class Composer(QWidget):
         super().__init__()
         self._conversation = conversation
         self._commands = commands
-        self._editing: tuple[str, int] | None = None  # a chat, and the turn being rewritten
+        self._editing: tuple[str, int] | None = None  # chat id, index of the turn being edited
         self._set_aside = ""
         self._notices = Notices()
         self.field = _Field()

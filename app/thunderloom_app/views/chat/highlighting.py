@@ -1,4 +1,4 @@
-"""Syntax colours for code that is still being written."""
+"""Incremental syntax highlighting for code that is still streaming."""
 
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import lru_cache
@@ -20,19 +20,19 @@ _NEW_LINES_A_STEP = 32
 _STEP_MS = 10
 _THEMES = "xcode", "github-dark"
 
-_Span = tuple[int, int, _TokenType]  # its column, its length and what it is
+_Span = tuple[int, int, _TokenType]  # column, length, token type
 
-_loader = ThreadPoolExecutor(1, "lexers")  # importing and compiling one takes several frames
+_loader = ThreadPoolExecutor(1, "lexers")  # loading a lexer takes several frames
 
 
 class Highlighter:
-    """Lexes again only from a recent line that ended outside any string or comment.
+    """Re-lexes only from a recent line that starts outside any string or comment.
 
-    Failing such a line, as in a very long comment, it lexes only the latest part.
+    If there is no such line, as in a very long comment, it lexes only the end of the text.
     """
 
     def __init__(self, view: QTextEdit) -> None:
-        self._view = view  # or a discarded one could be collected in the middle of a step
+        self._view = view  # keeps a discarded view from being garbage-collected during a step
         self._document = view.document()
         self._more = Throttle(view, _STEP_MS, self.catch_up)
         self.start_over("")
@@ -44,7 +44,7 @@ class Highlighter:
     def start_over(self, language: str) -> None:
         self._lexer = _lexer(language)
         self._first_line = 0
-        self._spans: list[list[_Span]] = []  # of each line
+        self._spans: list[list[_Span]] = []  # one list for each line
 
     def restyle(self) -> None:
         for number in range(len(self._spans)):
@@ -68,7 +68,7 @@ class Highlighter:
         lines, restarts = _lex(lexer, cursor.selectedText().replace("\u2029", "\n"))
         before, self._spans[first:] = self._spans[first:], lines
         for index, spans in enumerate(lines):
-            # Adding text drops the colours of the line that was last.
+            # Appending text clears the formats of what was the last line.
             if index >= len(before) - 1 or spans != before[index]:
                 self._colour(first + index)
         settled = (line for line in restarts if line < len(lines) - _RELEXED_LINES)
@@ -87,7 +87,7 @@ class Highlighter:
 
 
 def _lex(lexer: Lexer, text: str) -> tuple[list[list[_Span]], list[int]]:
-    """Each line's spans, and the lines that start outside any string or comment."""
+    """Return each line's spans, and the lines that start outside any string or comment."""
     lines: list[list[_Span]] = [[]]
     restarts, column = [], 0
     for _, kind, token in lexer.get_tokens_unprocessed(text + "\n"):
@@ -96,7 +96,7 @@ def _lex(lexer: Lexer, text: str) -> tuple[list[list[_Span]], list[int]]:
                 restarts += [len(lines)] * is_token_subtype(kind, Token.Text)
                 lines.append([])
                 column = 0
-            length = len(piece.encode("utf-16-le", "surrogatepass")) // 2  # as Qt counts
+            length = len(piece.encode("utf-16-le", "surrogatepass")) // 2  # Qt counts UTF-16
             if piece.strip():
                 lines[-1].append((column, length, kind))
             column += length

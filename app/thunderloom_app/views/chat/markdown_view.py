@@ -10,7 +10,7 @@ from thunderloom_app.views.controls.roster import Roster
 
 
 class MarkdownView(Roster[tuple[int, bool], QWidget]):
-    """Keyed by each segment's position and whether it is code."""
+    """One widget for each segment, keyed by its position and whether it is code."""
 
     def __init__(self) -> None:
         super().__init__(lambda key: CodeBlock() if key[1] else ProseView(), gap=8)

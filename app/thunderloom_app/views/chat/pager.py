@@ -1,4 +1,4 @@
-"""Flipping between the alternatives of a reply."""
+"""The buttons that switch between a reply's alternatives."""
 
 from collections.abc import Callable
 
@@ -31,7 +31,7 @@ class Pager(QWidget):
         self.setLayout(row(self.back, self._place, self.onward, STRETCH, gap=2))
 
     def present(self, position: int, count: int, expected: int) -> None:
-        """Of those `expected`, `count` have begun to arrive."""
+        """`count` of the `expected` alternatives have started to arrive."""
         self.setVisible(expected > 1)
         self._place.setText(f"Alternative {position + 1} of {expected}")
         self.back.setEnabled(position > 0)

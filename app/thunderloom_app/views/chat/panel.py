@@ -1,4 +1,4 @@
-"""The chat panel: the open chat, or the history in its place."""
+"""The chat panel, which shows either the open chat or the list of saved chats."""
 
 from functools import partial
 from pathlib import Path
@@ -164,7 +164,7 @@ class ChatPanel(Surface):
         active = self._deployments.active
         self._meter.setVisible(active is not None and active.takes_requests)
         if (phase := self._deployments.phase) == "lost":
-            self._empty.say("Not connected", "Your models return here once the agent runs.")
+            self._empty.say("Not connected", "Your models appear here once the agent runs.")
             self.context.setText("Not connected")
         elif active is None and (self._deployments.submitting or phase == "starting"):
             self._empty.say("One moment…")

@@ -1,4 +1,4 @@
-"""Each token of a reply, how likely it was, and what else the model weighed."""
+"""A reply's logprobs: each token's probability and its top alternatives."""
 
 from collections.abc import Sequence
 from math import exp
@@ -45,7 +45,7 @@ class ProbabilityList(Surface):
         self._more = Throttle(self, 1, self._add_rows)
 
     def present(self, logprobs: Sequence[Logprob]) -> None:
-        """Only adds rows while the reply grows, which keeps the place."""
+        """While the reply grows, rows are only appended, which keeps the scroll position."""
         shown, self._rows.logprobs = self._rows.logprobs, logprobs
         if logprobs[: len(shown)] != shown:
             self.list.clear()
@@ -56,7 +56,7 @@ class ProbabilityList(Surface):
         if len(logprobs) > count + _ROWS_A_STEP:
             self._more.request()
         for chosen in logprobs[count : count + _ROWS_A_STEP]:
-            lines = _in_full(chosen), *(["", "The likeliest:"] if chosen.top else [])
+            lines = _in_full(chosen), *(["", "Most likely tokens:"] if chosen.top else [])
             item = QListWidgetItem("\n".join([*lines, *map(_in_full, chosen.top)]))
             item.setToolTip(tip(item.text()))
             self.list.addItem(item)

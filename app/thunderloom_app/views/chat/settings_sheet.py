@@ -1,4 +1,4 @@
-"""A chat's system prompt and sampling."""
+"""The sheet for a chat's system prompt and sampling parameters."""
 
 from collections.abc import Callable
 
@@ -32,6 +32,8 @@ _AROUND_FORM_PX = 260  # the sheet's heading and buttons, and some of the window
 
 
 class _Flag(Switch):
+    """A switch with a text field's interface, so that the form reads all fields alike."""
+
     def text(self) -> str:
         return "True" * self.isChecked()
 
@@ -92,7 +94,7 @@ class ChatSettingsSheet(Sheet):
         self._show(ChatSettings(system_prompt=self.prompt.text()))
 
     def _refresh(self) -> None:
-        """Closed, Advanced says how many of its settings are in force."""
+        """While the Advanced section is closed, its button shows how many of its fields are set."""
         count = sum(bool(self.fields[key].text()) for key in SETTINGS.keys() - COMMON.keys())
         note = f"{count} set" if count and not self.fold.is_open else None
         self.fold.set_caption(dotted("Advanced", note))
@@ -112,7 +114,7 @@ class ChatSettingsSheet(Sheet):
         field = self.fields[key]
         self.fold.set_open(self.fold.is_open or key not in COMMON)
         field.setFocus()
-        # A section that has just opened has no place until it is laid out.
+        # A section that has just opened has no geometry until the next layout pass.
         QTimer.singleShot(0, self, lambda: self._scroller.ensureWidgetVisible(field))
 
 

@@ -1,4 +1,4 @@
-"""Read-only text that is as tall as its content."""
+"""Read-only text views that are as tall as their content."""
 
 from math import ceil
 
@@ -36,14 +36,14 @@ class TextView(QTextBrowser):
         self._recolour()
 
     def grow_to(self, text: str) -> bool:
-        """Append if `text` only adds to what is shown, which keeps the selection. True if so."""
+        """Show `text`. Return True if it was only appended to, which keeps the selection."""
         adds = bool(self._plain) and text.startswith(self._plain)
         if not adds:
             self._plain = ""
             self.clear()
         cursor, added = QTextCursor(self.document()), text[len(self._plain) :]
         cursor.movePosition(QTextCursor.MoveOperation.End)
-        # Qt lays a line out whole whenever it changes, so an endless one is broken.
+        # Qt lays out a whole line again on every change, so break a very long one.
         if cursor.positionInBlock() > _LONG_LINE and "\n" not in added:
             is_forced = " " not in added and cursor.positionInBlock() > _LONGEST_LINE
             added = f"\n{added}" if is_forced else added.replace(" ", " \n", 1)
@@ -52,10 +52,10 @@ class TextView(QTextBrowser):
         return adds
 
     def restyle(self) -> None:
-        """Called when the appearance changes, for colours that are part of the document."""
+        """Override to update colours stored in the document when the system palette changes."""
 
     def loadResource(self, kind: int, name: QUrl | str) -> None:
-        """No document may read a file or the network."""
+        """Load nothing, so that a model's output cannot read a file or the network."""
 
     def wheelEvent(self, event: QWheelEvent) -> None:
         event.ignore()  # the transcript scrolls, not its parts

@@ -1,4 +1,4 @@
-"""The turns of the open chat."""
+"""The scrolling list of the open chat's turns."""
 
 from collections.abc import Callable
 from functools import partial
@@ -19,13 +19,13 @@ _Turns = Roster[_Key, MessageView | ReplyView]
 _NEAR_END_PX = 6
 _STEP_MS = 8
 _AT_ONCE = 2  # turns
-_AHEAD_PX = 1500  # kept built above what is in view
+_AHEAD_PX = 1500  # how far above the viewport turns are built
 
 
 class Transcript(QWidget):
-    """Follows a growing reply only while it is scrolled to the end, so reading is never upset.
+    """Auto-scrolls with a streaming reply only while it is scrolled to the end.
 
-    A long chat is built from its end, a turn at a time, as far back as it is scrolled.
+    A long chat is built lazily: from its end, one turn at a time, as far back as it is scrolled.
     """
 
     def __init__(
@@ -36,7 +36,7 @@ class Transcript(QWidget):
         self._regenerate = regenerate
         self._edit = edit
         self._chat_id, self._first = "", 0  # the earliest turn that has been built
-        # The turn being read, and its distance from the top. None: follow the end.
+        # The top visible turn and its offset in pixels, or None to stay scrolled to the end.
         self._anchor: tuple[QWidget, int] | None = None
         self._is_keeping_place = False
         self._closed: list[_Turns] = []
@@ -70,7 +70,7 @@ class Transcript(QWidget):
     def _create(self, key: _Key) -> MessageView | ReplyView:
         position, role = key
         if position == len(self._conversation.chat.turns) - 1:
-            self._anchor = None  # the user has just asked for it
+            self._anchor = None  # the user has just sent or regenerated it, so scroll to the end
         view = (
             MessageView(partial(self._edit, position))
             if role == "user"

@@ -1,4 +1,4 @@
-"""One message of the user's, and one reply."""
+"""The widgets for one turn of a chat: the user's message and the model's reply."""
 
 from collections.abc import Callable
 
@@ -25,7 +25,7 @@ from thunderloom_app.views.controls.meter import Meter
 from thunderloom_app.views.controls.notice import Notice, Notices
 from thunderloom_app.views.controls.surfaces import Surface
 
-_WILL_GO_ON = "The reply goes on when the model is back. Stopping it keeps what it has."
+_WILL_GO_ON = "The reply resumes when the model is back. Stopping it keeps the text so far."
 
 
 class MessageView(QWidget):
@@ -106,17 +106,17 @@ class ReplyView(QWidget):
             self.footer.setText(turn.summary)
         elif prefill and reply.sampling.num_beams > 1 and _is_read(prefill):
             beams = reply.sampling.num_beams
-            self.footer.setText(f"Searching {beams} beams. The reply comes whole.")
+            self.footer.setText(f"Searching {beams} beams. The reply appears when done.")
             self._progress.show_activity()
         elif prefill:
             total = counted(prefill.prompt_tokens, "token")
-            self.footer.setText(f"Reading the prompt: {prefill.done_tokens:,} of {total}")
+            self.footer.setText(f"Prefill: {prefill.done_tokens:,} of {total}")
             self._progress.show_fraction(prefill.done_tokens / max(1, prefill.prompt_tokens))
         elif reply.prefill and (wanted := reply.sampling.num_sequences) > 1:
             which = f"{len(turn.others) + 1} of {wanted}"
-            self.footer.setText(f"Writing alternative {which}: {counted(count, 'token')}…")
+            self.footer.setText(f"Generating alternative {which}: {counted(count, 'token')}…")
         else:
-            self.footer.setText(f"{counted(count, 'token')}…" if count else "Waiting its turn…")
+            self.footer.setText(f"{counted(count, 'token')}…" if count else "Queued…")
 
     def _fill_folds(self) -> None:
         if self.fold.is_open:
@@ -126,5 +126,5 @@ class ReplyView(QWidget):
 
 
 def _is_read(prefill: Prefill) -> bool:
-    """A prompt's last chunk brings the first token, so it may never be reported."""
+    """The last prefill chunk may never be reported, since it produces the first token."""
     return prefill.prompt_tokens - prefill.done_tokens <= PREFILL_CHUNK_TOKENS

@@ -1,1 +1,1 @@
-"""The Macs, their links and pairing."""
+"""The Cluster screen: the Macs, their links, pairing and set-up."""

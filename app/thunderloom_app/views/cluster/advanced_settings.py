@@ -1,4 +1,4 @@
-"""The settings of a Mac that few people need: RDMA, fast synchronisation and wired memory."""
+"""The menu of a Mac's advanced settings: RDMA, fast synchronisation and wired memory."""
 
 from collections.abc import Callable
 from functools import partial

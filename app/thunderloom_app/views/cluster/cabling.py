@@ -1,4 +1,4 @@
-"""The drawing of the cluster, with a choice between its present cabling and the advised one."""
+"""The cluster diagram, with a switch between the present and the advised cabling."""
 
 from PySide6.QtWidgets import QWidget
 

@@ -1,4 +1,4 @@
-"""Free This Mac, and its undoing: the menus, the buttons and the questions."""
+"""The menus, buttons and confirmations for Free This Mac and Share This Mac Again."""
 
 from functools import partial
 
@@ -14,13 +14,13 @@ from thunderloom_app.views.controls.label import tip
 from thunderloom_app.views.controls.menu_items import add_heading, add_item
 
 _WHAT_HAPPENS = (
-    "Its layers move to the other Macs while replies go on. It stays paired, and no model uses "
+    "Its layers move to the other Macs while replies continue. It stays paired, and no model uses "
     "it until you share it again."
 )
 
 
 class FreeButton(Button):
-    """Frees a Mac or shares it again. Without `worded` it is only an icon."""
+    """Frees a Mac or shares it again. Without `with_caption` it shows only an icon."""
 
     def __init__(self, sharing: Sharing, mac: str = "", *, worded: bool = False) -> None:
         super().__init__("", self._act, kind="normal" if worded else "quiet", style="small")

@@ -1,4 +1,4 @@
-"""All that is known about the selected Mac, and its settings."""
+"""The card with the selected Mac's details and settings."""
 
 from functools import partial
 from typing import get_args

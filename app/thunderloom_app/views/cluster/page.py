@@ -24,7 +24,7 @@ from thunderloom_app.views.controls.layouts import STRETCH, column, holding, row
 from thunderloom_app.views.controls.notice import Notice, Notices
 from thunderloom_app.views.look.colours import mac_colour
 
-_ALL_LINKS_UP_TO = 12  # beyond that, only those of the selected Mac
+_ALL_LINKS_UP_TO = 12  # with more links, only the selected Mac's are listed
 
 
 class ClusterPage(QStackedWidget):

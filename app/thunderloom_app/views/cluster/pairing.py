@@ -1,4 +1,4 @@
-"""Adding Macs: those that Bonjour found, any other by its address, and this Mac's own code."""
+"""Pairing with a Mac that Bonjour found or by its address, and this Mac's own pairing code."""
 
 import textwrap
 from functools import partial
@@ -25,7 +25,7 @@ _HELP = (
 
 
 class PairRow(QWidget):
-    """For the nearby Mac with this id or, without one, for a typed address."""
+    """Pairs with the nearby Mac `nearby_id`, or with a typed address if that is None."""
 
     def __init__(self, agent: Agent, nearby_id: str | None) -> None:
         super().__init__()
@@ -121,7 +121,7 @@ class PairingPanel(QWidget):
         status, connected = self._agent.status, self._agent.phase == "connected"
         self.setEnabled(connected)
         found = [mac.id for mac in status.nearby]
-        # Newcomers go last, so that no row moves while a code is typed into it.
+        # New Macs go last, so that no row moves while a code is typed into it.
         self.nearby.follow([*(known for known in self.nearby.rows if known in found), *found])
         names = [mac.name for mac in status.nearby]
         for mac in status.nearby:
@@ -137,7 +137,7 @@ class PairingPanel(QWidget):
 
 
 def open_pairing(parent: QWidget, agent: Agent) -> None:
-    detail = "Each Mac shows a code in this same place. Pair with one, and it introduces the rest."
+    detail = "Each Mac shows its code under Add a Mac. Pair with one to join its whole cluster."
     body = column(PairingPanel(agent))
     sheet = Sheet(parent, "Add a Mac", detail, body, way_out="Done", width=500)
     sheet.resize(sheet.width(), 460)

@@ -1,4 +1,4 @@
-"""One finding of the set-up assistant, and one change that it can undo."""
+"""The set-up assistant's cards: one for each finding, and one for each change it can undo."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -37,7 +37,7 @@ def finding_card(setup: Setup, finding: Finding) -> QWidget:
 def undo_card(setup: Setup, undo: Undo) -> QWidget:
     button = Button("Undo…", partial(setup.undo, undo), style="small")
     title = Label(undo.title, "strong", wrap=True)
-    note = _small("Thunderloom made this change. These commands take it back.")
+    note = _small("Thunderloom made this change. These commands undo it.")
     body = column(title, _commands(undo.commands), row(note, button, grow=note), gap=6)
     return _card(Glyph("check"), body)
 

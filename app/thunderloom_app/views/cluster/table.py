@@ -18,7 +18,7 @@ _MARGIN_PX = 12
 
 
 class Table(QTableWidget):
-    """Qt supplies the keyboard and screen-reader behaviour, and this class the look."""
+    """Qt supplies the keyboard and screen-reader behaviour, and this class does the painting."""
 
     picked = Signal(int)
 
@@ -69,7 +69,7 @@ class Table(QTableWidget):
         index: QModelIndex | QPersistentModelIndex,
         hint: QAbstractItemView.ScrollHint = QAbstractItemView.ScrollHint.EnsureVisible,
     ) -> None:
-        """Every cell is in view already."""
+        """Do nothing, since every cell is always visible."""
 
     def wheelEvent(self, event: QWheelEvent) -> None:
         event.ignore()
@@ -98,7 +98,7 @@ class Table(QTableWidget):
                     canvas.text(area, text, look.text if line else look.muted, "small")
 
     def _divide_width(self) -> None:
-        """Spare width is shared out. When there is too little, the widest columns give way."""
+        """Divide spare width equally. If there is too little, shrink the widest columns."""
         self.setFont(font("small"))
         measure = self.fontMetrics().horizontalAdvance
         columns = zip(self._headings, *self._rows, strict=True)

@@ -1,4 +1,4 @@
-"""The Macs and their links, drawn. A Mac's place depends only on its order, so nothing drifts."""
+"""A diagram of the Macs and their links. Positions depend only on order, so they are stable."""
 
 from math import ceil
 
@@ -13,7 +13,7 @@ from thunderloom_app.state.wording import counted
 from thunderloom_app.views.look.colours import WHITE, colours, faded, mac_colour
 from thunderloom_app.views.look.painting import CENTRE, Canvas, square
 
-_PLAIN_UP_TO = 16  # with more lines, the selected Mac's stand out
+_PLAIN_UP_TO = 16  # with more lines, all but the selected Mac's are faded
 
 
 class Topology(QWidget):
@@ -63,7 +63,7 @@ class Topology(QWidget):
                 self.picked.emit(name)
 
     def _is_named(self, wire: Wire) -> bool:
-        """Where lines cross, labels would too."""
+        """Label only the selected Mac's links, since labels overlap where lines cross."""
         return self._selected in wire.ends and len(self.map.order) <= 6
 
     def _radius(self) -> float:
@@ -73,7 +73,7 @@ class Topology(QWidget):
         return min(104, (self.width() - 30) / ceil(len(self._status.nodes) / 2))
 
     def _places(self) -> dict[str, QPointF]:
-        """Clockwise along an upper and a lower arc, evenly from side to side so that names fit."""
+        """Place the Macs clockwise on two arcs, evenly spaced in x so that their names fit."""
         names, centre = self.map.order, QRectF(self.rect()).center()
         half = len(names) // 2 if len(names) > 2 else 0
         across = min(self.width() / 2 - 52, 130 + 16 * len(names))

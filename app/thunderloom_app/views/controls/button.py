@@ -1,4 +1,4 @@
-"""Buttons that look the same in every style, and follow the accent colour."""
+"""A push button that looks the same in every Qt style, and follows the accent colour."""
 
 from collections.abc import Callable
 from typing import Literal
@@ -19,7 +19,7 @@ _CHEVRON_PX = 14
 
 
 class Button(QPushButton):
-    """With an icon and no caption, `name` is its tooltip and what a screen reader says."""
+    """A painted button. `name` is its tooltip and accessible name, needed if it has no caption."""
 
     def __init__(
         self,
@@ -52,7 +52,7 @@ class Button(QPushButton):
     def of(
         cls, action: QAction, caption: str = "", kind: Kind | None = None, style: Style = "body"
     ) -> "Button":
-        """Shows a command's icon, or else `caption`, and is enabled and checked when it is."""
+        """Make a button that mirrors `action`. It shows `caption`, or else the action's icon."""
         icon = None if caption else action.data()
         kind = kind or ("quiet" if icon else "normal")
         name = "" if caption else action.iconText()
@@ -71,7 +71,7 @@ class Button(QPushButton):
             self.update()
 
     def pop_up(self, fill: Callable[[QMenu], object]) -> "Button":
-        """Give it a menu, which `fill` writes afresh each time that it opens."""
+        """Attach a menu, which `populate` fills again each time that it opens."""
         self.setMenu(refilling(QMenu(self), fill))
         return self
 
@@ -106,7 +106,7 @@ class Button(QPushButton):
         return 6 if self._kind == "quiet" else 11
 
     def inks(self) -> tuple[QColor | None, QColor | None, QColor]:
-        """Fill, edge and ink."""
+        """Return the fill, border and text colours."""
         look = colours()
         if not self.isEnabled():
             fill = None if self._kind == "quiet" else faded(look.text, 0.06)

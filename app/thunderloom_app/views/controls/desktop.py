@@ -1,4 +1,4 @@
-"""Handing things to the desktop."""
+"""Desktop integration: opening a folder and raising a window."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Questions, as sheets on the window. None runs its own event loop, and all text stays plain."""
+"""Dialogs, shown as sheets on the window. None runs a nested event loop or shows rich text."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -19,7 +19,10 @@ Answer = tuple[str, Callable[[], object]]
 
 
 class Sheet(QDialog):
-    """The last answer is the default. One that raises keeps the sheet open and shows why."""
+    """A dialog with a button for each action, of which the last is the default.
+
+    If an action raises ThunderloomError, the sheet stays open and shows the error.
+    """
 
     def __init__(
         self,
@@ -39,7 +42,7 @@ class Sheet(QDialog):
         self._error.hide()
         self.leave = Button(way_out, self.reject, kind="normal" if answers else "primary")
         buttons = [self.leave, *(self._button(item, item is answers[-1]) for item in answers)]
-        # A body with no answers has buttons of its own, and Return there must not close the sheet.
+        # A body with no actions has its own buttons, so Return must not close the sheet.
         buttons[-1].setDefault(bool(answers) or body is None)
         layout = column(Label(title, "heading", wrap=True), gap=10, margins=20)
         if detail:
@@ -55,7 +58,7 @@ class Sheet(QDialog):
         buttons[-1].setFocus()
 
     def fit(self) -> None:
-        """Take the height that the content now needs, about the same centre."""
+        """Resize to the height that the content now needs, keeping the same centre."""
         growth_px = self.heightForWidth(self.width()) - self.height()
         self.resize(self.width(), self.height() + growth_px)
         if self.isVisible():
@@ -125,7 +128,7 @@ def ask_open_path(
 def ask_save_path(
     parent: QWidget, name: str, kinds: dict[str, str], use: Callable[[Path], object]
 ) -> None:
-    """`kinds` gives each suffix its description. The first is the default."""
+    """`kinds` maps each file suffix to its description. The first is the default."""
     suffixes = {f"{title} (*.{suffix})": suffix for suffix, title in kinds.items()}
     dialog = _file_dialog(parent, "Export")
     dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)

@@ -1,4 +1,4 @@
-"""What a view says while it has nothing to show: empty, loading or failed."""
+"""The placeholder that a view shows while it is empty, loading or failed."""
 
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QWidget

@@ -26,7 +26,7 @@ class Fold(Button):
             self.changed.emit()
 
     def offer(self, has_content: bool) -> None:
-        """A section with nothing in it is hidden, and so is its button."""
+        """Hide both the section and this button if the section is empty."""
         self.setVisible(has_content)
         self._section.setVisible(has_content and self.is_open)
 

@@ -1,4 +1,4 @@
-"""Text that stays text. Qt would otherwise take anything that looks like HTML for HTML."""
+"""Plain-text labels and tooltips. By default Qt renders any text that looks like HTML."""
 
 import html
 
@@ -14,7 +14,7 @@ _TIP_LINE_CHARACTERS = 60
 
 
 def tip(text: str) -> str:
-    """`text`, made safe for a tooltip."""
+    """Escape `text`, so that a tooltip shows it literally."""
     wrap = "pre-wrap" if len(text) > _TIP_LINE_CHARACTERS else "pre"
     return f'<p style="white-space: {wrap}">{html.escape(text)}</p>' if text else ""
 
@@ -35,7 +35,7 @@ class Label(QLabel):
             self.setMinimumWidth(1)  # one long word, such as a path, must not widen the window
 
     def say(self, text: str | None, tone: Tone | None = None) -> None:
-        """Hidden while it has nothing to say."""
+        """Set the text, and hide the label if it is empty."""
         self.setText(text or "")
         self.setHidden(not text)
         self._tone = tone or self._tone
@@ -60,7 +60,7 @@ class Label(QLabel):
 
 
 class Line(QLabel):
-    """One line that gives up its end, and shows it in a tooltip, when room runs out."""
+    """A one-line label that elides text that does not fit, and then shows it in a tooltip."""
 
     def __init__(
         self,

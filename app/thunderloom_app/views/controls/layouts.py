@@ -1,4 +1,4 @@
-"""Rows and columns in one expression."""
+"""Helpers that build box layouts and scroll areas in one expression."""
 
 from typing import TypeVar
 
@@ -25,7 +25,7 @@ _SLIM_SCROLL_BAR = """
 """
 
 _Box = TypeVar("_Box", bound=QBoxLayout)
-_Item = QWidget | QLayout | int | None  # a number is a gap
+_Item = QWidget | QLayout | int | None  # an int is spacing, in pixels
 _Margins = int | tuple[int, int, int, int]
 
 
@@ -44,7 +44,7 @@ def holding(layout: QLayout) -> QWidget:
 
 
 def scrolling(content: QWidget) -> QScrollArea:
-    """Scrolls up and down only, and lets the surface behind it show."""
+    """Wrap `content` in a transparent area that scrolls only vertically."""
     area = QScrollArea(widgetResizable=True)
     area.setFrameShape(QFrame.Shape.NoFrame)
     area.setFocusPolicy(Qt.FocusPolicy.NoFocus)
@@ -57,7 +57,7 @@ def scrolling(content: QWidget) -> QScrollArea:
 
 
 def slim_scroll_bar(area: QAbstractScrollArea) -> None:
-    """macOS's own scroll bars are left alone. Other styles' are made as quiet as those."""
+    """Imitate the slim scroll bar of macOS in every other Qt style."""
     if QApplication.style().name() != "macos":
         area.verticalScrollBar().setStyleSheet(_SLIM_SCROLL_BAR)
 

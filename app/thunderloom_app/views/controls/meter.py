@@ -28,13 +28,13 @@ class Meter(QProgressBar):
         if (value, _STEPS, tone) != (self.value(), self.maximum(), self._tone):
             self._tone = tone
             self._sweep.stop()
-            self.setUpdatesEnabled(False)  # or Qt paints all that is pending, before its layout
+            self.setUpdatesEnabled(False)  # setValue would repaint before pending layouts run
             self.setMaximum(_STEPS)
             self.setValue(value)
             self.setUpdatesEnabled(True)
 
     def show_activity(self) -> None:
-        """For work whose end cannot be foreseen."""
+        """Animate the bar, for work whose progress is unknown."""
         self.setMaximum(0)
         if self.isVisible():
             self._sweep.start()

@@ -1,4 +1,4 @@
-"""Things that need the person's attention: a cause, its fix, and perhaps a button."""
+"""Inline banners that show a cause, its fix and an optional button."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""Widgets that follow a changing list."""
+"""A column of widgets that is kept in step with a list of keys."""
 
 from collections.abc import Callable, Hashable, Iterable
 from typing import Generic, TypeVar
@@ -12,7 +12,7 @@ Row = TypeVar("Row", bound=QWidget)
 
 
 class Roster(QWidget, Generic[Key, Row]):
-    """A column with one widget for each key. A widget lasts, focus and all, while its key does."""
+    """Has one widget for each key. A widget is reused, with its focus, while its key remains."""
 
     def __init__(self, create: Callable[[Key], Row], gap: int = 6) -> None:
         super().__init__()

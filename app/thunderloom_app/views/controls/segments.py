@@ -1,4 +1,4 @@
-"""A few choices side by side, of which one is chosen."""
+"""A segmented control: a row of buttons, of which one is selected."""
 
 from collections.abc import Iterable, Mapping
 from functools import partial
@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 
 class Segment(Button):
-    """Stays clickable when unavailable, so that a click can be answered with the reason."""
+    """One button of the row. It stays clickable when unavailable, so a click can show why."""
 
     available = True
     chosen = False

@@ -1,4 +1,4 @@
-"""What other widgets sit on."""
+"""Containers: filled backgrounds, cards and the splitter."""
 
 from typing import Literal
 
@@ -35,7 +35,7 @@ def card(layout: QLayout) -> Surface:
 
 
 class Splitter(QSplitter):
-    """Divides with a hairline. Qt widens the grip of so thin a handle by itself."""
+    """A splitter with a one-pixel handle. Qt itself widens the area that can be dragged."""
 
     def __init__(self, orientation: Qt.Orientation, *panes: QWidget, grow: QWidget) -> None:
         super().__init__(orientation, handleWidth=1, childrenCollapsible=False)

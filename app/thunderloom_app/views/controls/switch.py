@@ -1,4 +1,4 @@
-"""On or off."""
+"""A check box drawn as an on/off switch."""
 
 from PySide6.QtCore import QPoint, QPointF, QRectF, Qt
 from PySide6.QtGui import QAction, QPaintEvent

@@ -1,4 +1,4 @@
-"""A line to type in, shaped like the buttons beside it."""
+"""Text inputs, styled to match the buttons."""
 
 from PySide6.QtCore import QRectF, Qt
 from PySide6.QtGui import QPaintEvent, QPalette, QPen
@@ -33,7 +33,7 @@ class TextField(QLineEdit):
 
 
 class TextArea(Surface):
-    """The same for a few lines."""
+    """A text input of several lines."""
 
     def __init__(self, name: str, placeholder: str, lines: int) -> None:
         self.editor = editor = QPlainTextEdit(tabChangesFocus=True, placeholderText=placeholder)

@@ -1,1 +1,1 @@
-"""The first thing that a new user sees."""
+"""The welcome screen, which is shown on the first launch."""

@@ -85,7 +85,7 @@ class FirstRunPage(QWidget):
         return [node for node in self._agent.status.nodes if node.online and node.role != "never"]
 
     def _offers(self) -> dict[str, _Offer]:
-        """Those that are likely to fit, by reference. The stored ones come first."""
+        """The models that are likely to fit, by reference, with the stored ones first."""
         free_bytes = sum(node.free_bytes() for node in self._online())
         offers = {
             each.ref: _Offer(each.ref, each.total_bytes, f"Already on {each.where}.", True)
@@ -97,7 +97,10 @@ class FirstRunPage(QWidget):
         return {ref: each for ref, each in offers.items() if likely_to_fit(each.bytes, free_bytes)}
 
     def _entry(self) -> _Offer | None:
-        """The person's choice, or the best known one that is soon ready and will not crawl."""
+        """The user's choice, or else the largest catalogue model that is stored or small.
+
+        If any Mac may have to run on its CPU, the default is the smallest such model instead.
+        """
         offers = self._offers()
         if self._chosen in offers:
             return offers[self._chosen]

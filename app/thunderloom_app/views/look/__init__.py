@@ -1,1 +1,1 @@
-"""Colours, type and icons, all derived from the system's."""
+"""Colours, fonts and painting helpers, all derived from the system's appearance."""

@@ -1,4 +1,4 @@
-"""Colours, worked out from the system's palette each time that it changes."""
+"""The window's colours, derived from the system palette whenever that changes."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -12,7 +12,7 @@ Tone = Literal["text", "muted", "accent", "good", "warning", "danger"]
 
 WHITE = QColor("white")
 
-# Each carries white text, on a light window or a dark one. Neighbours differ most.
+# White text is legible on each, in light and dark mode. Adjacent entries contrast the most.
 _MAC_COLOURS = (
     *("#3577d9", "#d1691f", "#23915f", "#8a5cd6", "#cf4585", "#15899b", "#98801a", "#c9463d"),
     *("#5560c4", "#8f6242", "#5f8c26", "#ad4bb5", "#4f7a99", "#a85a6a", "#3d7d70", "#73737f"),
@@ -25,8 +25,8 @@ class Colours:
     window: QColor
     sidebar: QColor
     card: QColor
-    well: QColor  # set into a card: code, tracks, the user's messages
-    groove: QColor  # set into the window
+    well: QColor  # an inset area on a card: code, bar tracks, the user's messages
+    groove: QColor  # an inset area on the window: segmented controls
     line: QColor
     text: QColor
     muted: QColor
@@ -45,7 +45,7 @@ def colours() -> Colours:
 
 
 def mac_colour(status: Status, name: str) -> QColor:
-    """By order of joining, which every Mac in the cluster agrees on."""
+    """A Mac's colour follows its order of joining, so it is the same in every Mac's window."""
     index = next((at for at, node in enumerate(status.nodes) if node.name == name), -1)
     return QColor(_MAC_COLOURS[index % len(_MAC_COLOURS)])
 

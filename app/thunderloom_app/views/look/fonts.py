@@ -23,7 +23,7 @@ def font(style: Style = "body") -> QFont:
     size = chosen.pointSizeF() * scale
     if style == "code":
         chosen = QFontDatabase.systemFont(QFontDatabase.SystemFont.FixedFont)
-    elif style in ("small", "caption"):  # where figures change while one reads them
+    elif style in ("small", "caption"):  # tabular digits, so live numbers do not jitter
         chosen.setFeature(QFont.Tag("tnum"), 1)
     chosen.setPointSizeF(size)
     chosen.setWeight(weight)

@@ -1,4 +1,4 @@
-"""Lines of text, kept ready to paint: shaping one costs several times more than drawing it."""
+"""A cache of shaped text, since shaping a line costs several times more than drawing it."""
 
 from functools import lru_cache
 
@@ -7,7 +7,7 @@ from PySide6.QtGui import QFontMetricsF, QStaticText
 
 from thunderloom_app.views.look.fonts import Style, font
 
-_KEPT_LINES = 1024  # of each style
+_KEPT_LINES = 1024  # for each font style
 
 
 class Lettering:
@@ -20,7 +20,7 @@ class Lettering:
         self._shortened = lru_cache(_KEPT_LINES)(self._shorten)
 
     def line(self, text: str, room: float) -> tuple[QStaticText, float]:
-        """Shortened to fit, and its width."""
+        """Return `text`, elided to fit `room_px`, and its width."""
         shown = text if self.width(text) <= room else self._shortened(text, int(room))
         return self._whole(shown), self.width(shown)
 

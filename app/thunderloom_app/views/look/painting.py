@@ -1,4 +1,4 @@
-"""The strokes that painted widgets share."""
+"""Drawing primitives for the custom-painted widgets."""
 
 from functools import cache, lru_cache
 from importlib.resources import files
@@ -18,7 +18,7 @@ RIGHT = Qt.AlignmentFlag.AlignRight
 
 
 class Canvas(QPainter):
-    """Use it in a `with` statement, so that painting ends even after an error."""
+    """A QPainter with helpers. Use it in a `with` block, so that painting ends after an error."""
 
     def __init__(self, widget: QWidget) -> None:
         super().__init__(widget)
@@ -61,7 +61,7 @@ class Canvas(QPainter):
         style: Style = "body",
         align: Qt.AlignmentFlag = LEFT,
     ) -> float:
-        """One line, shortened to fit. Returns the width that it took."""
+        """Draw one line, elided to fit, and return its width."""
         if not text:
             return 0
         letters, room = lettering(style, self._system_font), area.width()
@@ -76,7 +76,7 @@ class Canvas(QPainter):
         return lettering(style, self._system_font).width(text) + 2
 
     def fitting(self, width: float, style: Style, *choices: str) -> str:
-        """The first of the wordings that fits whole, or nothing."""
+        """Return the first of `choices` that fits in `width`, or an empty string."""
         return next((text for text in choices if self.measure(text, style) <= width), "")
 
     def icon(self, name: str, centre: QPointF, colour: QColor, size: float = 16) -> None:
@@ -87,7 +87,7 @@ class Canvas(QPainter):
 
 
 def focus_ring(widget: QWidget) -> QPen | None:
-    """Only for someone who moves the focus by keyboard."""
+    """Return the focus ring's pen if `widget` has the focus and the keyboard moved it."""
     by_keyboard = widget.window().testAttribute(Qt.WidgetAttribute.WA_KeyboardFocusChange)
     return QPen(colours().accent, 2) if by_keyboard and widget.hasFocus() else None
 
@@ -106,7 +106,7 @@ def app_icon() -> QIcon:
 
 @cache
 def _indent(align: Qt.AlignmentFlag) -> float:
-    """The part of the spare room that goes before a line."""
+    """The fraction of the spare width that goes to the left of a line."""
     return 1 if align & RIGHT else 0.5 if align & CENTRE else 0
 
 

@@ -1,1 +1,1 @@
-"""The item in the menu bar, which is all that a Mac that only serves shows."""
+"""The menu-bar item, which is the only interface while the app runs in the background."""

@@ -1,4 +1,4 @@
-"""The item's icon. It is one colour, as the menu bar wants, so its shape tells the state."""
+"""The menu-bar icon. macOS wants it monochrome, so its shape shows the state."""
 
 from PySide6.QtCore import QRectF, Qt
 from PySide6.QtGui import QIcon, QPainter, QPixmap
@@ -19,5 +19,5 @@ def mood_icon(mood: Mood) -> QIcon:
             renderer = icon_renderer(f"bolt-{mood}", colours().text.name())
             renderer.render(painter, QRectF(pixmap.rect()))
         icon.addPixmap(pixmap)
-    icon.setIsMask(True)  # macOS then inks it to suit the menu bar
+    icon.setIsMask(True)  # macOS then tints it to match the menu bar
     return icon

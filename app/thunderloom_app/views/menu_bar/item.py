@@ -1,4 +1,4 @@
-"""The item and its menu."""
+"""The menu-bar item and its menu."""
 
 from collections.abc import Callable
 from functools import partial
@@ -18,7 +18,7 @@ from thunderloom_app.views.settings.own_commands import OwnCommands, limit_title
 
 
 class MenuBarItem(QSystemTrayIcon):
-    """Its lines are changed in place, so that they stay true while the menu is open."""
+    """Menu items are updated in place, so that they stay current while the menu is open."""
 
     model_chosen = Signal(str)
 
@@ -45,7 +45,7 @@ class MenuBarItem(QSystemTrayIcon):
         menu.addMenu(self.limits).setMenuRole(QAction.MenuRole.NoRole)
         menu.addActions([own.pause, own.login])
         menu.addSeparator()
-        # Copies, or macOS would move those that have roles to the app's own menu.
+        # These are copies, since macOS moves actions that have a menu role to the app's menu.
         add_item(menu, "Open Thunderloom", commands[Command.SHOW_WINDOW].trigger)
         for command in (Command.SETTINGS, None, Command.STOP_AND_QUIT, Command.QUIT):
             if command:

@@ -1,4 +1,4 @@
-"""What the Models screen says when a tab has nothing to list."""
+"""The placeholder that the Models screen shows when a tab has nothing to list."""
 
 from collections.abc import Callable
 from functools import partial
@@ -39,7 +39,7 @@ class Absence(EmptyState):
     def of_stored_models(self) -> None:
         library = self._library
         if self._agent.phase == "lost":
-            self._offer("Not connected", "Your models return here once the agent runs.")
+            self._offer("Not connected", "Your models appear here once the agent runs.")
         elif library.problems:
             self._fail(library.problems[0], library.watch)
         elif library.inventory is None:

@@ -1,4 +1,4 @@
-"""The chosen model: how it would fit, where it is, and what can be done with it."""
+"""The selected model's card: how it would fit, which Macs store it, and its actions."""
 
 from functools import partial
 

@@ -1,4 +1,4 @@
-"""Models, with their quantisations under them."""
+"""The list of models, with each one's quantisations under it."""
 
 from collections.abc import Iterator, Sequence
 
@@ -11,7 +11,7 @@ from thunderloom_app.views.controls.layouts import slim_scroll_bar
 from thunderloom_app.views.look.colours import Tone, colours, faded
 from thunderloom_app.views.look.painting import Canvas
 
-_SHARES = (0.23, 0.115, 0.235, 0.11, 0.165, 0.145)  # of the width, for each column
+_SHARES = (0.23, 0.115, 0.235, 0.11, 0.165, 0.145)  # of the list's width
 _FIT_COLUMN = COLUMNS.index("Fit")
 _MARGIN_PX = 12
 _MARKS: dict[str, tuple[str, Tone]] = {
@@ -23,9 +23,9 @@ _MARKS: dict[str, tuple[str, Tone]] = {
 
 
 class ModelList(QListWidget):
-    """Qt supplies the keyboard and screen-reader behaviour, and this class the look."""
+    """Qt supplies the keyboard and screen-reader behaviour, and this class does the painting."""
 
-    moved = Signal()  # other rows are in view
+    moved = Signal()
     used = Signal()
     discarded = Signal()
 
@@ -51,7 +51,7 @@ class ModelList(QListWidget):
         return [line.ref for line, _ in self._exposed() if isinstance(line, Row)]
 
     def present(self, lines: Sequence[Heading | Row]) -> None:
-        """The chosen row stays chosen. If it has gone, the first is."""
+        """Keep the selected row. If it has gone, select the first."""
         before, self.lines, kept = self.lines, lines, self.chosen
         if list(map(_key, lines)) != list(map(_key, before)):
             self.clear()
@@ -73,7 +73,7 @@ class ModelList(QListWidget):
             self.discarded.emit()
         else:
             super().keyPressEvent(event)
-            if self.currentRow() == 1:  # or the first heading would stay out of view
+            if self.currentRow() == 1:  # keep the first heading visible
                 self.scrollToTop()
 
     def resizeEvent(self, event: QResizeEvent) -> None:

@@ -42,7 +42,7 @@ _REDRAW_MS = 60
 
 
 class ModelsPage(QWidget):
-    summoned = Signal()  # by a menu command, from any screen
+    summoned = Signal()  # a menu command needs this screen in front
 
     def __init__(
         self, library: Library, fits: Fits, search: ModelSearch, agent: Agent, commands: Commands
@@ -159,7 +159,7 @@ class ModelsPage(QWidget):
         self._follow_list()
 
     def _follow_list(self) -> None:
-        """Only what is in view is judged, since each search result costs requests to the Hub."""
+        """Check the fit of visible rows only, since each search result costs Hub requests."""
         chosen = self.list.chosen if self.isVisible() else None
         self.details.present(chosen.ref if chosen else None)
         self._fits.want([chosen.ref, *self.list.in_view()] if chosen else ())

@@ -1,4 +1,4 @@
-"""The sheets of the Models screen."""
+"""The Models screen's dialogs: the Hugging Face token, cancelling and deleting."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -20,7 +20,7 @@ from thunderloom_app.views.controls.text_field import TextField
 
 _ABOUT_TOKENS = (
     "Accept the model's terms on huggingface.co, then make a read token at "
-    "huggingface.co/settings/tokens. It stays on this Mac, which fetches for the others."
+    "huggingface.co/settings/tokens. It stays on this Mac, which downloads for the others."
 )
 
 

@@ -1,4 +1,4 @@
-"""Each Mac's disk and store, and the settings of downloads."""
+"""The Storage tab: each Mac's model store and free disk space, and the download settings."""
 
 from functools import partial
 
@@ -22,7 +22,7 @@ from thunderloom_app.views.controls.surfaces import Surface, card
 from thunderloom_app.views.controls.switch import Switch
 from thunderloom_app.views.models.questions import ask_for_token
 
-_WHY_WHOLE = "On one Mac with room, so that layers can move and a lost Mac takes no only copy."
+_WHY_WHOLE = "On one Mac with room, so that layers can move and every file has a second copy."
 
 
 class ShelfCard(Surface):

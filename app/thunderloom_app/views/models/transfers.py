@@ -1,4 +1,4 @@
-"""Downloads and copies under way, one for each model and Mac."""
+"""The list of active downloads and copies, with a row for each model and Mac."""
 
 from functools import partial
 

@@ -1,1 +1,1 @@
-"""The board: which Mac holds which layers."""
+"""The Placement screen and its board, where layers are assigned to Macs."""

@@ -1,4 +1,4 @@
-"""The layer strip above the Macs' cards."""
+"""The placement board: the layer strip, with a card for each Mac below it."""
 
 from PySide6.QtCore import QPoint, Qt
 from PySide6.QtWidgets import QMenu, QWidget

@@ -1,4 +1,4 @@
-"""A board under its toolbar and over its notices. Placement and the Planner each have one."""
+"""The base of the Placement and Planner pages: a toolbar, a board and its notices."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -46,7 +46,7 @@ class BoardPage(QWidget):
         editor.changed.connect(self.refresh)
 
     def eventFilter(self, _: QObject, event: QEvent) -> bool:
-        """The tray is as tall as its notices, until they would crowd the board out."""
+        """Fit the notice area to its content, up to a limit that leaves room for the board."""
         if event.type() in (QEvent.Type.LayoutRequest, QEvent.Type.Resize):
             wanted = self._tray_content.heightForWidth(self._tray.viewport().width())
             self._tray.setFixedHeight(max(0, min(wanted, _NOTICES_MOST_PX)))
@@ -72,7 +72,7 @@ class BoardPage(QWidget):
         if draft.spec:
             return "Finding the best plan…", ""
         if draft.model:
-            return f"Reading {self._toolbar.model.caption}…", "No weights are fetched for this."
+            return f"Reading {self._toolbar.model.caption}…", "No weights are downloaded for this."
         return "No model yet", "Choose one to see how it fits across these Macs."
 
     def _gather_notices(self) -> Iterator[Notice]:

@@ -58,7 +58,7 @@ class CardGrid(QWidget):
             self.cards[node.name] = card
         for card in departed.values():
             discard(card)
-        if self._editor.preview is None:  # cards keep still under a drag
+        if self._editor.preview is None:  # do not move cards during a drag
             self._arrange()
 
     def _arrange(self) -> None:

@@ -1,4 +1,4 @@
-"""The longest chat, and how many of that length there is room for."""
+"""The button that sets the context length, and how many full contexts the KV cache holds."""
 
 from functools import partial
 

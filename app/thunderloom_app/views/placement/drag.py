@@ -1,7 +1,7 @@
-"""A drag on the board, from the first movement to the drop.
+"""Drag and drop on the board.
 
-It follows the pointer itself instead of using QDrag, whose image cannot change on the way and
-whose event loop would hold up the verdict that is shown beside the pointer.
+It tracks the pointer itself instead of using QDrag, whose image cannot change during the drag and
+whose nested event loop would delay the verdict that is shown beside the pointer.
 """
 
 from collections.abc import Callable
@@ -36,11 +36,11 @@ _SCROLL_STEP_PX = 12
 class Target(NamedTuple):
     node: str
     drop: Drop
-    bottom_px: int  # of the card, on the screen; the bubble hangs below, so as to hide none of it
+    bottom_px: int  # the card's bottom edge in screen coordinates; the overlay goes below it
 
 
 class Drag(QWidget):
-    """The bubble that travels with the pointer. While it shows, it holds the keyboard for Esc."""
+    """Holds a drag's state and shows its verdict by the pointer. It grabs the keyboard for Esc."""
 
     changed = Signal()
 
@@ -71,7 +71,7 @@ class Drag(QWidget):
         editor.draft.changed.connect(self._drop_if_stale)
 
     def carry(self, pointer: QPoint) -> None:
-        """Take the selected layers to a point on the screen."""
+        """Drag the selected layers to `pointer`, in screen coordinates."""
         selection = self._editor.selection
         if self._abandoned or selection is None:
             return
@@ -84,7 +84,7 @@ class Drag(QWidget):
         self._follow(pointer)
 
     def adjust(self, plan: Plan | None, above: QPoint) -> None:
-        """Try a plan that a handle is making."""
+        """Preview the plan that results from dragging a stage boundary or a share handle."""
         if not self._abandoned:
             self._try(plan)
             self._say("")
@@ -98,7 +98,7 @@ class Drag(QWidget):
             self._editor.commit(plan)
 
     def paintEvent(self, _: QPaintEvent) -> None:
-        """The shadow is two faint rings, since blurring one would cost most of a frame."""
+        """The shadow is two faint outlines, since a blur would cost most of a frame."""
         look, card = colours(), QRectF(self.rect()).adjusted(5, 3, -5, -7)
         with Canvas(self) as canvas:
             for reach in (4, 2):
@@ -112,7 +112,7 @@ class Drag(QWidget):
 
     def _abandon(self) -> None:
         self._end()
-        self._abandoned = True  # until the button comes up
+        self._abandoned = True  # until the mouse button is released
 
     def _drop_if_stale(self) -> None:
         """Another window or the command line may replace the plan in the middle of a drag."""
@@ -172,7 +172,7 @@ class Drag(QWidget):
             self.grabKeyboard()
 
     def _scroll(self) -> None:
-        """Near an edge, bring more cards into view."""
+        """Auto-scroll while the pointer is near the top or bottom edge."""
         viewport = self._scroller.viewport()
         y = viewport.mapFromGlobal(self._pointer).y()
         if step := (y > viewport.height() - _SCROLL_EDGE_PX) - (y < _SCROLL_EDGE_PX):

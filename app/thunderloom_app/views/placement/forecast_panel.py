@@ -1,4 +1,4 @@
-"""The figures predicted for the plan in view, above the plans that the search ranked."""
+"""The predicted speed of the plan on the board, above the plan search's best results."""
 
 from PySide6.QtWidgets import QGridLayout, QWidget
 

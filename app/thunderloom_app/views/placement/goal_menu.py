@@ -1,4 +1,4 @@
-"""What Auto-place aims for, and the plans that it found."""
+"""The menu of Auto-place's goals and of the best plans that it found."""
 
 from functools import partial
 

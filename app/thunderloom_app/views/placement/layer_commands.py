@@ -1,4 +1,4 @@
-"""What the menus and the keyboard do in place of each drag."""
+"""The menu and keyboard equivalents of each drag on the board."""
 
 import re
 from functools import partial
@@ -119,7 +119,7 @@ class LayerCommands:
 
 
 def _numbers(text: str) -> list[int]:
-    """Whole numbers between colons, commas, dashes or spaces. Anything else makes it none."""
+    """Parse integers separated by colons, commas, dashes or spaces. Other text gives []."""
     words = re.split(r"[\s:,–-]+", text)
     return (
         [int(word) for word in words] if all(re.fullmatch("[0-9]{1,6}", w) for w in words) else []

@@ -1,4 +1,4 @@
-"""The model's layers, coloured by who holds them. Ranges are selected and boundaries moved here."""
+"""The strip of layers, coloured by Mac, where ranges are selected and boundaries dragged."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -22,12 +22,12 @@ _MARGIN_PX = 3  # for the outline of a selection
 _RULER_PX = 18
 _GRIP_REACH_PX = 6
 _GRIPPED_STAGE_PX = 22  # a grip would hide a narrower stage; its boundary still drags
-_STRAY_PX = 14  # how far a sweep may wander off its lane before it becomes a carry
+_STRAY_PX = 14  # how far below its row a selecting drag goes before it picks the layers up
 
 
 @dataclass
 class _Gesture:
-    kind: Literal["undecided", "sweep", "carry", "boundary"]
+    kind: Literal["undecided", "select", "move", "boundary"]
     origin: QPointF
     lane: int
     stage: int
@@ -104,9 +104,9 @@ class LayerStrip(QWidget):
         self._interpret(gesture, point)
         if gesture.kind == "boundary":
             self._drag.adjust(self._with_boundary(gesture, point), self._above(gesture, point))
-        elif gesture.kind == "sweep":
+        elif gesture.kind == "select":
             self._select_between(gesture.lane, self._anchor, self.lanes().layer_at(point.x()))
-        elif gesture.kind == "carry":
+        elif gesture.kind == "move":
             self._drag.carry(pointer)
 
     def mouseReleaseEvent(self, event: QMouseEvent) -> None:
@@ -136,7 +136,7 @@ class LayerStrip(QWidget):
             super().keyPressEvent(event)
 
     def _step(self, lane: int, layers: range, event: QKeyEvent) -> None:
-        """An arrow selects the next layer. With Shift it moves the end away from the anchor."""
+        """An arrow key selects the adjacent layer. With Shift it extends from the anchor."""
         rightwards, last = event.key() == Qt.Key.Key_Right, self.lanes().layer_count - 1
         if layers and event.modifiers() & Qt.KeyboardModifier.ShiftModifier:
             if self._anchor not in (layers[0], layers[-1]):
@@ -150,15 +150,15 @@ class LayerStrip(QWidget):
         self._select_between(lane, self._anchor, layer)
 
     def _interpret(self, gesture: _Gesture, point: QPointF) -> None:
-        """Moving along the strip selects; moving off it picks layers up."""
+        """Dragging along the strip selects layers. Dragging off it moves them."""
         moved, lane = point - gesture.origin, self.lanes().rect(gesture.lane, range(1))
         if gesture.kind == "undecided":
             if moved.manhattanLength() >= QApplication.startDragDistance():
-                gesture.kind = "carry" if 2 * abs(moved.y()) > abs(moved.x()) else "sweep"
-            if gesture.kind == "carry" and not gesture.grabbed:
+                gesture.kind = "move" if 2 * abs(moved.y()) > abs(moved.x()) else "select"
+            if gesture.kind == "move" and not gesture.grabbed:
                 self._editor.select_stage(gesture.lane, gesture.stage)
-        elif gesture.kind == "sweep" and point.y() > lane.bottom() + _STRAY_PX:
-            gesture.kind = "carry"
+        elif gesture.kind == "select" and point.y() > lane.bottom() + _STRAY_PX:
+            gesture.kind = "move"
             if gesture.grabbed:
                 self._editor.select(gesture.lane, gesture.grabbed.layers)
 
@@ -166,7 +166,7 @@ class LayerStrip(QWidget):
         self._editor.select(lane, range(min(one, other), max(one, other) + 1))
 
     def _boundary_at(self, point: QPointF) -> int | None:
-        """The stage that starts under `point`, unless it is the first."""
+        """Return the index of the stage that starts at `point`, unless it is the first."""
         placement, lanes = self._editor.draft.placement, self.lanes()
         stages = placement.plan.replicas[lanes.lane_at(point.y())].stages if placement else ()
         distances = [(abs(lanes.x(stage.first) - point.x()), at) for at, stage in enumerate(stages)]

@@ -1,4 +1,4 @@
-"""One Mac on the board: its layers, its memory, and a place to drop more."""
+"""One Mac's card on the board: its layers, its memory use and its drop zones."""
 
 from PySide6.QtCore import QPoint, QPointF, QRectF, Qt
 from PySide6.QtGui import QColor, QFontMetrics, QMouseEvent, QPaintEvent, QPen
@@ -18,7 +18,7 @@ from thunderloom_app.views.placement.memory_painting import paint_memory
 _PADDING_PX = 12
 _LINE_PX = 17
 _NOTE_INDENT_PX = 14
-_MOVE_ZONE = 0.6  # of the card's width; the rest shares
+_MOVE_ZONE = 0.6  # of the card's width; the rest is the Share zone
 _BASE_HEIGHT_PX = 130
 
 
@@ -43,7 +43,7 @@ class MacCard(QWidget):
             self.update()
 
     def add_tool(self, tool: QWidget) -> None:
-        """At the end of the line under its name."""
+        """Put a button at the right of the hardware line."""
         self._tool_px = tool.sizeHint().width()
         self.setLayout(column(row(STRETCH, tool), STRETCH, margins=(0, 26, 6, 0)))
 
@@ -107,7 +107,7 @@ class MacCard(QWidget):
         return self._line(51, 28)
 
     def _notes(self, width: int) -> list[tuple[str | None, str]]:
-        """Lines, each with its icon. The reason for a fallback may take two."""
+        """Return (icon, text) for each line of notes. A device fallback's reason may take two."""
         summary, metrics = self.summary, QFontMetrics(font("small"))
         brief = ("sliders", summary.role), ("right", summary.onward)
         notes: list[tuple[str | None, str]] = [(icon, text) for icon, text in brief if text]

@@ -1,4 +1,4 @@
-"""A card's memory bar, and the key under it."""
+"""Paints a Mac card's memory bar and its legend."""
 
 from PySide6.QtCore import QRectF
 from PySide6.QtGui import QColor, QPainterPath
@@ -8,7 +8,7 @@ from thunderloom_app.state.mac_summary import MacSummary
 from thunderloom_app.views.look.colours import blend, colours
 from thunderloom_app.views.look.painting import RIGHT, Canvas
 
-_SPARE_PX = 66  # kept for the free memory, so that the bar holds still while that changes
+_SPARE_PX = 66  # reserved for the free-memory text, so that the bar's width is stable
 
 _Part = tuple[str, int, QColor]
 
@@ -30,7 +30,7 @@ def paint_memory(
     if summary.spare_bytes is not None:
         free = "Free", max(0, summary.spare_bytes), look.well
         _paint_bar(canvas, area.adjusted(0, 5, -taken - 8, -4), [*parts, free, others])
-    # On a narrow card, working room gives up its place in the key to other apps.
+    # Working memory goes last, so a narrow card drops it from the legend before other apps.
     _paint_key(canvas, key, [*parts[:2], others, parts[2]])
 
 

@@ -1,4 +1,4 @@
-"""Choosing a model: one that runs or is stored, or from the catalogue, the Hub or a folder."""
+"""The menus that choose a model: deployed, stored, or from the catalogue, the Hub or a folder."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -53,7 +53,7 @@ def write_draft_model_menu(
     current: str | None,
     choose: Callable[[str], None],
 ) -> None:
-    """Of the catalogue, only what has its vocabulary and is small enough to save it any time."""
+    """List catalogue models with about the same vocabulary size and under half the weights."""
     for entry in catalogue():
         is_akin = isclose(entry.config["vocab_size"], spec.vocab_size, rel_tol=_VOCABULARY_PADDING)
         if is_akin and 2 * entry.about_bytes < spec.weight_bytes:

@@ -81,7 +81,7 @@ class PlacementPage(BoardPage):
         if self._agent.phase == "starting":
             return "Starting…", "Thunderloom is looking at this Mac and its network."
         if self._agent.phase == "lost":
-            return "Not connected", "Your Macs return here once the agent runs."
+            return "Not connected", "Your Macs appear here once the agent runs."
         return super()._explain_absence()
 
     def _gather_notices(self) -> Iterator[Notice]:

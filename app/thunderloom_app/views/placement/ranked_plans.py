@@ -1,4 +1,4 @@
-"""The search's plans, best first. A click makes one the draft."""
+"""The plan search's results, best first. Clicking one puts it on the board."""
 
 from functools import partial
 

@@ -1,4 +1,4 @@
-"""The toolbar over real Macs, which can also measure them and run the draft."""
+"""The Placement screen's toolbar, which adds Measure, Apply, Stop and Benchmark."""
 
 from PySide6.QtWidgets import QMenu
 

@@ -1,4 +1,4 @@
-"""What Placement says about a deployment that is not simply running."""
+"""Notices for a deployment that is changing, recovering, waiting, failed or without RDMA."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,7 +10,7 @@ from thunderloom_app.state.sharing import Sharing
 from thunderloom_app.state.wording import plan_summary
 from thunderloom_app.views.controls.notice import Notice
 
-_REPLIES_GO_ON = "Replies pause, and go on where they were."
+_REPLIES_GO_ON = "Replies pause, and then resume where they stopped."
 
 
 def running_notices(running: Deployment, sharing: Sharing) -> Iterator[Notice]:
@@ -20,7 +20,7 @@ def running_notices(running: Deployment, sharing: Sharing) -> Iterator[Notice]:
         case "recovering":
             causes = (problem.cause for problem in running.problems)
             yield Notice("warning", " ".join(("Recovering.", *causes)), _REPLIES_GO_ON)
-        case "waiting" if not running.offer:  # which the whole window shows
+        case "waiting" if not running.offer:  # WindowNotices shows an offer
             yield from (_wait(problem, sharing) for problem in running.problems[:1])
         case "failed":
             yield from map(_failure, running.problems)
@@ -37,6 +37,6 @@ def _wait(problem: Problem, sharing: Sharing) -> Notice:
 
 
 def _failure(problem: Problem) -> Notice:
-    if problem.code == "slow_device":  # its own fix names a flag of the command line
+    if problem.code == "slow_device":  # this problem's own fix names a command-line flag
         return Notice("warning", problem.cause, "Apply and allow it, or leave that Mac out.")
     return Notice.of(problem)

@@ -1,4 +1,4 @@
-"""The running plan, in small, under a draft that differs from it."""
+"""A miniature of the running plan, shown while the plan on the board differs from it."""
 
 from PySide6.QtCore import QRectF
 from PySide6.QtGui import QPaintEvent
@@ -38,7 +38,7 @@ class RunningStrip(QWidget):
             if (count := running.workload.concurrency) > 1:
                 context += f" × {count}"
             settings = ", ".join([context, *describe_tuning(running.workload.tuning)])
-            # The line is short of room, so a plan that the draft shares is not spelt out.
+            # The line is short, so spell out the plan only if it differs from the board's.
             is_same = self._draft.placement and self._draft.placement.plan == running.plan
             plan = "this plan" if is_same else plan_summary(running.plan)
             self._caption.setText(f"Running now: {plan}, with {settings}")

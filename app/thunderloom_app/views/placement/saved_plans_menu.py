@@ -1,4 +1,4 @@
-"""Keeping plans by name, for each model."""
+"""The menu that saves, loads and deletes a model's named plans."""
 
 from functools import partial
 

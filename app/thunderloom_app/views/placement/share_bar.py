@@ -1,4 +1,4 @@
-"""How the members of one tensor stage divide it, with a handle between each two."""
+"""A bar of the shares in one tensor-parallel stage, with a handle between each two Macs."""
 
 from itertools import accumulate, pairwise
 
@@ -33,7 +33,7 @@ class ShareBar(QWidget):
         editor.changed.connect(self.update)
 
     def edges(self, stage: Stage) -> list[float]:
-        """The x of both ends of the bar, and of each handle between them."""
+        """Return the x positions of both ends of the bar and of the handles between them."""
         scale = (self.width() - _CAPTION_PX - 3) / sum(stage.shares)
         return [_CAPTION_PX + scale * total for total in accumulate(stage.shares, initial=0)]
 
@@ -88,7 +88,7 @@ class ShareBar(QWidget):
         return shared_stages(shown.plan).get(self._place) if shown else None
 
     def _moved(self, stage: Stage, fraction: float | None = None, steps: int = 0) -> Plan | None:
-        """Trade between the handle's two neighbours, leaving each at least one step."""
+        """Return the plan with the handle moved, leaving each of its neighbours at least a step."""
         placement = self._editor.draft.placement
         scale = -(-_FEWEST_STEPS // sum(stage.shares))
         totals = list(accumulate((share * scale for share in stage.shares), initial=0))
@@ -100,7 +100,7 @@ class ShareBar(QWidget):
 
 
 def shared_stages(plan: Plan) -> dict[tuple[int, int], Stage]:
-    """By replica and position."""
+    """Return the tensor-parallel stages, keyed by (replica index, stage index)."""
     return {
         (index, position): stage
         for index, replica in enumerate(plan.replicas)

@@ -1,4 +1,4 @@
-"""Pipeline, Tensor, Hybrid or Copies, and why one of them cannot be had."""
+"""The control that picks Pipeline, Tensor, Hybrid or Copies, and says why one is unavailable."""
 
 from functools import partial
 
@@ -11,10 +11,10 @@ from thunderloom_app.views.controls.menu_items import add_item
 from thunderloom_app.views.controls.segments import Segment, SegmentBar
 
 _PURPOSES = {
-    Strategy.PIPELINE: "Each Mac holds its own layers. Asks least of the links.",
+    Strategy.PIPELINE: "Each Mac holds its own layers. Sends the least over the links.",
     Strategy.TENSOR: "All Macs work on every layer at once. Needs fast links.",
     Strategy.HYBRID: "Pairs of Macs share layers, and the pairs form a pipeline.",
-    Strategy.COPIES: "Several whole copies, to answer several requests at once.",
+    Strategy.COPIES: "Several whole copies, to serve several requests at once.",
 }
 
 

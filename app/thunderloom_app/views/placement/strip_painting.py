@@ -1,4 +1,4 @@
-"""Where a plan's layers fall on the screen, and how they are drawn."""
+"""The layer strip's geometry and painting."""
 
 from dataclasses import dataclass
 from math import ceil
@@ -14,14 +14,14 @@ from thunderloom_app.views.look.colours import WHITE, colours, faded, mac_colour
 from thunderloom_app.views.look.painting import CENTRE, Canvas
 
 _TWO_LINES_PX = 38
-_LEGIBLE_BANDS = 2  # behind a label
+_LEGIBLE_BANDS = 2  # a label over more colour bands gets a dark background
 _TICKED_LAYER_PX = 4
 _RULER_LABEL_PX = 44
 
 
 @dataclass(frozen=True)
 class Lanes:
-    """One lane for each replica, with the layers from left to right."""
+    """Maps layers to pixels: one row for each replica, with its layers from left to right."""
 
     area: QRectF
     layer_count: int
@@ -51,7 +51,7 @@ class Lanes:
 
 
 def paint_stage(canvas: Canvas, area: QRectF, stage: Stage, status: Status) -> None:
-    """A shared stage is a band for each member, as tall as its share."""
+    """A tensor-parallel stage has a horizontal band for each Mac, as tall as its share."""
     area = area.adjusted(1, 0, -1, 0) if area.width() > 4 else area
     outline = QPainterPath()
     outline.addRoundedRect(area, min(6, area.height() / 3), min(6, area.height() / 3))
@@ -70,7 +70,7 @@ def paint_miniature(canvas: Canvas, area: QRectF, plan: Plan, status: Status) ->
 
 
 def paint_pins(canvas: Canvas, lanes: Lanes, lane: int, stage: Stage, pins: Pins) -> None:
-    """A shade over each of the stage's pinned ranges, and a pin at its start."""
+    """Shade each of the stage's pinned ranges, and draw a pin at its start."""
     for layers, _ in pinned_ranges(kept_by(Plan.of(stage), pins)):
         area = lanes.rect(lane, layers)
         canvas.box(area.adjusted(1, 0, -1, 0), 4, faded(QColor("black"), 0.28))
@@ -101,7 +101,7 @@ def paint_stage_label(canvas: Canvas, area: QRectF, stage: Stage) -> None:
 
 
 def paint_ticks(canvas: Canvas, lanes: Lanes, lane: int, forbidden: frozenset[int]) -> None:
-    """A notch where a cut may go, and a tie across each cut that is forbidden."""
+    """Draw a tick where a stage may end, and a white line across each forbidden cut."""
     bottom = lanes.rect(lane, range(1)).bottom()
     left, pitch, notch = lanes.x(0), lanes.layer_px, faded(WHITE, 0.4)
     for cut in range(1, lanes.layer_count):

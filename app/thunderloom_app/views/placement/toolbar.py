@@ -1,4 +1,4 @@
-"""The two rows above a board: which model and how, then the plan and what it would do."""
+"""The toolbar above a board: model and parallelism, then plan tools and the fit verdict."""
 
 from collections.abc import Callable
 

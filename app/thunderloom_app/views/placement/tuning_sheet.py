@@ -1,4 +1,4 @@
-"""The engine's settings for the draft, behind Advanced."""
+"""The Advanced sheet: the engine's settings for the plan on the board."""
 
 from collections.abc import Callable
 from functools import partial

@@ -1,1 +1,1 @@
-"""The Planner screen: the placement board over imagined Macs."""
+"""The Planner screen: the placement board over a simulated cluster."""

@@ -1,4 +1,4 @@
-"""Which Macs to imagine, and how they are joined."""
+"""The bar that edits the simulated cluster: its Macs, link type and topology."""
 
 from functools import partial
 from itertools import groupby

@@ -32,7 +32,7 @@ class ImaginedBoard(BoardPage):
 
     def _explain_absence(self) -> tuple[str, str]:
         if not self._draft.macs.status.nodes:
-            return "No Macs to plan for", "Yours appear once the agent runs. Or imagine some above."
+            return "No Macs to plan for", "Add simulated Macs above, or wait for the agent."
         return super()._explain_absence()
 
     def _gather_notices(self) -> Iterator[Notice]:
@@ -44,7 +44,7 @@ class ImaginedBoard(BoardPage):
             yield Notice("warning", first.cause + also, first.fix)
 
     def _explain_choice(self, option: Option) -> Notice | None:
-        """The reason is in view already, beside the board."""
+        """Show a notice only if it has a button, since the side panel gives the reason."""
         notice = super()._explain_choice(option)
         return notice if notice and notice.button else None
 

@@ -1,4 +1,4 @@
-"""The toolbar over imagined Macs: any model in any precision, and nothing to apply."""
+"""The Planner's toolbar, which adds a choice of precision and has no Apply."""
 
 from functools import partial
 
@@ -22,7 +22,7 @@ class PlannerToolbar(Toolbar):
         self._planner = planner
         self.bits = Button(name="Precision").pop_up(self._write_bits)
         self.model_tools.insertWidget(1, self.bits)
-        # Beside the precision, the upper row has no room for it.
+        # With the precision button, the upper row has no room for Advanced.
         self.model_tools.removeWidget(self.advanced)
         self.plan_tools.addWidget(self.advanced)
         self.verdict_tools.addWidget(Button.of(commands[Command.COPY_PLAN]))
@@ -54,4 +54,4 @@ def _own_bits(spec: ModelSpec) -> str:
 
 
 def _bits_title(bits: str | None) -> str:
-    return "Its own bits" if bits is None else "FP8" if bits == "fp8" else f"{bits}-bit"
+    return "As published" if bits is None else "FP8" if bits == "fp8" else f"{bits}-bit"

@@ -1,1 +1,1 @@
-"""What each token and each link costs, live."""
+"""The live plots of token latency and link utilisation."""

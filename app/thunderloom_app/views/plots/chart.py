@@ -1,4 +1,4 @@
-"""What both plots share: the axes, the marks, the crosshair, panning and zooming."""
+"""The chart widget of both plots: axes, event marks, crosshair, panning and zooming."""
 
 from collections.abc import Callable, Sequence
 from datetime import datetime
@@ -18,10 +18,10 @@ from thunderloom_app.views.plots.shapes import Shape, Shapes
 
 SHORTEST_SPAN_S = 0.05
 _LONGEST_SPAN_S = 7 * 86_400
-_VALUES_PX, _CLOCK_PX = 60, 20  # the room for each axis
+_VALUES_PX, _CLOCK_PX = 60, 20  # the y axis's width and the time axis's height
 _CLOCK_LABEL_PX = 76
 _ZOOM = 1.35
-_KEYS = {  # how far each moves the view, and by what it multiplies its span
+_KEYS = {  # key: (pan, as a fraction of the span; factor for the span)
     Qt.Key.Key_Left: (-0.25, 1.0),
     Qt.Key.Key_Right: (0.25, 1.0),
     Qt.Key.Key_Up: (0.0, 1 / _ZOOM),
@@ -30,7 +30,7 @@ _KEYS = {  # how far each moves the view, and by what it multiplies its span
 
 
 class Chart(pg.GraphicsView):  # type: ignore[misc]
-    """It letters its own axes: pyqtgraph's shape their text anew for every frame."""
+    """Paints its own axis labels, since pyqtgraph's axes shape their text again every frame."""
 
     pointed = Signal(object)  # a time, or None when the pointer leaves
     panned = Signal(float, float)
@@ -75,7 +75,7 @@ class Chart(pg.GraphicsView):  # type: ignore[misc]
         top = 1.22 * max(highest, values[-1])  # with room for a mark's label
         self._shapes.shown = shapes
         self._box.setRange(xRange=times_s, yRange=(-0.06 * top, top), padding=0)
-        self._box.updateMatrix()  # or it would while painting, and ask to be painted again
+        self._box.updateMatrix()  # doing this during painting would trigger a second repaint
         self.viewport().update()
 
     def show_marks(self, marks: Sequence[Mark]) -> None:
@@ -153,6 +153,6 @@ def _clock_ticks(first_s: float, last_s: float, width_px: float) -> list[tuple[f
 
 
 def _round_step(rough: float) -> float:
-    """The next of 1, 2, 5, 10 and so on."""
+    """Round up to 1, 2 or 5 times a power of ten."""
     power = 10.0 ** int(f"{rough:e}".partition("e")[2])
     return next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)

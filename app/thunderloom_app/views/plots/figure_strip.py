@@ -1,4 +1,4 @@
-"""A row of live figures, each under its title, with its details in a tooltip."""
+"""A row of live metrics, each with a title, a value and details in a tooltip."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Each token's latency, as a bar divided among the Macs."""
+"""The plot of each token's latency, as a bar stacked by Mac."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -27,7 +27,7 @@ _MOST_BARS = 1000  # over all bands, which keeps a frame to a few milliseconds
 _MOST_COLUMNS = 160
 _SEPARATE_BARS = 28
 
-# Heights, and who shares them. A tensor stage's members work at once, so they stand side by side.
+# One layer of the stack: heights and colours. A tensor-parallel group's Macs are side by side.
 _Band = tuple[Floats, list[QColor]]
 
 
@@ -60,7 +60,7 @@ class LatencyPlot(QWidget):
         tokens = series.steady_tokens
         groups = _groups(series)
         columns = min(_MOST_COLUMNS, _MOST_BARS // (2 * sum(map(len, groups)) + 1))
-        if (widest := max(map(len, groups), default=1)) > 1:  # slices need width, or they blur
+        if (widest := max(map(len, groups), default=1)) > 1:  # thin slices would blur
             columns = min(columns, _MOST_COLUMNS // (2 * widest))
         bars = series.tokens.thinned(times_s[1] - times_s[0], columns).per_token
         bands = self._own_bands(bars, self._only) if self._only else self._bands(bars, groups)
@@ -76,7 +76,7 @@ class LatencyPlot(QWidget):
         )
 
     def describe(self, timeline: Timeline, series: Series, pointed: Series | None) -> None:
-        """The figures of the token under the crosshair, or else the mean of those in view."""
+        """Show the timings of the token under the crosshair, or the mean of those in view."""
         tokens = series.steady_tokens if pointed is None else pointed
         if pointed is not None:
             self.summary.setText(_step_title(pointed))
@@ -124,7 +124,7 @@ class LatencyPlot(QWidget):
             Entry(self._colour_of(node), node, _figures(*timings_ms[node]))
             for node in dict.fromkeys(node for group in groups for node in group)
         ]
-        rest = "Drafts and the rest" if timeline.has_draft_model else "Links and the rest"
+        rest = "Draft model, other" if timeline.has_draft_model else "Links, other"
         return [*entries, Entry(_grey(), rest, (duration(_rest_ms(mean)[0]),))]
 
 
@@ -140,7 +140,7 @@ def _stack(bars: Series, bands: Sequence[_Band]) -> Iterator[Bars]:
 
 
 def _groups(series: Series) -> list[Group]:
-    """Those of the replicas that took these steps."""
+    """Return each stage's Macs, for the replicas that ran these steps."""
     return list(dict.fromkeys(g for replica in series.replicas for g in Axes.groups_of(replica)))
 
 
@@ -153,7 +153,7 @@ def _step_title(step: Series) -> str:
     index, count, each = step.token_index[0], step.yielded[0], step.per_token.latency_ms[0]
     if count > 1:
         return dotted(f"Tokens {index + 1:,.0f}–{index + count:,.0f}", f"{duration(each)} each")
-    return dotted("Prompt" if isnan(index) else f"Token {index + 1:,.0f}", duration(each))
+    return dotted("Prefill" if isnan(index) else f"Token {index + 1:,.0f}", duration(each))
 
 
 def _figures(compute_ms: float, transfer_ms: float, wait_ms: float) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""A plot's key, with the figures for each entry."""
+"""A plot's legend, with values beside each entry."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,17 +21,17 @@ _NARROWEST_COLUMN_PX = 120
 class Entry:
     colour: QColor
     name: str
-    figures: tuple[str, ...]  # the same facts, from the fullest wording to the shortest
+    figures: tuple[str, ...]  # alternative wordings of the values, longest first
 
     def worded(self, wording: int) -> str:
         return self.figures[min(wording, len(self.figures) - 1)]
 
 
 class Legend(QWidget):
-    """Shortens its figures to fit. The tooltip always has all of them."""
+    """Uses shorter wordings to fit. The tooltip always has the longest."""
 
     def __init__(self) -> None:
-        super().__init__(accessibleName="Key")
+        super().__init__(accessibleName="Legend")
         self.entries: Sequence[Entry] = ()
         self._lines = _MOST_LINES
 
@@ -65,7 +65,7 @@ class Legend(QWidget):
                 canvas.text(area.adjusted(0, 0, -taken - 4, 0), entry.name, look.text, "small")
 
     def _wording(self, canvas: Canvas, width: float) -> int:
-        """The fullest that fits every entry, so that they can be compared."""
+        """Return the index of the longest wording that fits every entry, so that all match."""
         shortest = max((len(entry.figures) - 1 for entry in self.entries), default=0)
         for wording in range(shortest):
             lines = (entry.name + entry.worded(wording) for entry in self.entries)

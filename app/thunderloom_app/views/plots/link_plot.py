@@ -1,4 +1,4 @@
-"""What each link carries, as a rate or as a share of its measured capacity."""
+"""The plot of each link's traffic, as a rate or as a fraction of its measured capacity."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -55,7 +55,7 @@ class LinkPlot(QWidget):
         self._note.setText(note if links or not len(series) else "No link is in use")
         rates, self.curves = rows.link_bytes_per_s, []
         for link, place in links.items():
-            # Rates are drawn in bits, so that the ticks fall on round numbers of those.
+            # Rates are plotted in bits per second, so that the ticks are round in that unit.
             values = rates[:, place] * (1 / capacities[link] if as_share else 8)
             known = np.isfinite(values) & (rows.ended_s > times_s[0])
             steps = rows.started_s[known], rows.ended_s[known], values[known]
@@ -77,7 +77,7 @@ class LinkPlot(QWidget):
         self.chosen.emit()
 
     def _pen(self, link: Hop, links: Sequence[Hop]) -> QPen:
-        """In the sender's colour, and dashed for the second link from the same Mac."""
+        """A link has its sender's colour, and is dashed if it is that Mac's second link."""
         source = link[0]
         is_second = any(earlier == source for earlier, _ in links[: links.index(link)])
         style = Qt.PenStyle.DashLine if is_second else Qt.PenStyle.SolidLine
@@ -88,7 +88,7 @@ class LinkPlot(QWidget):
 
 
 def _used(series: Series) -> dict[Hop, int]:
-    """Each link that carried something, and its column."""
+    """Map each link that had traffic to its column in the series."""
     places = np.flatnonzero(np.isfinite(series.link_bytes).any(axis=0)).tolist()
     return {series.axes.links[place]: place for place in places}
 

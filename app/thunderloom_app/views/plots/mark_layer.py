@@ -1,4 +1,4 @@
-"""The marks over a plot: a line for each, and a label for as many as have room."""
+"""Event marks over a plot: a vertical line for each, and as many labels as fit."""
 
 from collections.abc import Sequence
 
@@ -16,7 +16,7 @@ _MOST_REPLY_MARKS = 6
 _MOST_IN_A_TIP = 6
 _REACH_PX = 6
 _LABEL_ROWS = 2
-# In order of their claim to a label.
+# In order of priority for a label.
 _TONES: dict[Level | None, Tone] = {
     "error": "danger",
     "info": "accent",
@@ -26,7 +26,7 @@ _TONES: dict[Level | None, Tone] = {
 
 
 class MarkLayer:
-    """Laid out in the pixels of the plot's area."""
+    """Lays out and paints the marks, in the pixel coordinates of the plot area."""
 
     def __init__(self, marks: Sequence[Mark], times_s: tuple[float, float], area: QRectF) -> None:
         first_s, last_s = times_s
@@ -43,7 +43,7 @@ class MarkLayer:
             self._label(mark, metrics.horizontalAdvance(mark.label) + 8, metrics.height())
 
     def words_at(self, x: float, y: float) -> str:
-        """Of the mark whose label is there, or else of all whose lines are near."""
+        """Describe the mark whose label is at (x, y), or else all whose lines are near it."""
         labelled = [mark for mark, box in self.labels.items() if box.contains(x, y)]
         near = labelled or [mark for mark, at in self.lines.items() if abs(at - x) <= _REACH_PX]
         lines = [str(mark) for mark in sorted(near, key=lambda mark: mark.time_s)]
@@ -62,7 +62,7 @@ class MarkLayer:
             canvas.text(box, mark.label, look.of(_TONES[mark.level]), "small", CENTRE)
 
     def _label(self, mark: Mark, width: float, height: float) -> None:
-        """To the right of its line or else the left, in the highest row that has room."""
+        """Put a label right of its line, or else left, in the highest row that has room."""
         x, area = self.lines[mark], self._area
         for row in range(_LABEL_ROWS):
             for left in (x + 1, x - 1 - width):

@@ -1,4 +1,4 @@
-"""The two plots on one time axis, under the sentence that names the bottleneck."""
+"""The latency and link plots on one time axis, under a sentence that names the bottleneck."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -32,7 +32,7 @@ from thunderloom_app.views.plots.latency_plot import LatencyPlot
 from thunderloom_app.views.plots.link_plot import LinkPlot
 
 _LONGEST_SPAN_S = 30.0
-_WORDS_MS = 300  # figures that change faster cannot be read
+_WORDS_MS = 300  # numbers that change faster cannot be read
 _MOST_ROWS = 1000
 _AFTERMATH_S = 10.0  # an event this soon after the last sample stays in view with it
 _NO_TOKENS = "No tokens in view yet."
@@ -40,7 +40,7 @@ _TOOLS = Command.WHOLE_HISTORY, Command.PAUSE_PLOTS, Command.EXPORT_METRICS
 
 
 class PlotsPanel(QWidget):
-    """Follows the latest reply. Pausing, or panning a plot, holds it still."""
+    """Scrolls with the latest reply, until the user pauses it or pans a plot."""
 
     def __init__(
         self, metrics: Metrics, adviser: Adviser, agent: Agent, commands: Commands
@@ -52,7 +52,7 @@ class PlotsPanel(QWidget):
         self._commands = commands
         self._pause = commands[Command.PAUSE_PLOTS]
         self._timeline: Timeline | None = None
-        self._series: Series | None = None  # as it was when paused
+        self._series: Series | None = None  # not updated while paused
         self._times_s = (0.0, 1.0)
         self._pointed_s: float | None = None
         self._words = Throttle(self, _WORDS_MS, self._tell)
@@ -202,9 +202,9 @@ class PlotsPanel(QWidget):
 
 
 def _latest_span(series: Series, events: Sequence[Mark]) -> tuple[float, float]:
-    """The latest replies, or as much of their end as fits, and a mark that closely follows.
+    """Return the time range of the latest replies, or of their end, and of events just after.
 
-    Once tokens flow, the prompt leaves the view, since its scale would dwarf them.
+    Once decode starts, prefill is left out, since its duration would dwarf the tokens.
     """
     replies = series.current_requests
     reply = replies[-_MOST_ROWS * len(np.unique(replies.request)) :]

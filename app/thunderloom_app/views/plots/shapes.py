@@ -1,4 +1,4 @@
-"""What a chart draws, in seconds and in the plot's own unit."""
+"""The shapes that a chart draws, with x in seconds and y in the plot's unit."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -32,7 +32,7 @@ class Bars:
 
 @dataclass(frozen=True)
 class Steps:
-    """A line that holds each value for its time, and breaks where there was none."""
+    """A step line, with a gap wherever there was no sample."""
 
     starts_s: Floats
     ends_s: Floats
@@ -64,7 +64,7 @@ Shape = Bars | Steps | Level
 
 
 class Shapes(pg.GraphicsObject):  # type: ignore[misc]
-    """One item for them all. With eight Macs, an item for each took two frames to redraw."""
+    """One graphics item for all shapes. With eight Macs, an item each took two frames to redraw."""
 
     shown: Sequence[Shape] = ()
 

@@ -1,4 +1,4 @@
-"""One step's components, each with a bar, its time and its share."""
+"""The profile of one step: a bar, a time and a percentage for each component of the model."""
 
 from PySide6.QtCore import QRectF, Qt
 from PySide6.QtGui import QColor, QPaintEvent

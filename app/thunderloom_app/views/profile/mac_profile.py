@@ -1,4 +1,4 @@
-"""One Mac's card: its progress, and then its profile."""
+"""One Mac's card on the Profile tab: its progress, and then its results."""
 
 from PySide6.QtCore import QRectF
 from PySide6.QtGui import QColor, QPaintEvent

@@ -1,4 +1,4 @@
-"""Where a model's time goes on each Mac."""
+"""The Profile tab, which times each component of a model on each Mac."""
 
 from functools import partial
 
@@ -37,7 +37,7 @@ class ProfilePage(QWidget):
     started = Signal()
 
     def __init__(self, profiles: Profiles, agent: Agent, draft: Draft, commands: Commands) -> None:
-        """Until a model is chosen here, it is the one on the Placement board."""
+        """Until a model is chosen here, the tab uses the one on the Placement board."""
         super().__init__()
         self._profiles = profiles
         self._agent = agent
@@ -119,7 +119,7 @@ class ProfilePage(QWidget):
         self._results.setVisible(bool(shown or profiles.problems))
         self._empty.setHidden(bool(shown or profiles.problems))
         if running:
-            self._empty.say("Reading the model's shape…")
+            self._empty.say("Reading the model's config…")
         elif connected:
             self._empty.say("See where each token's time goes", _INVITATION)
         else:

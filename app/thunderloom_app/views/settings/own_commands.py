@@ -1,4 +1,4 @@
-"""Pause Sharing, the memory limit, Start at Login and installing the command."""
+"""This Mac's commands: Pause Sharing, memory limit, Start at Login and installing the CLI."""
 
 import shlex
 from collections.abc import Callable
@@ -18,7 +18,7 @@ from thunderloom_app.views.controls.menu_items import add_item
 
 class OwnCommands(QObject):
     def __init__(self, state: Workspace, commands: Commands, host: Callable[[], QWidget]) -> None:
-        """`host` gives a window that can be seen, for a question: the main one may be closed."""
+        """`dialog_parent` returns a visible window, since the main window may be closed."""
         super().__init__()
         self._own = state.own_mac
         self._sharing = state.sharing

@@ -1,4 +1,4 @@
-"""A setting: its name, what it means, and its control."""
+"""A row of the Settings window: a title, an explanation and a control."""
 
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QAction

@@ -1,4 +1,4 @@
-"""The Settings window. Each change holds at once."""
+"""The Settings window. Each change takes effect at once."""
 
 from functools import partial
 
@@ -20,7 +20,7 @@ from thunderloom_app.views.settings.own_commands import OwnCommands, limit_title
 from thunderloom_app.views.settings.rows import LoginRow, SettingRow
 
 _WIDTH_PX = 520
-_PAUSING = "Running models move to your other Macs, and none comes here until you share again."
+_PAUSING = "Running models move to your other Macs, and none runs here until you share again."
 
 
 class SettingsWindow(QDialog):

@@ -1,4 +1,4 @@
-"""Closing the window and quitting, neither of which may stop a model unasked."""
+"""Handles closing the window and quitting. Neither may stop a model without asking."""
 
 from functools import partial
 
@@ -13,8 +13,8 @@ from thunderloom_app.views.controls.dialogs import ask, report
 
 
 class Departure(QObject):
-    decided = Signal()  # the process may end now
-    reopening = Signal()  # the same, and then the app on disk is to start
+    decided = Signal()  # the process may exit now
+    reopening = Signal()  # exit, and then start the app that is on disk
 
     def __init__(
         self, window: QWidget, agent: Agent, deployments: Deployments, *, has_dock: bool
@@ -30,7 +30,7 @@ class Departure(QObject):
         return bool(self._deployments.live)
 
     def close(self) -> bool:
-        """Whether the window may close. With nowhere to reopen it from, the process ends."""
+        """Return whether the window may close. Without a Dock or menu-bar item, also quit."""
         if self._has_dock:
             return True
         if self.must_ask and self._agent.temporary:
@@ -58,7 +58,7 @@ class Departure(QObject):
             ask(self._window, title, detail, ("Stop and Quit", self._stop_and_quit), keep)
 
     def stop_agent_and_quit(self) -> None:
-        """Quitting alone leaves the agent, so that other Macs can go on using this one."""
+        """A plain Quit leaves the agent running, so that other Macs can still use this one."""
         status = self._agent.status
         stop = partial(self._agent.stop, self.decided.emit, lambda _: self.decided.emit())
         if self._agent.temporary or not status.nodes:

@@ -1,4 +1,4 @@
-"""The window's place, size and dividers, kept from one launch to the next."""
+"""Saves and restores the window's geometry and splitter positions."""
 
 from collections.abc import Mapping
 
@@ -15,7 +15,7 @@ _SAVE_MS = 500
 _TITLE_BAR_PX = 28
 _CHANGES = (QEvent.Type.Move, QEvent.Type.Resize, QEvent.Type.WindowStateChange)
 
-Divider = tuple[QSplitter, float]  # and the part that its last pane has at first
+Divider = tuple[QSplitter, float]  # a splitter, and its last pane's default fraction
 
 
 class RememberedLayout(QObject):
@@ -67,7 +67,7 @@ class RememberedLayout(QObject):
             window.setWindowState(Qt.WindowState.WindowMaximized)
 
     def _divide(self) -> None:
-        """Sizes beyond any screen's are taken as proportions, whatever the window's size."""
+        """Qt scales sizes that exceed the splitter's, so these large ones act as proportions."""
         for name, (splitter, usual) in self._dividers.items():
             last = round(10_000 * self._parts.get(name, usual))
             splitter.setSizes([*[0] * (splitter.count() - 2), 10_000 - last, last])
@@ -80,7 +80,7 @@ class RememberedLayout(QObject):
 
 
 def fitted(wanted: QRect | None, room: QRect) -> QRect:
-    """Wholly in view, even if the display that it was on has gone."""
+    """Move and shrink `wanted` to lie inside `room`, even if its display has gone."""
     area = QRect(room.topLeft(), (wanted.size() if wanted else _FIRST_SIZE).boundedTo(room.size()))
     if wanted and room.intersects(wanted):
         area.moveLeft(max(room.left(), min(wanted.left(), room.right() + 1 - area.width())))

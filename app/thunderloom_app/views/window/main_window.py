@@ -1,4 +1,4 @@
-"""The window."""
+"""The main window, which builds the screens and connects them."""
 
 import sys
 from functools import partial
@@ -101,7 +101,7 @@ class MainWindow(QMainWindow):
         self._screens.setCurrentIndex(list(self.sidebar.screens).index(screen))
         self.sidebar.mark(screen)
         is_planner = screen is Command.SHOW_PLANNER
-        self.commands.enable({Command.SHOW_CHAT: not is_planner})  # imagined Macs answer nothing
+        self.commands.enable({Command.SHOW_CHAT: not is_planner})  # simulated Macs cannot chat
         self._show_chat()
         self.state.layout.update(screen=_screen_name(screen))
         self._boards.bring_forward((self.planner if is_planner else self.placement).commands)

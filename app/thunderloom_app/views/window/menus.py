@@ -1,4 +1,4 @@
-"""Where each command stands in the menus."""
+"""The order and grouping of the commands in the menu bar."""
 
 from PySide6.QtWidgets import QMenu, QMenuBar
 

@@ -1,4 +1,4 @@
-"""What concerns the whole window, above every screen."""
+"""The notices above every screen: updates, agent and file problems, and offered plan changes."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace

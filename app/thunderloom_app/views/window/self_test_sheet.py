@@ -1,4 +1,4 @@
-"""Runs the self-test, and lists its checks as they come."""
+"""The sheet that runs the self-test and lists each check as it finishes."""
 
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QWidget
@@ -27,7 +27,7 @@ _MARKS: dict[str, tuple[str, Tone, str]] = {
 
 
 class SelfTestSheet(Sheet):
-    """Starts at once. Closing it cancels the test."""
+    """Opening the sheet starts the test, and closing it cancels the test."""
 
     def __init__(self, parent: QWidget, test: SelfTest) -> None:
         self._test = test

@@ -1,4 +1,4 @@
-"""The screens, the Macs and the deployed models."""
+"""The sidebar, which lists the screens, the Macs and the deployed models."""
 
 from collections.abc import Callable
 from functools import partial

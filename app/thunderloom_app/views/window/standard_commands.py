@@ -26,6 +26,6 @@ def bind_standard_commands(window: QWidget, commands: Commands) -> None:
 
 
 def _tell_focus(slot: str) -> None:
-    """The Edit menu acts on whichever text has the focus."""
+    """Call the slot on the widget that has the focus, if it has that slot."""
     if act := getattr(QApplication.focusWidget(), slot, None):
         act()
