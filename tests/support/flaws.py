@@ -26,12 +26,12 @@ def lasting_flaws(window):
 def _flaws(window):
     shown = [each for each in window.findChildren(QWidget) if each.isVisible()]
     shown = [each for each in shown if each.window() is window]
-    found = [f"{_called(each)} {flaw}" for each in shown if (flaw := _flaw(each))]
+    found = [f"{_describe(each)} {flaw}" for each in shown if (flaw := _flaw(each))]
     layouts = window.findChildren(QBoxLayout)
     placed = {layout.itemAt(at).widget() for layout in layouts for at in range(layout.count())}
     for one, other in combinations([each for each in shown if each in placed], 2):
         if one.parent() is other.parent() and one.geometry().intersects(other.geometry()):
-            found.append(f"{_called(one)} overlaps {_called(other)}")
+            found.append(f"{_describe(one)} overlaps {_describe(other)}")
     least = window.minimumSizeHint().expandedTo(window.minimumSize())
     size = least if window.parent() is None else window.size()
     if size.width() > SMALLEST[0] or size.height() > SMALLEST[1]:
@@ -62,5 +62,5 @@ def _name(widget):
     return QAccessible.queryAccessibleInterface(widget).text(QAccessible.Text.Name)
 
 
-def _called(widget):
+def _describe(widget):
     return f"{type(widget).__name__} {_name(widget)[:40]!r} in {type(widget.parent()).__name__}"

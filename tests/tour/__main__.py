@@ -19,17 +19,19 @@ os.environ |= {"QT_SCALE_FACTOR": options.scale, "THUNDERLOOM_HOST": "127.0.0.1"
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
-from tests.tour.camera import Camera  # noqa: E402
-from tests.tour.walks import IN_THE_MANUAL, WALKS  # noqa: E402
+from tests.tour.camera import Screenshots  # noqa: E402
+from tests.tour.walks import MANUAL_IMAGES, SCENARIOS  # noqa: E402
 from thunderloom_app.main import Application  # noqa: E402
 
-application, camera = Application(), Camera(options.folder)
-for walk in WALKS:
-    if re.search(options.only, walk.__name__):
+application, screenshots = Application(), Screenshots(options.folder)
+for scenario in SCENARIOS:
+    if re.search(options.only, scenario.__name__):
         with tempfile.TemporaryDirectory(prefix="tour-") as folder:
-            for name, widget in walk(Path(folder)):
-                camera.take(name, widget)
-for name, picture in IN_THE_MANUAL.items() if options.docs else ():
+            for name, widget in scenario(Path(folder)):
+                screenshots.take(name, widget)
+for name, picture in MANUAL_IMAGES.items() if options.docs else ():
     shutil.copy(options.folder / picture, options.docs / name)
-print(f"{camera.count} screenshots are in {options.folder}, with {len(camera.flaws)} flaws.")
-sys.exit(bool(camera.flaws))
+print(
+    f"{screenshots.count} screenshots are in {options.folder}, with {len(screenshots.flaws)} flaws."
+)
+sys.exit(bool(screenshots.flaws))

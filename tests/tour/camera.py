@@ -14,7 +14,7 @@ _APPEARANCES = {
 }
 
 
-class Camera:
+class Screenshots:
     def __init__(self, folder):
         folder.mkdir(parents=True, exist_ok=True)
         self.folder, self.count, self.flaws = folder, 0, []

@@ -46,7 +46,7 @@ def title(command):
 
 
 @contextmanager
-def window_on(home):
+def open_window(home):
     with closing(Workspace(home)) as state:
         window = MainWindow(state)
         window.menuBar().hide()  # on a Mac it is not in the window

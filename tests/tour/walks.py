@@ -22,14 +22,14 @@ from tests.support.cluster import running_agents, status_of
 from tests.support.hub import TOKEN, serving_hub
 from tests.support.mac_cluster import agents_on, macs, mesh
 from tests.support.own_disks import three_macs
-from tests.tour.stops import menu_bar, screens, sheets, title, window_on
+from tests.tour.stops import menu_bar, open_window, screens, sheets, title
 from thunderloom.domain.cluster_file import ClusterFile
 from thunderloom.domain.sampling import Sampling
 from thunderloom.protocol.home import Home
 from thunderloom_app.state.chat import ChatSettings
 from thunderloom_app.views.commands import Command, Submenu
 
-IN_THE_MANUAL = {
+MANUAL_IMAGES = {
     "welcome.png": "welcome-found-light.png",
     "window.png": "running-placement-light.png",
     "planner.png": "planner-four-light.png",
@@ -50,7 +50,7 @@ def unconnected(folder):
     """Before the agent answers, and after it has failed to start."""
     home = Home(folder)
     (folder / "node.json").write_text("{")
-    with window_on(home) as window:
+    with open_window(home) as window:
         yield from screens(window, "starting")
         window.show_welcome()
         yield "starting-welcome", window
@@ -68,7 +68,7 @@ def two_macs(folder):
     """From the welcome to a chat, and then the loss of the other Mac."""
     with (
         running_agents(folder, ["Studio", "mini"], "4GB") as (studio, mini),
-        window_on(studio.home) as window,
+        open_window(studio.home) as window,
     ):
         state, other = window.state, asyncio.run(status_of(mini.home))
         state.start()
@@ -110,7 +110,7 @@ def two_macs(folder):
 
 
 def planner(folder):
-    with window_on(Home(folder)) as window:
+    with open_window(Home(folder)) as window:
         window.show_screen(Command.SHOW_PLANNER)
         for name, cluster, model in (
             ("four", "Four", "deepseek-v3"),
@@ -133,7 +133,7 @@ def planner(folder):
 
 def thunderbolt(folder):
     """Four simulated Macs in a Thunderbolt mesh."""
-    with agents_on(mesh(macs(4)), folder) as (home, *_), window_on(home) as window:
+    with agents_on(mesh(macs(4)), folder) as (home, *_), open_window(home) as window:
         window.state.start()
         until(lambda: len(window.state.agent.status.links) == 4 * 3)
         window.show_screen(Command.SHOW_CLUSTER)
@@ -149,7 +149,7 @@ def downloads(folder):
         ref = hub.add("org/gated", write_checkpoint(folder / "tiny", TINY_LLAMA))
         hub.gated.add(ref)
         hub.holds[ref, "model.safetensors"] = 8 << 20
-        with window_on(group.home("node1")) as window:
+        with open_window(group.home("node1")) as window:
             window.state.start()
             page, library = window.models, window.state.library
             window.show_screen(Command.SHOW_MODELS)
@@ -173,7 +173,7 @@ def downloads(folder):
 
 
 def self_test(folder):
-    with window_on(Home(folder)) as window:
+    with open_window(Home(folder)) as window:
         test = window.state.self_test
         window.commands[Command.SELF_TEST].trigger()
         until(lambda: test.checks)
@@ -182,7 +182,7 @@ def self_test(folder):
         yield "sheet-self-test-done", sheet(window)
 
 
-WALKS = self_test, unconnected, two_macs, downloads, planner, thunderbolt
+SCENARIOS = self_test, unconnected, two_macs, downloads, planner, thunderbolt
 
 
 def _chatting(window):

@@ -12,37 +12,37 @@ from thunderloom_app.views.commands import Command, Commands, Submenu
 class SharedCommands:
     def __init__(self, commands: Commands) -> None:
         self.commands = commands
-        self._front: Scope | None = None
-        self._claimed: set[Command | Submenu] = set()
+        self._active: Scope | None = None
+        self._registered: set[Command | Submenu] = set()
 
-    def bring_forward(self, scope: "Scope") -> None:
-        self._front = scope
+    def activate(self, scope: "Scope") -> None:
+        self._active = scope
         self.refresh()
 
-    def claim(self, item: Command | Submenu) -> None:
-        if item not in self._claimed:
-            self._claimed.add(item)
+    def register(self, item: Command | Submenu) -> None:
+        if item not in self._registered:
+            self._registered.add(item)
             if isinstance(item, Command):
                 self.commands.bind({item: partial(self._run, item)})
             else:
-                self.commands.fill({item: partial(self._write, item)})
+                self.commands.bind_menus({item: partial(self._populate, item)})
 
     def refresh(self) -> None:
         """Disable the commands that the active screen does not implement or has disabled."""
-        if front := self._front:
-            for item in self._claimed:
+        if active := self._active:
+            for item in self._registered:
                 if isinstance(item, Command):
-                    self.commands[item].setEnabled(front.enabled.get(item, False))
+                    self.commands[item].setEnabled(active.enabled.get(item, False))
                 else:
-                    self.commands.submenu(item).setEnabled(item in front.writers)
+                    self.commands.submenu(item).setEnabled(item in active.populators)
 
     def _run(self, command: Command) -> None:
-        if self._front:
-            self._front.handlers[command]()
+        if self._active:
+            self._active.handlers[command]()
 
-    def _write(self, submenu: Submenu, menu: QMenu) -> None:
-        if self._front and (write := self._front.writers.get(submenu)):
-            write(menu)
+    def _populate(self, submenu: Submenu, menu: QMenu) -> None:
+        if self._active and (populate := self._active.populators.get(submenu)):
+            populate(menu)
 
 
 class Scope:
@@ -50,7 +50,7 @@ class Scope:
 
     def __init__(self, shared: SharedCommands) -> None:
         self.handlers: dict[Command, Callable[[], object]] = {}
-        self.writers: dict[Submenu, Callable[[QMenu], object]] = {}
+        self.populators: dict[Submenu, Callable[[QMenu], object]] = {}
         self.enabled: dict[Command, bool] = {}
         self.add_to = shared.commands.add_to
         self._shared = shared
@@ -62,12 +62,12 @@ class Scope:
         self.handlers |= handlers
         self.enabled |= dict.fromkeys(handlers, True)
         for command in handlers:
-            self._shared.claim(command)
+            self._shared.register(command)
 
-    def fill(self, writers: dict[Submenu, Callable[[QMenu], object]]) -> None:
-        self.writers |= writers
-        for submenu in writers:
-            self._shared.claim(submenu)
+    def bind_menus(self, populators: dict[Submenu, Callable[[QMenu], object]]) -> None:
+        self.populators |= populators
+        for submenu in populators:
+            self._shared.register(submenu)
 
     def enable(self, conditions: dict[Command, object]) -> None:
         self.enabled |= {command: bool(condition) for command, condition in conditions.items()}

@@ -11,13 +11,13 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from tests.benchmarks.window import scenes, scripted_agent
-from tests.benchmarks.window.stopwatch import HEADING, Lap, Stopwatch
+from tests.benchmarks.window.stopwatch import HEADING, FrameTimer, SceneTimes
 from thunderloom.protocol.home import Home
 from thunderloom_app.main import Application
 from thunderloom_app.state.workspace import Workspace
 from thunderloom_app.views.window.main_window import MainWindow
 
-_LONGEST_BLOCK_MS = 50
+_MAX_BLOCK_MS = 50
 _FRAME_MS = 16
 
 
@@ -54,7 +54,7 @@ def agent(speed):
 
 
 @contextmanager
-def opened(home):
+def open_window(home):
     application = Application()
     with closing(Workspace(home)) as state:
         window = MainWindow(state)
@@ -65,11 +65,11 @@ def opened(home):
 
 
 def time_frames(window, clock):
-    watch = Stopwatch(window, clock)
-    scenes.play(window, watch.start)
-    whole = Lap.total(watch.laps)
-    print(HEADING, *watch.laps, whole, sep="\n")
-    return whole.block_ms < _LONGEST_BLOCK_MS and whole.p95_ms < _FRAME_MS
+    timer = FrameTimer(window, clock)
+    scenes.play(window, timer.start)
+    whole = SceneTimes.total(timer.scene_times)
+    print(HEADING, *timer.scene_times, whole, sep="\n")
+    return whole.block_ms < _MAX_BLOCK_MS and whole.p95_ms < _FRAME_MS
 
 
 def main():
@@ -81,10 +81,10 @@ def main():
     parser.add_argument("--speed", type=float, default=30, help="speed-up of the simulated hour")
     options = parser.parse_args()
     is_hour = options.part == "memory"
-    with screen(), agent(options.speed if is_hour else 1) as home, opened(home) as window:
+    with screen(), agent(options.speed if is_hour else 1) as home, open_window(home) as window:
         clock = time.thread_time if options.cpu else time.perf_counter
-        holds = scenes.spend_an_hour(window) if is_hour else time_frames(window, clock)
-    sys.exit(0 if holds else "A target was missed.")
+        passed = scenes.check_memory_over_an_hour(window) if is_hour else time_frames(window, clock)
+    sys.exit(0 if passed else "A target was missed.")
 
 
 if __name__ == "__main__":

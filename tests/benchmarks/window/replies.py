@@ -3,7 +3,7 @@
 import random
 from itertools import count
 
-CHARACTERS_A_TOKEN = 4
+CHARACTERS_PER_TOKEN = 4
 
 _LINE = "the keeper climbed stairs and lit a lamp over grey water while ships passed north"
 _WORDS = _LINE.split()
@@ -38,7 +38,7 @@ def block(shape, tokens):
     """Return one Markdown block of about `tokens` tokens."""
     text, part, ending = SHAPES[shape]
     rng, numbers = random.Random(0), count(1)
-    while len(text) < tokens * CHARACTERS_A_TOKEN:
+    while len(text) < tokens * CHARACTERS_PER_TOKEN:
         text += part(rng, next(numbers))
     return f"{text}{ending}\n\n"
 
@@ -47,8 +47,10 @@ def long_reply():
     """Return 10,000 tokens. The first and last thousand are the same, to compare their cost."""
     middle = {"code": 2500, "list": 1500, "table": 1500, "paragraph": 2500}
     parts = [("prose", 1000), *middle.items(), ("prose", 1000)]
-    return "".join(block(*part) for part in parts)[: 10_000 * CHARACTERS_A_TOKEN]
+    return "".join(block(*part) for part in parts)[: 10_000 * CHARACTERS_PER_TOKEN]
 
 
 def tokens_of(text):
-    return [text[at : at + CHARACTERS_A_TOKEN] for at in range(0, len(text), CHARACTERS_A_TOKEN)]
+    return [
+        text[at : at + CHARACTERS_PER_TOKEN] for at in range(0, len(text), CHARACTERS_PER_TOKEN)
+    ]

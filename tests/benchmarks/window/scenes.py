@@ -18,7 +18,7 @@ from thunderloom_app.views.commands import Command
 _CHATS = 1000
 _TICK_MS = 16  # a mouse's polling interval
 _WARM_UP_MINUTES = 10
-_FLAT_MB = 10
+_MAX_GROWTH_MB = 10
 
 
 def save_chats(home):
@@ -40,14 +40,14 @@ def play(window, begin):
         ("9,001 to 10,000", 10_000),
     ):
         begin(f"A reply's tokens {name}")
-        run_until(lambda tokens=tokens: written(window) >= tokens)
+        run_until(lambda tokens=tokens: generated_tokens(window) >= tokens)
     run_until(lambda: state.conversation.reply is None)
     long_chat = state.conversation.chat.id
 
     begin("Dragging on the board, during a reply")
     state.conversation.send("Again.")
     drag_boundary(window)
-    carry_layers(window)
+    drag_layers(window)
     begin("Cluster screen, during a reply")
     window.show_screen(Command.SHOW_CLUSTER)
     run_for(3)
@@ -69,7 +69,7 @@ def play(window, begin):
         run_until(lambda: not window.chat.transcript.is_behind)
 
 
-def spend_an_hour(window):
+def check_memory_over_an_hour(window):
     """Stream replies for a simulated hour, each in a new chat. True if memory stays flat."""
     conversation, metrics = window.state.conversation, window.state.metrics
     process, tokens, sizes_mb = psutil.Process(), 0, {}
@@ -78,14 +78,14 @@ def spend_an_hour(window):
         window.commands[Command.NEW_CHAT].trigger()
         conversation.send("Tell me everything.")
         run_until(lambda: conversation.reply is None)
-        run_until(lambda: metrics.timeline.series.token_index[-1] == written(window) - 1)
-        tokens += written(window)
+        run_until(lambda: metrics.timeline.series.token_index[-1] == generated_tokens(window) - 1)
+        tokens += generated_tokens(window)
         size_mb = process.memory_info().rss / 1e6
         sizes_mb.setdefault(int(minutes // 10), []).append(size_mb)
         print(f"Minute {minutes:.0f}: {size_mb:.0f} MB", end="\r", file=sys.stderr)
     for tens, sizes in sizes_mb.items():
         print(f"Minutes {tens * 10} to {tens * 10 + 10}: {min(sizes):.0f} to {max(sizes):.0f} MB")
-    return max(sizes_mb[5]) - max(sizes_mb[_WARM_UP_MINUTES // 10]) < _FLAT_MB
+    return max(sizes_mb[5]) - max(sizes_mb[_WARM_UP_MINUTES // 10]) < _MAX_GROWTH_MB
 
 
 def connect(window, on_connected):
@@ -96,7 +96,7 @@ def connect(window, on_connected):
     run_until(lambda: state.draft.placement and not state.draft.search.pending)
 
 
-def written(window):
+def generated_tokens(window):
     return window.state.conversation.chat.turns[-1].completion_tokens
 
 
@@ -110,7 +110,7 @@ def drag_boundary(window):
     assert window.state.draft.placement.plan != plan
 
 
-def carry_layers(window):
+def drag_layers(window):
     board, plan = window.placement.board, window.state.draft.placement.plan
     window.state.editor.select(0, range(10, 16))
     pointer = Pointer(board.strip, layer_point(window, 12))

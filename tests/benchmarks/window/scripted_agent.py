@@ -37,12 +37,12 @@ TOKENS_PER_S = 200
 NODES = [f"Studio {n}" for n in range(1, 9)]
 
 _STEP_MS = 1000 / TOKENS_PER_S
-_TOKENS_A_MESSAGE = 4  # a leader batches 20 ms of steps into one message
+_TOKENS_PER_MESSAGE = 4  # a leader batches 20 ms of steps into one message
 _STATUS_S = 0.1
 _EVENT_S = 10
 
 
-class ScriptedAgent:
+class FakeClusterAgent:
     def __init__(self, speed):
         self._speed, self._began_s, self._random = speed, time.time(), random.Random(0)
         self._spec = describe_for_planning("llama-3.1-405b", "4")
@@ -50,7 +50,7 @@ class ScriptedAgent:
         cuts = pairwise(self._spec.layer_count * n // len(NODES) for n in range(len(NODES) + 1))
         stages = (Stage.on(node, a, b - 1) for node, (a, b) in zip(NODES, cuts, strict=True))
         self._plan = Plan.of(*stages)
-        self._tokens, self._written, self._running = tokens_of(long_reply()), 0, 0
+        self._tokens, self._generated, self._running = tokens_of(long_reply()), 0, 0
         self._costs = [self._cost() for _ in range(97)]
         self._feed = SampleFeed()
         for index in range(KEPT_SAMPLES):
@@ -96,10 +96,10 @@ class ScriptedAgent:
         yield Prefill(done_tokens=0, prompt_tokens=9, cached_tokens=0)
         for index, text in enumerate(self._tokens):
             ended_s = began_s + (index + 1) / TOKENS_PER_S
-            if index % _TOKENS_A_MESSAGE == 0:
+            if index % _TOKENS_PER_MESSAGE == 0:
                 await asyncio.sleep((ended_s - self._now_s()) / self._speed)
             self._feed.add(self._sample(message.request.id, index, ended_s))
-            self._written += 1
+            self._generated += 1
             yield Token(id=index, text=text, latency_ms=_STEP_MS)
         self._running = 0
         yield Finished(result=self._result())
@@ -154,7 +154,7 @@ class ScriptedAgent:
             NodeLoad(node=node, busy=0.1, recent_busy=draw(9, 12) / 100, memory_bytes=30 * GB)
             for node in NODES
         ]
-        counts = {"generated_tokens": self._written, "running": self._running}
+        counts = {"generated_tokens": self._generated, "running": self._running}
         deployment = Deployment(
             id="scripted",
             epoch=1,
@@ -174,7 +174,7 @@ def run(home, speed):
         listener = socket.create_server(("127.0.0.1", 0))
         contact = Contact(port=listener.getsockname()[1], token="scripted", pid=os.getpid())
         denial = ThunderloomError.of("input", "This agent denies nobody.", "")
-        access = Access(lambda _: True, ScriptedAgent(speed).routes(), RouteTable(), denial)
+        access = Access(lambda _: True, FakeClusterAgent(speed).routes(), RouteTable(), denial)
         async with serve(listener, access):
             write_stored(home.contact_file, contact)
             await asyncio.Future()

@@ -11,7 +11,7 @@ from thunderloom_app.views.controls.label import Glyph, Label, Line
 from thunderloom_app.views.controls.layouts import column, row
 from thunderloom_app.views.look.colours import Tone
 
-_MARKS: dict[Level, tuple[str, Tone]] = {
+_ICONS: dict[Level, tuple[str, Tone]] = {
     "info": ("info", "muted"),
     "warning": ("warning", "warning"),
     "error": ("error", "danger"),
@@ -24,14 +24,14 @@ class EventRow(QWidget):
         title = Line(event.title, "strong")
         where = None if event.node and event.node in event.title else event.node
         stamp = Label(dotted(where, _when(event.time_s)), "small", "muted")
-        words = column(row(title, stamp, grow=title), gap=2)
+        labels = column(row(title, stamp, grow=title), gap=2)
         if event.cause:
-            words.addWidget(Label(event.cause, wrap=True).selectable())
+            labels.addWidget(Label(event.cause, wrap=True).selectable())
         if event.fix:
-            words.addWidget(Label(event.fix, "small", "muted", wrap=True).selectable())
+            labels.addWidget(Label(event.fix, "small", "muted", wrap=True).selectable())
         layout = row(gap=10)
-        layout.addWidget(Glyph(*_MARKS[event.level]), alignment=Qt.AlignmentFlag.AlignTop)
-        layout.addLayout(words, 1)
+        layout.addWidget(Glyph(*_ICONS[event.level]), alignment=Qt.AlignmentFlag.AlignTop)
+        layout.addLayout(labels, 1)
         self.setLayout(layout)
 
 

@@ -34,12 +34,14 @@ class ActivityPage(QWidget):
         self._activity = activity
         self._agent = agent
         self._commands = commands
-        self._most = _PAGE_EVENTS
+        self._shown_count = _PAGE_EVENTS
         self.field = TextField("Filter events", "Filter by Mac, model or any word")
         self.only_problems = Choice[bool]("Show", {False: "All", True: "Problems"}, False)
         self.events = Roster[Event, EventRow](EventRow, gap=12)
         self.notices = Notices()
-        self.export = Button.of(commands[Command.EXPORT_DIAGNOSTICS], "Export Diagnostics…")
+        self.export = Button.from_action(
+            commands[Command.EXPORT_DIAGNOSTICS], "Export Diagnostics…"
+        )
         self.export.setToolTip(tip(_ABOUT_DIAGNOSTICS))
         self._earlier = Button("Show Earlier", self._show_earlier, style="small")
         self._empty = EmptyState("activity")
@@ -53,53 +55,53 @@ class ActivityPage(QWidget):
         parts = heading, row(self.field, self.only_problems), self.notices, pages
         self.setLayout(column(*parts, gap=10, margins=(16, 12, 16, 14), grow=pages))
 
-        commands.bind({Command.EXPORT_DIAGNOSTICS: self._ask_where_to_export})
+        commands.bind({Command.EXPORT_DIAGNOSTICS: self._ask_export_path})
         self.field.textChanged.connect(self._filter)
         self.only_problems.changed.connect(self._filter)
         activity.changed.connect(self._refresh)
-        agent.changed.connect(self._show_readiness)
+        agent.changed.connect(self._refresh_status)
         self._refresh()
 
     def showEvent(self, _: QShowEvent) -> None:
         self._refresh()
 
     def _filter(self) -> None:
-        self._most = _PAGE_EVENTS
+        self._shown_count = _PAGE_EVENTS
         self._list.verticalScrollBar().setValue(0)
         self._refresh()
 
     def _show_earlier(self) -> None:
-        self._most += _PAGE_EVENTS
+        self._shown_count += _PAGE_EVENTS
         self._refresh()
 
-    def _ask_where_to_export(self) -> None:
+    def _ask_export_path(self) -> None:
         def export(path: Path) -> None:
             self._activity.export_diagnostics(path, partial(report, self))
 
         ask_save_path(self, diagnostics_name(time.localtime()), {"zip": "Zip archive"}, export)
 
     def _refresh(self) -> None:
-        self._show_readiness()
+        self._refresh_status()
         if self.isVisible():
             found = self._activity.matching(self.field.text(), self.only_problems.value)
-            self.events.follow(found[: self._most])
-            self._earlier.set_caption(f"Show Earlier ({len(found[self._most :]):,})")
-            self._earlier.setVisible(len(found) > self._most)
+            self.events.set_items(found[: self._shown_count])
+            self._earlier.set_caption(f"Show Earlier ({len(found[self._shown_count :]):,})")
+            self._earlier.setVisible(len(found) > self._shown_count)
             self._pages.setCurrentWidget(self._list if found else self._empty)
 
-    def _show_readiness(self) -> None:
+    def _refresh_status(self) -> None:
         activity, is_connected = self._activity, self._agent.phase == "connected"
         is_exporting = activity.is_exporting
         self._commands.enable({Command.EXPORT_DIAGNOSTICS: is_connected and not is_exporting})
         self.export.set_caption("Collecting…" if is_exporting else "Export Diagnostics…")
         problems = activity.problems if is_connected else ()  # WindowNotices reports a lost agent
-        self.notices.follow(
+        self.notices.set_items(
             Notice("warning", each.cause, each.fix, "Try Again", activity.follow)
             for each in problems
         )
-        self._empty.say(*self._explain_absence())
+        self._empty.set_message(*self._empty_message())
 
-    def _explain_absence(self) -> tuple[str, str]:
+    def _empty_message(self) -> tuple[str, str]:
         if not self._activity.is_known:
             is_lost = self._agent.phase == "lost" or self._activity.problems
             title = "Not connected" if is_lost else "Asking your Macs…"

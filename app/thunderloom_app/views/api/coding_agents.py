@@ -32,12 +32,12 @@ class CodingAgents(QWidget):
         self.agents = Choice[str]("Coding agent", names, next(iter(names)))
         self._notices = Notices()
         self._where = Label(tone="muted", wrap=True)
-        self._address = Button(name="Address", style="small").pop_up(self._write_addresses)
+        self._address = Button(name="Address", style="small").with_menu(self._populate_addresses)
         self.code = CodeBlock()
         heading = row(Label("Coding agents", "strong"), STRETCH, self.agents)
         where = row(self._where, self._address, grow=self._where)
         self.setLayout(column(heading, self._notices, where, self.code))
-        commands.fill({Submenu.AGENT_SETTINGS: self._write_agents})
+        commands.bind_menus({Submenu.AGENT_SETTINGS: self._populate_agents})
         self.agents.changed.connect(self._refresh)
         api.changed.connect(self._refresh)
         self._refresh()
@@ -57,13 +57,13 @@ class CodingAgents(QWidget):
         model, tokens = ModelSource(ref=deployment.model).name, deployment.workload.context_tokens
         return CODING_AGENTS[agent](self._url, state.settings.key, model, tokens)
 
-    def _write_agents(self, menu: QMenu) -> None:
+    def _populate_agents(self, menu: QMenu) -> None:
         for agent in CODING_AGENTS:
             setup = self._setup(agent)
             copy = partial(QGuiApplication.clipboard().setText, setup.text if setup else "")
             add_item(menu, agent, copy).setEnabled(setup is not None)
 
-    def _write_addresses(self, menu: QMenu) -> None:
+    def _populate_addresses(self, menu: QMenu) -> None:
         for url in self._urls:
             choose = partial(self._choose_address, url)
             add_item(menu, self._address_title(url), choose, checked=url == self._url)
@@ -77,7 +77,7 @@ class CodingAgents(QWidget):
 
     def _refresh(self) -> None:
         setup = self._setup(self.agents.value)
-        self._notices.follow(self._gather_notices())
+        self._notices.set_items(self._collect_notices())
         self._address.setVisible(setup is not None and len(self._urls) > 1)
         self._address.set_caption(self._address_title(self._url))
         self.code.setVisible(setup is not None)
@@ -88,7 +88,7 @@ class CodingAgents(QWidget):
             missing = "a model is deployed" if self._urls else "the APIs are served"
             self._where.setText(f"Settings to copy appear here once {missing}.")
 
-    def _gather_notices(self) -> Iterator[Notice]:
+    def _collect_notices(self) -> Iterator[Notice]:
         deployment = self._api.default
         if deployment is None:
             yield Notice("accent", _LONG_CONTEXT, "No model is running. Choose one in Placement.")

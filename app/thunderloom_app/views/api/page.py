@@ -41,17 +41,17 @@ class ApiPage(QStackedWidget):
     def _refresh(self) -> None:
         api = self._api
         self.setCurrentWidget(self._content if api.state else self._empty)
-        self.notices.follow(self._gather_notices())
+        self.notices.set_items(self._collect_notices())
         self._retry.setVisible(bool(api.problems))
         if api.problems:
-            self._empty.say(api.problems[0].cause, api.problems[0].fix)
+            self._empty.set_message(api.problems[0].cause, api.problems[0].fix)
         else:
             title = "Not connected" if self._agent.phase == "lost" else "Starting…"
-            self._empty.say(title, "Other apps reach your models from here.")
+            self._empty.set_message(title, "Other apps reach your models from here.")
 
-    def _gather_notices(self) -> Iterator[Notice]:
+    def _collect_notices(self) -> Iterator[Notice]:
         api = self._api
-        yield from map(Notice.of, api.problems)
+        yield from map(Notice.from_problem, api.problems)
         if api.state and (problem := api.state.problem):
             yield Notice("danger", problem.cause, problem.fix, "Try Again", self._serve)
         wanted = api.state.settings.default_model if api.state and api.state.urls else None

@@ -25,30 +25,30 @@ _FIRST_MODEL = "The First Deployed"
 
 class ServerCard(Surface):
     def __init__(self, api: ApiService, commands: Commands) -> None:
-        super().__init__("card", radius=10, edged=True)
+        super().__init__("card", radius=10, bordered=True)
         self._api = api
         self._commands = commands
-        self.serve = Switch.of(commands[Command.SERVE_API])
+        self.serve = Switch.from_action(commands[Command.SERVE_API])
         self._status = Label(style="caption")
         self._addresses = Roster[tuple[str, str], QWidget](_address, gap=2)
         self._port = Label()
-        port = Button.of(commands[Command.API_PORT], "Change…", style="small")
-        self.network = Switch.of(commands[Command.ALLOW_NETWORK])
-        self._reach = Line(style="small", tone="muted")
+        port = Button.from_action(commands[Command.API_PORT], "Change…", style="small")
+        self.network = Switch.from_action(commands[Command.ALLOW_NETWORK])
+        self._network_note = Line(style="small", tone="muted")
         self._key = Line()
         self.copy_key = CopyButton("Copy key", lambda: self._settings.key or "")
-        self._renew = Button.of(commands[Command.NEW_KEY], "Renew…", style="small")
-        self._remove = Button.of(commands[Command.REMOVE_KEY], "Remove", style="small")
-        self._model = Button(name="Default model", style="small").pop_up(self._write_models)
+        self._renew = Button.from_action(commands[Command.NEW_KEY], "Renew…", style="small")
+        self._remove = Button.from_action(commands[Command.REMOVE_KEY], "Remove", style="small")
+        self._model = Button(name="Default model", style="small").with_menu(self._populate_models)
         title = Label("Serve the OpenAI and Anthropic APIs", "strong")
         unknown = Line("Used when a model name is unknown", "small", "muted")
         lines = (
             row(title, STRETCH, self._status, self.serve),
             self._addresses,
-            _titled("Port", self._port, STRETCH, port),
-            _titled("Other computers", self._reach, STRETCH, self.network),
-            _titled("Key", self._key, self.copy_key, STRETCH, self._remove, self._renew),
-            _titled("Default model", unknown, STRETCH, self._model),
+            _labelled_row("Port", self._port, STRETCH, port),
+            _labelled_row("Other computers", self._network_note, STRETCH, self.network),
+            _labelled_row("Key", self._key, self.copy_key, STRETCH, self._remove, self._renew),
+            _labelled_row("Default model", unknown, STRETCH, self._model),
         )
         self.setLayout(column(*lines, gap=5, margins=(12, 8, 10, 10)))
         self._bind_commands()
@@ -73,7 +73,7 @@ class ServerCard(Surface):
                 Command.REMOVE_KEY: lambda: api.change(key=None),
             }
         )
-        commands.fill({Submenu.DEFAULT_MODEL: self._write_models})
+        commands.bind_menus({Submenu.DEFAULT_MODEL: self._populate_models})
 
     def _copy_address(self) -> None:
         if self._api.state and self._api.state.urls:
@@ -90,7 +90,7 @@ class ServerCard(Surface):
             detail = "Apps that use the old key are refused until you give them the new one."
             ask(self, "Renew the API key?", detail, ("Renew", self._api.renew_key))
 
-    def _write_models(self, menu: QMenu) -> None:
+    def _populate_models(self, menu: QMenu) -> None:
         chosen = self._settings.default_model
         models = dict.fromkeys([None, *(item.model for item in self._api.deployments), chosen])
         add_heading(menu, "An unknown model name is answered by")
@@ -120,12 +120,14 @@ class ServerCard(Surface):
             }
         )
         if urls:
-            self._status.say("Serving", "good")
+            self._status.set_message("Serving", "good")
         else:
-            self._status.say(*(("Failed", "danger") if settings.enabled else ("Off", "muted")))
-        self._addresses.follow(_addresses(state) if state else ())
+            self._status.set_message(
+                *(("Failed", "danger") if settings.enabled else ("Off", "muted"))
+            )
+        self._addresses.set_items(_addresses(state) if state else ())
         self._port.setText(urls[0].rpartition(":")[2] if urls else str(settings.port or UNKNOWN))
-        self._reach.setText(
+        self._network_note.setText(
             "Allowed with the key. Traffic is not encrypted."
             if settings.on_network
             else "Not allowed: only apps on this Mac can connect"
@@ -150,10 +152,10 @@ def _addresses(state: ApiState) -> list[tuple[str, str]]:
 def _address(entry: tuple[str, str]) -> QWidget:
     title, url = entry
     copy = CopyButton(f"Copy {url}", lambda: url)
-    return holding(_titled(title, Label(url).selectable(), copy, STRETCH))
+    return holding(_labelled_row(title, Label(url).selectable(), copy, STRETCH))
 
 
-def _titled(title: str, *items: QWidget | None) -> QLayout:
+def _labelled_row(title: str, *items: QWidget | None) -> QLayout:
     label = Label(title, tone="muted")
     label.setFixedWidth(_TITLE_PX)
     return row(label, *items, gap=6)

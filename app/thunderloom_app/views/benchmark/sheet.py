@@ -29,7 +29,7 @@ def open_benchmark(
     deployment = next(named, deployments.active)
     if deployment is None or deployment.state == "failed":
         detail = "Choose a model in Placement and apply its plan. Then it can be timed."
-        Sheet(parent, "No model is running", detail, way_out="OK").open()
+        Sheet(parent, "No model is running", detail, close_caption="OK").open()
     else:
         BenchmarkSheet(parent, benchmark, deployment).open()
 
@@ -40,8 +40,8 @@ class BenchmarkSheet(Sheet):
     def __init__(self, parent: QWidget, benchmark: Benchmark, deployment: Deployment) -> None:
         self._benchmark = benchmark
         self._meter = Meter("Benchmark progress")
-        self._doing = Label(style="small", tone="muted")
-        self._progress = holding(column(self._meter, self._doing, margins=(0, 8, 0, 0)))
+        self._status = Label(style="small", tone="muted")
+        self._progress = holding(column(self._meter, self._status, margins=(0, 8, 0, 0)))
         self._tables = Roster[Table, TableView](TableView, gap=12)
         self._notices = Notices()
         body = column(self._progress, self._tables, self._notices, gap=12)
@@ -67,15 +67,15 @@ class BenchmarkSheet(Sheet):
         progress, report = self._benchmark.progress, self._benchmark.report
         self._progress.setVisible(progress is not None)
         if progress:
-            self._doing.setText(f"{progress.doing}…")
+            self._status.setText(f"{progress.doing}…")
             if progress.fraction:
                 self._meter.show_fraction(progress.fraction)
             else:
-                self._meter.show_activity()
-        self._tables.follow(tables(report) if report else ())
+                self._meter.show_busy()
+        self._tables.set_items(tables(report) if report else ())
         notes = (Notice("accent", note) for note in (report.notes if report else ()))
-        self._notices.follow([*map(Notice.of, self._benchmark.problems), *notes])
+        self._notices.set_items([*map(Notice.from_problem, self._benchmark.problems), *notes])
         self._copy.setVisible(report is not None)
         self._again.setVisible(progress is None)
-        self.leave.set_caption("Cancel" if progress else "Close")
+        self.close_button.set_caption("Cancel" if progress else "Close")
         self.fit()

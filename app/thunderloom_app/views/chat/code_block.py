@@ -26,8 +26,8 @@ class CopyButton(Button):
         self._show("check")
         QTimer.singleShot(_CONFIRMATION_MS, self, lambda: self._show("copy"))
 
-    def _show(self, glyph: str) -> None:
-        self.glyph = glyph
+    def _show(self, icon_name: str) -> None:
+        self.icon_name = icon_name
         self.update()
 
 
@@ -53,8 +53,8 @@ class CodeBlock(Surface):
 
     def show_code(self, code: Code) -> None:
         view = self.view
-        if not view.grow_to(code.text) or code.language != self._code.language:
-            view.highlighter.start_over(code.language)
+        if not view.set_text(code.text) or code.language != self._code.language:
+            view.highlighter.reset(code.language)
         view.highlighter.catch_up()
         self._language.setText(code.language)
         self._code = code

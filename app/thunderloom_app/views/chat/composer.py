@@ -13,10 +13,10 @@ from thunderloom_app.views.controls.layouts import column, row
 from thunderloom_app.views.controls.notice import Notice, Notices
 from thunderloom_app.views.controls.surfaces import Surface
 
-_MOST_LINES = 8
+_MAX_LINES = 8
 
 
-class _Field(QTextEdit):
+class _MessageEdit(QTextEdit):
     submitted = Signal()
     escaped = Signal()
 
@@ -42,7 +42,7 @@ class _Field(QTextEdit):
 
     def _fit(self) -> None:
         line, wanted = self.fontMetrics().lineSpacing(), ceil(self.document().size().height())
-        most = _MOST_LINES * line + 8
+        most = _MAX_LINES * line + 8
         policy = Qt.ScrollBarPolicy
         self.setFixedHeight(max(line + 8, min(wanted, most)))
         self.setVerticalScrollBarPolicy(
@@ -56,21 +56,21 @@ class Composer(QWidget):
         self._conversation = conversation
         self._commands = commands
         self._editing: tuple[str, int] | None = None  # chat id, index of the turn being edited
-        self._set_aside = ""
+        self._saved_text = ""
         self._notices = Notices()
-        self.field = _Field()
-        self.send = Button.of(commands[Command.SEND], kind="primary")
-        self.stop = Button.of(commands[Command.STOP_REPLY], kind="primary")
+        self.field = _MessageEdit()
+        self.send = Button.from_action(commands[Command.SEND], kind="primary")
+        self.stop = Button.from_action(commands[Command.STOP_REPLY], kind="primary")
         layout = row(self.field, gap=4, margins=(7, 6, 6, 6), grow=self.field)
         for button in (self.send, self.stop):
             layout.addWidget(button, alignment=Qt.AlignmentFlag.AlignBottom)
-        self.setLayout(column(self._notices, Surface("card", layout, radius=10, edged=True)))
+        self.setLayout(column(self._notices, Surface("card", layout, radius=10, bordered=True)))
         self.setFocusProxy(self.field)
 
         commands.bind({Command.SEND: self._submit, Command.STOP_REPLY: conversation.stop})
         self.field.submitted.connect(commands[Command.SEND].trigger)
         self.field.escaped.connect(
-            lambda: self._leave_edit() if self._editing else conversation.stop()
+            lambda: self._end_edit() if self._editing else conversation.stop()
         )
         self.field.textChanged.connect(self._refresh)
         conversation.changed.connect(self._refresh)
@@ -79,28 +79,28 @@ class Composer(QWidget):
     def edit(self, position: int) -> None:
         chat = self._conversation.chat
         if self._editing is None:
-            self._set_aside = self.field.toPlainText()
+            self._saved_text = self.field.toPlainText()
         self._editing = chat.id, position
         cause, fix = "Editing an earlier message", "Sending replaces it and all that follows."
-        self._notices.follow([Notice("accent", cause, fix, dismiss=self._leave_edit)])
+        self._notices.set_items([Notice("accent", cause, fix, dismiss=self._end_edit)])
         self.field.setPlainText(chat.turns[position].text)
         self.field.moveCursor(QTextCursor.MoveOperation.End)
         self.field.setFocus()
 
-    def _leave_edit(self) -> None:
-        text, self._set_aside, self._editing = self._set_aside, "", None
-        self._notices.follow([])
+    def _end_edit(self) -> None:
+        text, self._saved_text, self._editing = self._saved_text, "", None
+        self._notices.set_items([])
         self.field.setPlainText(text)
 
     def _submit(self) -> None:
         replacing = self._editing[1] if self._editing else None
         self._conversation.send(self.field.toPlainText().strip(), replacing)
-        self._leave_edit()
+        self._end_edit()
 
     def _refresh(self) -> None:
         conversation = self._conversation
         if self._editing and self._editing[0] != conversation.chat.id:
-            self._leave_edit()
+            self._end_edit()
         self.send.setVisible(conversation.reply is None)
         self.stop.setVisible(conversation.reply is not None)
         can_send = conversation.can_send and self.field.toPlainText().strip()

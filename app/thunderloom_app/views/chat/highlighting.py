@@ -15,8 +15,8 @@ from thunderloom_app.state.throttle import Throttle
 from thunderloom_app.views.look.colours import colours
 
 _RELEXED_LINES = 20
-_MOST_RELEXED_CHARACTERS = 1800
-_NEW_LINES_A_STEP = 32
+_MAX_RELEXED_CHARS = 1800
+_LINES_PER_STEP = 32
 _STEP_MS = 10
 _THEMES = "xcode", "github-dark"
 
@@ -34,14 +34,14 @@ class Highlighter:
     def __init__(self, view: QTextEdit) -> None:
         self._view = view  # keeps a discarded view from being garbage-collected during a step
         self._document = view.document()
-        self._more = Throttle(view, _STEP_MS, self.catch_up)
-        self.start_over("")
+        self._next_step = Throttle(view, _STEP_MS, self.catch_up)
+        self.reset("")
 
     @property
     def is_behind(self) -> bool:
-        return self._more.isActive()
+        return self._next_step.isActive()
 
-    def start_over(self, language: str) -> None:
+    def reset(self, language: str) -> None:
         self._lexer = _lexer(language)
         self._first_line = 0
         self._spans: list[list[_Span]] = []  # one list for each line
@@ -52,15 +52,15 @@ class Highlighter:
 
     def catch_up(self) -> None:
         if not self._lexer.done():
-            self._more.request()
+            self._next_step.request()
         elif lexer := self._lexer.result():
             self._step(lexer)
 
     def _step(self, lexer: Lexer) -> None:
         first, document = self._first_line, self._document
-        last = document.findBlockByNumber(len(self._spans) + _NEW_LINES_A_STEP)
+        last = document.findBlockByNumber(len(self._spans) + _LINES_PER_STEP)
         if last.isValid():
-            self._more.request()
+            self._next_step.request()
         else:
             last = document.lastBlock()
         cursor = QTextCursor(document.findBlockByNumber(first))
@@ -72,7 +72,7 @@ class Highlighter:
             if index >= len(before) - 1 or spans != before[index]:
                 self._colour(first + index)
         settled = (line for line in restarts if line < len(lines) - _RELEXED_LINES)
-        oldest = document.findBlock(max(0, cursor.position() - _MOST_RELEXED_CHARACTERS))
+        oldest = document.findBlock(max(0, cursor.position() - _MAX_RELEXED_CHARS))
         self._first_line = max(first + max(settled, default=0), oldest.blockNumber())
 
     def _colour(self, number: int) -> None:

@@ -41,7 +41,7 @@ class HistoryList(QWidget):
         self.list.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.list.viewport().setAutoFillBackground(False)
         slim_scroll_bar(self.list)
-        self.list.setItemDelegate(_Row(self.list, lambda row: self._entries[row]))
+        self.list.setItemDelegate(_ChatDelegate(self.list, lambda row: self._entries[row]))
         self.list.clicked.connect(self._choose)
         self.list.activated.connect(self._choose)
         self._empty = EmptyState("history")
@@ -75,16 +75,16 @@ class HistoryList(QWidget):
         self.list.setVisible(bool(entries))
         self._empty.setVisible(not entries)
         if self._history.problems:
-            self._empty.say("No history", "The saved chats cannot be read.")
+            self._empty.set_message("No history", "The saved chats cannot be read.")
         elif entries is None:
-            self._empty.say("Loading…")
+            self._empty.set_message("Loading…")
         elif self._history.query.strip():
-            self._empty.say("No results", "No chat holds all of those words.")
+            self._empty.set_message("No results", "No chat holds all of those words.")
         else:
-            self._empty.say("No chats yet", "Every chat is saved here, on this Mac only.")
+            self._empty.set_message("No chats yet", "Every chat is saved here, on this Mac only.")
 
 
-class _Row(QStyledItemDelegate):
+class _ChatDelegate(QStyledItemDelegate):
     def __init__(self, parent: QWidget, entry_at: Callable[[int], ChatEntry]) -> None:
         super().__init__(parent)
         self._entry_at = entry_at
@@ -100,21 +100,21 @@ class _Row(QStyledItemDelegate):
         option: QStyleOptionViewItem,
         index: QModelIndex | QPersistentModelIndex,
     ) -> None:
-        look, area = colours(), QRectF(option.rect)
+        theme, area = colours(), QRectF(option.rect)
         entry = self._entry_at(index.row())
         title, when = entry.title, _when(entry.updated_s)
         painter.save()
         if option.state & QStyle.StateFlag.State_Selected:
             painter.setRenderHint(QPainter.RenderHint.Antialiasing)
             painter.setPen(Qt.PenStyle.NoPen)
-            painter.setBrush(faded(look.accent, 0.18))
+            painter.setBrush(faded(theme.accent, 0.18))
             painter.drawRoundedRect(area, 7, 7)
         area.adjust(9, 6, -9, -6)
         title = option.fontMetrics.elidedText(title, Qt.TextElideMode.ElideRight, int(area.width()))
-        painter.setPen(look.text)
+        painter.setPen(theme.text)
         painter.drawText(area, Qt.AlignmentFlag.AlignTop, title)
         painter.setFont(font("small"))
-        painter.setPen(look.muted)
+        painter.setPen(theme.muted)
         painter.drawText(area, Qt.AlignmentFlag.AlignBottom, when)
         painter.restore()
 

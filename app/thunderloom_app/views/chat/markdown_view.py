@@ -20,7 +20,7 @@ class MarkdownView(Roster[tuple[int, bool], QWidget]):
 
     def _show(self, text: str) -> None:
         before, self._shown = self._shown, self._stream.segments(text)
-        self.follow((index, isinstance(item, Code)) for index, item in enumerate(self._shown))
+        self.set_items((index, isinstance(item, Code)) for index, item in enumerate(self._shown))
         for index, (segment, view) in enumerate(zip(self._shown, self.rows.values(), strict=True)):
             if before[index : index + 1] == [segment]:
                 continue

@@ -55,24 +55,28 @@ class ChatPanel(Surface):
         self._model = Button(kind="quiet", name="Chat with", style="strong")
         self._meter = Meter("Context used")
         self._pages = QStackedWidget()
-        self._lay_out()
+        self._build_layout()
         self._bind_commands()
 
-        self._model.pop_up(self._write_models)
+        self._model.with_menu(self._populate_models)
         self.history_list.chosen.connect(lambda chat_id: history.load(chat_id, self._open))
         conversation.changed.connect(self._refresh)
-        history.changed.connect(lambda: self.notices.follow(map(Notice.of, history.problems)))
+        history.changed.connect(
+            lambda: self.notices.set_items(map(Notice.from_problem, history.problems))
+        )
         self._refresh()
 
-    def _lay_out(self) -> None:
+    def _build_layout(self) -> None:
         for page in (self._empty, self.transcript, self.history_list):
             self._pages.addWidget(page)
         self._meter.setFixedWidth(48)
         tools = Command.CHAT_SETTINGS, Command.HISTORY, Command.NEW_CHAT
-        buttons = (Button.of(self._commands[command]) for command in tools)
+        buttons = (Button.from_action(self._commands[command]) for command in tools)
         header = row(self._model, STRETCH, *buttons, gap=2, margins=(10, 12, 10, 8))
-        keeping = Command.EXPORT_CHAT, Command.DELETE_CHAT
-        small = (Button.of(self._commands[command], style="small") for command in keeping)
+        file_commands = Command.EXPORT_CHAT, Command.DELETE_CHAT
+        small = (
+            Button.from_action(self._commands[command], style="small") for command in file_commands
+        )
         usage = row(self._meter, 6, self.context, STRETCH, *small, gap=0, margins=(3, 0, 0, 0))
         self._footer = holding(column(self.composer, usage, gap=4, margins=(12, 4, 12, 6)))
         notices = column(self.notices, margins=(12, 0, 12, 0))
@@ -90,12 +94,12 @@ class ChatPanel(Surface):
                 Command.NEXT_ALTERNATIVE: lambda: conversation.flip(-1, 1),
                 Command.COPY_REPLY: self._copy_reply,
                 Command.CHAT_SETTINGS: self._ask_for_settings,
-                Command.EXPORT_CHAT: self._ask_where_to_export,
+                Command.EXPORT_CHAT: self._ask_export_path,
                 Command.DELETE_CHAT: self._ask_to_delete,
             }
         )
         self._commands[Command.HISTORY].toggled.connect(self._show_history)
-        self._commands.fill({Submenu.CHAT_MODEL: self._write_models})
+        self._commands.bind_menus({Submenu.CHAT_MODEL: self._populate_models})
 
     def _open(self, chat: Chat) -> None:
         self._conversation.open(chat)
@@ -117,7 +121,7 @@ class ChatPanel(Surface):
 
         ChatSettingsSheet(self, self._conversation.chat.settings, use).open()
 
-    def _ask_where_to_export(self) -> None:
+    def _ask_export_path(self) -> None:
         chat = self._conversation.chat
 
         def export(path: Path) -> None:
@@ -131,7 +135,7 @@ class ChatPanel(Surface):
         delete = "Delete", lambda: self._history.delete(chat.id)
         ask(self, "Delete this chat?", f"“{chat.title}” will be gone for good.", delete)
 
-    def _write_models(self, menu: QMenu) -> None:
+    def _populate_models(self, menu: QMenu) -> None:
         active = self._deployments.active
         if active is None:
             add_heading(menu, "No Model Is Running")
@@ -158,22 +162,24 @@ class ChatPanel(Surface):
                 Command.DELETE_CHAT: turns,
             }
         )
-        self._show_readiness()
+        self._refresh_status()
 
-    def _show_readiness(self) -> None:
+    def _refresh_status(self) -> None:
         active = self._deployments.active
         self._meter.setVisible(active is not None and active.takes_requests)
         if (phase := self._deployments.phase) == "lost":
-            self._empty.say("Not connected", "Your models appear here once the agent runs.")
+            self._empty.set_message("Not connected", "Your models appear here once the agent runs.")
             self.context.setText("Not connected")
         elif active is None and (self._deployments.submitting or phase == "starting"):
-            self._empty.say("One moment…")
+            self._empty.set_message("One moment…")
             self.context.setText("")
         elif active is None:
-            self._empty.say("No model is running", "Choose one in Placement, then click Apply.")
+            self._empty.set_message(
+                "No model is running", "Choose one in Placement, then click Apply."
+            )
             self.context.setText("No model is running")
         elif active.takes_requests:
-            self._empty.say("Ask anything", "The chat never leaves your Macs.")
+            self._empty.set_message("Ask anything", "The chat never leaves your Macs.")
             used, size = self._conversation.chat.context_tokens, active.workload.context_tokens
             fraction = (used or 0) / size
             self._meter.show_fraction(fraction, "warning" if fraction > _NEARLY_FULL else "accent")
@@ -181,12 +187,16 @@ class ChatPanel(Surface):
                 f"{used:,} of {size:,} tokens" if used else f"{size:,}-token context"
             )
         elif active.is_starting:
-            self._empty.say(f"Loading {model_title(active.model)}…", "You can start typing.")
+            self._empty.set_message(
+                f"Loading {model_title(active.model)}…", "You can start typing."
+            )
             self.context.setText("The model is loading…")
         elif active.state == "waiting":
             why = active.problems[0].cause if active.problems else "The model is waiting."
-            self._empty.say(f"{model_title(active.model)} is waiting", why)
+            self._empty.set_message(f"{model_title(active.model)} is waiting", why)
             self.context.setText(why)
         else:
-            self._empty.say(f"{model_title(active.model)} has failed", "Placement shows why.")
+            self._empty.set_message(
+                f"{model_title(active.model)} has failed", "Placement shows why."
+            )
             self.context.setText("The model has failed. Apply it again.")

@@ -24,9 +24,9 @@ from thunderloom_app.views.look.fonts import Style, font
 from thunderloom_app.views.look.painting import LEFT, RIGHT
 
 _LINE_PX = 18
-_TALLEST_PX = 230
-_CHANCE_PX = 62
-_ROWS_A_STEP = 100
+_MAX_HEIGHT_PX = 230
+_PROBABILITY_PX = 62
+_ROWS_PER_STEP = 100
 _Index = QModelIndex | QPersistentModelIndex
 
 
@@ -40,45 +40,47 @@ class ProbabilityList(Surface):
         self.list.viewport().setAutoFillBackground(False)
         slim_scroll_bar(self.list)
         super().__init__("well", column(self.list, margins=(6, 5, 4, 5)), radius=8)
-        self._rows = _Rows(self)
-        self.list.setItemDelegate(self._rows)
-        self._more = Throttle(self, 1, self._add_rows)
+        self._delegate = _TokenDelegate(self)
+        self.list.setItemDelegate(self._delegate)
+        self._next_step = Throttle(self, 1, self._add_rows)
 
     def present(self, logprobs: Sequence[Logprob]) -> None:
         """While the reply grows, rows are only appended, which keeps the scroll position."""
-        shown, self._rows.logprobs = self._rows.logprobs, logprobs
+        shown, self._delegate.logprobs = self._delegate.logprobs, logprobs
         if logprobs[: len(shown)] != shown:
             self.list.clear()
         self._add_rows()
 
     def _add_rows(self) -> None:
-        logprobs, count = self._rows.logprobs, self.list.count()
-        if len(logprobs) > count + _ROWS_A_STEP:
-            self._more.request()
-        for chosen in logprobs[count : count + _ROWS_A_STEP]:
-            lines = _in_full(chosen), *(["", "Most likely tokens:"] if chosen.top else [])
-            item = QListWidgetItem("\n".join([*lines, *map(_in_full, chosen.top)]))
+        logprobs, count = self._delegate.logprobs, self.list.count()
+        if len(logprobs) > count + _ROWS_PER_STEP:
+            self._next_step.request()
+        for chosen in logprobs[count : count + _ROWS_PER_STEP]:
+            lines = _full_text(chosen), *(["", "Most likely tokens:"] if chosen.top else [])
+            item = QListWidgetItem("\n".join([*lines, *map(_full_text, chosen.top)]))
             item.setToolTip(tip(item.text()))
             self.list.addItem(item)
-        self.list.setFixedHeight(min(_TALLEST_PX, len(logprobs) * self.list.sizeHintForRow(0)))
+        self.list.setFixedHeight(min(_MAX_HEIGHT_PX, len(logprobs) * self.list.sizeHintForRow(0)))
 
 
-class _Rows(QStyledItemDelegate):
+class _TokenDelegate(QStyledItemDelegate):
     logprobs: Sequence[Logprob] = ()
 
     def sizeHint(self, option: QStyleOptionViewItem, index: _Index) -> QSize:
-        has_rivals = any(chosen.top for chosen in self.logprobs[:1])
-        return QSize(1, _LINE_PX * (1 + has_rivals) + 3)
+        has_alternatives = any(chosen.top for chosen in self.logprobs[:1])
+        return QSize(1, _LINE_PX * (1 + has_alternatives) + 3)
 
     def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: _Index) -> None:
-        look, chosen = colours(), self.logprobs[index.row()]
-        chance = exp(chosen.logprob)
+        theme, chosen = colours(), self.logprobs[index.row()]
+        probability = exp(chosen.logprob)
         line = QRectF(option.rect).adjusted(0, 1, -2, 0)
         line.setHeight(_LINE_PX)
 
-        def write(area: QRectF, text: str, style: Style, align: Qt.AlignmentFlag = LEFT) -> None:
+        def draw_text(
+            area: QRectF, text: str, style: Style, align: Qt.AlignmentFlag = LEFT
+        ) -> None:
             painter.setFont(font(style))
-            painter.setPen(look.muted if style == "small" else look.text)
+            painter.setPen(theme.muted if style == "small" else theme.text)
             room = int(area.width()) - 8
             shown = painter.fontMetrics().elidedText(text, Qt.TextElideMode.ElideRight, room)
             painter.drawText(
@@ -88,18 +90,18 @@ class _Rows(QStyledItemDelegate):
         painter.save()
         painter.setRenderHint(QPainter.RenderHint.Antialiasing)
         painter.setPen(Qt.PenStyle.NoPen)
-        painter.setBrush(faded(look.accent, 0.2))
-        painter.drawRoundedRect(line.adjusted(0, 0, line.width() * (chance - 1), 0), 4, 4)
-        write(line.adjusted(0, 0, -_CHANCE_PX, 0), token_title(chosen.token), "code")
-        write(line, percent(chance), "caption", RIGHT)
-        rivals = (_in_brief(other) for other in chosen.top if other.id != chosen.id)
-        write(line.translated(0, _LINE_PX), dotted(*rivals), "small")
+        painter.setBrush(faded(theme.accent, 0.2))
+        painter.drawRoundedRect(line.adjusted(0, 0, line.width() * (probability - 1), 0), 4, 4)
+        draw_text(line.adjusted(0, 0, -_PROBABILITY_PX, 0), token_title(chosen.token), "code")
+        draw_text(line, percent(probability), "caption", RIGHT)
+        alternatives = (_short_text(other) for other in chosen.top if other.id != chosen.id)
+        draw_text(line.translated(0, _LINE_PX), dotted(*alternatives), "small")
         painter.restore()
 
 
-def _in_brief(entry: Logprob) -> str:
+def _short_text(entry: Logprob) -> str:
     return f"{token_title(entry.token)} {percent(exp(entry.logprob))}"
 
 
-def _in_full(entry: Logprob) -> str:
-    return dotted(_in_brief(entry), f"log {entry.logprob:.3f}", f"id {entry.id}")
+def _full_text(entry: Logprob) -> str:
+    return dotted(_short_text(entry), f"log {entry.logprob:.3f}", f"id {entry.id}")

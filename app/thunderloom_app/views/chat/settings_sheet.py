@@ -28,10 +28,10 @@ from thunderloom_app.views.controls.text_field import TextArea, TextField
 
 _THINKING: dict[bool | None, str] = {None: MODELS_OWN, True: "On", False: "Off"}
 _TITLE_PX = 130
-_AROUND_FORM_PX = 260  # the sheet's heading and buttons, and some of the window behind it
+_RESERVED_HEIGHT_PX = 260  # the sheet's heading and buttons, and some of the window behind it
 
 
-class _Flag(Switch):
+class _TextSwitch(Switch):
     """A switch with a text field's interface, so that the form reads all fields alike."""
 
     def text(self) -> str:
@@ -46,9 +46,9 @@ class ChatSettingsSheet(Sheet):
         self, parent: QWidget, settings: ChatSettings, use: Callable[[ChatSettings], object]
     ) -> None:
         self.prompt = TextArea("System prompt", "How should the model behave?", lines=4)
-        self.fields: dict[str, TextField | TextArea | _Flag] = {}
+        self.fields: dict[str, TextField | TextArea | _TextSwitch] = {}
         self.thinking = Choice[bool | None]("Thinking", _THINKING, None)
-        common = [self._line(key, setting) for key, setting in COMMON.items()]
+        common = [self._build_row(key, setting) for key, setting in COMMON.items()]
         common.append(_labelled("Thinking", self.thinking, "For models that can reason first"))
         advanced = column(gap=6)
         self.fold = Fold("Advanced", section := holding(advanced))
@@ -58,22 +58,22 @@ class ChatSettingsSheet(Sheet):
             heading.setContentsMargins(0, 6, 0, 0)
             advanced.addWidget(heading)
             for key, setting in group.items():
-                advanced.addWidget(self._line(key, setting))
+                advanced.addWidget(self._build_row(key, setting))
         parts = self.prompt, 4, *common, row(self.fold, STRETCH, reset), section, STRETCH
         self._form = holding(column(*parts, gap=6, margins=(0, 0, 2, 0)))
-        self._scroller = scrolling(self._form)
+        self._scroll_area = scrolling(self._form)
         detail = "For this chat, and for new ones. An empty field keeps its default."
-        answer = "Save", lambda: use(self._read())
-        body = column(self._scroller)
-        super().__init__(parent, "System Prompt and Sampling", detail, body, [answer], width=640)
-        self._tallest_px = parent.window().height() - _AROUND_FORM_PX
+        action = "Save", lambda: use(self._read())
+        body = column(self._scroll_area)
+        super().__init__(parent, "System Prompt and Sampling", detail, body, [action], width=640)
+        self._max_height_px = parent.window().height() - _RESERVED_HEIGHT_PX
         self.fold.changed.connect(self._refresh)
         self._show(settings)
         self.prompt.setFocus()
 
-    def _line(self, key: str, setting: Setting) -> QWidget:
+    def _build_row(self, key: str, setting: Setting) -> QWidget:
         if key == "early_stopping":
-            self.fields[key] = _Flag(setting.title)
+            self.fields[key] = _TextSwitch(setting.title)
         elif key in ("stop", "logit_bias"):
             self.fields[key] = TextArea(setting.title, setting.default, lines=2)
         else:
@@ -98,24 +98,24 @@ class ChatSettingsSheet(Sheet):
         count = sum(bool(self.fields[key].text()) for key in SETTINGS.keys() - COMMON.keys())
         note = f"{count} set" if count and not self.fold.is_open else None
         self.fold.set_caption(dotted("Advanced", note))
-        self._scroller.setFixedHeight(min(self._form.sizeHint().height(), self._tallest_px))
+        self._scroll_area.setFixedHeight(min(self._form.sizeHint().height(), self._max_height_px))
         self.fit()
 
     def _read(self) -> ChatSettings:
         try:
             sampling = parse({key: field.text() for key, field in self.fields.items()})
         except ThunderloomError as error:
-            self._point_at(error.problems[0].field or "")
+            self._focus_field(error.problems[0].field or "")
             raise
         prompt = self.prompt.text().strip()
         return ChatSettings(system_prompt=prompt, sampling=sampling, thinking=self.thinking.value)
 
-    def _point_at(self, key: str) -> None:
+    def _focus_field(self, key: str) -> None:
         field = self.fields[key]
         self.fold.set_open(self.fold.is_open or key not in COMMON)
         field.setFocus()
         # A section that has just opened has no geometry until the next layout pass.
-        QTimer.singleShot(0, self, lambda: self._scroller.ensureWidgetVisible(field))
+        QTimer.singleShot(0, self, lambda: self._scroll_area.ensureWidgetVisible(field))
 
 
 def _labelled(title: str, control: QWidget, hint: str) -> QWidget:

@@ -12,14 +12,14 @@ from thunderloom_app.views.controls.label import tip
 from thunderloom_app.views.look.colours import Tone, colours
 from thunderloom_app.views.look.fonts import Style, font
 
-_LONG_LINE, _LONGEST_LINE = 2000, 2200  # characters
+_SOFT_BREAK_CHARS, _HARD_BREAK_CHARS = 2000, 2200
 
 
 class TextView(QTextBrowser):
     def __init__(self, style: Style = "body", tone: Tone = "text") -> None:
         super().__init__(openLinks=False)
         self._tone = tone
-        self._ink = 0
+        self._palette_key = 0
         self._plain = ""
         self.setFont(font(style))
         self.setFrameShape(QFrame.Shape.NoFrame)
@@ -33,23 +33,23 @@ class TextView(QTextBrowser):
         self.document().setDocumentMargin(0)
         self.document().setUndoRedoEnabled(False)
         self.document().documentLayout().documentSizeChanged.connect(self._fit)
-        self._recolour()
+        self._update_palette()
 
-    def grow_to(self, text: str) -> bool:
+    def set_text(self, text: str) -> bool:
         """Show `text`. Return True if it was only appended to, which keeps the selection."""
-        adds = bool(self._plain) and text.startswith(self._plain)
-        if not adds:
+        is_append = bool(self._plain) and text.startswith(self._plain)
+        if not is_append:
             self._plain = ""
             self.clear()
         cursor, added = QTextCursor(self.document()), text[len(self._plain) :]
         cursor.movePosition(QTextCursor.MoveOperation.End)
         # Qt lays out a whole line again on every change, so break a very long one.
-        if cursor.positionInBlock() > _LONG_LINE and "\n" not in added:
-            is_forced = " " not in added and cursor.positionInBlock() > _LONGEST_LINE
+        if cursor.positionInBlock() > _SOFT_BREAK_CHARS and "\n" not in added:
+            is_forced = " " not in added and cursor.positionInBlock() > _HARD_BREAK_CHARS
             added = f"\n{added}" if is_forced else added.replace(" ", " \n", 1)
         cursor.insertText(added)
         self._plain = text
-        return adds
+        return is_append
 
     def restyle(self) -> None:
         """Override to update colours stored in the document when the system palette changes."""
@@ -62,17 +62,17 @@ class TextView(QTextBrowser):
 
     def changeEvent(self, event: QEvent) -> None:
         super().changeEvent(event)
-        if event.type() == QEvent.Type.PaletteChange and self._recolour():
+        if event.type() == QEvent.Type.PaletteChange and self._update_palette():
             self.restyle()
 
-    def _recolour(self) -> bool:
-        look = colours()
-        ink = look.of(self._tone)
-        if self._ink == (signature := ink.rgb() ^ look.accent.rgb()):
+    def _update_palette(self) -> bool:
+        theme = colours()
+        colour = theme.for_tone(self._tone)
+        if self._palette_key == (signature := colour.rgb() ^ theme.accent.rgb()):
             return False
-        self._ink = signature
+        self._palette_key = signature
         palette = QPalette()
-        palette.setColor(QPalette.ColorRole.Text, ink)
+        palette.setColor(QPalette.ColorRole.Text, colour)
         self.setPalette(palette)
         return True
 
@@ -83,7 +83,7 @@ class TextView(QTextBrowser):
 class PlainView(TextView):
     def __init__(self, style: Style = "body", tone: Tone = "text") -> None:
         super().__init__(style, tone)
-        self.text = Trickle(self, self.grow_to)
+        self.text = Trickle(self, self.set_text)
 
 
 class ProseView(TextView):
@@ -99,7 +99,7 @@ class ProseView(TextView):
         self.restyle()
 
     def restyle(self) -> None:
-        look, code = colours(), font("code")
+        theme, code = colours(), font("code")
         self.document().setDefaultStyleSheet(f"""
             p, ul, ol, table, blockquote {{ margin-top: 8px; margin-bottom: 0; }}
             p, li {{ line-height: 118%; }}
@@ -107,12 +107,12 @@ class ProseView(TextView):
             h1, h2, h3, h4, h5, h6 {{ margin-top: 12px; margin-bottom: 0; font-weight: 600; }}
             h1, h2 {{ font-size: large; }}
             h3, h4, h5, h6 {{ font-size: medium; }}
-            a {{ color: {look.accent.name()}; }}
-            blockquote {{ margin-left: 12px; margin-right: 0; color: {look.muted.name()}; }}
+            a {{ color: {theme.accent.name()}; }}
+            blockquote {{ margin-left: 12px; margin-right: 0; color: {theme.muted.name()}; }}
             code {{ font-family: '{code.family()}'; font-size: {code.pointSizeF()}pt;
-                    background-color: {look.well.name()}; }}
+                    background-color: {theme.well.name()}; }}
             table {{ border-collapse: collapse; }}
-            th, td {{ border: 1px solid {look.line.name()}; padding: 3px 6px; }}
+            th, td {{ border: 1px solid {theme.line.name()}; padding: 3px 6px; }}
         """)
         self.setHtml(self._html)
 

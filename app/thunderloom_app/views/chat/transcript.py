@@ -18,8 +18,8 @@ _Turns = Roster[_Key, MessageView | ReplyView]
 
 _NEAR_END_PX = 6
 _STEP_MS = 8
-_AT_ONCE = 2  # turns
-_AHEAD_PX = 1500  # how far above the viewport turns are built
+_INITIAL_TURNS = 2
+_PRELOAD_PX = 1500  # how far above the viewport turns are built
 
 
 class Transcript(QWidget):
@@ -35,18 +35,18 @@ class Transcript(QWidget):
         self._conversation = conversation
         self._regenerate = regenerate
         self._edit = edit
-        self._chat_id, self._first = "", 0  # the earliest turn that has been built
+        self._chat_id, self._first_built = "", 0  # the earliest turn that has been built
         # The top visible turn and its offset in pixels, or None to stay scrolled to the end.
         self._anchor: tuple[QWidget, int] | None = None
-        self._is_keeping_place = False
-        self._closed: list[_Turns] = []
-        self._step = Throttle(self, _STEP_MS, self._work)
+        self._is_restoring_scroll = False
+        self._to_delete: list[_Turns] = []
+        self._step = Throttle(self, _STEP_MS, self._run_step)
         self.turns = _Turns(self._create, gap=14)
         self._column = column(self.turns, STRETCH, margins=(14, 6, 14, 8))
         scroller = scrolling(holding(self._column))
         self.scroll_bar = scroller.verticalScrollBar()
-        self.scroll_bar.valueChanged.connect(self._note_position)
-        self.scroll_bar.rangeChanged.connect(self._keep_place)
+        self.scroll_bar.valueChanged.connect(self._save_anchor)
+        self.scroll_bar.rangeChanged.connect(self._restore_scroll)
         self.setLayout(column(scroller))
         conversation.changed.connect(self._refresh)
 
@@ -57,14 +57,14 @@ class Transcript(QWidget):
 
     @property
     def _needs_earlier(self) -> bool:
-        return self._first > 0 and self.scroll_bar.value() < _AHEAD_PX and self.isVisible()
+        return self._first_built > 0 and self.scroll_bar.value() < _PRELOAD_PX and self.isVisible()
 
     def showEvent(self, _: QShowEvent) -> None:
         self._step.request()
 
     def eventFilter(self, watched: QObject, event: QEvent) -> bool:
         if event.type() == QEvent.Type.Move and self._anchor and watched is self._anchor[0]:
-            self._keep_place()
+            self._restore_scroll()
         return False
 
     def _create(self, key: _Key) -> MessageView | ReplyView:
@@ -82,11 +82,13 @@ class Transcript(QWidget):
     def _refresh(self) -> None:
         chat, reply = self._conversation.chat, self._conversation.reply
         if chat.id != self._chat_id:
-            self._close()
-            self._chat_id, self._first = chat.id, len(chat.turns)
-        self._first = max(0, min(self._first, len(chat.turns) - _AT_ONCE))
-        turns = chat.turns[self._first :]
-        self.turns.follow((index, turn.role) for index, turn in enumerate(turns, self._first))
+            self._discard_turns()
+            self._chat_id, self._first_built = chat.id, len(chat.turns)
+        self._first_built = max(0, min(self._first_built, len(chat.turns) - _INITIAL_TURNS))
+        turns = chat.turns[self._first_built :]
+        self.turns.set_items(
+            (index, turn.role) for index, turn in enumerate(turns, self._first_built)
+        )
         if self._anchor and self._anchor[0] not in self.turns.rows.values():
             self._anchor = None
         for turn, view in zip(turns, self.turns.rows.values(), strict=True):
@@ -95,26 +97,26 @@ class Transcript(QWidget):
             else:
                 is_last = turn is turns[-1]
                 view.present(turn, reply if is_last else None, is_last=is_last)
-        if self._needs_earlier or self._closed:
+        if self._needs_earlier or self._to_delete:
             self._step.request()
 
-    def _close(self) -> None:
+    def _discard_turns(self) -> None:
         self.turns.hide()
         self._column.removeWidget(self.turns)
-        self._closed.append(self.turns)
+        self._to_delete.append(self.turns)
         self.turns = _Turns(self._create, gap=14)
         self._column.insertWidget(0, self.turns)
 
-    def _work(self) -> None:
+    def _run_step(self) -> None:
         if self._needs_earlier and not any(view.is_behind for view in self.turns.rows.values()):
-            self._first -= 1
-        if self._closed:
-            rows = self._closed[-1].rows
-            (rows.popitem()[1] if rows else self._closed.pop()).deleteLater()
+            self._first_built -= 1
+        if self._to_delete:
+            rows = self._to_delete[-1].rows
+            (rows.popitem()[1] if rows else self._to_delete.pop()).deleteLater()
         self._refresh()
 
-    def _note_position(self, value: int) -> None:
-        if not self._is_keeping_place:
+    def _save_anchor(self, value: int) -> None:
+        if not self._is_restoring_scroll:
             in_view = (
                 view for view in self.turns.rows.values() if view.geometry().bottom() > value
             )
@@ -124,7 +126,7 @@ class Transcript(QWidget):
         if self._needs_earlier:
             self._step.request()
 
-    def _keep_place(self) -> None:
-        bar, self._is_keeping_place = self.scroll_bar, True
+    def _restore_scroll(self) -> None:
+        bar, self._is_restoring_scroll = self.scroll_bar, True
         bar.setValue(self._anchor[0].y() - self._anchor[1] if self._anchor else bar.maximum())
-        self._is_keeping_place = False
+        self._is_restoring_scroll = False

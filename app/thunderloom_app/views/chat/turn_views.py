@@ -25,7 +25,7 @@ from thunderloom_app.views.controls.meter import Meter
 from thunderloom_app.views.controls.notice import Notice, Notices
 from thunderloom_app.views.controls.surfaces import Surface
 
-_WILL_GO_ON = "The reply resumes when the model is back. Stopping it keeps the text so far."
+_WILL_RESUME = "The reply resumes when the model is back. Stopping it keeps the text so far."
 
 
 class MessageView(QWidget):
@@ -65,14 +65,14 @@ class ReplyView(QWidget):
         self.footer = Label(style="small", tone="muted", wrap=True)
         self._progress = Meter("Progress")
         self._copy = CopyButton("Copy reply", lambda: self._turn.text)
-        self._again = Button.of(regenerate, style="small")
-        ending = row(self.footer, self._copy, self._again, gap=0, grow=self.footer)
-        words = self.pager, row(self.fold, STRETCH), self.reasoning, self.body
-        chances = row(self.probabilities_fold, STRETCH), self.probabilities
-        parts = *words, *chances, self.errors, ending, self._progress
+        self._again = Button.from_action(regenerate, style="small")
+        footer = row(self.footer, self._copy, self._again, gap=0, grow=self.footer)
+        text_parts = self.pager, row(self.fold, STRETCH), self.reasoning, self.body
+        logprob_parts = row(self.probabilities_fold, STRETCH), self.probabilities
+        parts = *text_parts, *logprob_parts, self.errors, footer, self._progress
         self.setLayout(column(*parts, gap=6, margins=(2, 0, 0, 0)))
         for fold in (self.fold, self.probabilities_fold):
-            fold.changed.connect(self._fill_folds)
+            fold.changed.connect(self._fill_sections)
 
     @property
     def is_behind(self) -> bool:
@@ -88,12 +88,12 @@ class ReplyView(QWidget):
         self.body.text.aim_at(turn.text)
         count = len(turn.others) + 1
         self.pager.present(turn.position, count, reply.sampling.num_sequences if reply else count)
-        self.probabilities_fold.offer(bool(turn.logprobs))
-        self.fold.offer(bool(turn.reasoning.strip()))
+        self.probabilities_fold.set_has_content(bool(turn.logprobs))
+        self.fold.set_has_content(bool(turn.reasoning.strip()))
         self.fold.set_caption("Reasoning…" if reply and not turn.text else "Reasoning")
-        self._fill_folds()
+        self._fill_sections()
         errors = [Notice("danger", line) for line in (turn.error or "").splitlines()]
-        self.errors.follow([Notice("warning", pause.cause, _WILL_GO_ON)] if pause else errors)
+        self.errors.set_items([Notice("warning", pause.cause, _WILL_RESUME)] if pause else errors)
         self._copy.setVisible(reply is None and bool(turn.text))
         self._again.setVisible(reply is None and is_last)
         self._show_progress(turn, reply)
@@ -104,10 +104,10 @@ class ReplyView(QWidget):
         self._progress.setVisible(prefill is not None)
         if reply is None:
             self.footer.setText(turn.summary)
-        elif prefill and reply.sampling.num_beams > 1 and _is_read(prefill):
+        elif prefill and reply.sampling.num_beams > 1 and _is_prefill_done(prefill):
             beams = reply.sampling.num_beams
             self.footer.setText(f"Searching {beams} beams. The reply appears when done.")
-            self._progress.show_activity()
+            self._progress.show_busy()
         elif prefill:
             total = counted(prefill.prompt_tokens, "token")
             self.footer.setText(f"Prefill: {prefill.done_tokens:,} of {total}")
@@ -118,13 +118,13 @@ class ReplyView(QWidget):
         else:
             self.footer.setText(f"{counted(count, 'token')}…" if count else "Queued…")
 
-    def _fill_folds(self) -> None:
+    def _fill_sections(self) -> None:
         if self.fold.is_open:
             self.reasoning.text.aim_at(self._turn.reasoning.strip())
         if self.probabilities_fold.is_open:
             self.probabilities.present(self._turn.logprobs)
 
 
-def _is_read(prefill: Prefill) -> bool:
+def _is_prefill_done(prefill: Prefill) -> bool:
     """The last prefill chunk may never be reported, since it produces the first token."""
     return prefill.prompt_tokens - prefill.done_tokens <= PREFILL_CHUNK_TOKENS

@@ -15,7 +15,7 @@ _FAST_SYNC_WARNING = (
 )
 
 
-def write_advanced_settings(
+def populate_advanced_settings(
     menu: QMenu, parent: QWidget, node: Node, configure: Callable[..., object]
 ) -> None:
     settings = node.settings

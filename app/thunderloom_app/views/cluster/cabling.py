@@ -42,9 +42,9 @@ class CablingView(QWidget):
         self._is_advised.setVisible(cabling is not None)
         if cabling and self._is_advised.value:
             self._title.setText(cabling.verdict)
-            self._notes.say(" ".join(cabling.notes) or None)
+            self._notes.set_message(" ".join(cabling.notes) or None)
             self.drawing.present(status, advised_map(status, cabling), self._selected)
         else:
             self._title.setText(str(topology))
-            self._notes.say(None)
+            self._notes.set_message(None)
             self.drawing.present(status, present_map(status, topology), self._selected)

@@ -13,7 +13,7 @@ from thunderloom_app.views.controls.dialogs import ask, report
 from thunderloom_app.views.controls.label import tip
 from thunderloom_app.views.controls.menu_items import add_heading, add_item
 
-_WHAT_HAPPENS = (
+_FREE_DETAIL = (
     "Its layers move to the other Macs while replies continue. It stays paired, and no model uses "
     "it until you share it again."
 )
@@ -22,10 +22,12 @@ _WHAT_HAPPENS = (
 class FreeButton(Button):
     """Frees a Mac or shares it again. Without `with_caption` it shows only an icon."""
 
-    def __init__(self, sharing: Sharing, mac: str = "", *, worded: bool = False) -> None:
-        super().__init__("", self._act, kind="normal" if worded else "quiet", style="small")
+    def __init__(self, sharing: Sharing, mac: str = "", *, with_caption: bool = False) -> None:
+        super().__init__(
+            "", self._on_click, kind="normal" if with_caption else "quiet", style="small"
+        )
         self._sharing = sharing
-        self._is_worded = worded
+        self._has_caption = with_caption
         sharing.changed.connect(self._refresh)
         self.present(mac)
 
@@ -33,24 +35,24 @@ class FreeButton(Button):
         self._mac = mac
         self._refresh()
 
-    def _act(self) -> None:
+    def _on_click(self) -> None:
         _toggle(self, self._sharing, self._mac)
 
     def _refresh(self) -> None:
         node = self._sharing.macs.get(self._mac)
         is_freed = bool(node and node.settings.paused)
         self.setEnabled(node is not None)
-        if self._is_worded:
+        if self._has_caption:
             action = "Share Again" if is_freed else "Free This Mac…"
             self.set_caption("Freeing…" if self._mac in self._sharing.freeing else action)
         elif (name := _title(node) if node else f"Free {self._mac}…") != self.accessibleName():
-            self.glyph = "play" if is_freed else "eject"
+            self.icon_name = "play" if is_freed else "eject"
             self.setAccessibleName(name)
             self.setToolTip(tip(name))
             self.update()
 
 
-def bind_freeing(parent: QWidget, sharing: Sharing, commands: Commands) -> None:
+def bind_free_commands(parent: QWidget, sharing: Sharing, commands: Commands) -> None:
     def this_mac() -> Node | None:
         return next((node for node in sharing.macs.values() if node.this_mac), None)
 
@@ -67,14 +69,14 @@ def bind_freeing(parent: QWidget, sharing: Sharing, commands: Commands) -> None:
         if own := this_mac():
             _toggle(parent, sharing, own.name)
 
-    def write(menu: QMenu) -> None:
+    def populate(menu: QMenu) -> None:
         if not sharing.macs:
             add_heading(menu, "No Mac Is Online")
         for name, node in sharing.macs.items():
             add_item(menu, _title(node), partial(_toggle, parent, sharing, name))
 
     commands.bind({Command.FREE_MAC: toggle_own, Command.SHARE_MAC: toggle_own})
-    commands.fill({Submenu.SHARING: write})
+    commands.bind_menus({Submenu.SHARING: populate})
     sharing.changed.connect(refresh)
     sharing.refused.connect(partial(_explain_refusal, parent, sharing))
     refresh()
@@ -88,7 +90,7 @@ def _toggle(parent: QWidget, sharing: Sharing, name: str) -> None:
     if (node := sharing.macs.get(name)) and node.settings.paused:
         sharing.share(name)
     else:
-        ask(parent, f"Free {name}?", _WHAT_HAPPENS, ("Free", partial(sharing.free, name)))
+        ask(parent, f"Free {name}?", _FREE_DETAIL, ("Free", partial(sharing.free, name)))
 
 
 def _explain_refusal(parent: QWidget, sharing: Sharing, name: str, problems: Problems) -> None:

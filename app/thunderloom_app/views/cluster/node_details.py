@@ -12,7 +12,7 @@ from thunderloom_app.state.agent import Agent
 from thunderloom_app.state.background import ignore
 from thunderloom_app.state.cluster_facts import ROLE_TITLES, node_details
 from thunderloom_app.state.sharing import Sharing
-from thunderloom_app.views.cluster.advanced_settings import write_advanced_settings
+from thunderloom_app.views.cluster.advanced_settings import populate_advanced_settings
 from thunderloom_app.views.cluster.freeing import FreeButton
 from thunderloom_app.views.commands import Command, Commands, Submenu
 from thunderloom_app.views.controls.button import Button
@@ -26,27 +26,31 @@ from thunderloom_app.views.controls.surfaces import Surface
 
 class NodeDetails(Surface):
     def __init__(self, agent: Agent, sharing: Sharing, commands: Commands) -> None:
-        super().__init__("card", radius=10, edged=True)
+        super().__init__("card", radius=10, bordered=True)
         self._agent = agent
         self._commands = commands
         self._node: Node | None = None
         self._name = Line(style="strong")
         self._facts = Roster[tuple[str, str], QWidget](_fact, gap=4)
-        self._device = Button(name="Device", style="small").pop_up(self._write_devices)
-        self._role = Button(name="Role", style="small").pop_up(self._write_roles)
-        self._limit = Button.of(commands[Command.MEMORY_LIMIT], "Limit Memory…", style="small")
-        unpair = Button.of(commands[Command.UNPAIR], "Unpair…", style="small")
+        self._device = Button(name="Device", style="small").with_menu(self._populate_devices)
+        self._role = Button(name="Role", style="small").with_menu(self._populate_roles)
+        self._limit = Button.from_action(
+            commands[Command.MEMORY_LIMIT], "Limit Memory…", style="small"
+        )
+        unpair = Button.from_action(commands[Command.UNPAIR], "Unpair…", style="small")
         self._advanced = Button(kind="quiet", icon="sliders", name="Advanced settings")
-        self._advanced.pop_up(self._write_advanced)
-        self.free = FreeButton(sharing, worded=True)
+        self._advanced.with_menu(self._populate_advanced)
+        self.free = FreeButton(sharing, with_caption=True)
         heading = row(self._name, STRETCH, self.free, unpair, gap=6)
         settings = row(self._role, self._device, self._limit, self._advanced, STRETCH, gap=6)
-        commands.fill({Submenu.MAC_SETTINGS: self._write_advanced})
+        commands.bind_menus({Submenu.MAC_SETTINGS: self._populate_advanced})
         self.setLayout(column(heading, self._facts, settings, margins=(12, 10, 12, 12)))
         commands.bind(
             {Command.MEMORY_LIMIT: self._ask_for_limit, Command.UNPAIR: self._ask_to_unpair}
         )
-        commands.fill({Submenu.ROLE: self._write_roles, Submenu.DEVICE: self._write_devices})
+        commands.bind_menus(
+            {Submenu.ROLE: self._populate_roles, Submenu.DEVICE: self._populate_devices}
+        )
 
     def present(self, node: Node | None) -> None:
         self._node = node
@@ -59,29 +63,29 @@ class NodeDetails(Surface):
             self.free.present(node.name)
             self._role.set_caption(f"Role: {ROLE_TITLES[node.role_when_shared]}")
             self._role.setEnabled(node.online)
-            self._device.set_caption(f"Device: {_pin_title(node.settings.device)}")
+            self._device.set_caption(f"Device: {_device_pin_title(node.settings.device)}")
             self._device.setEnabled(node.online)
             self._advanced.setEnabled(node.online)
             self._limit.set_caption(f"Limit: {format_bytes(limit)}…" if limit else "Limit Memory…")
-            self._facts.follow(node_details(node, self._agent.status).items())
+            self._facts.set_items(node_details(node, self._agent.status).items())
 
-    def _write_roles(self, menu: QMenu) -> None:
+    def _populate_roles(self, menu: QMenu) -> None:
         if node := self._node:
             add_heading(menu, f"In automatic plans, {node.name} is")
             for role, title in ROLE_TITLES.items():
                 choose = partial(self._configure, node, role=role)
                 add_item(menu, title, choose, checked=role == node.role_when_shared)
 
-    def _write_devices(self, menu: QMenu) -> None:
+    def _populate_devices(self, menu: QMenu) -> None:
         if node := self._node:
             add_heading(menu, f"From the next Apply, {node.name} uses")
             for pin in get_args(DevicePin):
                 choose = partial(self._configure, node, device=pin)
-                add_item(menu, _pin_title(pin), choose, checked=pin == node.settings.device)
+                add_item(menu, _device_pin_title(pin), choose, checked=pin == node.settings.device)
 
-    def _write_advanced(self, menu: QMenu) -> None:
+    def _populate_advanced(self, menu: QMenu) -> None:
         if node := self._node:
-            write_advanced_settings(menu, self, node, partial(self._configure, node))
+            populate_advanced_settings(menu, self, node, partial(self._configure, node))
 
     def _configure(self, node: Node, **changes: object) -> None:
         settings = node.settings.model_copy(update=changes)
@@ -114,7 +118,7 @@ class NodeDetails(Surface):
             ask(self, f"Unpair {node.name}?", detail, ("Unpair", unpair))
 
 
-def _pin_title(pin: DevicePin) -> str:
+def _device_pin_title(pin: DevicePin) -> str:
     return "Automatic" if pin == "auto" else DEVICE_TITLES[pin]
 
 

@@ -10,7 +10,7 @@ from thunderloom_app.state.background import Problems
 from thunderloom_app.state.cluster_facts import LINK_HEADINGS, NODE_HEADINGS, link_cells, node_cells
 from thunderloom_app.state.sharing import Sharing
 from thunderloom_app.views.cluster.cabling import CablingView
-from thunderloom_app.views.cluster.freeing import bind_freeing
+from thunderloom_app.views.cluster.freeing import bind_free_commands
 from thunderloom_app.views.cluster.node_details import NodeDetails
 from thunderloom_app.views.cluster.pairing import open_pairing
 from thunderloom_app.views.cluster.setup_sheet import SetupSheet
@@ -41,11 +41,13 @@ class ClusterPage(QStackedWidget):
         self.links = Table("Links", LINK_HEADINGS, selectable=False)
         self._links_title = Label(style="strong")
         self._no_links = Label(tone="muted", wrap=True)
-        self._measure = Button.of(commands[Command.MEASURE_LINKS], "Measure Again", style="small")
-        self._set_up = Button.of(commands[Command.SET_UP], "Set Up…")
+        self._measure = Button.from_action(
+            commands[Command.MEASURE_LINKS], "Measure Again", style="small"
+        )
+        self._set_up = Button.from_action(commands[Command.SET_UP], "Set Up…")
         self._empty = EmptyState("cluster")
 
-        add = Button.of(commands[Command.ADD_MAC], "Add a Mac…")
+        add = Button.from_action(commands[Command.ADD_MAC], "Add a Mac…")
         heading = row(Label("Cluster", "heading"), STRETCH, self._set_up, add)
         links_heading = row(self._links_title, STRETCH, self._measure, margins=(0, 6, 0, 0))
         macs = heading, self._warnings, self.cabling, self.macs, self.details
@@ -62,7 +64,7 @@ class ClusterPage(QStackedWidget):
                 Command.MEASURE_LINKS: self._remeasure,
             }
         )
-        bind_freeing(self, sharing, commands)
+        bind_free_commands(self, sharing, commands)
         self.cabling.drawing.picked.connect(self.select)
         self.macs.picked.connect(lambda index: self.select(agent.status.nodes[index].name))
         agent.changed.connect(self._refresh)
@@ -101,12 +103,16 @@ class ClusterPage(QStackedWidget):
         self.setCurrentWidget(self._content if node else self._empty)
         if node is None:
             starting = self._agent.phase == "starting"
-            self._empty.say("Starting…" if starting else "Not connected", "Your Macs appear here.")
+            self._empty.set_message(
+                "Starting…" if starting else "Not connected", "Your Macs appear here."
+            )
         elif self.isVisible():
             self._selected = node.name
             count = len(examine(status.nodes))
             self._set_up.set_caption(f"Set Up ({count})…" if count else "Set Up…")
-            self._warnings.follow(Notice.of(problem, "warning") for problem in status.warnings)
+            self._warnings.set_items(
+                Notice.from_problem(problem, "warning") for problem in status.warnings
+            )
             self.cabling.present(status, node.name)
             dots = [mac_colour(status, each.name) for each in status.nodes]
             self.macs.present([node_cells(each, status) for each in status.nodes], dots)
@@ -123,4 +129,4 @@ class ClusterPage(QStackedWidget):
         self._links_title.setText("Links" if is_all else f"Links from {selected}")
         self._measure.set_caption("Measuring…" if self._measuring else "Measure Again")
         reason = "Not measured yet." if has_peers else "No other Mac is online."
-        self._no_links.say(None if links else reason)
+        self._no_links.set_message(None if links else reason)

@@ -38,13 +38,15 @@ class PairRow(QWidget):
         self.code.setFixedWidth(104)
         self.button = Button("Pair", self._pair)
         self.error = Label(style="small", tone="danger", wrap=True)
-        who = row(Glyph("desktop"), self.name, STRETCH) if nearby_id else row(self.address)
-        self.setLayout(column(row(who, self.code, self.button, gap=6, grow=who), self.error, gap=3))
+        identity = row(Glyph("desktop"), self.name, STRETCH) if nearby_id else row(self.address)
+        self.setLayout(
+            column(row(identity, self.code, self.button, gap=6, grow=identity), self.error, gap=3)
+        )
         self.code.returnPressed.connect(self.button.click)
         self.address.returnPressed.connect(self.code.setFocus)
         for field in (self.address, self.code):
             field.textChanged.connect(self._refresh)
-        self._settle(())
+        self._finish(())
 
     def _addresses(self) -> tuple[str, ...]:
         if self._nearby_id is None:
@@ -62,12 +64,12 @@ class PairRow(QWidget):
         self.button.set_caption("Pairing…")
         self._refresh()
         job = self._agent.call(
-            lambda client: client.pair(addresses, code), lambda _: self._settle(()), self._settle
+            lambda client: client.pair(addresses, code), lambda _: self._finish(()), self._finish
         )
         self.destroyed.connect(lambda: job.disown())
 
-    def _settle(self, problems: Problems) -> None:
-        self.error.say("\n".join(map(str, problems)))
+    def _finish(self, problems: Problems) -> None:
+        self.error.set_message("\n".join(map(str, problems)))
         self.button.set_caption("Pair")
         self.code.setReadOnly(False)
         if problems:
@@ -89,19 +91,19 @@ class PairingPanel(QWidget):
         self.show_code = Button("Show a Code", self._ask_for_code)
         self._paired = Roster[str, QWidget](_paired_row)
         self._help = Label(_HELP, "small", "muted", wrap=True)
-        self._own = Label(style="small", tone="muted", wrap=True).selectable()
+        self._own_address = Label(style="small", tone="muted", wrap=True).selectable()
 
         found = scrolling(holding(column(self._paired, self.nearby, self._help, STRETCH)))
         found.setMinimumHeight(96)
-        words = column(
-            Label("Or type this Mac's code on the other one", "caption"), self._own, gap=2
+        labels = column(
+            Label("Or type this Mac's code on the other one", "caption"), self._own_address, gap=2
         )
-        own = row(words, self.code, self.show_code, margins=(12, 10, 12, 10), grow=words)
+        own = row(labels, self.code, self.show_code, margins=(12, 10, 12, 10), grow=labels)
         self.setLayout(
             column(
                 *(Label("Macs nearby", "caption"), found, 4),
                 *(Label("Add by address", "caption"), self.by_address, 8),
-                Surface("well", own, radius=8, edged=True),
+                Surface("well", own, radius=8, bordered=True),
                 gap=6,
                 margins=(0, 6, 0, 0),
                 grow=found,
@@ -122,24 +124,24 @@ class PairingPanel(QWidget):
         self.setEnabled(connected)
         found = [mac.id for mac in status.nearby]
         # New Macs go last, so that no row moves while a code is typed into it.
-        self.nearby.follow([*(known for known in self.nearby.rows if known in found), *found])
+        self.nearby.set_items([*(known for known in self.nearby.rows if known in found), *found])
         names = [mac.name for mac in status.nearby]
         for mac in status.nearby:
             where = mac.addresses[:1] if names.count(mac.name) > 1 else ()
             self.nearby.rows[mac.id].name.setText(dotted(mac.name, *where))
-        self._paired.follow(node.name for node in status.nodes if not node.this_mac)
-        absence = "Starting…" if self._agent.phase == "starting" else "Not connected"
-        self._help.say(None if status.nearby else _HELP if connected else absence)
-        self.code.say(" ".join(textwrap.wrap(status.pairing_code or "", 3)))
+        self._paired.set_items(node.name for node in status.nodes if not node.this_mac)
+        placeholder = "Starting…" if self._agent.phase == "starting" else "Not connected"
+        self._help.set_message(None if status.nearby else _HELP if connected else placeholder)
+        self.code.set_message(" ".join(textwrap.wrap(status.pairing_code or "", 3)))
         self.show_code.setVisible(status.pairing_code is None)
         address = status.this_mac.address if status.nodes else None
-        self._own.say(address and f"This Mac's address is {address}.")
+        self._own_address.set_message(address and f"This Mac's address is {address}.")
 
 
 def open_pairing(parent: QWidget, agent: Agent) -> None:
     detail = "Each Mac shows its code under Add a Mac. Pair with one to join its whole cluster."
     body = column(PairingPanel(agent))
-    sheet = Sheet(parent, "Add a Mac", detail, body, way_out="Done", width=500)
+    sheet = Sheet(parent, "Add a Mac", detail, body, close_caption="Done", width=500)
     sheet.resize(sheet.width(), 460)
     sheet.open()
 

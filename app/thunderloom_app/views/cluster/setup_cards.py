@@ -30,8 +30,8 @@ def finding_card(setup: Setup, finding: Finding) -> QWidget:
         if index:
             body.addLayout(row(Fold("If macOS refuses that", section, "small"), STRETCH))
         body.addWidget(section)
-    glyph = Glyph("warning", "warning") if finding.is_urgent else Glyph("info", "accent")
-    return _card(glyph, body)
+    icon = Glyph("warning", "warning") if finding.is_urgent else Glyph("info", "accent")
+    return _card(icon, body)
 
 
 def undo_card(setup: Setup, undo: Undo) -> QWidget:
@@ -61,9 +61,9 @@ def _commands(commands: Sequence[Argv]) -> QWidget:
     return Surface("well", layout, radius=8)
 
 
-def _card(glyph: Glyph, body: QLayout) -> QWidget:
+def _card(icon: Glyph, body: QLayout) -> QWidget:
     layout = row(margins=(12, 10, 12, 10))
-    layout.addWidget(glyph, alignment=_TOP)
+    layout.addWidget(icon, alignment=_TOP)
     layout.addLayout(body, 1)
     return card(layout)
 

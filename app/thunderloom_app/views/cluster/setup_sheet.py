@@ -20,7 +20,7 @@ _DETAIL = (
     "It checks each Mac's Thunderbolt Bridge, addresses, RDMA, GPU memory ceiling and Local "
     "Network permission. Nothing changes until you agree, on the Mac concerned."
 )
-_DOING: dict[Doing | None, str] = {
+_STATUS_TEXT: dict[Doing | None, str] = {
     "checking": "Checking…",
     "prompting": "Waiting for an administrator…",
 }
@@ -33,20 +33,22 @@ class SetupSheet(Sheet):
         self._notices = Notices()
         self._summary = Label(tone="muted", wrap=True)
         self._findings = Roster[Finding, QWidget](partial(finding_card, setup), gap=8)
-        self._made = Label(style="strong")
+        self._undos_heading = Label(style="strong")
         self._undos = Roster[Undo, QWidget](partial(undo_card, setup), gap=8)
         self._list = holding(
-            column(self._summary, self._findings, self._made, self._undos, STRETCH, gap=10)
+            column(self._summary, self._findings, self._undos_heading, self._undos, STRETCH, gap=10)
         )
         area = scrolling(self._list)
         area.setMinimumHeight(_LIST_PX)
         body = column(self._notices, area, grow=area)
-        super().__init__(parent, "Set-up Assistant", _DETAIL, body, way_out="Done", width=_WIDTH_PX)
+        super().__init__(
+            parent, "Set-up Assistant", _DETAIL, body, close_caption="Done", width=_WIDTH_PX
+        )
 
         self._again = Button("Check Again", setup.check)
-        self._doing = Label(style="small", tone="muted")
+        self._status = Label(style="small", tone="muted")
         self.footer.insertWidget(0, self._again)
-        self.footer.insertWidget(1, self._doing)
+        self.footer.insertWidget(1, self._status)
         setup.setParent(self)
         setup.changed.connect(self._refresh)
         self.finished.connect(setup.cancel)
@@ -55,12 +57,12 @@ class SetupSheet(Sheet):
     def _refresh(self) -> None:
         setup = self.setup
         findings = sorted(setup.findings, key=lambda finding: not setup.is_here(finding))
-        self._notices.follow(map(Notice.of, setup.problems))
-        self._summary.say(self._summarise(has_findings=bool(findings)))
-        self._findings.follow(findings)
-        self._made.say("Changes made to this Mac" if setup.undos else None)
-        self._undos.follow(setup.undos)
-        self._doing.say(_DOING.get(setup.doing))
+        self._notices.set_items(map(Notice.from_problem, setup.problems))
+        self._summary.set_message(self._summarise(has_findings=bool(findings)))
+        self._findings.set_items(findings)
+        self._undos_heading.set_message("Changes made to this Mac" if setup.undos else None)
+        self._undos.set_items(setup.undos)
+        self._status.set_message(_STATUS_TEXT.get(setup.doing))
         self._again.setEnabled(setup.doing is None)
         for button in self._list.findChildren(Button):
             button.setEnabled(setup.doing is None)

@@ -79,23 +79,23 @@ class Table(QTableWidget):
         self._divide_width()
 
     def paintEvent(self, _: QPaintEvent) -> None:
-        look = colours()
+        theme = colours()
         selected = {index.row() for index in self.selectedIndexes()}
         with Canvas(self.viewport()) as canvas:
-            canvas.box(QRectF(self.viewport().rect()), 10, look.card, look.line)
-            canvas.fillRect(QRectF(1, _ROW_PX - 1, self.width() - 2, 1), look.line)
+            canvas.box(QRectF(self.viewport().rect()), 10, theme.card, theme.line)
+            canvas.fillRect(QRectF(1, _ROW_PX - 1, self.width() - 2, 1), theme.line)
             for line, cells in enumerate([self._headings, *self._rows]):
                 top = line * _ROW_PX
                 if line in selected:
                     band = QRectF(4, top + 2, self.width() - 8, _ROW_PX - 2)
-                    canvas.box(band, 6, faded(look.accent, 0.26 if self.hasFocus() else 0.14))
+                    canvas.box(band, 6, faded(theme.accent, 0.26 if self.hasFocus() else 0.14))
                 if line:
                     canvas.dot(QPointF(_MARGIN_PX + 5, top + _ROW_PX / 2 + 1), self._dots[line - 1])
                 for position, text in enumerate(cells):
                     area = QRectF(self.columnViewportPosition(position), top + 1, 0, _ROW_PX)
                     area.setWidth(self.columnWidth(position) - _GAP_PX + 4)
                     area.adjust(0 if position else _MARGIN_PX + _DOT_PX, 0, 0, 0)
-                    canvas.text(area, text, look.text if line else look.muted, "small")
+                    canvas.text(area, text, theme.text if line else theme.muted, "small")
 
     def _divide_width(self) -> None:
         """Divide spare width equally. If there is too little, shrink the widest columns."""

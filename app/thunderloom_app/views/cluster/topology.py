@@ -13,7 +13,7 @@ from thunderloom_app.state.wording import counted
 from thunderloom_app.views.look.colours import WHITE, colours, faded, mac_colour
 from thunderloom_app.views.look.painting import CENTRE, Canvas, square
 
-_PLAIN_UP_TO = 16  # with more lines, all but the selected Mac's are faded
+_MAX_UNFADED_LINES = 16  # with more lines, all but the selected Mac's are faded
 
 
 class Topology(QWidget):
@@ -33,36 +33,38 @@ class Topology(QWidget):
         self.update()
 
     def paintEvent(self, _: QPaintEvent) -> None:
-        look, places, centre = colours(), self._places(), QRectF(self.rect()).center()
+        theme, positions, centre = colours(), self._positions(), QRectF(self.rect()).center()
         lines = {
-            wire: QLineF(*[*(places[name] for name in wire.ends), centre][:2])
+            wire: QLineF(*[*(positions[name] for name in wire.ends), centre][:2])
             for wire in self.map.wires
         }
-        is_crowded = len(lines) > _PLAIN_UP_TO
+        is_crowded = len(lines) > _MAX_UNFADED_LINES
         with Canvas(self) as canvas:
-            canvas.box(QRectF(self.rect()), 10, look.card, look.line)
+            canvas.box(QRectF(self.rect()), 10, theme.card, theme.line)
             for wire, line in lines.items():
                 canvas.setPen(_pen(wire, is_faint=is_crowded and self._selected not in wire.ends))
                 canvas.drawLine(line)
             taken = [_label_area(canvas, centre, self.map.network or "")]
             for wire, line in lines.items():
-                if len(lines) <= len(places) or self._is_named(wire):
-                    text = canvas.fitting(line.length() - 3 * self._radius(), "small", *wire.labels)
-                    ink = look.warning if wire.stroke == "missing" else look.muted
+                if len(lines) <= len(positions) or self._is_labelled(wire):
+                    text = canvas.first_fitting(
+                        line.length() - 3 * self._radius(), "small", *wire.labels
+                    )
+                    colour = theme.warning if wire.stroke == "missing" else theme.muted
                     area = _label_area(canvas, line.center(), text)
                     if not any(map(area.intersects, taken)):
                         taken.append(area)
-                        _paint_label(canvas, area, text, ink)
-            _paint_label(canvas, taken[0], self.map.network or "", look.text)
+                        _paint_label(canvas, area, text, colour)
+            _paint_label(canvas, taken[0], self.map.network or "", theme.text)
             for node in self._status.nodes:
-                self._paint_node(canvas, node, places[node.name])
+                self._paint_node(canvas, node, positions[node.name])
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
-        for name, place in self._places().items():
-            if square(place, 2 * self._radius() + 8).contains(event.position()):
+        for name, position in self._positions().items():
+            if square(position, 2 * self._radius() + 8).contains(event.position()):
                 self.picked.emit(name)
 
-    def _is_named(self, wire: Wire) -> bool:
+    def _is_labelled(self, wire: Wire) -> bool:
         """Label only the selected Mac's links, since labels overlap where lines cross."""
         return self._selected in wire.ends and len(self.map.order) <= 6
 
@@ -72,44 +74,46 @@ class Topology(QWidget):
     def _name_px(self) -> float:
         return min(104, (self.width() - 30) / ceil(len(self._status.nodes) / 2))
 
-    def _places(self) -> dict[str, QPointF]:
+    def _positions(self) -> dict[str, QPointF]:
         """Place the Macs clockwise on two arcs, evenly spaced in x so that their names fit."""
         names, centre = self.map.order, QRectF(self.rect()).center()
         half = len(names) // 2 if len(names) > 2 else 0
         across = min(self.width() / 2 - 52, 130 + 16 * len(names))
         down = self.height() / 2 - self._radius() - 30
-        places = {}
+        positions = {}
         for side, arc in ((-1, names[:half]), (1, names[half:])):
             for index, name in enumerate(arc):
                 x = (2 * index / (len(arc) - 1) - 1) if len(arc) > 1 else 0
                 y = side * down * (1 - 0.6 * x * x * (len(arc) > 2)) if half else -9
-                places[name] = centre + QPointF(across * x * (-side if half else 1), y)
-        return places
+                positions[name] = centre + QPointF(across * x * (-side if half else 1), y)
+        return positions
 
-    def _paint_node(self, canvas: Canvas, node: Node, place: QPointF) -> None:
-        look, radius, colour = colours(), self._radius(), mac_colour(self._status, node.name)
+    def _paint_node(self, canvas: Canvas, node: Node, position: QPointF) -> None:
+        theme, radius, colour = colours(), self._radius(), mac_colour(self._status, node.name)
         if node.name == self._selected:
-            canvas.box(square(place, 2 * radius + 8), radius + 4, look.card, QPen(colour, 1.5))
+            canvas.box(square(position, 2 * radius + 8), radius + 4, theme.card, QPen(colour, 1.5))
         edge = None if node.online else QPen(colour, 1.5, Qt.PenStyle.DashLine)
-        canvas.box(square(place, 2 * radius), radius, colour if node.online else look.card, edge)
+        canvas.box(
+            square(position, 2 * radius), radius, colour if node.online else theme.card, edge
+        )
         shape = "laptop" if node.hardware and node.hardware.laptop else "desktop"
-        canvas.icon(shape, place, WHITE if node.online else colour, radius)
+        canvas.icon(shape, position, WHITE if node.online else colour, radius)
         name = node.name if node.online else f"{node.name} (offline)"
         width = min(canvas.measure(name, "caption") + 6, self._name_px())
-        is_upper = len(self._status.nodes) > 2 and place.y() < self.height() / 2
-        top = place.y() - radius - 20 if is_upper else place.y() + radius + 5
-        label = QRectF(place.x() - width / 2, top, width, 15)
-        canvas.box(label, 4, look.card)
-        canvas.text(label, name, look.text, "caption", CENTRE)
+        is_upper = len(self._status.nodes) > 2 and position.y() < self.height() / 2
+        top = position.y() - radius - 20 if is_upper else position.y() + radius + 5
+        label = QRectF(position.x() - width / 2, top, width, 15)
+        canvas.box(label, 4, theme.card)
+        canvas.text(label, name, theme.text, "caption", CENTRE)
 
 
 def _pen(wire: Wire, is_faint: bool) -> QPen:
-    look = colours()
+    theme = colours()
     if wire.stroke == "missing":
-        return QPen(faded(look.warning, 0.4 if is_faint else 1), 2, Qt.PenStyle.DotLine)
+        return QPen(faded(theme.warning, 0.4 if is_faint else 1), 2, Qt.PenStyle.DotLine)
     style = Qt.PenStyle.DashLine if wire.stroke == "wifi" else Qt.PenStyle.SolidLine
-    ink = faded(look.text, 0.12 if is_faint else 0.35)
-    return QPen(ink, 3 if wire.stroke == "thunderbolt" else 1.5, style)
+    colour = faded(theme.text, 0.12 if is_faint else 0.35)
+    return QPen(colour, 3 if wire.stroke == "thunderbolt" else 1.5, style)
 
 
 def _label_area(canvas: Canvas, centre: QPointF, text: str) -> QRectF:
@@ -118,8 +122,8 @@ def _label_area(canvas: Canvas, centre: QPointF, text: str) -> QRectF:
     return area
 
 
-def _paint_label(canvas: Canvas, area: QRectF, text: str, ink: QColor) -> None:
+def _paint_label(canvas: Canvas, area: QRectF, text: str, colour: QColor) -> None:
     if text:
-        look = colours()
-        canvas.box(area, 10, look.card, look.line)
-        canvas.text(area, text, ink, "small", CENTRE)
+        theme = colours()
+        canvas.box(area, 10, theme.card, theme.line)
+        canvas.text(area, text, colour, "small", CENTRE)

@@ -33,7 +33,7 @@ class Button(QPushButton):
     ) -> None:
         super().__init__(autoDefault=False)
         self.caption = ""
-        self.glyph = icon
+        self.icon_name = icon
         self._kind = kind
         self._style = style
         self.setFont(font(style))
@@ -49,7 +49,7 @@ class Button(QPushButton):
             self.clicked.connect(lambda: on_click())
 
     @classmethod
-    def of(
+    def from_action(
         cls, action: QAction, caption: str = "", kind: Kind | None = None, style: Style = "body"
     ) -> "Button":
         """Make a button that mirrors `action`. It shows `caption`, or else the action's icon."""
@@ -70,9 +70,9 @@ class Button(QPushButton):
             self.updateGeometry()
             self.update()
 
-    def pop_up(self, fill: Callable[[QMenu], object]) -> "Button":
+    def with_menu(self, populate: Callable[[QMenu], object]) -> "Button":
         """Attach a menu, which `populate` fills again each time that it opens."""
-        self.setMenu(refilling(QMenu(self), fill))
+        self.setMenu(populate_on_show(QMenu(self), populate))
         return self
 
     def sizeHint(self) -> QSize:
@@ -80,54 +80,58 @@ class Button(QPushButton):
         if not self.caption:
             return QSize(height + 2, height)
         width = self.fontMetrics().horizontalAdvance(self.caption) + 2 * self.padding() + 2
-        return QSize(width + bool(self.glyph) * _ICON_PX + bool(self.menu()) * _CHEVRON_PX, height)
+        return QSize(
+            width + bool(self.icon_name) * _ICON_PX + bool(self.menu()) * _CHEVRON_PX, height
+        )
 
     def minimumSizeHint(self) -> QSize:
         return self.sizeHint().boundedTo(QSize(90, 100)) if self.menu() else self.sizeHint()
 
     def paintEvent(self, _: QPaintEvent) -> None:
         area = QRectF(self.rect())
-        fill, edge, ink = self.inks()
+        fill, border, text_colour = self.paint_colours()
         with Canvas(self) as canvas:
-            canvas.box(area, 6, fill, focus_ring(self) or edge)
-            if not self.caption and self.glyph:
-                canvas.icon(self.glyph, area.center(), ink)
+            canvas.box(area, 6, fill, focus_ring(self) or border)
+            if not self.caption and self.icon_name:
+                canvas.icon(self.icon_name, area.center(), text_colour)
                 return
             area.adjust(self.padding(), 0, -self.padding(), 0)
-            if self.glyph:
-                canvas.icon(self.glyph, QPointF(area.left() + 7, area.center().y()), ink, 15)
+            if self.icon_name:
+                canvas.icon(
+                    self.icon_name, QPointF(area.left() + 7, area.center().y()), text_colour, 15
+                )
                 area.setLeft(area.left() + _ICON_PX)
             if self.menu():
-                canvas.icon("down", QPointF(area.right() - 3, area.center().y()), ink, 13)
+                canvas.icon("down", QPointF(area.right() - 3, area.center().y()), text_colour, 13)
                 area.setRight(area.right() - _CHEVRON_PX)
-            canvas.text(area, self.caption, ink, self._style, CENTRE)
+            canvas.text(area, self.caption, text_colour, self._style, CENTRE)
 
     def padding(self) -> int:
         return 6 if self._kind == "quiet" else 11
 
-    def inks(self) -> tuple[QColor | None, QColor | None, QColor]:
+    def paint_colours(self) -> tuple[QColor | None, QColor | None, QColor]:
         """Return the fill, border and text colours."""
-        look = colours()
+        theme = colours()
         if not self.isEnabled():
-            fill = None if self._kind == "quiet" else faded(look.text, 0.06)
-            return fill, None, faded(look.text, 0.32)
-        pressure = 0.14 if self.isDown() else 0.07 if self.underMouse() else 0.0
+            fill = None if self._kind == "quiet" else faded(theme.text, 0.06)
+            return fill, None, faded(theme.text, 0.32)
+        shade = 0.14 if self.isDown() else 0.07 if self.underMouse() else 0.0
         if self._kind == "primary":
-            return blend(look.accent, QColor("black"), pressure), None, WHITE
+            return blend(theme.accent, QColor("black"), shade), None, WHITE
         if self.isChecked():
-            return faded(look.accent, 0.18 + pressure), None, look.accent
+            return faded(theme.accent, 0.18 + shade), None, theme.accent
         if self._kind == "quiet":
-            ink = look.text if self._style in ("strong", "caption") else look.muted
-            return faded(look.text, pressure), None, ink
-        face = blend(look.card, look.text, 0.1 * look.is_dark + pressure)
-        return face, blend(look.line, look.text, 0.06), look.text
+            text_colour = theme.text if self._style in ("strong", "caption") else theme.muted
+            return faded(theme.text, shade), None, text_colour
+        face = blend(theme.card, theme.text, 0.1 * theme.is_dark + shade)
+        return face, blend(theme.line, theme.text, 0.06), theme.text
 
 
-def refilling(menu: QMenu, fill: Callable[[QMenu], object]) -> QMenu:
-    def refill() -> None:
+def populate_on_show(menu: QMenu, populate: Callable[[QMenu], object]) -> QMenu:
+    def repopulate() -> None:
         menu.clear()
-        fill(menu)
+        populate(menu)
 
     menu.setToolTipsVisible(True)
-    menu.aboutToShow.connect(refill)
+    menu.aboutToShow.connect(repopulate)
     return menu

@@ -15,7 +15,7 @@ from thunderloom_app.views.controls.text_field import TextField
 from thunderloom_app.views.look.colours import colours
 from thunderloom_app.views.look.painting import Canvas
 
-Answer = tuple[str, Callable[[], object]]
+SheetAction = tuple[str, Callable[[], object]]
 
 
 class Sheet(QDialog):
@@ -30,9 +30,9 @@ class Sheet(QDialog):
         title: str,
         detail: str = "",
         body: QLayout | None = None,
-        answers: Sequence[Answer] = (),
+        actions: Sequence[SheetAction] = (),
         *,
-        way_out: str = "Cancel",
+        close_caption: str = "Cancel",
         width: int = 440,
     ) -> None:
         super().__init__(parent.window())
@@ -40,10 +40,15 @@ class Sheet(QDialog):
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         self._error = Label(tone="danger", wrap=True)
         self._error.hide()
-        self.leave = Button(way_out, self.reject, kind="normal" if answers else "primary")
-        buttons = [self.leave, *(self._button(item, item is answers[-1]) for item in answers)]
+        self.close_button = Button(
+            close_caption, self.reject, kind="normal" if actions else "primary"
+        )
+        buttons = [
+            self.close_button,
+            *(self._button(item, item is actions[-1]) for item in actions),
+        ]
         # A body with no actions has its own buttons, so Return must not close the sheet.
-        buttons[-1].setDefault(bool(answers) or body is None)
+        buttons[-1].setDefault(bool(actions) or body is None)
         layout = column(Label(title, "heading", wrap=True), gap=10, margins=20)
         if detail:
             layout.addWidget(Label(detail, tone="muted", wrap=True).selectable())
@@ -68,14 +73,14 @@ class Sheet(QDialog):
         with Canvas(self) as canvas:
             canvas.fillRect(self.rect(), colours().window)
 
-    def _button(self, answer: Answer, is_default: bool) -> Button:
-        caption, act = answer
+    def _button(self, action: SheetAction, is_default: bool) -> Button:
+        caption, handler = action
 
         def respond() -> None:
             try:
-                act()
+                handler()
             except ThunderloomError as error:
-                self._error.say(str(error))
+                self._error.set_message(str(error))
                 self.fit()
             else:
                 self.accept()
@@ -83,13 +88,15 @@ class Sheet(QDialog):
         return Button(caption, respond, kind="primary" if is_default else "normal")
 
 
-def ask(parent: QWidget, title: str, detail: str, *answers: Answer) -> None:
-    Sheet(parent, title, detail, answers=answers).open()
+def ask(parent: QWidget, title: str, detail: str, *actions: SheetAction) -> None:
+    Sheet(parent, title, detail, actions=actions).open()
 
 
 def report(parent: QWidget, problems: Sequence[Problem]) -> None:
     first, *others = problems
-    Sheet(parent, first.cause, "\n\n".join([first.fix, *map(str, others)]), way_out="OK").open()
+    Sheet(
+        parent, first.cause, "\n\n".join([first.fix, *map(str, others)]), close_caption="OK"
+    ).open()
 
 
 def ask_text(
@@ -101,8 +108,8 @@ def ask_text(
     text: str = "",
 ) -> None:
     field = TextField(title, text=text)
-    answer = caption, lambda: use(field.text().strip())
-    Sheet(parent, title, detail, column(field), [answer]).open()
+    action = caption, lambda: use(field.text().strip())
+    Sheet(parent, title, detail, column(field), [action]).open()
     field.selectAll()
     field.setFocus()
 

@@ -19,6 +19,6 @@ class EmptyState(QWidget):
         parts = STRETCH, glyph, 2, self.title, self.detail, 4, actions, STRETCH
         self.setLayout(column(*parts, gap=5, margins=(28, 4, 28, 4)))
 
-    def say(self, title: str, detail: str = "") -> None:
+    def set_message(self, title: str, detail: str = "") -> None:
         self.title.setText(title)
-        self.detail.say(detail)
+        self.detail.set_message(detail)

@@ -20,12 +20,12 @@ class Fold(Button):
 
     def set_open(self, is_open: bool) -> None:
         if is_open != self.is_open:
-            self.is_open, self.glyph = is_open, "down" if is_open else "right"
+            self.is_open, self.icon_name = is_open, "down" if is_open else "right"
             self._section.setVisible(is_open)
             self.update()
             self.changed.emit()
 
-    def offer(self, has_content: bool) -> None:
+    def set_has_content(self, has_content: bool) -> None:
         """Hide both the section and this button if the section is empty."""
         self.setVisible(has_content)
         self._section.setVisible(has_content and self.is_open)

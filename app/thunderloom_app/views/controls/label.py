@@ -30,16 +30,16 @@ class Label(QLabel):
         super().__init__(text, textFormat=Qt.TextFormat.PlainText, wordWrap=wrap)
         self._tone = tone
         self.setFont(font(style))
-        self._recolour()
+        self._update_palette()
         if wrap:
             self.setMinimumWidth(1)  # one long word, such as a path, must not widen the window
 
-    def say(self, text: str | None, tone: Tone | None = None) -> None:
+    def set_message(self, text: str | None, tone: Tone | None = None) -> None:
         """Set the text, and hide the label if it is empty."""
         self.setText(text or "")
         self.setHidden(not text)
         self._tone = tone or self._tone
-        self._recolour()
+        self._update_palette()
 
     def selectable(self) -> "Label":
         self.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
@@ -48,10 +48,10 @@ class Label(QLabel):
     def changeEvent(self, event: QEvent) -> None:
         super().changeEvent(event)
         if event.type() == QEvent.Type.PaletteChange:
-            self._recolour()
+            self._update_palette()
 
-    def _recolour(self) -> None:
-        colour = colours().of(self._tone)
+    def _update_palette(self) -> None:
+        colour = colours().for_tone(self._tone)
         if self.palette().windowText().color() != colour:
             palette = QPalette()
             for role in (QPalette.ColorRole.WindowText, QPalette.ColorRole.Text):
@@ -87,7 +87,7 @@ class Line(QLabel):
 
     def paintEvent(self, _: QPaintEvent) -> None:
         with Canvas(self) as canvas:
-            colour = colours().of(self._tone)
+            colour = colours().for_tone(self._tone)
             canvas.text(QRectF(self.rect()), self.text(), colour, self._style, self.alignment())
 
 
@@ -101,4 +101,4 @@ class Glyph(QWidget):
     def paintEvent(self, _: QPaintEvent) -> None:
         with Canvas(self) as canvas:
             centre = QRectF(self.rect()).center()
-            canvas.icon(self._name, centre, colours().of(self._tone), self.width())
+            canvas.icon(self._name, centre, colours().for_tone(self._tone), self.width())

@@ -33,7 +33,7 @@ class Meter(QProgressBar):
             self.setValue(value)
             self.setUpdatesEnabled(True)
 
-    def show_activity(self) -> None:
+    def show_busy(self) -> None:
         """Animate the bar, for work whose progress is unknown."""
         self.setMaximum(0)
         if self.isVisible():
@@ -47,12 +47,12 @@ class Meter(QProgressBar):
         self._sweep.stop()
 
     def paintEvent(self, _: QPaintEvent) -> None:
-        look, area = colours(), QRectF(self.rect())
+        theme, area = colours(), QRectF(self.rect())
         with Canvas(self) as canvas:
-            canvas.box(area, 2, look.line)
+            canvas.box(area, 2, theme.line)
             if self.maximum() == 0:
                 room, along = area.width() * (1 - _SWEEP_WIDTH), self._sweep.currentValue()
-                canvas.box(area.adjusted(room * along, 0, room * (along - 1), 0), 2, look.accent)
+                canvas.box(area.adjusted(room * along, 0, room * (along - 1), 0), 2, theme.accent)
             elif self.value() > 0:
                 area.setWidth(max(4, area.width() * self.value() / _STEPS))
-                canvas.box(area, 2, look.of(self._tone))
+                canvas.box(area, 2, theme.for_tone(self._tone))

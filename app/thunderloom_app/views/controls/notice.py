@@ -27,11 +27,11 @@ class Notice:
     cause: str
     fix: str = ""
     button: str = ""
-    act: Callable[[], object] | None = field(default=None, compare=False)
+    on_click: Callable[[], object] | None = field(default=None, compare=False)
     dismiss: Callable[[], object] | None = field(default=None, compare=False)
 
     @classmethod
-    def of(cls, problem: Problem, severity: Severity = "danger") -> "Notice":
+    def from_problem(cls, problem: Problem, severity: Severity = "danger") -> "Notice":
         return cls(severity, problem.cause, problem.fix)
 
 
@@ -39,24 +39,24 @@ class NoticeBox(QWidget):
     def __init__(self, notice: Notice) -> None:
         super().__init__()
         self._severity = notice.severity
-        words = column(Label(notice.cause, wrap=True).selectable(), gap=2)
+        labels = column(Label(notice.cause, wrap=True).selectable(), gap=2)
         if notice.fix:
-            words.addWidget(Label(notice.fix, "small", "muted", wrap=True).selectable())
+            labels.addWidget(Label(notice.fix, "small", "muted", wrap=True).selectable())
         layout = row(margins=(10, 8, 8, 8))
-        glyph = Glyph(_ICONS[notice.severity], notice.severity)
-        layout.addWidget(glyph, alignment=Qt.AlignmentFlag.AlignTop)
-        layout.addLayout(words, 1)
+        icon = Glyph(_ICONS[notice.severity], notice.severity)
+        layout.addWidget(icon, alignment=Qt.AlignmentFlag.AlignTop)
+        layout.addLayout(labels, 1)
         if notice.button:
-            layout.addWidget(Button(notice.button, notice.act, kind="primary"))
+            layout.addWidget(Button(notice.button, notice.on_click, kind="primary"))
         if notice.dismiss:
             layout.addWidget(Button("", notice.dismiss, kind="quiet", icon="close", name="Dismiss"))
         self.setLayout(layout)
 
     def paintEvent(self, _: QPaintEvent) -> None:
-        look = colours()
-        tint = look.of(self._severity)
+        theme = colours()
+        tint = theme.for_tone(self._severity)
         with Canvas(self) as canvas:
-            fill, edge = blend(look.card, tint, 0.09), blend(look.card, tint, 0.35)
+            fill, edge = blend(theme.card, tint, 0.09), blend(theme.card, tint, 0.35)
             canvas.box(QRectF(self.rect()), 8, fill, edge)
 
 

@@ -22,7 +22,7 @@ class Roster(QWidget, Generic[Key, Row]):
         self.setLayout(self._column)
         self.hide()
 
-    def follow(self, keys: Iterable[Key]) -> None:
+    def set_items(self, keys: Iterable[Key]) -> None:
         wanted = list(dict.fromkeys(keys))
         if wanted == list(self.rows):
             return

@@ -25,13 +25,13 @@ class Segment(Button):
     def padding(self) -> int:
         return 9
 
-    def inks(self) -> tuple[QColor | None, QColor | None, QColor]:
-        look = colours()
+    def paint_colours(self) -> tuple[QColor | None, QColor | None, QColor]:
+        theme = colours()
         if self.chosen:
-            return blend(look.card, look.text, 0.2 * look.is_dark), look.line, look.text
+            return blend(theme.card, theme.text, 0.2 * theme.is_dark), theme.line, theme.text
         usable = self.available and self.isEnabled()
-        hover = faded(look.text, 0.06) if usable and self.underMouse() else None
-        return hover, None, faded(look.text, 0.85 if usable else 0.35)
+        hover = faded(theme.text, 0.06) if usable and self.underMouse() else None
+        return hover, None, faded(theme.text, 0.85 if usable else 0.35)
 
 
 class SegmentBar(Surface):

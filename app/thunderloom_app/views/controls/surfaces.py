@@ -14,24 +14,24 @@ Fill = Literal["window", "sidebar", "card", "well", "groove"]
 
 class Surface(QWidget):
     def __init__(
-        self, fill: Fill, layout: QLayout | None = None, *, radius: int = 0, edged: bool = False
+        self, fill: Fill, layout: QLayout | None = None, *, radius: int = 0, bordered: bool = False
     ) -> None:
         super().__init__()
         self._fill = fill
         self._radius = radius
-        self._edged = edged
+        self._bordered = bordered
         if layout:
             self.setLayout(layout)
 
     def paintEvent(self, _: QPaintEvent) -> None:
-        look = colours()
+        theme = colours()
         with Canvas(self) as canvas:
-            edge = look.line if self._edged else None
-            canvas.box(QRectF(self.rect()), self._radius, getattr(look, self._fill), edge)
+            edge = theme.line if self._bordered else None
+            canvas.box(QRectF(self.rect()), self._radius, getattr(theme, self._fill), edge)
 
 
 def card(layout: QLayout) -> Surface:
-    return Surface("card", layout, radius=10, edged=True)
+    return Surface("card", layout, radius=10, bordered=True)
 
 
 class Splitter(QSplitter):

@@ -17,7 +17,7 @@ class Switch(QCheckBox):
         self.setFixedSize(40, 26)
 
     @classmethod
-    def of(cls, action: QAction) -> "Switch":
+    def from_action(cls, action: QAction) -> "Switch":
         switch = cls(action.text())
         switch.setEnabled(action.isEnabled())
         switch.setChecked(action.isChecked())
@@ -30,13 +30,13 @@ class Switch(QCheckBox):
         return self.rect().contains(point)
 
     def paintEvent(self, _: QPaintEvent) -> None:
-        look, area = colours(), QRectF(self.rect())
+        theme, area = colours(), QRectF(self.rect())
         track = area.adjusted(3, 3, -3, -3)
         radius = track.height() / 2
         x = track.right() - radius if self.isChecked() else track.left() + radius
         with Canvas(self) as canvas:
             canvas.setOpacity(1 if self.isEnabled() else 0.4)
             canvas.box(area, area.height() / 2, None, focus_ring(self))
-            fill = look.accent if self.isChecked() else blend(look.card, look.text, 0.22)
+            fill = theme.accent if self.isChecked() else blend(theme.card, theme.text, 0.22)
             canvas.box(track, radius, fill)
             canvas.box(square(QPointF(x, track.center().y()), 2 * radius - 4), radius - 2, WHITE)

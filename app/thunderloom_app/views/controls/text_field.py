@@ -22,13 +22,13 @@ class TextField(QLineEdit):
         self.setPalette(clear)
 
     def paintEvent(self, event: QPaintEvent) -> None:
-        look = colours()
-        edge = QPen(look.accent, 1.5) if self.hasFocus() else blend(look.line, look.text, 0.08)
+        theme = colours()
+        edge = QPen(theme.accent, 1.5) if self.hasFocus() else blend(theme.line, theme.text, 0.08)
         with Canvas(self) as canvas:
             if self.isEnabled():
-                canvas.box(QRectF(self.rect()), 6, look.card, edge)
+                canvas.box(QRectF(self.rect()), 6, theme.card, edge)
             else:
-                canvas.box(QRectF(self.rect()), 6, faded(look.text, 0.06), None)
+                canvas.box(QRectF(self.rect()), 6, faded(theme.text, 0.06), None)
         super().paintEvent(event)
 
 
@@ -41,7 +41,7 @@ class TextArea(Surface):
         editor.setFrameShape(QFrame.Shape.NoFrame)
         editor.viewport().setAutoFillBackground(False)
         slim_scroll_bar(editor)
-        super().__init__("card", column(editor, margins=(4, 1, 2, 1)), radius=6, edged=True)
+        super().__init__("card", column(editor, margins=(4, 1, 2, 1)), radius=6, bordered=True)
         self.setFixedHeight(lines * editor.fontMetrics().lineSpacing() + 13)
         self.setFocusProxy(editor)
 

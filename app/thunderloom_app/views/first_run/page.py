@@ -30,7 +30,7 @@ _WHY_NETWORK = (
 )
 
 
-class _Offer(NamedTuple):
+class _ModelOption(NamedTuple):
     ref: str
     bytes: int
     note: str
@@ -51,7 +51,9 @@ class FirstRunPage(QWidget):
         self.skip = Button("Choose a Model Later", lambda: self.finished.emit(None))
         self._name = Line(style="strong")
         self._facts = Label(tone="muted", wrap=True)
-        self.model = Button(icon="model", name="Model", style="strong").pop_up(self._write_models)
+        self.model = Button(icon="model", name="Model", style="strong").with_menu(
+            self._populate_models
+        )
         self._note = Label(tone="muted", wrap=True)
 
         icon = QLabel(pixmap=app_icon().pixmap(QSize(68, 68), self.devicePixelRatioF()))
@@ -59,19 +61,21 @@ class FirstRunPage(QWidget):
             "Run one language model across your Macs, or on this one alone.", tone="muted"
         )
         title = column(STRETCH, Label("Welcome to Thunderloom", "title"), slogan, STRETCH, gap=2)
-        this_mac = _step("desktop", "This Mac", self._name, self._facts)
-        model = _step("model", "A model that fits", holding(row(self.model, STRETCH)), self._note)
+        this_mac = _step_card("desktop", "This Mac", self._name, self._facts)
+        model = _step_card(
+            "model", "A model that fits", holding(row(self.model, STRETCH)), self._note
+        )
         why = Label(_WHY_NETWORK, tone="muted", wrap=True)
-        others = _step(
+        others = _step_card(
             "cluster", "Other Macs, if you have any", why, self.pairing, grow=self.pairing
         )
         left = holding(column(this_mac, model, gap=14))
         left.setFixedWidth(340)
         others.setFixedSize(520, 384)
         steps = row(left, others, gap=14)
-        offer = card(column(login, margins=(18, 12, 14, 12)))
+        login_card = card(column(login, margins=(18, 12, 14, 12)))
         ending = row(STRETCH, self.skip, self.start)
-        body = column(row(icon, title, STRETCH), steps, offer, ending, gap=14)
+        body = column(row(icon, title, STRETCH), steps, login_card, ending, gap=14)
         page = holding(column(STRETCH, row(STRETCH, body, STRETCH), STRETCH, margins=12))
         self.setLayout(column(scrolling(page)))
         agent.changed.connect(self._refresh)
@@ -84,54 +88,56 @@ class FirstRunPage(QWidget):
     def _online(self) -> list[Node]:
         return [node for node in self._agent.status.nodes if node.online and node.role != "never"]
 
-    def _offers(self) -> dict[str, _Offer]:
+    def _options(self) -> dict[str, _ModelOption]:
         """The models that are likely to fit, by reference, with the stored ones first."""
         free_bytes = sum(node.free_bytes() for node in self._online())
-        offers = {
-            each.ref: _Offer(each.ref, each.total_bytes, f"Already on {each.where}.", True)
+        options = {
+            each.ref: _ModelOption(each.ref, each.total_bytes, f"Already on {each.where}.", True)
             for each in self._library.whole
         }
         for entry in catalogue():
             note = f"{entry.note}\n\nAbout {format_bytes(entry.about_bytes)} to download."
-            offers.setdefault(entry.ref, _Offer(entry.ref, entry.about_bytes, note, False))
-        return {ref: each for ref, each in offers.items() if likely_to_fit(each.bytes, free_bytes)}
+            options.setdefault(entry.ref, _ModelOption(entry.ref, entry.about_bytes, note, False))
+        return {ref: each for ref, each in options.items() if likely_to_fit(each.bytes, free_bytes)}
 
-    def _entry(self) -> _Offer | None:
+    def _selected(self) -> _ModelOption | None:
         """The user's choice, or else the largest catalogue model that is stored or small.
 
         If any Mac may have to run on its CPU, the default is the smallest such model instead.
         """
-        offers = self._offers()
-        if self._chosen in offers:
-            return offers[self._chosen]
+        options = self._options()
+        if self._chosen in options:
+            return options[self._chosen]
         devices = [node.hardware.device if node.hardware else None for node in self._online()]
         has_gpus = all(choice and choice.device != "cpu" for choice in devices)
-        known = (offer for offer in offers.values() if find_variant(offer.ref))
-        quick = (offer for offer in known if offer.stored or offer.bytes <= _FIRST_DOWNLOAD_BYTES)
-        return (max if has_gpus else min)(quick, key=lambda offer: offer.bytes, default=None)
+        known = (option for option in options.values() if find_variant(option.ref))
+        quick = (
+            option for option in known if option.stored or option.bytes <= _FIRST_DOWNLOAD_BYTES
+        )
+        return (max if has_gpus else min)(quick, key=lambda option: option.bytes, default=None)
 
-    def _write_models(self, menu: QMenu) -> None:
-        offers, current = self._offers().values(), self._entry()
-        for stored, group in groupby(offers, lambda offer: offer.stored):
+    def _populate_models(self, menu: QMenu) -> None:
+        options, current = self._options().values(), self._selected()
+        for stored, group in groupby(options, lambda option: option.stored):
             add_heading(menu, "On your Macs" if stored else "To download")
-            for offer in group:
-                choose = partial(self._choose, offer.ref)
-                add_item(menu, model_title(offer.ref), choose, checked=offer == current)
+            for option in group:
+                choose = partial(self._choose, option.ref)
+                add_item(menu, model_title(option.ref), choose, checked=option == current)
 
     def _choose(self, ref: str) -> None:
         self._chosen = ref
         self._refresh()
 
     def _start(self) -> None:
-        if entry := self._entry():
+        if entry := self._selected():
             self.finished.emit(entry.ref)
 
     def _refresh(self) -> None:
         if not self.isVisible():
             return
-        status, entry = self._agent.status, self._entry()
-        absence = "Not connected" if self._agent.phase == "lost" else "Looking at this Mac…"
-        self._name.setText(status.this_mac.name if status.nodes else absence)
+        status, entry = self._agent.status, self._selected()
+        placeholder = "Not connected" if self._agent.phase == "lost" else "Looking at this Mac…"
+        self._name.setText(status.this_mac.name if status.nodes else placeholder)
         self._facts.setText(_describe(status.this_mac) if status.nodes else "")
         self.model.setVisible(entry is not None)
         self.start.setEnabled(entry is not None)
@@ -144,7 +150,7 @@ class FirstRunPage(QWidget):
             self._note.setText(_NO_ROOM if status.nodes else "It depends on this Mac's memory.")
 
 
-def _step(icon: str, title: str, *content: QWidget, grow: QWidget | None = None) -> QWidget:
+def _step_card(icon: str, title: str, *content: QWidget, grow: QWidget | None = None) -> QWidget:
     heading = row(Glyph(icon, "accent", 18), Label(title, "heading"), STRETCH)
     ending = () if grow else (STRETCH,)
     return card(column(heading, 2, *content, *ending, margins=18, grow=grow))

@@ -35,7 +35,7 @@ class Colours:
     warning: QColor
     danger: QColor
 
-    def of(self, tone: Tone) -> QColor:
+    def for_tone(self, tone: Tone) -> QColor:
         colour: QColor = getattr(self, tone)
         return colour
 

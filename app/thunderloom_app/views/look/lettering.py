@@ -7,7 +7,7 @@ from PySide6.QtGui import QFontMetricsF, QStaticText
 
 from thunderloom_app.views.look.fonts import Style, font
 
-_KEPT_LINES = 1024  # for each font style
+_CACHED_LINES = 1024  # for each font style
 
 
 class Lettering:
@@ -15,20 +15,20 @@ class Lettering:
         self.font = font(style)
         self._metrics = QFontMetricsF(self.font)
         self.height = self._metrics.height()
-        self.width = lru_cache(_KEPT_LINES)(self._measure)
-        self._whole = lru_cache(_KEPT_LINES)(self._shape)
-        self._shortened = lru_cache(_KEPT_LINES)(self._shorten)
+        self.width = lru_cache(_CACHED_LINES)(self._measure)
+        self._shaped = lru_cache(_CACHED_LINES)(self._shape)
+        self._elided = lru_cache(_CACHED_LINES)(self._elide)
 
-    def line(self, text: str, room: float) -> tuple[QStaticText, float]:
+    def line(self, text: str, room_px: float) -> tuple[QStaticText, float]:
         """Return `text`, elided to fit `room_px`, and its width."""
-        shown = text if self.width(text) <= room else self._shortened(text, int(room))
-        return self._whole(shown), self.width(shown)
+        shown = text if self.width(text) <= room_px else self._elided(text, int(room_px))
+        return self._shaped(shown), self.width(shown)
 
     def _measure(self, text: str) -> float:
         return self._metrics.horizontalAdvance(text)
 
-    def _shorten(self, text: str, room: int) -> str:
-        return self._metrics.elidedText(text, Qt.TextElideMode.ElideRight, room)
+    def _elide(self, text: str, room_px: int) -> str:
+        return self._metrics.elidedText(text, Qt.TextElideMode.ElideRight, room_px)
 
     def _shape(self, text: str) -> QStaticText:
         line = QStaticText(text)

@@ -32,13 +32,13 @@ class Canvas(QPainter):
         self.end()
 
     def box(
-        self, area: QRectF, radius: float, fill: QColor | None, edge: QColor | QPen | None = None
+        self, area: QRectF, radius: float, fill: QColor | None, border: QColor | QPen | None = None
     ) -> None:
-        if fill and not (radius or edge):
+        if fill and not (radius or border):
             self.fillRect(area, fill)
             return
-        pen = QPen(edge) if edge else QPen(Qt.PenStyle.NoPen)
-        inset = pen.widthF() / 2 if edge else 0
+        pen = QPen(border) if border else QPen(Qt.PenStyle.NoPen)
+        inset = pen.widthF() / 2 if border else 0
         self.setPen(pen)
         self.setBrush(fill or Qt.BrushStyle.NoBrush)
         self.drawRoundedRect(area.adjusted(inset, inset, -inset, -inset), radius, radius)
@@ -64,18 +64,18 @@ class Canvas(QPainter):
         """Draw one line, elided to fit, and return its width."""
         if not text:
             return 0
-        letters, room = lettering(style, self._system_font), area.width()
-        line, width = letters.line(text, room)
-        self.setFont(letters.font)
+        cached, room_px = lettering(style, self._system_font), area.width()
+        line, width = cached.line(text, room_px)
+        self.setFont(cached.font)
         self.setPen(colour)
-        left = area.left() + (room - width) * _indent(align)
-        self.drawStaticText(QPointF(left, area.top() + (area.height() - letters.height) / 2), line)
+        left = area.left() + (room_px - width) * _indent(align)
+        self.drawStaticText(QPointF(left, area.top() + (area.height() - cached.height) / 2), line)
         return width
 
     def measure(self, text: str, style: Style = "body") -> float:
         return lettering(style, self._system_font).width(text) + 2
 
-    def fitting(self, width: float, style: Style, *choices: str) -> str:
+    def first_fitting(self, width: float, style: Style, *choices: str) -> str:
         """Return the first of `choices` that fits in `width`, or an empty string."""
         return next((text for text in choices if self.measure(text, style) <= width), "")
 

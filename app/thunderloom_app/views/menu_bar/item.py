@@ -10,7 +10,7 @@ from PySide6.QtWidgets import QMenu, QSystemTrayIcon, QWidget
 from thunderloom_app.state.own_summary import Mood, Use
 from thunderloom_app.state.workspace import Workspace
 from thunderloom_app.views.commands import Command, Commands
-from thunderloom_app.views.controls.button import refilling
+from thunderloom_app.views.controls.button import populate_on_show
 from thunderloom_app.views.controls.label import menu_text
 from thunderloom_app.views.controls.menu_items import add_item
 from thunderloom_app.views.menu_bar.icon import mood_icon
@@ -23,10 +23,10 @@ class MenuBarItem(QSystemTrayIcon):
     model_chosen = Signal(str)
 
     def __init__(
-        self, parent: QWidget, state: Workspace, commands: Commands, own: OwnCommands
+        self, parent: QWidget, state: Workspace, commands: Commands, this_mac: OwnCommands
     ) -> None:
         super().__init__(parent)
-        self._own = state.own_mac
+        self._this_mac = state.own_mac
         self._commands = commands
         self._start = commands[Command.START_AGENT]
         self._mood: Mood | None = None
@@ -38,12 +38,12 @@ class MenuBarItem(QSystemTrayIcon):
         menu.addSeparator()
         self._users = _line(menu)
         self._after_uses = menu.addSeparator()
-        self._code = add_item(menu, "", self._use_code)
+        self._code = add_item(menu, "", self._on_code_clicked)
         self._address = _line(menu)
-        self.limits = refilling(QMenu(menu), own.write_limits)
+        self.limits = populate_on_show(QMenu(menu), this_mac.populate_limits)
         menu.addSeparator()
         menu.addMenu(self.limits).setMenuRole(QAction.MenuRole.NoRole)
-        menu.addActions([own.pause, own.login])
+        menu.addActions([this_mac.pause, this_mac.login])
         menu.addSeparator()
         # These are copies, since macOS moves actions that have a menu role to the app's menu.
         add_item(menu, "Open Thunderloom", commands[Command.SHOW_WINDOW].trigger)
@@ -59,16 +59,16 @@ class MenuBarItem(QSystemTrayIcon):
         state.own_mac.changed.connect(self._refresh)
         self._refresh()
 
-    def _use_code(self) -> None:
-        if code := self._own.code:
+    def _on_code_clicked(self) -> None:
+        if code := self._this_mac.code:
             QGuiApplication.clipboard().setText(code)
         else:
-            self._own.renew_code()
+            self._this_mac.renew_code()
             for command in (Command.SHOW_WINDOW, Command.ADD_MAC):  # the click has closed the menu
                 self._commands[command].trigger()
 
     def _refresh(self) -> None:
-        node, summary, code = self._own.node, self._own.summary, self._own.code
+        node, summary, code = self._this_mac.node, self._this_mac.summary, self._this_mac.code
         self._name.setText(menu_text(node.name if node else "Thunderloom"))
         self._state.setText(summary.state)
         self._users.setText("Using This Mac" if summary.uses else "No model is using this Mac")
@@ -85,9 +85,9 @@ class MenuBarItem(QSystemTrayIcon):
             self._mood = summary.mood
             self.setIcon(mood_icon(summary.mood))
         if summary.uses != self._uses:
-            self._list(summary.uses)
+            self._show_uses(summary.uses)
 
-    def _list(self, uses: tuple[Use, ...]) -> None:
+    def _show_uses(self, uses: tuple[Use, ...]) -> None:
         for line in self._use_lines:
             self.menu.removeAction(line)
             line.deleteLater()

@@ -24,34 +24,34 @@ _COPIES_SHOWN = 3
 
 
 class ModelDetails(Surface):
-    used = Signal(str)
+    use_requested = Signal(str)
 
     def __init__(self, library: Library, fits: Fits, commands: Commands) -> None:
-        super().__init__("card", radius=10, edged=True)
+        super().__init__("card", radius=10, bordered=True)
         self._library = library
         self._fits = fits
         self._commands = commands
         self._ref: str | None = None
         self._name = Line(style="strong")
-        self._outlook = Label(style="small", wrap=True).selectable()
+        self._fit_note = Label(style="small", wrap=True).selectable()
         self._copies = Label(style="small", tone="muted", wrap=True)
-        self._token = Button.of(commands[Command.HUB_TOKEN], "Add Token…")
+        self._token = Button.from_action(commands[Command.HUB_TOKEN], "Add Token…")
         self._retry = Button("Try Again", fits.retry)
-        self.delete = Button.of(commands[Command.DELETE_MODEL])
-        self.download = Button.of(commands[Command.DOWNLOAD], "Download")
-        self._targets = Button(icon="down", name="Download to").pop_up(self._write_targets)
-        self.use = Button.of(commands[Command.USE_MODEL], "Use", "primary")
+        self.delete = Button.from_action(commands[Command.DELETE_MODEL])
+        self.download = Button.from_action(commands[Command.DOWNLOAD], "Download")
+        self._targets = Button(icon="down", name="Download to").with_menu(self._populate_targets)
+        self.use = Button.from_action(commands[Command.USE_MODEL], "Use", "primary")
         buttons = self._token, self._retry, self.delete, self.download, self._targets, self.use
         title = row(self._name, *buttons, gap=6, grow=self._name)
-        self.setLayout(column(title, self._outlook, self._copies, gap=3, margins=(12, 8, 8, 10)))
+        self.setLayout(column(title, self._fit_note, self._copies, gap=3, margins=(12, 8, 8, 10)))
         commands.bind(
             {
-                Command.USE_MODEL: lambda: self.used.emit(self._ref),
+                Command.USE_MODEL: lambda: self.use_requested.emit(self._ref),
                 Command.DOWNLOAD: self._download,
                 Command.DELETE_MODEL: self._ask_to_delete,
             }
         )
-        commands.fill({Submenu.DOWNLOAD_TO: self._write_targets})
+        commands.bind_menus({Submenu.DOWNLOAD_TO: self._populate_targets})
         self.present(None)
 
     def present(self, ref: str | None) -> None:
@@ -72,9 +72,11 @@ class ModelDetails(Surface):
         self.setVisible(ref is not None)
         self._name.setText(ref or "")
         if isinstance(finding, Fit):
-            self._outlook.say(explain(finding), "text")
+            self._fit_note.set_message(explain(finding), "text")
         else:
-            self._outlook.say(str(problem or "Reading its size…"), "danger" if problem else "muted")
+            self._fit_note.set_message(
+                str(problem or "Reading its size…"), "danger" if problem else "muted"
+            )
         self._show_copies([str(copy) for copy in holding.copies] if holding else [])
         self._token.setVisible(bool(problem and problem.code == "token"))
         self._retry.setVisible(not is_readable)
@@ -85,14 +87,14 @@ class ModelDetails(Surface):
     def _show_copies(self, copies: list[str]) -> None:
         shown, others = copies[:_COPIES_SHOWN], len(copies) - _COPIES_SHOWN
         more = [f"and in {counted(others, 'other place')}"] if others > 0 else []
-        self._copies.say("\n".join(shown + more))
+        self._copies.set_message("\n".join(shown + more))
         self._copies.setToolTip(tip("\n".join(copies)) if more else "")
 
     def _macs(self) -> list[str]:
-        shelves = self._library.inventory.shelves if self._library.inventory else ()
-        return [shelf.node for shelf in shelves if shelf.online]
+        stores = self._library.inventory.shelves if self._library.inventory else ()
+        return [store.node for store in stores if store.online]
 
-    def _write_targets(self, menu: QMenu) -> None:
+    def _populate_targets(self, menu: QMenu) -> None:
         if (ref := self._ref) is None:
             return
         finding, holding = self._fits.found.get(ref), self._library.holdings.get(ref)

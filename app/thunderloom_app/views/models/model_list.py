@@ -11,10 +11,10 @@ from thunderloom_app.views.controls.layouts import slim_scroll_bar
 from thunderloom_app.views.look.colours import Tone, colours, faded
 from thunderloom_app.views.look.painting import Canvas
 
-_SHARES = (0.23, 0.115, 0.235, 0.11, 0.165, 0.145)  # of the list's width
+_COLUMN_FRACTIONS = (0.23, 0.115, 0.235, 0.11, 0.165, 0.145)  # of the list's width
 _FIT_COLUMN = COLUMNS.index("Fit")
 _MARGIN_PX = 12
-_MARKS: dict[str, tuple[str, Tone]] = {
+_ICONS: dict[str, tuple[str, Tone]] = {
     "fits": ("check", "good"),
     "short": ("warning", "warning"),
     "blocked": ("error", "danger"),
@@ -25,9 +25,9 @@ _MARKS: dict[str, tuple[str, Tone]] = {
 class ModelList(QListWidget):
     """Qt supplies the keyboard and screen-reader behaviour, and this class does the painting."""
 
-    moved = Signal()
-    used = Signal()
-    discarded = Signal()
+    visible_rows_changed = Signal()
+    use_requested = Signal()
+    delete_requested = Signal()
 
     def __init__(self) -> None:
         super().__init__()
@@ -39,16 +39,16 @@ class ModelList(QListWidget):
         self.setAttribute(Qt.WidgetAttribute.WA_MacShowFocusRect, False)
         self.viewport().setAutoFillBackground(False)
         slim_scroll_bar(self)
-        self.verticalScrollBar().valueChanged.connect(self.moved)
-        self.doubleClicked.connect(self.used)
+        self.verticalScrollBar().valueChanged.connect(self.visible_rows_changed)
+        self.doubleClicked.connect(self.use_requested)
 
     @property
     def chosen(self) -> Row | None:
         line = self.lines[at] if 0 <= (at := self.currentRow()) < len(self.lines) else None
         return line if isinstance(line, Row) else None
 
-    def in_view(self) -> list[str]:
-        return [line.ref for line, _ in self._exposed() if isinstance(line, Row)]
+    def visible_refs(self) -> list[str]:
+        return [line.ref for line, _ in self._visible_lines() if isinstance(line, Row)]
 
     def present(self, lines: Sequence[Heading | Row]) -> None:
         """Keep the selected row. If it has gone, select the first."""
@@ -58,7 +58,7 @@ class ModelList(QListWidget):
             for line in lines:
                 self.addItem(self._item(line))
             self.choose(kept.ref if kept else None)
-            self.moved.emit()
+            self.visible_rows_changed.emit()
         for at, line in enumerate(lines):
             self.item(at).setText(line.spoken if isinstance(line, Row) else line.title)
 
@@ -68,9 +68,9 @@ class ModelList(QListWidget):
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
         if event.key() in (Qt.Key.Key_Return, Qt.Key.Key_Enter):
-            self.used.emit()
+            self.use_requested.emit()
         elif event.key() in (Qt.Key.Key_Backspace, Qt.Key.Key_Delete):
-            self.discarded.emit()
+            self.delete_requested.emit()
         else:
             super().keyPressEvent(event)
             if self.currentRow() == 1:  # keep the first heading visible
@@ -78,19 +78,19 @@ class ModelList(QListWidget):
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         super().resizeEvent(event)
-        self.moved.emit()
+        self.visible_rows_changed.emit()
 
     def paintEvent(self, _: QPaintEvent) -> None:
-        look, chosen = colours(), self.chosen
+        theme, chosen = colours(), self.chosen
         with Canvas(self.viewport()) as canvas:
-            for line, area in self._exposed():
+            for line, area in self._visible_lines():
                 if isinstance(line, Heading):
                     area.adjust(_MARGIN_PX, 7, -_MARGIN_PX, 0)
-                    area.adjust(canvas.text(area, line.title, look.text, "strong") + 10, 1, 0, 0)
-                    canvas.text(area, line.note, look.muted, "small")
+                    area.adjust(canvas.text(area, line.title, theme.text, "strong") + 10, 1, 0, 0)
+                    canvas.text(area, line.note, theme.muted, "small")
                     continue
                 if line is chosen:
-                    fill = faded(look.accent, 0.26 if self.hasFocus() else 0.14)
+                    fill = faded(theme.accent, 0.26 if self.hasFocus() else 0.14)
                     canvas.box(area.adjusted(4, 0, -4, 0), 6, fill)
                 _paint_row(canvas, line, _cells(area, self.width()))
 
@@ -101,7 +101,7 @@ class ModelList(QListWidget):
             item.setFlags(Qt.ItemFlag.NoItemFlags)
         return item
 
-    def _exposed(self) -> Iterator[tuple[Heading | Row, QRectF]]:
+    def _visible_lines(self) -> Iterator[tuple[Heading | Row, QRectF]]:
         for at, line in enumerate(self.lines[: self.count()]):
             if (area := self.visualItemRect(self.item(at))).intersects(self.viewport().rect()):
                 yield line, QRectF(area)
@@ -113,28 +113,30 @@ class ColumnTitles(QWidget):
         self.setFixedHeight(self.fontMetrics().height() + 10)
 
     def paintEvent(self, _: QPaintEvent) -> None:
-        look, area = colours(), QRectF(self.rect())
+        theme, area = colours(), QRectF(self.rect())
         with Canvas(self) as canvas:
-            canvas.fillRect(QRectF(0, area.bottom() - 1, area.width(), 1), look.line)
+            canvas.fillRect(QRectF(0, area.bottom() - 1, area.width(), 1), theme.line)
             for title, cell in zip(COLUMNS, _cells(area, self.width()), strict=True):
-                canvas.text(cell, title, look.muted, "small")
+                canvas.text(cell, title, theme.muted, "small")
 
 
 def _paint_row(canvas: Canvas, row: Row, cells: Sequence[QRectF]) -> None:
-    look, (icon, tone), verdict = colours(), _MARKS[row.outlook], cells[_FIT_COLUMN]
-    canvas.icon(icon, QPointF(verdict.left() + 6, verdict.center().y()), look.of(tone), 13)
+    theme, (icon, tone), verdict = colours(), _ICONS[row.outlook], cells[_FIT_COLUMN]
+    canvas.icon(icon, QPointF(verdict.left() + 6, verdict.center().y()), theme.for_tone(tone), 13)
     verdict.adjust(17, 0, 0, 0)
     cells[0].adjust(10, 0, 0, 0)
     for text, cell in zip(row.cells, cells, strict=True):
-        canvas.text(cell, text, look.of(tone) if cell is verdict else look.text, "small")
+        canvas.text(cell, text, theme.for_tone(tone) if cell is verdict else theme.text, "small")
 
 
 def _cells(area: QRectF, width: int) -> list[QRectF]:
     room = width - 2 * _MARGIN_PX
-    starts = (_MARGIN_PX + room * sum(_SHARES[:at]) for at in range(len(_SHARES)))
+    starts = (
+        _MARGIN_PX + room * sum(_COLUMN_FRACTIONS[:at]) for at in range(len(_COLUMN_FRACTIONS))
+    )
     return [
         QRectF(left, area.top(), room * share - 4, area.height())
-        for left, share in zip(starts, _SHARES, strict=True)
+        for left, share in zip(starts, _COLUMN_FRACTIONS, strict=True)
     ]
 
 

@@ -42,7 +42,7 @@ _REDRAW_MS = 60
 
 
 class ModelsPage(QWidget):
-    summoned = Signal()  # a menu command needs this screen in front
+    show_requested = Signal()  # a menu command needs this screen in front
 
     def __init__(
         self, library: Library, fits: Fits, search: ModelSearch, agent: Agent, commands: Commands
@@ -53,20 +53,20 @@ class ModelsPage(QWidget):
         self._search = search
         self.tab = Choice[Tab]("Models tab", _TABS, "catalogue")
         self.field = TextField("Find a model", "Search, or paste an id, a URL or a folder")
-        folder = Button.of(commands[Command.MODEL_FOLDER], "Folder…")
+        folder = Button.from_action(commands[Command.MODEL_FOLDER], "Folder…")
         self.notices = Notices()
         self.list = ModelList()
         self.absence = Absence(agent, library, search)
         self.storage = Storage(library, agent, commands)
         self.details = ModelDetails(library, fits, commands)
         self.transfers = Transfers(library, commands)
-        self._finder = holding(row(self.field, folder))
+        self._search_bar = holding(row(self.field, folder))
         self._table = card(column(ColumnTitles(), self.list, gap=0, margins=(1, 1, 1, 4)))
-        self._disks = scrolling(self.storage)
+        self._storage_page = scrolling(self.storage)
         self._pages = pages = QStackedWidget()
-        for page in (self._table, self.absence, self._disks):
+        for page in (self._table, self.absence, self._storage_page):
             pages.addWidget(page)
-        parts = row(STRETCH, self.tab, STRETCH), self._finder, self.notices, pages
+        parts = row(STRETCH, self.tab, STRETCH), self._search_bar, self.notices, pages
         margins = 16, 10, 16, 14
         self.setLayout(column(*parts, self.details, self.transfers, margins=margins, grow=pages))
         self.setAcceptDrops(True)
@@ -84,7 +84,7 @@ class ModelsPage(QWidget):
         self._refresh()
 
     def hideEvent(self, _: QHideEvent) -> None:
-        self._follow_list()
+        self._on_list_changed()
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
         event.setAccepted(event.mimeData().hasUrls() or event.mimeData().hasText())
@@ -103,10 +103,10 @@ class ModelsPage(QWidget):
             }
         )
         self.field.returnPressed.connect(self._look_up_typed)
-        self.list.used.connect(commands[Command.USE_MODEL].trigger)
-        self.list.discarded.connect(commands[Command.DELETE_MODEL].trigger)
-        self.list.currentRowChanged.connect(self._follow_list)
-        self.list.moved.connect(self._follow_list)
+        self.list.use_requested.connect(commands[Command.USE_MODEL].trigger)
+        self.list.delete_requested.connect(commands[Command.DELETE_MODEL].trigger)
+        self.list.currentRowChanged.connect(self._on_list_changed)
+        self.list.visible_rows_changed.connect(self._on_list_changed)
         self._library.needs_token.connect(partial(ask_for_token, self, self._library))
         for changed in (self.tab.changed, self.field.textChanged, self._search.changed):
             changed.connect(self._refresh)
@@ -115,7 +115,7 @@ class ModelsPage(QWidget):
             changed.connect(redraw.request)
 
     def _show_tab(self, tab: Tab) -> None:
-        self.summoned.emit()
+        self.show_requested.emit()
         self.tab.choose(tab)
 
     def _find(self) -> None:
@@ -143,23 +143,25 @@ class ModelsPage(QWidget):
             return
         library, tab, lines = self._library, self.tab.value, self._lines()
         dismiss = partial(library.refuse, ())
-        self.notices.follow(replace(Notice.of(each), dismiss=dismiss) for each in library.refusals)
-        self._finder.setVisible(tab != "storage")
+        self.notices.set_items(
+            replace(Notice.from_problem(each), dismiss=dismiss) for each in library.refusals
+        )
+        self._search_bar.setVisible(tab != "storage")
         if tab == "storage" and library.inventory:
-            self._pages.setCurrentWidget(self._disks)
+            self._pages.setCurrentWidget(self._storage_page)
         else:
             self._pages.setCurrentWidget(self._table if lines else self.absence)
         if tab == "found":
-            self.absence.of_results()
+            self.absence.show_search_state()
         elif tab == "catalogue" or (tab == "stored" and library.holdings):
-            self.absence.of_matches(self.field.text().strip(), self._look_up_typed)
+            self.absence.show_no_matches(self.field.text().strip(), self._look_up_typed)
         else:
-            self.absence.of_stored_models()
+            self.absence.show_store_state()
         self.list.present(lines)
-        self._follow_list()
+        self._on_list_changed()
 
-    def _follow_list(self) -> None:
+    def _on_list_changed(self) -> None:
         """Check the fit of visible rows only, since each search result costs Hub requests."""
         chosen = self.list.chosen if self.isVisible() else None
         self.details.present(chosen.ref if chosen else None)
-        self._fits.want([chosen.ref, *self.list.in_view()] if chosen else ())
+        self._fits.want([chosen.ref, *self.list.visible_refs()] if chosen else ())

@@ -45,9 +45,9 @@ def ask_for_token(
 
 def ask_to_cancel(parent: QWidget, library: Library, transfers: Sequence[Transfer]) -> None:
     detail = "Finished files are kept, and unfinished ones are removed. Pausing keeps both."
-    answer = "Cancel Download", partial(library.steer, transfers, "cancel")
+    action = "Cancel Download", partial(library.steer, transfers, "cancel")
     title = f"Cancel {counted(len(transfers), 'download')}?"
-    Sheet(parent, title, detail, answers=[answer], way_out="Keep").open()
+    Sheet(parent, title, detail, actions=[action], close_caption="Keep").open()
 
 
 def ask_to_delete(parent: QWidget, library: Library, holding: Holding) -> None:
@@ -69,10 +69,10 @@ def ask_to_delete(parent: QWidget, library: Library, holding: Holding) -> None:
         chosen = mac
         picker.set_caption(captions[mac])
 
-    def write(menu: QMenu) -> None:
+    def populate(menu: QMenu) -> None:
         for mac, caption in captions.items():
             add_item(menu, caption, partial(choose, mac), checked=mac == chosen)
 
-    picker = Button(captions[None], name="Delete from").pop_up(write)
-    answer = "Delete", lambda: library.delete(holding.ref, chosen)
-    Sheet(parent, title, detail, row(Label("From"), picker, STRETCH), [answer]).open()
+    picker = Button(captions[None], name="Delete from").with_menu(populate)
+    action = "Delete", lambda: library.delete(holding.ref, chosen)
+    Sheet(parent, title, detail, row(Label("From"), picker, STRETCH), [action]).open()

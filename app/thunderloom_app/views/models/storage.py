@@ -22,30 +22,30 @@ from thunderloom_app.views.controls.surfaces import Surface, card
 from thunderloom_app.views.controls.switch import Switch
 from thunderloom_app.views.models.questions import ask_for_token
 
-_WHY_WHOLE = "On one Mac with room, so that layers can move and every file has a second copy."
+_WHOLE_COPY_HINT = "On one Mac with room, so that layers can move and every file has a second copy."
 
 
-class ShelfCard(Surface):
-    def __init__(self, name: str, mover: Button) -> None:
-        super().__init__("card", radius=10, edged=True)
-        self.mover = mover
-        self._use = Label(style="small", tone="muted")
+class ModelStoreCard(Surface):
+    def __init__(self, name: str, move_button: Button) -> None:
+        super().__init__("card", radius=10, bordered=True)
+        self.move_button = move_button
+        self._usage = Label(style="small", tone="muted")
         self._meter = Meter(f"Disk use on {name}")
         self._folder = Line(style="small", tone="muted")
         self._problem = Label(style="small", tone="danger", wrap=True).selectable()
-        title = row(Line(name, "strong"), STRETCH, self._use)
-        folder = row(self._folder, mover, grow=self._folder)
+        title = row(Line(name, "strong"), STRETCH, self._usage)
+        folder = row(self._folder, move_button, grow=self._folder)
         lines = title, self._meter, folder, self._problem
         self.setLayout(column(*lines, gap=6, margins=(12, 10, 10, 8)))
 
-    def present(self, shelf: Shelf) -> None:
-        self._use.setText(_disk_use(shelf) if shelf.online else "Offline")
-        self._folder.setText(shelf.folder or "Its models are listed when it is back.")
-        self._problem.say(str(shelf.problem or ""))
-        self.mover.setVisible(shelf.online and shelf.moving is None)
-        self._meter.setVisible(shelf.free_bytes is not None)
-        room = max(1, shelf.used_bytes + (shelf.free_bytes or 0))
-        self._meter.show_fraction(shelf.used_bytes / room if shelf.moving is None else shelf.moving)
+    def present(self, store: Shelf) -> None:
+        self._usage.setText(_disk_use(store) if store.online else "Offline")
+        self._folder.setText(store.folder or "Its models are listed when it is back.")
+        self._problem.set_message(str(store.problem or ""))
+        self.move_button.setVisible(store.online and store.moving is None)
+        self._meter.setVisible(store.free_bytes is not None)
+        room = max(1, store.used_bytes + (store.free_bytes or 0))
+        self._meter.show_fraction(store.used_bytes / room if store.moving is None else store.moving)
 
 
 class Storage(QWidget):
@@ -54,20 +54,20 @@ class Storage(QWidget):
         self._library = library
         self._agent = agent
         self._commands = commands
-        self.shelves = Roster[str, ShelfCard](self._card, gap=10)
-        self.keep_whole = Switch.of(commands[Command.KEEP_WHOLE])
+        self.cards = Roster[str, ModelStoreCard](self._card, gap=10)
+        self.keep_whole = Switch.from_action(commands[Command.KEEP_WHOLE])
         self._token = Line(style="small", tone="muted")
-        self._enter = Button.of(commands[Command.HUB_TOKEN], "Add…", style="small")
-        self._forget = Button.of(commands[Command.FORGET_TOKEN], "Forget", style="small")
-        why = Label(_WHY_WHOLE, "small", "muted", wrap=True)
+        self._set_token = Button.from_action(commands[Command.HUB_TOKEN], "Add…", style="small")
+        self._forget = Button.from_action(commands[Command.FORGET_TOKEN], "Forget", style="small")
+        why = Label(_WHOLE_COPY_HINT, "small", "muted", wrap=True)
         whole = column(Label("Keep a whole copy of each deployed model"), why, gap=1)
         token = column(Label("Hugging Face token"), self._token, gap=1)
         lines = (
             row(whole, self.keep_whole, grow=whole),
-            row(token, self._forget, self._enter, gap=6, grow=token),
+            row(token, self._forget, self._set_token, gap=6, grow=token),
         )
         settings = card(column(*lines, gap=10, margins=(12, 10, 10, 10)))
-        self.setLayout(column(self.shelves, settings, STRETCH, gap=10))
+        self.setLayout(column(self.cards, settings, STRETCH, gap=10))
         keep = commands[Command.KEEP_WHOLE]
         commands.bind(
             {
@@ -76,34 +76,34 @@ class Storage(QWidget):
                 Command.FORGET_TOKEN: partial(library.set_token, None),
             }
         )
-        commands.fill({Submenu.MOVE_STORE: self._write_every_move})
+        commands.bind_menus({Submenu.MOVE_STORE: self._populate_all_moves})
         library.changed.connect(self._refresh)
         self._refresh()
 
-    def _shelves(self) -> dict[str, Shelf]:
+    def _stores(self) -> dict[str, Shelf]:
         inventory = self._library.inventory
-        return {shelf.node: shelf for shelf in inventory.shelves} if inventory else {}
+        return {store.node: store for store in inventory.shelves} if inventory else {}
 
     def _is_this_mac(self, name: str) -> bool:
         return bool((node := self._agent.status.node(name)) and node.this_mac)
 
-    def _card(self, name: str) -> ShelfCard:
-        mover = Button("Move", name=f"Store on {name}", style="small")
-        return ShelfCard(name, mover.pop_up(partial(self._write_moves, name)))
+    def _card(self, name: str) -> ModelStoreCard:
+        move_button = Button("Move", name=f"Store on {name}", style="small")
+        return ModelStoreCard(name, move_button.with_menu(partial(self._populate_moves, name)))
 
-    def _write_every_move(self, menu: QMenu) -> None:
-        for name, shelf in self._shelves().items():
-            if shelf.online:
+    def _populate_all_moves(self, menu: QMenu) -> None:
+        for name, store in self._stores().items():
+            if store.online:
                 add_heading(menu, name)
-                self._write_moves(name, menu)
+                self._populate_moves(name, menu)
 
-    def _write_moves(self, name: str, menu: QMenu) -> None:
-        add_item(menu, "To Another Folder…", partial(self._ask_where, name))
+    def _populate_moves(self, name: str, menu: QMenu) -> None:
+        add_item(menu, "To Another Folder…", partial(self._ask_for_folder, name))
         back = partial(self._library.move_store, name, None)
         item = add_item(menu, "Back to the Usual Folder", back)
-        item.setEnabled(not self._shelves()[name].is_default_folder)
+        item.setEnabled(not self._stores()[name].is_default_folder)
 
-    def _ask_where(self, name: str) -> None:
+    def _ask_for_folder(self, name: str) -> None:
         def move(folder: str) -> None:
             if not folder:
                 raise ThunderloomError.of("input", "No folder is given.", "Type its whole path.")
@@ -116,29 +116,29 @@ class Storage(QWidget):
             ask_text(self, f"Move the Store on {name}", detail, "Move", move)
 
     def _refresh(self) -> None:
-        shelves = self._shelves()
-        self.shelves.follow(shelves)
-        for name, shelf in shelves.items():
-            self.shelves.rows[name].present(shelf)
-        has_token = any(each.has_token for each in shelves.values() if self._is_this_mac(each.node))
-        keeps_whole = any(shelf.keeps_whole for shelf in shelves.values() if shelf.online)
+        stores = self._stores()
+        self.cards.set_items(stores)
+        for name, store in stores.items():
+            self.cards.rows[name].present(store)
+        has_token = any(each.has_token for each in stores.values() if self._is_this_mac(each.node))
+        keeps_whole = any(store.keeps_whole for store in stores.values() if store.online)
         self._commands[Command.KEEP_WHOLE].setChecked(keeps_whole)
         self._commands.enable(
             {
-                Command.KEEP_WHOLE: shelves,
-                Command.HUB_TOKEN: shelves,
+                Command.KEEP_WHOLE: stores,
+                Command.HUB_TOKEN: stores,
                 Command.FORGET_TOKEN: has_token,
             }
         )
-        self._commands.submenu(Submenu.MOVE_STORE).setEnabled(bool(shelves))
+        self._commands.submenu(Submenu.MOVE_STORE).setEnabled(bool(stores))
         self._token.setText("Kept on this Mac" if has_token else "None. Gated models need one.")
-        self._enter.set_caption("Replace…" if has_token else "Add…")
+        self._set_token.set_caption("Replace…" if has_token else "Add…")
         self._forget.setVisible(has_token)
 
 
-def _disk_use(shelf: Shelf) -> str:
-    if shelf.moving is not None:
-        return f"Moving: {shelf.moving:.0%}"
-    count = len({model.source.ref for model in shelf.models if model.place == "store"})
-    free = None if shelf.free_bytes is None else f"{format_bytes(shelf.free_bytes)} free"
-    return dotted(counted(count, "model"), f"{format_bytes(shelf.used_bytes)} used", free)
+def _disk_use(store: Shelf) -> str:
+    if store.moving is not None:
+        return f"Moving: {store.moving:.0%}"
+    count = len({model.source.ref for model in store.models if model.place == "store"})
+    free = None if store.free_bytes is None else f"{format_bytes(store.free_bytes)} free"
+    return dotted(counted(count, "model"), f"{format_bytes(store.used_bytes)} used", free)

@@ -18,7 +18,7 @@ from thunderloom_app.views.controls.surfaces import Surface
 from thunderloom_app.views.look.colours import Tone
 from thunderloom_app.views.models.questions import ask_for_token, ask_to_cancel
 
-_TALLEST_PX = 168
+_MAX_HEIGHT_PX = 168
 _HALTED = ("paused", "failed")
 _PURPOSES = {"deployment": "its share, to", "download": "to", "whole": "a whole copy, to"}
 _TONES: dict[str, Tone] = {"paused": "muted", "waiting": "warning", "failed": "danger"}
@@ -30,7 +30,7 @@ class TransferRow(QWidget):
         self._library = library
         self._transfer = transfer
         title = f"{model_title(transfer.source.ref)}: {_PURPOSES[transfer.purpose]} {transfer.node}"
-        self._figures = Line(style="small", tone="muted")
+        self._progress = Line(style="small", tone="muted")
         self._problem = Label(style="small", wrap=True).selectable()
         self._meter = Meter(title)
         pause = partial(library.steer, [transfer], "pause")
@@ -38,13 +38,13 @@ class TransferRow(QWidget):
         self.pause = Button("", pause, kind="quiet", icon="pause", name=f"Pause {title}")
         self.resume = Button("", self._resume, kind="quiet", icon="play", name=f"Resume {title}")
         self.cancel = Button("", cancel, kind="quiet", icon="close", name=f"Cancel {title}")
-        words = column(Line(title, "caption"), self._meter, self._figures, self._problem, gap=3)
-        self.setLayout(row(words, 6, self.pause, self.resume, self.cancel, gap=0, grow=words))
+        body = column(Line(title, "caption"), self._meter, self._progress, self._problem, gap=3)
+        self.setLayout(row(body, 6, self.pause, self.resume, self.cancel, gap=0, grow=body))
 
     def present(self, transfer: Transfer) -> None:
         self._transfer, tone = transfer, _TONES.get(transfer.state, "accent")
-        self._figures.setText(dotted(*describe_progress(transfer)))
-        self._problem.say(str(transfer.problem or ""), tone)
+        self._progress.setText(dotted(*describe_progress(transfer)))
+        self._problem.set_message(str(transfer.problem or ""), tone)
         self._meter.show_fraction(transfer.fraction, tone)
         shown, hidden = (self.pause, self.resume)[:: -1 if transfer.state in _HALTED else 1]
         shown.show()
@@ -62,7 +62,7 @@ class TransferRow(QWidget):
 
 class Transfers(Surface):
     def __init__(self, library: Library, commands: Commands) -> None:
-        super().__init__("card", radius=10, edged=True)
+        super().__init__("card", radius=10, bordered=True)
         self._library = library
         self._commands = commands
         self.roster = Roster[tuple[str, str], TransferRow](
@@ -72,8 +72,12 @@ class Transfers(Surface):
         self.setLayout(column(scrolling(self.roster), margins=1))
         commands.bind(
             {
-                Command.PAUSE_DOWNLOADS: lambda: library.steer(self._those(halted=False), "pause"),
-                Command.RESUME_DOWNLOADS: lambda: library.steer(self._those(halted=True), "resume"),
+                Command.PAUSE_DOWNLOADS: lambda: library.steer(
+                    self._matching(halted=False), "pause"
+                ),
+                Command.RESUME_DOWNLOADS: lambda: library.steer(
+                    self._matching(halted=True), "resume"
+                ),
                 Command.CANCEL_DOWNLOADS: lambda: ask_to_cancel(self, library, library.transfers),
             }
         )
@@ -83,12 +87,12 @@ class Transfers(Surface):
     def _by_key(self) -> dict[tuple[str, str], Transfer]:
         return {(transfer.node, transfer.id): transfer for transfer in self._library.transfers}
 
-    def _those(self, *, halted: bool) -> list[Transfer]:
+    def _matching(self, *, halted: bool) -> list[Transfer]:
         return [each for each in self._library.transfers if (each.state in _HALTED) == halted]
 
     def _refresh(self) -> None:
         transfers, roster = self._by_key(), self.roster
-        roster.follow(transfers)
+        roster.set_items(transfers)
         for key, transfer in transfers.items():
             roster.rows[key].present(transfer)
         width = self.width() - 30
@@ -96,12 +100,12 @@ class Transfers(Surface):
         heights = (
             max(each.heightForWidth(width), each.minimumSizeHint().height()) for each in rows
         )
-        self.setFixedHeight(min(_TALLEST_PX, 8 + sum(height + 8 for height in heights)))
+        self.setFixedHeight(min(_MAX_HEIGHT_PX, 8 + sum(height + 8 for height in heights)))
         self.setVisible(bool(transfers))
         self._commands.enable(
             {
-                Command.PAUSE_DOWNLOADS: self._those(halted=False),
-                Command.RESUME_DOWNLOADS: self._those(halted=True),
+                Command.PAUSE_DOWNLOADS: self._matching(halted=False),
+                Command.RESUME_DOWNLOADS: self._matching(halted=True),
                 Command.CANCEL_DOWNLOADS: transfers,
             }
         )

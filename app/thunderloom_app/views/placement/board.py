@@ -50,10 +50,10 @@ class Board(QWidget):
         commands.add_to(self.menu, Command.BOUNDARY_LEFT, Command.BOUNDARY_RIGHT)
         commands.add_to(self.menu, Command.SET_SHARES, Submenu.REMOVE)
         for widget in (self.strip, self.grid):
-            self._offer_menu(widget)
+            self._attach_context_menu(widget)
         editor.changed.connect(self._refresh)
 
-    def _offer_menu(self, widget: QWidget) -> None:
+    def _attach_context_menu(self, widget: QWidget) -> None:
         def open_at(point: QPoint) -> None:
             self.menu.popup(widget.mapToGlobal(point))
 
@@ -73,5 +73,5 @@ class Board(QWidget):
         else:
             self._hint.setText("Drag layers to a Mac, or drag a boundary.")
         note = f"Layers joined by a white line stay together. {splitting.cut_reason}"
-        self._cuts.say(note if splitting.forbidden_cuts else None)
-        self.share_bars.follow(shared_stages(placement.plan))
+        self._cuts.set_message(note if splitting.forbidden_cuts else None)
+        self.share_bars.set_items(shared_stages(placement.plan))

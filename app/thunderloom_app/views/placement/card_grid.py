@@ -15,8 +15,8 @@ from thunderloom_app.views.placement.drag import Drag, Target
 from thunderloom_app.views.placement.mac_card import MacCard
 
 _GAP_PX = 10
-_NARROWEST_PX = 172
-_WIDEST_PX = 420
+_MIN_CARD_PX = 172
+_MAX_CARD_PX = 420
 
 
 class CardGrid(QWidget):
@@ -47,16 +47,16 @@ class CardGrid(QWidget):
         if shown is None or draft.placement is None:
             return
         pins = draft.placement.layout.pins
-        departed, self.cards = self.cards, {}
+        stale, self.cards = self.cards, {}
         for node in status.nodes:
             need = shown.footprints.get(node.name, Footprint())
             summary = summarise(node, status, shown.plan, need, draft.running, pins)
             if shown is draft.placement and draft.is_applied:
                 summary = as_running(summary, draft.placement.spec)
-            card = departed.pop(node.name, None) or MacCard(self._editor, self._drag, summary)
+            card = stale.pop(node.name, None) or MacCard(self._editor, self._drag, summary)
             card.present(summary, mac_colour(status, node.name))
             self.cards[node.name] = card
-        for card in departed.values():
+        for card in stale.values():
             discard(card)
         if self._editor.preview is None:  # do not move cards during a drag
             self._arrange()
@@ -65,10 +65,10 @@ class CardGrid(QWidget):
         if not self.cards:
             return
         across = self.width() + _GAP_PX
-        rows = ceil(len(self.cards) / max(1, across // (_NARROWEST_PX + _GAP_PX)))
+        rows = ceil(len(self.cards) / max(1, across // (_MIN_CARD_PX + _GAP_PX)))
         columns = ceil(len(self.cards) / rows)
-        pitch = min(across // columns, _WIDEST_PX)
-        height = max(card.wanted_height(pitch - _GAP_PX) for card in self.cards.values())
+        pitch = min(across // columns, _MAX_CARD_PX)
+        height = max(card.preferred_height(pitch - _GAP_PX) for card in self.cards.values())
         for index, card in enumerate(self.cards.values()):
             row, column = divmod(index, columns)
             if card.parentWidget() is not self:

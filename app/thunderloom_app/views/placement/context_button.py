@@ -13,7 +13,7 @@ from thunderloom_app.views.shared_commands import Scope
 
 _CONTEXT_SIZES = [1 << power for power in range(9, 21)]
 _CONCURRENCIES = {1 << power for power in range(7)}
-_LONGEST_WHEN_UNKNOWN = 1 << 17
+_FALLBACK_MAX_CONTEXT = 1 << 17
 
 
 class ContextButton(Button):
@@ -21,9 +21,12 @@ class ContextButton(Button):
         super().__init__(kind="quiet", name="Context size", style="caption")
         self._draft = draft
         self._commands = commands
-        self.pop_up(self._write_workloads)
-        commands.fill(
-            {Submenu.CONTEXT: self._write_contexts, Submenu.CONCURRENCY: self._write_concurrencies}
+        self.with_menu(self._populate_workloads)
+        commands.bind_menus(
+            {
+                Submenu.CONTEXT: self._populate_contexts,
+                Submenu.CONCURRENCY: self._populate_concurrencies,
+            }
         )
         draft.changed.connect(self._refresh)
 
@@ -33,11 +36,11 @@ class ContextButton(Button):
             times = f" × {workload.concurrency}" if workload.concurrency > 1 else ""
             self.set_caption(f"{context_size(workload.context_tokens)} context{times}")
 
-    def _write_workloads(self, menu: QMenu) -> None:
-        self._write_contexts(menu)
+    def _populate_workloads(self, menu: QMenu) -> None:
+        self._populate_contexts(menu)
         self._commands.add_to(menu, Submenu.CONCURRENCY)
 
-    def _write_concurrencies(self, menu: QMenu) -> None:
+    def _populate_concurrencies(self, menu: QMenu) -> None:
         add_heading(menu, "Room for this many full-length chats, or more shorter ones")
         if placement := self._draft.placement:
             workload = placement.layout.workload
@@ -46,11 +49,11 @@ class ContextButton(Button):
                 choose = partial(self._draft.edit, workload=resized)
                 add_item(menu, str(count), choose, checked=count == workload.concurrency)
 
-    def _write_contexts(self, menu: QMenu) -> None:
+    def _populate_contexts(self, menu: QMenu) -> None:
         add_heading(menu, "The longest chat, in tokens")
         if placement := self._draft.placement:
             workload = placement.layout.workload
-            longest = max(16, placement.spec.max_context or _LONGEST_WHEN_UNKNOWN)
+            longest = max(16, placement.spec.max_context or _FALLBACK_MAX_CONTEXT)
             sizes = {size for size in _CONTEXT_SIZES if size <= longest} | {workload.context_tokens}
             for size in sorted(sizes | {min(longest, _CONTEXT_SIZES[-1])}):
                 resized = workload.model_copy(update={"context_tokens": size})

@@ -27,7 +27,7 @@ _TONES: dict[Verdict, Tone] = {
     "offered": "warning",
     "refused": "danger",
 }
-_MOST_WIDTH_PX = 380
+_MAX_WIDTH_PX = 380
 _CLEARANCE_PX = 3
 _SCROLL_EDGE_PX = 24
 _SCROLL_STEP_PX = 12
@@ -57,95 +57,95 @@ class Drag(QWidget):
         self.setLayout(
             column(self.title, self.verdict, self.speed, gap=2, margins=(15, 10, 15, 14))
         )
-        self.carrying = False
+        self.is_moving_layers = False
         self.target: Target | None = None
         self._editor = editor
-        self._scroller = scroller
+        self._scroll_area = scroller
         self._target_at = target_at
         self._plan: Plan | None = None
         self._pointer = QPoint()
-        self._abandoned = False
-        self._scrolling = QTimer(self, interval=30)
-        self._scrolling.timeout.connect(self._scroll)
+        self._cancelled = False
+        self._scroll_timer = QTimer(self, interval=30)
+        self._scroll_timer.timeout.connect(self._scroll)
         self.setAttribute(Qt.WidgetAttribute.WA_TransparentForMouseEvents)
-        editor.draft.changed.connect(self._drop_if_stale)
+        editor.draft.changed.connect(self._cancel_if_stale)
 
-    def carry(self, pointer: QPoint) -> None:
+    def drag_layers(self, pointer: QPoint) -> None:
         """Drag the selected layers to `pointer`, in screen coordinates."""
         selection = self._editor.selection
-        if self._abandoned or selection is None:
+        if self._cancelled or selection is None:
             return
         self._pointer, target = pointer, self._target_at(pointer)
-        if not self.carrying or target != self.target:
-            self.carrying, self.target = True, target
-            self._scrolling.start()
-            self._try(self._editor.dropped(target.drop, target.node) if target else None)
-            self._describe_carry(selection.layers)
-        self._follow(pointer)
+        if not self.is_moving_layers or target != self.target:
+            self.is_moving_layers, self.target = True, target
+            self._scroll_timer.start()
+            self._preview(self._editor.dropped(target.drop, target.node) if target else None)
+            self._describe_drop(selection.layers)
+        self._move_to_pointer(pointer)
 
-    def adjust(self, plan: Plan | None, above: QPoint) -> None:
+    def drag_handle(self, plan: Plan | None, above: QPoint) -> None:
         """Preview the plan that results from dragging a stage boundary or a share handle."""
-        if not self._abandoned:
-            self._try(plan)
-            self._say("")
-            self._follow(above)
+        if not self._cancelled:
+            self._preview(plan)
+            self._set_texts("")
+            self._move_to_pointer(above)
 
     def release(self) -> None:
         plan = self._plan
         self._end()
-        self._abandoned = False
+        self._cancelled = False
         if plan:
             self._editor.commit(plan)
 
     def paintEvent(self, _: QPaintEvent) -> None:
         """The shadow is two faint outlines, since a blur would cost most of a frame."""
-        look, card = colours(), QRectF(self.rect()).adjusted(5, 3, -5, -7)
+        theme, card = colours(), QRectF(self.rect()).adjusted(5, 3, -5, -7)
         with Canvas(self) as canvas:
             for reach in (4, 2):
                 ring = card.adjusted(-reach, 2 - reach, reach, 2 + reach)
                 canvas.box(ring, 8 + reach, QColor(0, 0, 0, 14))
-            canvas.box(card, 8, look.card, look.line)
+            canvas.box(card, 8, theme.card, theme.line)
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
         if event.key() == Qt.Key.Key_Escape:
-            self._abandon()
+            self._cancel()
 
-    def _abandon(self) -> None:
+    def _cancel(self) -> None:
         self._end()
-        self._abandoned = True  # until the mouse button is released
+        self._cancelled = True  # until the mouse button is released
 
-    def _drop_if_stale(self) -> None:
+    def _cancel_if_stale(self) -> None:
         """Another window or the command line may replace the plan in the middle of a drag."""
         if self._plan and self._editor.preview is None:
-            self._abandon()
+            self._cancel()
 
     def _end(self) -> None:
-        self.carrying, self.target = False, None
-        self._scrolling.stop()
+        self.is_moving_layers, self.target = False, None
+        self._scroll_timer.stop()
         self.releaseKeyboard()
         self.hide()
-        self._try(None)
+        self._preview(None)
 
-    def _try(self, plan: Plan | None) -> None:
+    def _preview(self, plan: Plan | None) -> None:
         self._plan = plan
         self._editor.try_out(plan)
         self.changed.emit()
 
-    def _describe_carry(self, layers: range) -> None:
+    def _describe_drop(self, layers: range) -> None:
         if self.target is None:
-            self._say(layers_title(layers), "Drop on a Mac to move or share.")
+            self._set_texts(layers_title(layers), "Drop on a Mac to move or share.")
             return
         node, drop, _ = self.target
         verb = "Move {} to {}" if drop == "move" else "Share {} with {}"
-        self._say(verb.format(span(layers), node), "It holds these layers already.")
+        self._set_texts(verb.format(span(layers), node), "It holds these layers already.")
 
-    def _say(self, title: str, otherwise: str = "") -> None:
-        self.title.say(title)
-        self.speed.say(self._speed())
+    def _set_texts(self, title: str, otherwise: str = "") -> None:
+        self.title.set_message(title)
+        self.speed.set_message(self._speed())
         if preview := self._editor.preview:
-            self.verdict.say(preview.explanation, _TONES[preview.verdict])
+            self.verdict.set_message(preview.explanation, _TONES[preview.verdict])
         else:
-            self.verdict.say(otherwise, "muted")
+            self.verdict.set_message(otherwise, "muted")
 
     def _speed(self) -> str | None:
         preview, placement = self._editor.preview, self._editor.draft.placement
@@ -154,13 +154,13 @@ class Drag(QWidget):
         now = placement.prediction if placement else None
         return change(preview.prediction, now)
 
-    def _follow(self, pointer: QPoint) -> None:
-        window = self._scroller.window()
+    def _move_to_pointer(self, pointer: QPoint) -> None:
+        window = self._scroll_area.window()
         if self.parentWidget() is not window:
             self.setParent(window)
         labels = self.title, self.verdict, self.speed
         text_px = max(label.fontMetrics().size(0, label.text()).width() for label in labels)
-        width = min(text_px + 34, _MOST_WIDTH_PX)
+        width = min(text_px + 34, _MAX_WIDTH_PX)
         self.resize(width, self.heightForWidth(width))
         above = pointer.y() - self.height() - _CLEARANCE_PX
         top = self.target.bottom_px + _CLEARANCE_PX if self.target else above
@@ -173,9 +173,9 @@ class Drag(QWidget):
 
     def _scroll(self) -> None:
         """Auto-scroll while the pointer is near the top or bottom edge."""
-        viewport = self._scroller.viewport()
+        viewport = self._scroll_area.viewport()
         y = viewport.mapFromGlobal(self._pointer).y()
         if step := (y > viewport.height() - _SCROLL_EDGE_PX) - (y < _SCROLL_EDGE_PX):
-            bar = self._scroller.verticalScrollBar()
+            bar = self._scroll_area.verticalScrollBar()
             bar.setValue(bar.value() + step * _SCROLL_STEP_PX)
-            self.carry(self._pointer)
+            self.drag_layers(self._pointer)

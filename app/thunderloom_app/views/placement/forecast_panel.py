@@ -17,14 +17,14 @@ class ForecastPanel(QWidget):
         self.figures = {title: Line(style="heading") for title in FIGURE_TITLES}
         self.ranked = RankedPlans(editor.draft)
         self._editor = editor
-        self._grounds = Label(style="small", tone="muted", wrap=True)
+        self._basis = Label(style="small", tone="muted", wrap=True)
         grid = QGridLayout()
         grid.setSpacing(8)
         for index, (title, figure) in enumerate(self.figures.items()):
             tile = column(Label(title, "small", "muted"), figure, gap=0)
             grid.addLayout(tile, *divmod(index, columns))
             grid.setColumnStretch(index % columns, 1)
-        speed = card(column(grid, self._grounds, margins=12))
+        speed = card(column(grid, self._basis, margins=12))
         self.setLayout(column(speed, self.ranked, STRETCH, gap=14))
         editor.changed.connect(self._refresh)
         self._refresh()
@@ -34,4 +34,4 @@ class ForecastPanel(QWidget):
         known = figures(prediction) if prediction else {}
         for title, figure in self.figures.items():
             figure.setText(known.get(title, UNKNOWN))
-        self._grounds.say(self._editor.shown_grounds)
+        self._basis.set_message(self._editor.shown_grounds)

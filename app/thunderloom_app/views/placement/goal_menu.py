@@ -11,7 +11,7 @@ from thunderloom_app.views.controls.label import tip
 from thunderloom_app.views.controls.menu_items import add_heading, add_item
 
 
-def write_goal_menu(menu: QMenu, editor: PlanEditor) -> None:
+def populate_goal_menu(menu: QMenu, editor: PlanEditor) -> None:
     draft = editor.draft
     for goal, title in GOAL_TITLES.items():
         add_item(menu, title, partial(editor.auto.aim, goal), checked=goal == draft.goal)

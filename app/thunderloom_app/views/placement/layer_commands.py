@@ -34,11 +34,11 @@ class LayerCommands:
                 Command.UNPIN: editor.unpin,
             }
         )
-        commands.fill(
+        commands.bind_menus(
             {
-                Submenu.MOVE: partial(self._write_targets, "move"),
-                Submenu.SHARE: partial(self._write_targets, "share"),
-                Submenu.REMOVE: self._write_removals,
+                Submenu.MOVE: partial(self._populate_targets, "move"),
+                Submenu.SHARE: partial(self._populate_targets, "share"),
+                Submenu.REMOVE: self._populate_removals,
             }
         )
         editor.changed.connect(self._refresh)
@@ -59,7 +59,7 @@ class LayerCommands:
             }
         )
 
-    def _write_targets(self, drop: Drop, menu: QMenu) -> None:
+    def _populate_targets(self, drop: Drop, menu: QMenu) -> None:
         placement = self._editor.draft.placement
         if placement is None or self._editor.selection is None:
             add_heading(menu, "Select Layers First")
@@ -69,7 +69,7 @@ class LayerCommands:
             item = add_item(menu, node.name, partial(self._editor.commit, plan))
             item.setEnabled(plan is not None and node.online)
 
-    def _write_removals(self, menu: QMenu) -> None:
+    def _populate_removals(self, menu: QMenu) -> None:
         placement = self._editor.draft.placement
         if placement is None or len(placement.plan.nodes) < 2:
             add_heading(menu, "No Mac Can Be Left Out")

@@ -14,24 +14,24 @@ _Part = tuple[str, int, QColor]
 
 
 def paint_memory(
-    canvas: Canvas, area: QRectF, key: QRectF, summary: MacSummary, colour: QColor
+    canvas: Canvas, area: QRectF, legend: QRectF, summary: MacSummary, colour: QColor
 ) -> None:
-    look, need = colours(), summary.need
+    theme, need = colours(), summary.need
     is_short = (summary.spare_bytes or 0) < 0
-    colour = look.danger if is_short else colour
+    colour = theme.danger if is_short else colour
     parts = [
         ("Weights", need.weight_bytes, colour),
-        ("KV", need.kv_bytes, blend(look.card, colour, 0.5)),
-        ("Working", need.working_bytes, blend(look.card, look.text, 0.3)),
+        ("KV", need.kv_bytes, blend(theme.card, colour, 0.5)),
+        ("Working", need.working_bytes, blend(theme.card, theme.text, 0.3)),
     ]
-    others = "Other apps", summary.other_apps_bytes, blend(look.card, look.text, 0.6)
-    ink = look.danger if is_short else look.muted
-    taken = max(canvas.text(area, summary.spare, ink, "small", RIGHT), _SPARE_PX)
+    others = "Other apps", summary.other_apps_bytes, blend(theme.card, theme.text, 0.6)
+    text_colour = theme.danger if is_short else theme.muted
+    taken = max(canvas.text(area, summary.spare, text_colour, "small", RIGHT), _SPARE_PX)
     if summary.spare_bytes is not None:
-        free = "Free", max(0, summary.spare_bytes), look.well
+        free = "Free", max(0, summary.spare_bytes), theme.well
         _paint_bar(canvas, area.adjusted(0, 5, -taken - 8, -4), [*parts, free, others])
     # Working memory goes last, so a narrow card drops it from the legend before other apps.
-    _paint_key(canvas, key, [*parts[:2], others, parts[2]])
+    _paint_legend(canvas, legend, [*parts[:2], others, parts[2]])
 
 
 def _paint_bar(canvas: Canvas, area: QRectF, parts: list[_Part]) -> None:
@@ -45,10 +45,12 @@ def _paint_bar(canvas: Canvas, area: QRectF, parts: list[_Part]) -> None:
         left += size * px_per_byte
 
 
-def _paint_key(canvas: Canvas, area: QRectF, parts: list[_Part]) -> None:
-    for title, size, ink in parts:
-        text = canvas.fitting(area.width() - 10, "small", f"{title} {format_bytes(size)}", title)
+def _paint_legend(canvas: Canvas, area: QRectF, parts: list[_Part]) -> None:
+    for title, size, colour in parts:
+        text = canvas.first_fitting(
+            area.width() - 10, "small", f"{title} {format_bytes(size)}", title
+        )
         if size and text:
-            canvas.box(QRectF(area.left(), area.center().y() - 3, 6, 6), 1.5, ink)
+            canvas.box(QRectF(area.left(), area.center().y() - 3, 6, 6), 1.5, colour)
             taken = canvas.text(area.adjusted(9, 0, 0, 0), text, colours().muted, "small")
             area = area.adjusted(taken + 18, 0, 0, 0)

@@ -20,7 +20,7 @@ from thunderloom_app.views.controls.menu_items import add_heading, add_item
 _VOCABULARY_PADDING = 0.03
 
 
-def write_model_menu(
+def populate_model_menu(
     menu: QMenu,
     parent: QWidget,
     status: Status,
@@ -28,25 +28,25 @@ def write_model_menu(
     choose: Callable[[str], None],
     stored: Sequence[Holding] = (),
 ) -> None:
-    offered: set[str] = set()
+    listed: set[str] = set()
 
-    def offer(heading: str, details: dict[str, str]) -> None:
-        if refs := [ref for ref in details if ref not in offered]:
+    def add_group(heading: str, details: dict[str, str]) -> None:
+        if refs := [ref for ref in details if ref not in listed]:
             add_heading(menu, heading)
         for ref in refs:
             text = f"{model_title(ref)}  {details[ref]}".strip()
             add_item(menu, text, partial(choose, ref), checked=ref == current).setToolTip(tip(ref))
-        offered.update(refs)
+        listed.update(refs)
 
     free_bytes = sum(node.free_bytes() for node in status.nodes if node.online)
     fitting = (entry for entry in catalogue() if likely_to_fit(entry.about_bytes, free_bytes))
-    offer("Deployed", {deployment.model: "" for deployment in status.deployments})
-    offer("On your Macs", {each.ref: f"({format_bytes(each.total_bytes)})" for each in stored})
-    offer("Likely to fit", {e.ref: f"(about {format_bytes(e.about_bytes)})" for e in fitting})
+    add_group("Deployed", {deployment.model: "" for deployment in status.deployments})
+    add_group("On your Macs", {each.ref: f"({format_bytes(each.total_bytes)})" for each in stored})
+    add_group("Likely to fit", {e.ref: f"(about {format_bytes(e.about_bytes)})" for e in fitting})
     add_other_sources(menu, parent, choose)
 
 
-def write_draft_model_menu(
+def populate_draft_model_menu(
     menu: QMenu,
     parent: QWidget,
     spec: ModelSpec,
@@ -55,8 +55,10 @@ def write_draft_model_menu(
 ) -> None:
     """List catalogue models with about the same vocabulary size and under half the weights."""
     for entry in catalogue():
-        is_akin = isclose(entry.config["vocab_size"], spec.vocab_size, rel_tol=_VOCABULARY_PADDING)
-        if is_akin and 2 * entry.about_bytes < spec.weight_bytes:
+        has_same_vocabulary = isclose(
+            entry.config["vocab_size"], spec.vocab_size, rel_tol=_VOCABULARY_PADDING
+        )
+        if has_same_vocabulary and 2 * entry.about_bytes < spec.weight_bytes:
             title = model_title(entry.ref)
             add_item(menu, title, partial(choose, entry.ref), checked=entry.ref == current)
     add_other_sources(menu, parent, choose)

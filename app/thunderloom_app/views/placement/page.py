@@ -28,7 +28,7 @@ from thunderloom_app.views.placement.running_notices import running_notices
 from thunderloom_app.views.placement.saved_plans_menu import SavedPlansMenu
 from thunderloom_app.views.shared_commands import Scope
 
-_FORECAST_PX = 520, 420
+_PREDICTION_PX = 520, 420
 
 
 class PlacementPage(BoardPage):
@@ -50,16 +50,16 @@ class PlacementPage(BoardPage):
         self._profiles = profiles
         self._sharing = sharing
         self._agent = agent
-        self._seen_undone: Problems = ()
+        self._dismissed_rollback: Problems = ()
         self._saved = SavedPlansMenu(self, editor.draft, saved_plans)
         commands.bind(
             {
                 Command.SAVE_PLAN: self._saved.ask_to_save,
-                Command.FORECAST: self._show_forecast,
+                Command.FORECAST: self._show_prediction,
                 Command.USE_IMPROVEMENTS: self._set_improvements,
             }
         )
-        commands.fill({Submenu.SAVED_PLANS: self._saved.write})
+        commands.bind_menus({Submenu.SAVED_PLANS: self._saved.populate})
         commands.add_to(self.board.menu, Submenu.SHARING)
         self.board.grid.card_added.connect(
             lambda card: card.add_tool(FreeButton(sharing, card.summary.name))
@@ -77,50 +77,54 @@ class PlacementPage(BoardPage):
         is_on = self.commands[Command.USE_IMPROVEMENTS].isChecked()
         self._deployments.set_improvements("use" if is_on else "offer")
 
-    def _explain_absence(self) -> tuple[str, str]:
+    def _empty_message(self) -> tuple[str, str]:
         if self._agent.phase == "starting":
             return "Starting…", "Thunderloom is looking at this Mac and its network."
         if self._agent.phase == "lost":
             return "Not connected", "Your Macs appear here once the agent runs."
-        return super()._explain_absence()
+        return super()._empty_message()
 
-    def _gather_notices(self) -> Iterator[Notice]:
+    def _collect_notices(self) -> Iterator[Notice]:
         draft = self._draft
         if draft.model:
             dismiss = partial(self._deployments.dismiss_refusal, draft.model)
             for problem in self._deployments.refusals.get(draft.model, ()):
-                yield replace(Notice.of(problem), dismiss=dismiss)
+                yield replace(Notice.from_problem(problem), dismiss=dismiss)
         if draft.running:
             yield from running_notices(draft.running, self._sharing)
-            yield from self._explain_undoing(draft.running)
-        yield from super()._gather_notices()
+            yield from self._rollback_notices(draft.running)
+        yield from super()._collect_notices()
         if draft.placement and draft.placement.unmeasured:
-            yield from (Notice.of(problem, "warning") for problem in self._profiles.problems)
+            yield from (
+                Notice.from_problem(problem, "warning") for problem in self._profiles.problems
+            )
 
-    def _explain_undoing(self, running: Deployment) -> Iterator[Notice]:
+    def _rollback_notices(self, running: Deployment) -> Iterator[Notice]:
         def dismiss() -> None:
-            self._seen_undone = running.problems
+            self._dismissed_rollback = running.problems
             self.refresh()
 
         if running.state == "changing":
-            self._seen_undone = ()
-        elif running.state == "ready" and running.problems not in ((), self._seen_undone):
+            self._dismissed_rollback = ()
+        elif running.state == "ready" and running.problems not in ((), self._dismissed_rollback):
             why = " ".join(map(str, running.problems))
             yield Notice(
                 "warning", "The new plan failed, so the old one is back.", why, dismiss=dismiss
             )
 
-    def _explain_choice(self, option: Option) -> Notice | None:
-        notice = super()._explain_choice(option)
+    def _auto_place_notice(self, option: Option) -> Notice | None:
+        notice = super()._auto_place_notice(option)
         if notice and not notice.button and len(self._draft.search.ranked) > 1:
-            return replace(notice, button="Other Plans…", act=self._show_forecast)
+            return replace(notice, button="Other Plans…", on_click=self._show_prediction)
         return notice
 
-    def _show_forecast(self) -> None:
-        width_px, height_px = _FORECAST_PX
+    def _show_prediction(self) -> None:
+        width_px, height_px = _PREDICTION_PX
         panel = scrolling(ForecastPanel(self._editor, columns=4))
         panel.setFixedHeight(height_px)
-        Sheet(self, "Predicted Speed", body=column(panel), way_out="Done", width=width_px).open()
+        Sheet(
+            self, "Predicted Speed", body=column(panel), close_caption="Done", width=width_px
+        ).open()
 
     def _ask_about_slow_device(self, request: DeployRequest, problems: Problems) -> None:
         first, *others = problems

@@ -43,20 +43,20 @@ class PlanRow(Button):
         return QSize(0, _ROW_PX)
 
     def paintEvent(self, _: QPaintEvent) -> None:
-        look, placement = colours(), self._draft.placement
+        theme, placement = colours(), self._draft.placement
         is_shown = placement is not None and placement.plan == self._plan
-        edge = focus_ring(self) or (QPen(look.accent, 1.5) if is_shown else look.line)
+        edge = focus_ring(self) or (QPen(theme.accent, 1.5) if is_shown else theme.line)
         line = QRectF(10, 6, self.width() - 20, 18)
         with Canvas(self) as canvas:
-            fill = blend(look.card, look.text, 0.04 * self.underMouse())
+            fill = blend(theme.card, theme.text, 0.04 * self.underMouse())
             canvas.box(QRectF(self.rect()), 8, fill, edge)
-            ink = look.text if self._fits else look.danger
-            taken = canvas.text(line, self.merit, ink, "caption", RIGHT)
+            colour = theme.text if self._fits else theme.danger
+            taken = canvas.text(line, self.merit, colour, "caption", RIGHT)
             title = line.adjusted(0, 0, -taken - 6, 0)
-            canvas.text(title, self.caption, look.text, "caption" if is_shown else "small")
+            canvas.text(title, self.caption, theme.text, "caption" if is_shown else "small")
             strip = QRectF(9, 27, self.width() - 18, 11)
             paint_miniature(canvas, strip, self._plan, self._draft.macs.status)
-            canvas.text(line.translated(0, 34), self.others, look.muted, "small")
+            canvas.text(line.translated(0, 34), self.others, theme.muted, "small")
 
 
 class RankedPlans(QWidget):
@@ -74,7 +74,7 @@ class RankedPlans(QWidget):
         search, goal = self._draft.search, GOAL_TITLES[self._draft.goal].lower()
         self._heading.setText("Searching…" if None in search.pending else f"Plans for the {goal}")
         reason = search.ranked[0].reason if search.ranked else search.obstacle(None)
-        self._reason.say(str(reason or ""))
-        self.plans.follow(option.plan for option in search.ranked)
+        self._reason.set_message(str(reason or ""))
+        self.plans.set_items(option.plan for option in search.ranked)
         for option in search.ranked:
             self.plans.rows[option.plan].present(option)

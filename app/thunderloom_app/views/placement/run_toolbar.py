@@ -9,7 +9,7 @@ from thunderloom_app.state.profiles import Profiles
 from thunderloom_app.views.commands import Command, Submenu
 from thunderloom_app.views.controls.button import Button
 from thunderloom_app.views.look.colours import Tone
-from thunderloom_app.views.placement.model_menu import write_model_menu
+from thunderloom_app.views.placement.model_menu import populate_model_menu
 from thunderloom_app.views.placement.toolbar import Toolbar
 from thunderloom_app.views.shared_commands import Scope
 
@@ -32,15 +32,17 @@ class RunToolbar(Toolbar):
         library: Library,
         commands: Scope,
     ) -> None:
-        super().__init__(editor, commands, self._write_models)
+        super().__init__(editor, commands, self._populate_models)
         self._deployments = deployments
         self._profiles = profiles
         self._library = library
-        self.apply = Button.of(commands[Command.APPLY], "Apply", "primary")
-        self.stop = Button.of(commands[Command.STOP_MODEL], "Stop")
-        self.benchmark = Button.of(commands[Command.BENCHMARK])
-        self.measure = Button.of(commands[Command.MEASURE_MACS], "Measure these Macs", "quiet")
-        self.details = Button.of(commands[Command.FORECAST])
+        self.apply = Button.from_action(commands[Command.APPLY], "Apply", "primary")
+        self.stop = Button.from_action(commands[Command.STOP_MODEL], "Stop")
+        self.benchmark = Button.from_action(commands[Command.BENCHMARK])
+        self.measure = Button.from_action(
+            commands[Command.MEASURE_MACS], "Measure these Macs", "quiet"
+        )
+        self.details = Button.from_action(commands[Command.FORECAST])
         self._plans = Button(kind="quiet", icon="bookmark", name="Saved plans")
         self._plans.setMenu(QMenu(self))
         commands.add_to(self._plans.menu(), Command.SAVE_PLAN, Submenu.SAVED_PLANS, Command.REVERT)
@@ -93,10 +95,10 @@ class RunToolbar(Toolbar):
             return "Failed", "danger"
         return super()._state()
 
-    def _write_models(self, menu: QMenu) -> None:
+    def _populate_models(self, menu: QMenu) -> None:
         draft = self._draft
         stored = self._library.whole
-        write_model_menu(menu, self, draft.macs.status, draft.model, draft.choose, stored)
+        populate_model_menu(menu, self, draft.macs.status, draft.model, draft.choose, stored)
         self._commands.add_to(menu, Command.FIND_MODEL)
 
     def _measure(self) -> None:

@@ -10,33 +10,33 @@ from thunderloom_app.state.sharing import Sharing
 from thunderloom_app.state.wording import plan_summary
 from thunderloom_app.views.controls.notice import Notice
 
-_REPLIES_GO_ON = "Replies pause, and then resume where they stopped."
+_REPLIES_RESUME = "Replies pause, and then resume where they stopped."
 
 
 def running_notices(running: Deployment, sharing: Sharing) -> Iterator[Notice]:
     match running.state:
         case "changing":
-            yield Notice("accent", f"Changing to {plan_summary(running.plan)}.", _REPLIES_GO_ON)
+            yield Notice("accent", f"Changing to {plan_summary(running.plan)}.", _REPLIES_RESUME)
         case "recovering":
             causes = (problem.cause for problem in running.problems)
-            yield Notice("warning", " ".join(("Recovering.", *causes)), _REPLIES_GO_ON)
+            yield Notice("warning", " ".join(("Recovering.", *causes)), _REPLIES_RESUME)
         case "waiting" if not running.offer:  # WindowNotices shows an offer
-            yield from (_wait(problem, sharing) for problem in running.problems[:1])
+            yield from (_waiting_notice(problem, sharing) for problem in running.problems[:1])
         case "failed":
-            yield from map(_failure, running.problems)
+            yield from map(_failure_notice, running.problems)
     for transport in (each for each in running.transports if each.fell_back):
         yield Notice("warning", "This model uses TCP instead of RDMA.", transport.reason)
 
 
-def _wait(problem: Problem, sharing: Sharing) -> Notice:
-    notice = Notice.of(problem, "warning")
+def _waiting_notice(problem: Problem, sharing: Sharing) -> Notice:
+    notice = Notice.from_problem(problem, "warning")
     if (awaited := sharing.macs.get(problem.node or "")) and awaited.settings.paused:
         share = partial(sharing.share, awaited.name)
-        return replace(notice, button=f"Share {awaited.name} Again", act=share)
+        return replace(notice, button=f"Share {awaited.name} Again", on_click=share)
     return notice
 
 
-def _failure(problem: Problem) -> Notice:
+def _failure_notice(problem: Problem) -> Notice:
     if problem.code == "slow_device":  # this problem's own fix names a command-line flag
         return Notice("warning", problem.cause, "Apply and allow it, or leave that Mac out.")
-    return Notice.of(problem)
+    return Notice.from_problem(problem)

@@ -23,7 +23,7 @@ class SavedPlansMenu:
         self._draft = draft
         self._file = file
 
-    def write(self, menu: QMenu) -> None:
+    def populate(self, menu: QMenu) -> None:
         placement = self._draft.placement
         plans = self._file.value.of(placement.spec.source.ref) if placement else ()
         if placement is None or not plans:

@@ -16,7 +16,7 @@ from thunderloom_app.views.placement.drag import Drag
 from thunderloom_app.views.placement.strip_painting import paint_grip
 
 _CAPTION_PX = 132
-_FEWEST_STEPS = 24
+_MIN_STEPS = 24
 
 
 class ShareBar(QWidget):
@@ -41,17 +41,19 @@ class ShareBar(QWidget):
         stage = self._stage(previewed=self._held)
         if stage is None:
             return
-        look, edges = colours(), self.edges(stage)
+        theme, edges = colours(), self.edges(stage)
         with Canvas(self) as canvas:
             caption = QRectF(4, 0, _CAPTION_PX - 8, self.height())
-            canvas.text(caption, f"Shares of {span(stage.layers)}", look.muted, "small")
+            canvas.text(caption, f"Shares of {span(stage.layers)}", theme.muted, "small")
             for member, (left, right) in zip(stage.members, pairwise(edges), strict=True):
                 area = QRectF(left + 1, 1, right - left - 2, self.height() - 2)
                 colour = mac_colour(self._editor.draft.macs.status, member.node)
                 canvas.box(area, 5, faded(colour, 0.22), colour)
                 share = f"{member.share / sum(stage.shares):.0%}"
-                text = canvas.fitting(area.width() - 10, "small", f"{member.node} {share}", share)
-                canvas.text(area, text, look.text, "small", CENTRE)
+                text = canvas.first_fitting(
+                    area.width() - 10, "small", f"{member.node} {share}", share
+                )
+                canvas.text(area, text, theme.text, "small", CENTRE)
             for handle, x in enumerate(edges[1:-1]):
                 active = handle == self._handle and (self._held or self.hasFocus())
                 paint_grip(canvas, QPointF(x, self.height() / 2), 18, active=active)
@@ -66,7 +68,7 @@ class ShareBar(QWidget):
             left, *_, right = self.edges(stage)
             x = event.position().x()
             above = self.mapToGlobal(QPointF(x, 0)).toPoint()
-            self._drag.adjust(self._moved(stage, fraction=(x - left) / (right - left)), above)
+            self._drag.drag_handle(self._moved(stage, fraction=(x - left) / (right - left)), above)
 
     def mouseReleaseEvent(self, _: QMouseEvent) -> None:
         self._held = False
@@ -90,7 +92,7 @@ class ShareBar(QWidget):
     def _moved(self, stage: Stage, fraction: float | None = None, steps: int = 0) -> Plan | None:
         """Return the plan with the handle moved, leaving each of its neighbours at least a step."""
         placement = self._editor.draft.placement
-        scale = -(-_FEWEST_STEPS // sum(stage.shares))
+        scale = -(-_MIN_STEPS // sum(stage.shares))
         totals = list(accumulate((share * scale for share in stage.shares), initial=0))
         at = min(self._handle + 1, len(totals) - 2)
         wanted = totals[at] + steps if fraction is None else round(fraction * totals[-1])

@@ -29,7 +29,7 @@ class StrategyPicker(SegmentBar):
         editor.draft.changed.connect(self._refresh)
         self._refresh()
 
-    def write_menu(self, menu: QMenu) -> None:
+    def populate_menu(self, menu: QMenu) -> None:
         for strategy, segment in self.segments.items():
             item = add_item(menu, segment.caption, segment.click, checked=segment.chosen)
             item.setEnabled(self.isEnabled())

@@ -13,7 +13,7 @@ from thunderloom_app.views.controls.button import Button
 from thunderloom_app.views.controls.label import Label, tip
 from thunderloom_app.views.controls.layouts import STRETCH, column, row
 from thunderloom_app.views.look.colours import Tone
-from thunderloom_app.views.placement.goal_menu import write_goal_menu
+from thunderloom_app.views.placement.goal_menu import populate_goal_menu
 from thunderloom_app.views.placement.strategy_picker import StrategyPicker
 from thunderloom_app.views.placement.tuning_sheet import TuningSheet
 from thunderloom_app.views.shared_commands import Scope
@@ -23,21 +23,23 @@ class Toolbar(QWidget):
     """A screen adds its own buttons to `model_tools`, `plan_tools` and `verdict_tools`."""
 
     def __init__(
-        self, editor: PlanEditor, commands: Scope, write_models: Callable[[QMenu], object]
+        self, editor: PlanEditor, commands: Scope, populate_models: Callable[[QMenu], object]
     ) -> None:
         super().__init__()
-        self.write_models = write_models
+        self.populate_models = populate_models
         self._editor = editor
         self._draft = draft = editor.draft
         self._commands = commands
         self.strategies = StrategyPicker(editor)
         self.verdict = Label(style="caption")
-        self.model = Button(icon="model", name="Model", style="strong").pop_up(write_models)
-        self.advanced = Button.of(commands[Command.TUNING], "Advanced…", "quiet")
-        self.auto = Button.of(commands[Command.AUTO_PLACE], "Auto-place")
-        self.goal = Button(icon="down", name="Goal and other plans").pop_up(self._write_goals)
+        self.model = Button(icon="model", name="Model", style="strong").with_menu(populate_models)
+        self.advanced = Button.from_action(commands[Command.TUNING], "Advanced…", "quiet")
+        self.auto = Button.from_action(commands[Command.AUTO_PLACE], "Auto-place")
+        self.goal = Button(icon="down", name="Goal and other plans").with_menu(self._populate_goals)
 
-        undo, redo = (Button.of(commands[command]) for command in (Command.UNDO, Command.REDO))
+        undo, redo = (
+            Button.from_action(commands[command]) for command in (Command.UNDO, Command.REDO)
+        )
         self.model_tools = row(self.model, self.advanced, gap=4)
         self.plan_tools = row(self.auto, 2, self.goal, 6, undo, redo, gap=0)
         self.verdict_tools = row(self.verdict, gap=5)
@@ -54,11 +56,11 @@ class Toolbar(QWidget):
                 Command.COPY_PLAN: self._copy_plan,
             }
         )
-        commands.fill(
+        commands.bind_menus(
             {
-                Submenu.MODEL: write_models,
-                Submenu.STRATEGY: self.strategies.write_menu,
-                Submenu.GOAL: self._write_goals,
+                Submenu.MODEL: populate_models,
+                Submenu.STRATEGY: self.strategies.populate_menu,
+                Submenu.GOAL: self._populate_goals,
             }
         )
 
@@ -70,7 +72,7 @@ class Toolbar(QWidget):
         tuned = describe_tuning(placement.layout.workload.tuning) if placement else ()
         self.advanced.set_caption(f"Advanced ({len(tuned)})…" if tuned else "Advanced…")
         self.advanced.setToolTip(tip(", ".join(tuned)))
-        self._say_verdict()
+        self._show_verdict()
         self._commands.enable(
             {
                 Command.UNDO: placement and draft.history.past,
@@ -91,18 +93,20 @@ class Toolbar(QWidget):
             return "Does not fit", "danger"
         return ("Checking…", "muted") if placement.awaits_draft_model else ("Fits", "good")
 
-    def _say_verdict(self) -> None:
+    def _show_verdict(self) -> None:
         state, tone = self._state()
         if (preview := self._editor.preview) and preview.verdict != "refused":
             state, tone = ("Would fit", "good") if preview.fits else ("Would not fit", "danger")
         prediction = self._editor.shown_prediction
-        self.verdict.say(f"{about(prediction)}, {state.lower()}" if prediction else state, tone)
+        self.verdict.set_message(
+            f"{about(prediction)}, {state.lower()}" if prediction else state, tone
+        )
         known = figures(prediction) if prediction else {}
         lines = (f"{title}: {figure}" for title, figure in known.items())
         self.verdict.setToolTip(tip("\n".join([*lines, self._editor.shown_grounds])))
 
-    def _write_goals(self, menu: QMenu) -> None:
-        write_goal_menu(menu, self._editor)
+    def _populate_goals(self, menu: QMenu) -> None:
+        populate_goal_menu(menu, self._editor)
 
     def _tune(self) -> None:
         if placement := self._draft.placement:

@@ -17,13 +17,13 @@ from thunderloom_app.views.controls.label import Label, Line, tip
 from thunderloom_app.views.controls.layouts import column, holding, row, scrolling
 from thunderloom_app.views.controls.menu_items import add_item
 from thunderloom_app.views.controls.text_field import TextField
-from thunderloom_app.views.placement.model_menu import write_draft_model_menu
+from thunderloom_app.views.placement.model_menu import populate_draft_model_menu
 
 _FORM_PX, _TITLE_PX, _CONTROL_PX = 680, 100, 170
-_AROUND_FORM_PX = 210  # the sheet's heading and buttons, and some of the window behind it
+_RESERVED_HEIGHT_PX = 210  # the sheet's heading and buttons, and some of the window behind it
 
 
-class _Row(QWidget):
+class _TuningRow(QWidget):
     def __init__(self, title: str, control: Button | TextField) -> None:
         super().__init__()
         self.control = control
@@ -39,7 +39,7 @@ class _Row(QWidget):
 
     def explain(self, hint: str, remark: form.Remark) -> None:
         self._hint.setText(hint)
-        self._remark.say(remark.text, "warning" if remark.warns else "muted")
+        self._remark.set_message(remark.text, "warning" if remark.warns else "muted")
         self.control.setAccessibleDescription(f"{hint} {remark.text}".strip())
         self.updateGeometry()
 
@@ -48,7 +48,7 @@ class TuningSheet(Sheet):
     def __init__(
         self, parent: QWidget, placement: Placement, use: Callable[[Tuning], object]
     ) -> None:
-        self.lines: dict[str, _Row] = {}
+        self.lines: dict[str, _TuningRow] = {}
         self._placement = placement
         self._values = form.values_of(placement.layout.workload.tuning)
         groups = column(gap=5, margins=(0, 0, 2, 0))
@@ -56,18 +56,18 @@ class TuningSheet(Sheet):
             groups.addSpacing(6 * bool(self.lines))
             groups.addWidget(Label(title, "caption", "muted"))
             for key, setting in group.items():
-                self.lines[key] = _Row(setting.title, self._control(key))
+                self.lines[key] = _TuningRow(setting.title, self._control(key))
                 groups.addWidget(self.lines[key])
         groups.addStretch(1)
         self._form = holding(groups)
-        self._scroller = scrolling(self._form)
+        self._scroll_area = scrolling(self._form)
         detail = "The defaults suit most uses. Changes take effect when you apply the plan."
-        answer = "Save", lambda: use(self._read())
+        action = "Save", lambda: use(self._read())
         restore = Button("Restore Defaults", lambda: self._change(**form.values_of(Tuning())))
-        body = column(self._scroller)
-        super().__init__(parent, "Advanced", detail, body, [answer], width=_FORM_PX + 40)
+        body = column(self._scroll_area)
+        super().__init__(parent, "Advanced", detail, body, [action], width=_FORM_PX + 40)
         self.footer.insertWidget(0, restore)
-        self._tallest_px = parent.window().height() - _AROUND_FORM_PX
+        self._max_height_px = parent.window().height() - _RESERVED_HEIGHT_PX
         self._change()
 
     def _control(self, key: str) -> Button | TextField:
@@ -76,10 +76,12 @@ class TuningSheet(Sheet):
             field = TextField(title, form.placeholder(key))
             field.textChanged.connect(lambda text: self._values.update({key: text}))
             return field
-        write = self._write_models if key == "draft_model" else partial(self._write_choices, key)
-        return Button(name=title).pop_up(write)
+        populate = (
+            self._populate_models if key == "draft_model" else partial(self._populate_choices, key)
+        )
+        return Button(name=title).with_menu(populate)
 
-    def _write_choices(self, key: str, menu: QMenu) -> None:
+    def _populate_choices(self, key: str, menu: QMenu) -> None:
         for choice, (title, hint) in form.SETTINGS[key].choices.items():
             reason = form.obstacle(key, choice, self._placement)
             text = f"{title} (unavailable)" if reason else title
@@ -88,12 +90,12 @@ class TuningSheet(Sheet):
             item.setEnabled(reason is None)
             item.setToolTip(tip(reason or hint))
 
-    def _write_models(self, menu: QMenu) -> None:
+    def _populate_models(self, menu: QMenu) -> None:
         def choose(model: str) -> None:
             self._change(draft_model=resolve_reference(model))
 
         current = self._values["draft_model"]
-        write_draft_model_menu(menu, self, self._placement.spec, current, choose)
+        populate_draft_model_menu(menu, self, self._placement.spec, current, choose)
 
     def _change(self, **changes: object) -> None:
         values = self._values
@@ -109,7 +111,7 @@ class TuningSheet(Sheet):
             line.explain(hint, form.remark(key, values, self._placement) or form.Remark(""))
         wrapped_px = self._form.heightForWidth(_FORM_PX)  # -1 while no remark shows
         wanted_px = max(wrapped_px, self._form.minimumSizeHint().height())
-        self._scroller.setFixedHeight(min(wanted_px, self._tallest_px))
+        self._scroll_area.setFixedHeight(min(wanted_px, self._max_height_px))
         self.fit()
 
     def _read(self) -> Tuning:
@@ -118,5 +120,5 @@ class TuningSheet(Sheet):
         except ThunderloomError as error:
             control = self.lines[error.problems[0].field or ""].control
             control.setFocus()
-            self._scroller.ensureWidgetVisible(control)
+            self._scroll_area.ensureWidgetVisible(control)
             raise

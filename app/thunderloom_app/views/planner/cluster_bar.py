@@ -36,21 +36,21 @@ class ClusterBar(Surface):
         self._planner = planner
         self._macs = planner.macs
         self._commands = commands
-        self.cluster = Button(icon="cluster", name="Cluster").pop_up(self._write_sources)
-        self.add = Button("Add", kind="quiet", icon="plus").pop_up(self._write_chips)
-        self.remove = Button("Remove", kind="quiet").pop_up(self._write_removals)
-        self.link = Button(name="Link").pop_up(self._write_links)
-        self.topology = Button(name="Topology").pop_up(self._write_topologies)
+        self.cluster = Button(icon="cluster", name="Cluster").with_menu(self._populate_sources)
+        self.add = Button("Add", kind="quiet", icon="plus").with_menu(self._populate_chips)
+        self.remove = Button("Remove", kind="quiet").with_menu(self._populate_removals)
+        self.link = Button(name="Link").with_menu(self._populate_links)
+        self.topology = Button(name="Topology").with_menu(self._populate_topologies)
         parts = self.cluster, self.add, self.remove, STRETCH, self.link, self.topology
         self.setLayout(row(*parts, gap=6, margins=(16, 10, 16, 10)))
         commands.bind({Command.OPEN_CLUSTER: self._open, Command.SAVE_CLUSTER: self._save})
-        commands.fill(
+        commands.bind_menus(
             {
-                Submenu.READY_MADE: self._write_presets,
-                Submenu.ADD_IMAGINED: self._write_chips,
-                Submenu.REMOVE_IMAGINED: self._write_removals,
-                Submenu.LINK: self._write_links,
-                Submenu.TOPOLOGY: self._write_topologies,
+                Submenu.READY_MADE: self._populate_presets,
+                Submenu.ADD_IMAGINED: self._populate_chips,
+                Submenu.REMOVE_IMAGINED: self._populate_removals,
+                Submenu.LINK: self._populate_links,
+                Submenu.TOPOLOGY: self._populate_topologies,
             }
         )
         self._macs.changed.connect(self._refresh)
@@ -66,14 +66,14 @@ class ClusterBar(Surface):
             button.setEnabled(count > 1)
         self._commands.enable({Command.SAVE_CLUSTER: count})
 
-    def _write_sources(self, menu: QMenu) -> None:
-        self._write_presets(menu)
+    def _populate_sources(self, menu: QMenu) -> None:
+        self._populate_presets(menu)
         menu.addSeparator()
         add_item(menu, self._commands[Command.OPEN_CLUSTER].text(), self._open)
         save = self._commands[Command.SAVE_CLUSTER]
         add_item(menu, save.text(), self._save).setEnabled(save.isEnabled())
 
-    def _write_presets(self, menu: QMenu) -> None:
+    def _populate_presets(self, menu: QMenu) -> None:
         macs = self._macs
         add_item(menu, "My Macs", partial(macs.use, None), checked=macs.cluster is None)
         menu.addSeparator()
@@ -81,7 +81,7 @@ class ClusterBar(Surface):
             use, is_shown = partial(macs.use, preset.cluster), preset.cluster == macs.cluster
             add_item(menu, preset.title, use, checked=is_shown).setToolTip(tip(preset.note))
 
-    def _write_chips(self, menu: QMenu) -> None:
+    def _populate_chips(self, menu: QMenu) -> None:
         if len(self._macs.status.nodes) >= MAX_NODES:
             add_heading(menu, f"A Cluster Has at Most {MAX_NODES} Macs")
             return
@@ -95,7 +95,7 @@ class ClusterBar(Surface):
                 for memory_gb in chip.memory_gb:
                     add_item(sizes, f"{memory_gb} GB", partial(self._macs.add, chip, memory_gb))
 
-    def _write_removals(self, menu: QMenu) -> None:
+    def _populate_removals(self, menu: QMenu) -> None:
         nodes = self._macs.status.nodes
         if len(nodes) < 2:
             add_heading(menu, "No Mac Can Be Removed")
@@ -105,14 +105,14 @@ class ClusterBar(Surface):
             facts = (hardware.chip, format_bytes(hardware.memory_bytes)) if hardware else ()
             add_item(menu, dotted(node.name, *facts), partial(self._macs.remove, node.name))
 
-    def _write_links(self, menu: QMenu) -> None:
+    def _populate_links(self, menu: QMenu) -> None:
         for link in link_presets():
             use = partial(self._macs.set_link, link.name)
             item = add_item(menu, link.title, use, checked=link.title == self.link.caption)
             item.setToolTip(tip(link.note))
             item.setEnabled(self.link.isEnabled())
 
-    def _write_topologies(self, menu: QMenu) -> None:
+    def _populate_topologies(self, menu: QMenu) -> None:
         for topology, (title, note) in _TOPOLOGIES.items():
             use = partial(self._macs.set_topology, topology)
             item = add_item(menu, title, use, checked=title == self.topology.caption)

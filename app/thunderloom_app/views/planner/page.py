@@ -18,7 +18,7 @@ from thunderloom_app.views.planner.cluster_bar import ClusterBar
 from thunderloom_app.views.planner.toolbar import PlannerToolbar
 from thunderloom_app.views.shared_commands import Scope
 
-_FORECAST_PX = 300
+_PREDICTION_PX = 300
 
 
 class ImaginedBoard(BoardPage):
@@ -30,22 +30,22 @@ class ImaginedBoard(BoardPage):
         planner.file.changed.connect(toolbar.refresh)
         self.refresh()
 
-    def _explain_absence(self) -> tuple[str, str]:
+    def _empty_message(self) -> tuple[str, str]:
         if not self._draft.macs.status.nodes:
             return "No Macs to plan for", "Add simulated Macs above, or wait for the agent."
-        return super()._explain_absence()
+        return super()._empty_message()
 
-    def _gather_notices(self) -> Iterator[Notice]:
-        yield from super()._gather_notices()
+    def _collect_notices(self) -> Iterator[Notice]:
+        yield from super()._collect_notices()
         if warnings := self._draft.macs.status.warnings:
             first, *others = warnings
             alike = ", ".join(problem.node for problem in others if problem.node)
             also = f" The same goes for {alike}." if alike else ""
             yield Notice("warning", first.cause + also, first.fix)
 
-    def _explain_choice(self, option: Option) -> Notice | None:
+    def _auto_place_notice(self, option: Option) -> Notice | None:
         """Show a notice only if it has a button, since the side panel gives the reason."""
-        notice = super()._explain_choice(option)
+        notice = super()._auto_place_notice(option)
         return notice if notice and notice.button else None
 
 
@@ -60,10 +60,10 @@ class PlannerPage(QWidget):
         self._planner = planner
         self.notices.setContentsMargins(16, 8, 16, 0)
         self.forecast.setContentsMargins(12, 12, 12, 12)
-        self._aside = Surface("sidebar", column(scrolling(self.forecast)))
-        self._aside.setFixedWidth(_FORECAST_PX)
+        self._side_panel = Surface("sidebar", column(scrolling(self.forecast)))
+        self._side_panel.setFixedWidth(_PREDICTION_PX)
         board = column(self.notices, self.placement, gap=0, grow=self.placement)
-        body = row(board, self._aside, gap=0, grow=board)
+        body = row(board, self._side_panel, gap=0, grow=board)
         self.setLayout(column(self.cluster_bar, body, gap=0, grow=body))
         planner.draft.changed.connect(self._refresh)
         self._refresh()
@@ -73,6 +73,6 @@ class PlannerPage(QWidget):
 
     def _refresh(self) -> None:
         macs = self._planner.macs
-        notices = map(Notice.of, macs.problems[:1])
-        self.notices.follow(replace(each, dismiss=lambda: macs.report(())) for each in notices)
-        self._aside.setVisible(self._planner.draft.model is not None)
+        notices = map(Notice.from_problem, macs.problems[:1])
+        self.notices.set_items(replace(each, dismiss=lambda: macs.report(())) for each in notices)
+        self._side_panel.setVisible(self._planner.draft.model is not None)

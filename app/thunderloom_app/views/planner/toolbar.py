@@ -18,36 +18,36 @@ from thunderloom_app.views.shared_commands import Scope
 
 class PlannerToolbar(Toolbar):
     def __init__(self, planner: Planner, commands: Scope) -> None:
-        super().__init__(planner.editor, commands, self._write_models)
+        super().__init__(planner.editor, commands, self._populate_models)
         self._planner = planner
-        self.bits = Button(name="Precision").pop_up(self._write_bits)
+        self.bits = Button(name="Precision").with_menu(self._populate_bits)
         self.model_tools.insertWidget(1, self.bits)
         # With the precision button, the upper row has no room for Advanced.
         self.model_tools.removeWidget(self.advanced)
         self.plan_tools.addWidget(self.advanced)
-        self.verdict_tools.addWidget(Button.of(commands[Command.COPY_PLAN]))
-        commands.fill({Submenu.BITS: self._write_bits})
+        self.verdict_tools.addWidget(Button.from_action(commands[Command.COPY_PLAN]))
+        commands.bind_menus({Submenu.BITS: self._populate_bits})
 
     def refresh(self) -> None:
         super().refresh()
         bits, spec = self._planner.file.value.bits, self._draft.spec
-        self.bits.set_caption(_bits_title(bits or (_own_bits(spec) if spec else None)))
+        self.bits.set_caption(_bits_title(bits or (_published_bits(spec) if spec else None)))
 
-    def _write_models(self, menu: QMenu) -> None:
+    def _populate_models(self, menu: QMenu) -> None:
         planner = self._planner
         for model in planning_models():
             choose = partial(planner.choose_model, model.name)
             add_item(menu, model.title, choose, checked=model.name == planner.file.value.model)
         add_other_sources(menu, self, planner.choose_model)
 
-    def _write_bits(self, menu: QMenu) -> None:
+    def _populate_bits(self, menu: QMenu) -> None:
         planner = self._planner
         for bits in (None, *BITS):
             choose = partial(planner.choose_bits, bits)
             add_item(menu, _bits_title(bits), choose, checked=bits == planner.file.value.bits)
 
 
-def _own_bits(spec: ModelSpec) -> str:
+def _published_bits(spec: ModelSpec) -> str:
     if stored := spec.quantisation:
         return "fp8" if stored.mode == "mxfp8" else str(stored.bits)
     return "32" if spec.dtype == "float32" else "16"

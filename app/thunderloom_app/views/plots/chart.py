@@ -16,10 +16,10 @@ from thunderloom_app.views.look.painting import CENTRE, RIGHT, Canvas, focus_rin
 from thunderloom_app.views.plots.mark_layer import MarkLayer
 from thunderloom_app.views.plots.shapes import Shape, Shapes
 
-SHORTEST_SPAN_S = 0.05
-_LONGEST_SPAN_S = 7 * 86_400
-_VALUES_PX, _CLOCK_PX = 60, 20  # the y axis's width and the time axis's height
-_CLOCK_LABEL_PX = 76
+MIN_SPAN_S = 0.05
+_MAX_SPAN_S = 7 * 86_400
+_Y_AXIS_PX, _TIME_AXIS_PX = 60, 20  # the y axis's width and the time axis's height
+_TIME_LABEL_PX = 76
 _ZOOM = 1.35
 _KEYS = {  # key: (pan, as a fraction of the span; factor for the span)
     Qt.Key.Key_Left: (-0.25, 1.0),
@@ -32,7 +32,7 @@ _KEYS = {  # key: (pan, as a fraction of the span; factor for the span)
 class Chart(pg.GraphicsView):  # type: ignore[misc]
     """Paints its own axis labels, since pyqtgraph's axes shape their text again every frame."""
 
-    pointed = Signal(object)  # a time, or None when the pointer leaves
+    hovered = Signal(object)  # a time, or None when the pointer leaves
     panned = Signal(float, float)
 
     def __init__(self, name: str) -> None:
@@ -50,11 +50,11 @@ class Chart(pg.GraphicsView):  # type: ignore[misc]
         self._crosshair.hide()
         self._box.disableAutoRange()
         self._box.setMouseEnabled(x=True, y=False)
-        self._box.setLimits(xMin=0, minXRange=SHORTEST_SPAN_S, maxXRange=_LONGEST_SPAN_S)
+        self._box.setLimits(xMin=0, minXRange=MIN_SPAN_S, maxXRange=_MAX_SPAN_S)
         for item in (self._shapes, self._crosshair):
             self._box.addItem(item, ignoreBounds=True)
         self.addItem(self._box)
-        self.scene().sigMouseMoved.connect(self._point)
+        self.scene().sigMouseMoved.connect(self._on_mouse_moved)
         self._box.sigRangeChangedManually.connect(self._report_range)
 
     @property
@@ -89,13 +89,13 @@ class Chart(pg.GraphicsView):  # type: ignore[misc]
 
     def resizeEvent(self, event: QResizeEvent | None) -> None:
         super().resizeEvent(event)
-        self._box.setGeometry(QRectF(self.rect()).adjusted(_VALUES_PX, 0, 0, -_CLOCK_PX))
+        self._box.setGeometry(QRectF(self.rect()).adjusted(_Y_AXIS_PX, 0, 0, -_TIME_AXIS_PX))
 
     def drawBackground(self, painter: QPainter, exposed: QRectF) -> None:
-        look, area = colours(), self._box.geometry()
-        painter.fillRect(exposed, look.window)
+        theme, area = colours(), self._box.geometry()
+        painter.fillRect(exposed, theme.window)
         for y, _ in self._value_ticks():
-            painter.fillRect(QRectF(area.left(), y, area.width(), 1), look.line)
+            painter.fillRect(QRectF(area.left(), y, area.width(), 1), theme.line)
 
     def paintEvent(self, event: QPaintEvent) -> None:
         super().paintEvent(event)
@@ -103,11 +103,11 @@ class Chart(pg.GraphicsView):  # type: ignore[misc]
             if ring := focus_ring(self):
                 canvas.box(QRectF(self.rect()), 4, None, ring)
             canvas.setRenderHint(QPainter.RenderHint.Antialiasing, False)
-            self._letter_axes(canvas)
+            self._paint_axis_labels(canvas)
             self.marks.paint(canvas)
 
     def leaveEvent(self, _: QEvent) -> None:
-        self.pointed.emit(None)
+        self.hovered.emit(None)
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
         if move := _KEYS.get(Qt.Key(event.key())):
@@ -117,36 +117,36 @@ class Chart(pg.GraphicsView):  # type: ignore[misc]
         else:
             event.ignore()
 
-    def _point(self, point: QPointF) -> None:
+    def _on_mouse_moved(self, point: QPointF) -> None:
         is_inside = self._box.geometry().contains(point)
-        self.pointed.emit(self._box.mapSceneToView(point).x() if is_inside else None)
-        words = self.marks.words_at(point.x(), point.y()) if is_inside else ""
-        QToolTip.showText(self.mapToGlobal(point).toPoint(), tip(words), self)
+        self.hovered.emit(self._box.mapSceneToView(point).x() if is_inside else None)
+        text = self.marks.words_at(point.x(), point.y()) if is_inside else ""
+        QToolTip.showText(self.mapToGlobal(point).toPoint(), tip(text), self)
 
     def _report_range(self) -> None:
         self.panned.emit(*self._box.viewRange()[0])
 
     def _value_ticks(self) -> list[tuple[int, str]]:
         (low, high), height = self._box.viewRange()[1], self._box.geometry().height()
-        return [(round(height * (high - at) / (high - low)), words) for at, words in self._ticks]
+        return [(round(height * (high - at) / (high - low)), text) for at, text in self._ticks]
 
-    def _letter_axes(self, canvas: Canvas) -> None:
-        ink, area, (first_s, last_s) = (
+    def _paint_axis_labels(self, canvas: Canvas) -> None:
+        colour, area, (first_s, last_s) = (
             colours().muted,
             self._box.geometry(),
             self._box.viewRange()[0],
         )
-        for y, words in self._value_ticks():
-            canvas.text(QRectF(0, y - 8, _VALUES_PX - 5, 16), words, ink, "small", RIGHT)
-        for time_s, words in _clock_ticks(first_s, last_s, area.width()):
+        for y, text in self._value_ticks():
+            canvas.text(QRectF(0, y - 8, _Y_AXIS_PX - 5, 16), text, colour, "small", RIGHT)
+        for time_s, text in _time_ticks(first_s, last_s, area.width()):
             x = area.left() + area.width() * (time_s - first_s) / (last_s - first_s)
-            place = QRectF(x - _CLOCK_LABEL_PX / 2, area.bottom(), _CLOCK_LABEL_PX, _CLOCK_PX)
+            place = QRectF(x - _TIME_LABEL_PX / 2, area.bottom(), _TIME_LABEL_PX, _TIME_AXIS_PX)
             if place.right() <= area.right() + 6:
-                canvas.text(place, words, ink, "small", CENTRE)
+                canvas.text(place, text, colour, "small", CENTRE)
 
 
-def _clock_ticks(first_s: float, last_s: float, width_px: float) -> list[tuple[float, str]]:
-    step_s = _round_step((last_s - first_s) * _CLOCK_LABEL_PX / max(width_px, _CLOCK_LABEL_PX))
+def _time_ticks(first_s: float, last_s: float, width_px: float) -> list[tuple[float, str]]:
+    step_s = _round_step((last_s - first_s) * _TIME_LABEL_PX / max(width_px, _TIME_LABEL_PX))
     times_s = (step_s * index for index in range(ceil(first_s / step_s), ceil(last_s / step_s)))
     digits = 8 if step_s >= 1 else 10 if step_s >= 0.1 else 11
     return [(t, f"{datetime.fromtimestamp(round(t, 3)):%H:%M:%S.%f}"[:digits]) for t in times_s]

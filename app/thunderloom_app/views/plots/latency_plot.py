@@ -23,8 +23,8 @@ from thunderloom_app.views.plots.chart import Chart
 from thunderloom_app.views.plots.legend import Entry, Legend
 from thunderloom_app.views.plots.shapes import Bars, Level
 
-_MOST_BARS = 1000  # over all bands, which keeps a frame to a few milliseconds
-_MOST_COLUMNS = 160
+_MAX_BARS = 1000  # over all bands, which keeps a frame to a few milliseconds
+_MAX_COLUMNS = 160
 _SEPARATE_BARS = 28
 
 # One layer of the stack: heights and colours. A tensor-parallel group's Macs are side by side.
@@ -32,7 +32,7 @@ _Band = tuple[Floats, list[QColor]]
 
 
 class LatencyPlot(QWidget):
-    chosen = Signal()
+    mode_changed = Signal()
 
     def __init__(self, colour_of: Callable[[str], QColor]) -> None:
         super().__init__()
@@ -40,30 +40,38 @@ class LatencyPlot(QWidget):
         self.legend = Legend()
         self.summary = Line(style="small", tone="muted", align=RIGHT)
         self.bars: list[Bars] = []
-        self._title = Button("Token latency", kind="quiet", style="caption").pop_up(self.write_menu)
+        self._title = Button("Token latency", kind="quiet", style="caption").with_menu(
+            self.populate_menu
+        )
         self._colour_of = colour_of
         self._nodes: Sequence[str] = ()
-        self._only: str | None = None  # show this Mac's compute, transfer and wait instead
+        self._only_node: str | None = None  # show this Mac's compute, transfer and wait instead
         heading = row(self._title, self.summary, gap=4, grow=self.summary)
-        key = column(self.legend, margins=(6, 0, 0, 0))
-        self.setLayout(column(heading, self.chart, key, gap=0, grow=self.chart))
+        legend = column(self.legend, margins=(6, 0, 0, 0))
+        self.setLayout(column(heading, self.chart, legend, gap=0, grow=self.chart))
 
-    def write_menu(self, menu: QMenu) -> None:
+    def populate_menu(self, menu: QMenu) -> None:
         for node in (None, *self._nodes):
             text = f"Compute, Transfer and Wait on {node}" if node else "Stacked by Mac"
-            add_item(menu, text, partial(self._choose, node), checked=node == self._only)
+            add_item(menu, text, partial(self._choose, node), checked=node == self._only_node)
 
     def draw(self, series: Series, times_s: tuple[float, float]) -> None:
         self._nodes = series.axes.nodes
-        self._only = self._only if self._only in self._nodes else None
-        self._title.set_caption(f"Time on {self._only}" if self._only else "Token latency")
+        self._only_node = self._only_node if self._only_node in self._nodes else None
+        self._title.set_caption(
+            f"Time on {self._only_node}" if self._only_node else "Token latency"
+        )
         tokens = series.steady_tokens
         groups = _groups(series)
-        columns = min(_MOST_COLUMNS, _MOST_BARS // (2 * sum(map(len, groups)) + 1))
+        columns = min(_MAX_COLUMNS, _MAX_BARS // (2 * sum(map(len, groups)) + 1))
         if (widest := max(map(len, groups), default=1)) > 1:  # thin slices would blur
-            columns = min(columns, _MOST_COLUMNS // (2 * widest))
+            columns = min(columns, _MAX_COLUMNS // (2 * widest))
         bars = series.tokens.thinned(times_s[1] - times_s[0], columns).per_token
-        bands = self._own_bands(bars, self._only) if self._only else self._bands(bars, groups)
+        bands = (
+            self._node_bands(bars, self._only_node)
+            if self._only_node
+            else self._bands(bars, groups)
+        )
         self.bars = list(_stack(bars, bands))
 
         latencies_ms = tokens.token_latencies_ms
@@ -75,11 +83,11 @@ class LatencyPlot(QWidget):
             [*self.bars, *lines], times_s, highest or 1.0, lambda ms: f"{ms:,.10g} ms"
         )
 
-    def describe(self, timeline: Timeline, series: Series, pointed: Series | None) -> None:
+    def update_legend(self, timeline: Timeline, series: Series, hovered: Series | None) -> None:
         """Show the timings of the token under the crosshair, or the mean of those in view."""
-        tokens = series.steady_tokens if pointed is None else pointed
-        if pointed is not None:
-            self.summary.setText(_step_title(pointed))
+        tokens = series.steady_tokens if hovered is None else hovered
+        if hovered is not None:
+            self.summary.setText(_step_title(hovered))
         elif len(tokens):
             p50, p95 = np.percentile(tokens.token_latencies_ms, [50, 95])
             self.summary.setText(f"p50 {duration(p50)} · p95 {duration(p95)}")
@@ -89,39 +97,39 @@ class LatencyPlot(QWidget):
         self.legend.present(self._entries(timeline, mean, _groups(series)) if len(mean) else [])
 
     def _choose(self, node: str | None) -> None:
-        self._only = node
-        self.chosen.emit()
+        self._only_node = node
+        self.mode_changed.emit()
 
     def _bands(self, bars: Series, groups: Sequence[Group]) -> list[_Band]:
         bands: list[_Band] = []
         for group in groups:
             compute, transfer = bars.stages_ms[:, bars.axes.groups.index(group)].T
-            inks = [self._colour_of(node) for node in group]
-            bands += [(transfer, [_pale(inks[0])]), (compute, inks)]
+            band_colours = [self._colour_of(node) for node in group]
+            bands += [(transfer, [_pale(band_colours[0])]), (compute, band_colours)]
         return [*bands, (_rest_ms(bars), [_grey()])]
 
-    def _own_bands(self, bars: Series, node: str) -> list[_Band]:
+    def _node_bands(self, bars: Series, node: str) -> list[_Band]:
         own = bars.timings_ms[:, self._nodes.index(node)]
-        return [(own[:, part], [ink]) for part, (_, ink) in self._parts(node).items()]
+        return [(own[:, part], [colour]) for part, (_, colour) in self._parts(node).items()]
 
     def _parts(self, node: str) -> dict[int, tuple[str, QColor]]:
-        ink = self._colour_of(node)
+        colour = self._colour_of(node)
         return {
-            COMPUTE: ("Compute", ink),
-            TRANSFER: ("Transfer", _pale(ink)),
+            COMPUTE: ("Compute", colour),
+            TRANSFER: ("Transfer", _pale(colour)),
             WAIT: ("Wait", _grey()),
         }
 
     def _entries(self, timeline: Timeline, mean: Series, groups: Sequence[Group]) -> list[Entry]:
         timings_ms = dict(zip(mean.axes.nodes, mean.timings_ms[0], strict=True))
-        if self._only:
-            own = timings_ms[self._only]
+        if self._only_node:
+            own = timings_ms[self._only_node]
             return [
-                Entry(ink, name, (UNKNOWN if isnan(own[part]) else duration(own[part]),))
-                for part, (name, ink) in self._parts(self._only).items()
+                Entry(colour, name, (UNKNOWN if isnan(own[part]) else duration(own[part]),))
+                for part, (name, colour) in self._parts(self._only_node).items()
             ]
         entries = [
-            Entry(self._colour_of(node), node, _figures(*timings_ms[node]))
+            Entry(self._colour_of(node), node, _value_texts(*timings_ms[node]))
             for node in dict.fromkeys(node for group in groups for node in group)
         ]
         rest = "Draft model, other" if timeline.has_draft_model else "Links, other"
@@ -131,11 +139,11 @@ class LatencyPlot(QWidget):
 def _stack(bars: Series, bands: Sequence[_Band]) -> Iterator[Bars]:
     drawn_s = (bars.ended_s - bars.started_s) * (0.8 if len(bars) < _SEPARATE_BARS else 1)
     floor = np.zeros(len(bars))
-    for heights, inks in bands:
-        top, each_s = floor + np.fmax(heights, 0), drawn_s / len(inks)
-        for place, ink in enumerate(inks):
+    for heights, band_colours in bands:
+        top, each_s = floor + np.fmax(heights, 0), drawn_s / len(band_colours)
+        for place, colour in enumerate(band_colours):
             left = bars.ended_s - drawn_s + place * each_s
-            yield Bars(left, left + each_s, floor, top, ink)
+            yield Bars(left, left + each_s, floor, top, colour)
         floor = top
 
 
@@ -156,7 +164,7 @@ def _step_title(step: Series) -> str:
     return dotted("Prefill" if isnan(index) else f"Token {index + 1:,.0f}", duration(each))
 
 
-def _figures(compute_ms: float, transfer_ms: float, wait_ms: float) -> tuple[str, ...]:
+def _value_texts(compute_ms: float, transfer_ms: float, wait_ms: float) -> tuple[str, ...]:
     if isnan(compute_ms):
         return (UNKNOWN,)
     compute, transfer, wait = map(duration, (compute_ms, transfer_ms, wait_ms))
@@ -165,8 +173,8 @@ def _figures(compute_ms: float, transfer_ms: float, wait_ms: float) -> tuple[str
     return whole, whole.replace(" ms ", " "), brief, compute
 
 
-def _pale(ink: QColor) -> QColor:
-    return blend(colours().window, ink, 0.45)
+def _pale(colour: QColor) -> QColor:
+    return blend(colours().window, colour, 0.45)
 
 
 def _grey() -> QColor:

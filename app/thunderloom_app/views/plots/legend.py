@@ -12,19 +12,19 @@ from thunderloom_app.views.controls.label import tip
 from thunderloom_app.views.look.colours import colours
 from thunderloom_app.views.look.painting import RIGHT, Canvas
 
-_MOST_LINES = 4
+_MAX_LINES = 4
 _LINE_PX = 16
-_NARROWEST_COLUMN_PX = 120
+_MIN_COLUMN_PX = 120
 
 
 @dataclass(frozen=True)
 class Entry:
     colour: QColor
     name: str
-    figures: tuple[str, ...]  # alternative wordings of the values, longest first
+    values: tuple[str, ...]  # alternative wordings of the values, longest first
 
     def worded(self, wording: int) -> str:
-        return self.figures[min(wording, len(self.figures) - 1)]
+        return self.values[min(wording, len(self.values) - 1)]
 
 
 class Legend(QWidget):
@@ -33,24 +33,24 @@ class Legend(QWidget):
     def __init__(self) -> None:
         super().__init__(accessibleName="Legend")
         self.entries: Sequence[Entry] = ()
-        self._lines = _MOST_LINES
+        self._lines = _MAX_LINES
 
-    def make_room(self, entries: int) -> None:
-        self._lines = min(entries, _MOST_LINES)
+    def reserve(self, entries: int) -> None:
+        self._lines = min(entries, _MAX_LINES)
         self.setFixedHeight(self._lines * _LINE_PX)
 
     def present(self, entries: Sequence[Entry]) -> None:
         if entries == self.entries:
             return
         self.entries = entries
-        whole = "\n".join(f"{entry.name}: {entry.figures[0]}" for entry in entries)
+        whole = "\n".join(f"{entry.name}: {entry.values[0]}" for entry in entries)
         self.setAccessibleDescription(whole)
         self.setToolTip(tip(whole))
         self.update()
 
     def paintEvent(self, _: QPaintEvent) -> None:
-        look, count = colours(), len(self.entries)
-        columns = max(1, min(ceil(count / self._lines), self.width() // _NARROWEST_COLUMN_PX))
+        theme, count = colours(), len(self.entries)
+        columns = max(1, min(ceil(count / self._lines), self.width() // _MIN_COLUMN_PX))
         places, pitch = columns * self._lines, (self.width() + 12) / columns
         with Canvas(self) as canvas:
             wording = self._wording(canvas, pitch - 30)
@@ -58,15 +58,15 @@ class Legend(QWidget):
                 column, line = divmod(index, self._lines)
                 area = QRectF(column * pitch + 14, line * _LINE_PX, pitch - 26, _LINE_PX)
                 if index == places - 1 and count > places:
-                    canvas.text(area, f"and {count - index} more", look.muted, "small")
+                    canvas.text(area, f"and {count - index} more", theme.muted, "small")
                     break
                 canvas.dot(QPointF(area.left() - 9, area.center().y()), entry.colour)
-                taken = canvas.text(area, entry.worded(wording), look.muted, "small", RIGHT)
-                canvas.text(area.adjusted(0, 0, -taken - 4, 0), entry.name, look.text, "small")
+                taken = canvas.text(area, entry.worded(wording), theme.muted, "small", RIGHT)
+                canvas.text(area.adjusted(0, 0, -taken - 4, 0), entry.name, theme.text, "small")
 
     def _wording(self, canvas: Canvas, width: float) -> int:
         """Return the index of the longest wording that fits every entry, so that all match."""
-        shortest = max((len(entry.figures) - 1 for entry in self.entries), default=0)
+        shortest = max((len(entry.values) - 1 for entry in self.entries), default=0)
         for wording in range(shortest):
             lines = (entry.name + entry.worded(wording) for entry in self.entries)
             if all(canvas.measure(line, "small") <= width for line in lines):

@@ -21,11 +21,11 @@ from thunderloom_app.views.plots.chart import Chart
 from thunderloom_app.views.plots.legend import Entry, Legend
 from thunderloom_app.views.plots.shapes import Steps
 
-_MOST_STEPS = 400  # over all links
+_MAX_STEPS = 400  # over all links
 
 
 class LinkPlot(QWidget):
-    chosen = Signal()
+    mode_changed = Signal()
 
     def __init__(self, colour_of: Callable[[str], QColor]) -> None:
         super().__init__()
@@ -34,20 +34,20 @@ class LinkPlot(QWidget):
         self.curves: list[Steps] = []
         self._note = Line(style="small", tone="muted")
         self._title = Button("Link utilisation", kind="quiet", style="caption")
-        self._title.pop_up(self.write_menu)
+        self._title.with_menu(self.populate_menu)
         self._colour_of = colour_of
         self._wants_share = True
         heading = row(self._title, STRETCH, self._note, gap=4)
-        key = column(self.legend, margins=(6, 0, 0, 0))
-        self.setLayout(column(heading, self.chart, key, gap=0, grow=self.chart))
+        legend = column(self.legend, margins=(6, 0, 0, 0))
+        self.setLayout(column(heading, self.chart, legend, gap=0, grow=self.chart))
 
-    def write_menu(self, menu: QMenu) -> None:
+    def populate_menu(self, menu: QMenu) -> None:
         for text, share in (("Share of Measured Capacity", True), ("Rate", False)):
             add_item(menu, text, partial(self._choose, share), checked=share == self._wants_share)
 
     def draw(self, series: Series, times_s: tuple[float, float], capacities: Capacities) -> None:
-        links = _used(series)
-        rows = series.thinned(times_s[1] - times_s[0], _MOST_STEPS // max(2, len(links)))
+        links = _used_links(series)
+        rows = series.thinned(times_s[1] - times_s[0], _MAX_STEPS // max(2, len(links)))
         measured = all(link in capacities for link in links)
         as_share = self._wants_share and measured
         self._title.set_caption("Link utilisation" if as_share else "Link rate")
@@ -64,17 +64,17 @@ class LinkPlot(QWidget):
         tick = _share_tick if as_share else _rate_tick
         self.chart.present(self.curves, times_s, highest or 1.0, tick)
 
-    def describe(self, series: Series, pointed: Series | None, capacities: Capacities) -> None:
-        rates = (pointed or series[series.token_index != 0] or series).averaged().link_bytes_per_s
+    def update_legend(self, series: Series, hovered: Series | None, capacities: Capacities) -> None:
+        rates = (hovered or series[series.token_index != 0] or series).averaged().link_bytes_per_s
         entries = []
-        for (source, target), place in _used(series).items():
-            figures = _figures(rates[0, place], capacities.get((source, target)))
-            entries.append(Entry(self._colour_of(source), f"{source} → {target}", figures))
+        for (source, target), place in _used_links(series).items():
+            values = _value_texts(rates[0, place], capacities.get((source, target)))
+            entries.append(Entry(self._colour_of(source), f"{source} → {target}", values))
         self.legend.present(entries)
 
     def _choose(self, share: bool) -> None:
         self._wants_share = share
-        self.chosen.emit()
+        self.mode_changed.emit()
 
     def _pen(self, link: Hop, links: Sequence[Hop]) -> QPen:
         """A link has its sender's colour, and is dashed if it is that Mac's second link."""
@@ -87,13 +87,13 @@ class LinkPlot(QWidget):
         return pen
 
 
-def _used(series: Series) -> dict[Hop, int]:
+def _used_links(series: Series) -> dict[Hop, int]:
     """Map each link that had traffic to its column in the series."""
     places = np.flatnonzero(np.isfinite(series.link_bytes).any(axis=0)).tolist()
     return {series.axes.links[place]: place for place in places}
 
 
-def _figures(bytes_per_s: float, capacity: float | None) -> tuple[str, ...]:
+def _value_texts(bytes_per_s: float, capacity: float | None) -> tuple[str, ...]:
     if isnan(bytes_per_s):
         return (UNKNOWN,)
     rate = format_rate(bytes_per_s)

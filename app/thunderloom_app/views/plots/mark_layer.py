@@ -11,9 +11,9 @@ from thunderloom_app.views.look.colours import Tone, colours, faded
 from thunderloom_app.views.look.fonts import font
 from thunderloom_app.views.look.painting import CENTRE, Canvas
 
-_MOST_LABELS = 60
-_MOST_REPLY_MARKS = 6
-_MOST_IN_A_TIP = 6
+_MAX_LABELS = 60
+_MAX_REPLY_MARKS = 6
+_MAX_TOOLTIP_MARKS = 6
 _REACH_PX = 6
 _LABEL_ROWS = 2
 # In order of priority for a label.
@@ -32,14 +32,16 @@ class MarkLayer:
         first_s, last_s = times_s
         shown = [mark for mark in marks if first_s <= mark.time_s <= last_s]
         events = [mark for mark in shown if mark.level]
-        moments = [mark for mark in shown if not mark.level][-_MOST_REPLY_MARKS:]
+        reply_marks = [mark for mark in shown if not mark.level][-_MAX_REPLY_MARKS:]
         scale = area.width() / (last_s - first_s)
-        self.lines = {m: area.left() + (m.time_s - first_s) * scale for m in (*moments, *events)}
+        self.lines = {
+            m: area.left() + (m.time_s - first_s) * scale for m in (*reply_marks, *events)
+        }
         self.labels: dict[Mark, QRectF] = {}
         self._area = area
-        claims = [*reversed(events[-_MOST_LABELS:]), *moments[-1:]]
+        candidates = [*reversed(events[-_MAX_LABELS:]), *reply_marks[-1:]]
         metrics = QFontMetricsF(font("small"))
-        for mark in sorted(claims, key=lambda mark: list(_TONES).index(mark.level)):
+        for mark in sorted(candidates, key=lambda mark: list(_TONES).index(mark.level)):
             self._label(mark, metrics.horizontalAdvance(mark.label) + 8, metrics.height())
 
     def words_at(self, x: float, y: float) -> str:
@@ -47,19 +49,19 @@ class MarkLayer:
         labelled = [mark for mark, box in self.labels.items() if box.contains(x, y)]
         near = labelled or [mark for mark, at in self.lines.items() if abs(at - x) <= _REACH_PX]
         lines = [str(mark) for mark in sorted(near, key=lambda mark: mark.time_s)]
-        if (more := len(lines) - _MOST_IN_A_TIP) > 0:
+        if (more := len(lines) - _MAX_TOOLTIP_MARKS) > 0:
             lines = [f"{more} earlier, and then:", *lines[more:]]
         return "\n\n".join(lines)
 
     def paint(self, canvas: Canvas) -> None:
-        look, area = colours(), self._area
+        theme, area = colours(), self._area
         for x, level in {round(x): mark.level for mark, x in self.lines.items()}.items():
             style = Qt.PenStyle.SolidLine if level else Qt.PenStyle.DotLine
-            canvas.setPen(QPen(faded(look.of(_TONES[level]), 0.8), 1, style))
+            canvas.setPen(QPen(faded(theme.for_tone(_TONES[level]), 0.8), 1, style))
             canvas.drawLine(QLineF(x, area.top(), x, area.bottom()))
         for mark, box in self.labels.items():
-            canvas.fillRect(box, faded(look.window, 0.9))
-            canvas.text(box, mark.label, look.of(_TONES[mark.level]), "small", CENTRE)
+            canvas.fillRect(box, faded(theme.window, 0.9))
+            canvas.text(box, mark.label, theme.for_tone(_TONES[mark.level]), "small", CENTRE)
 
     def _label(self, mark: Mark, width: float, height: float) -> None:
         """Put a label right of its line, or else left, in the highest row that has room."""

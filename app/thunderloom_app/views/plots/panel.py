@@ -26,15 +26,15 @@ from thunderloom_app.views.controls.empty_state import EmptyState
 from thunderloom_app.views.controls.label import Line, tip
 from thunderloom_app.views.controls.layouts import column, holding, row
 from thunderloom_app.views.look.colours import mac_colour
-from thunderloom_app.views.plots.chart import SHORTEST_SPAN_S
+from thunderloom_app.views.plots.chart import MIN_SPAN_S
 from thunderloom_app.views.plots.figure_strip import FigureStrip
 from thunderloom_app.views.plots.latency_plot import LatencyPlot
 from thunderloom_app.views.plots.link_plot import LinkPlot
 
-_LONGEST_SPAN_S = 30.0
-_WORDS_MS = 300  # numbers that change faster cannot be read
-_MOST_ROWS = 1000
-_AFTERMATH_S = 10.0  # an event this soon after the last sample stays in view with it
+_MAX_SPAN_S = 30.0
+_TEXT_REFRESH_MS = 300  # numbers that change faster cannot be read
+_MAX_ROWS = 1000
+_TRAILING_EVENT_S = 10.0  # an event this soon after the last sample stays in view with it
 _NO_TOKENS = "No tokens in view yet."
 _TOOLS = Command.WHOLE_HISTORY, Command.PAUSE_PLOTS, Command.EXPORT_METRICS
 
@@ -54,24 +54,26 @@ class PlotsPanel(QWidget):
         self._timeline: Timeline | None = None
         self._series: Series | None = None  # not updated while paused
         self._times_s = (0.0, 1.0)
-        self._pointed_s: float | None = None
-        self._words = Throttle(self, _WORDS_MS, self._tell)
+        self._hovered_s: float | None = None
+        self._text_refresh = Throttle(self, _TEXT_REFRESH_MS, self._refresh_text)
         self.sentence = Line()
         self.load = Line(style="small", tone="muted")
-        self.advice = Button.of(commands[Command.FOLLOW_ADVICE], "Follow Advice", style="small")
+        self.advice = Button.from_action(
+            commands[Command.FOLLOW_ADVICE], "Follow Advice", style="small"
+        )
         self.figures = FigureStrip()
         self.latency = LatencyPlot(self._colour_of)
         self.links = LinkPlot(self._colour_of)
         self._empty = EmptyState("chart")
 
-        tools = (Button.of(commands[command]) for command in _TOOLS)
+        tools = (Button.from_action(commands[command]) for command in _TOOLS)
         sentence = row(6, self.sentence, self.advice, 4, *tools, gap=0, grow=self.sentence)
         heading = column(sentence, row(6, self.load, gap=0, grow=self.load), self.figures, gap=0)
         plots = row(gap=14, margins=(0, 0, 6, 0))
         for plot in (self.latency, self.links):
             plots.addWidget(plot, 1)
-            plot.chosen.connect(self._draw)
-            plot.chart.pointed.connect(self._point)
+            plot.mode_changed.connect(self._draw)
+            plot.chart.hovered.connect(self._hover)
             plot.chart.panned.connect(self._pan)
         self._plots = holding(column(heading, plots, gap=0, margins=(10, 6, 10, 8), grow=plots))
         self._pages = QStackedWidget()
@@ -81,21 +83,21 @@ class PlotsPanel(QWidget):
 
         commands.bind(
             {
-                Command.EXPORT_METRICS: self._ask_where_to_export,
+                Command.EXPORT_METRICS: self._ask_export_path,
                 Command.WHOLE_HISTORY: self._show_whole_history,
                 Command.FOLLOW_ADVICE: adviser.follow,
             }
         )
-        commands.fill(
+        commands.bind_menus(
             {
-                Submenu.LATENCY_PLOT: self.latency.write_menu,
-                Submenu.LINK_PLOT: self.links.write_menu,
+                Submenu.LATENCY_PLOT: self.latency.populate_menu,
+                Submenu.LINK_PLOT: self.links.populate_menu,
             }
         )
-        self._pause.toggled.connect(self._follow)
-        metrics.changed.connect(self._follow)
+        self._pause.toggled.connect(self._refresh)
+        metrics.changed.connect(self._refresh)
         adviser.changed.connect(self._show_advice)
-        self._follow()
+        self._refresh()
         self._show_advice()
 
     def showEvent(self, _: QShowEvent) -> None:
@@ -108,7 +110,7 @@ class PlotsPanel(QWidget):
     def _colour_of(self, node: str) -> QColor:
         return mac_colour(self._agent.status, node)
 
-    def _follow(self) -> None:
+    def _refresh(self) -> None:
         timeline = self._metrics.timeline
         if timeline is not self._timeline:
             self._timeline, self._series = timeline, None
@@ -120,11 +122,13 @@ class PlotsPanel(QWidget):
         self.load.setText(dotted(*describe_tallies(self._metrics.tallies, with_bubbles=False)))
         self.load.setVisible(bool(self._metrics.tallies))
         if timeline is None:
-            self._empty.say("Live plots", "Once a model runs, see what each token and link costs.")
+            self._empty.set_message(
+                "Live plots", "Once a model runs, see what each token and link costs."
+            )
         elif not has_samples:
             problems = self._metrics.problems
             detail = str(problems[0]) if problems else "Send a message to see where its time goes."
-            self._empty.say("No measurements yet", detail)
+            self._empty.set_message("No measurements yet", detail)
         elif not self._pause.isChecked():
             self._series = timeline.series
             self._times_s = _latest_span(timeline.series, self._metrics.events)
@@ -151,11 +155,11 @@ class PlotsPanel(QWidget):
         self._times_s = first_s, last_s
         self._draw()
 
-    def _point(self, time_s: float | None) -> None:
-        self._pointed_s = time_s
+    def _hover(self, time_s: float | None) -> None:
+        self._hovered_s = time_s
         self.latency.chart.show_crosshair(time_s)
         self.links.chart.show_crosshair(time_s)
-        self._describe()
+        self._refresh_legends()
 
     def _draw(self) -> None:
         timeline, (first_s, last_s) = self._timeline, self._times_s
@@ -164,38 +168,38 @@ class PlotsPanel(QWidget):
         series = self._series.between(first_s, last_s)
         marks = [*timeline.marks, *self._metrics.events]
         for plot in (self.latency, self.links):
-            plot.legend.make_room(len(series.axes.nodes) + 1)
+            plot.legend.reserve(len(series.axes.nodes) + 1)
             plot.chart.show_marks(marks)
         self.latency.draw(series, self._times_s)
         self.links.draw(series, self._times_s, self._metrics.capacities)
         if self.sentence.text():
-            self._words.request()
+            self._text_refresh.request()
         else:
-            self._tell()
+            self._refresh_text()
 
-    def _tell(self) -> None:
+    def _refresh_text(self) -> None:
         if (timeline := self._timeline) is None or self._series is None:
             return
         series = self._series.between(*self._times_s)
         sentence, advice = bottleneck(timeline, series), self._adviser.advice
         gain = f" Another plan may be {advice.gain:.0%} faster." if advice and advice.gain else ""
-        silence = "These tokens ran under an earlier plan." if len(series.tokens) else _NO_TOKENS
-        self.sentence.setText(sentence + gain if sentence else silence)
+        fallback = "These tokens ran under an earlier plan." if len(series.tokens) else _NO_TOKENS
+        self.sentence.setText(sentence + gain if sentence else fallback)
         if len(series):
             metrics = self._metrics
             self.figures.show_figures(
                 live_figures(timeline, series, metrics.tallies, metrics.capacities)
             )
-        self._describe()
+        self._refresh_legends()
 
-    def _describe(self) -> None:
+    def _refresh_legends(self) -> None:
         if self._timeline and self._series is not None:
             series = self._series.between(*self._times_s)
-            pointed = None if self._pointed_s is None else series.at(self._pointed_s) or None
-            self.latency.describe(self._timeline, series, pointed)
-            self.links.describe(series, pointed, self._metrics.capacities)
+            hovered = None if self._hovered_s is None else series.at(self._hovered_s) or None
+            self.latency.update_legend(self._timeline, series, hovered)
+            self.links.update_legend(series, hovered, self._metrics.capacities)
 
-    def _ask_where_to_export(self) -> None:
+    def _ask_export_path(self) -> None:
         export = partial(self._metrics.export, failed=partial(report, self))
         kinds = {"csv": "Comma-separated values", "json": "Perfetto trace"}
         ask_save_path(self, "Measurements", kinds, export)
@@ -207,13 +211,13 @@ def _latest_span(series: Series, events: Sequence[Mark]) -> tuple[float, float]:
     Once decode starts, prefill is left out, since its duration would dwarf the tokens.
     """
     replies = series.current_requests
-    reply = replies[-_MOST_ROWS * len(np.unique(replies.request)) :]
+    reply = replies[-_MAX_ROWS * len(np.unique(replies.request)) :]
     tokens = reply.tokens
     first_s = float(tokens.ended_s[0] if len(tokens) > 2 else reply.started_s[0])
     last_s = float(reply.ended_s[-1])
-    last_s = max([last_s, *(m.time_s for m in events if m.time_s < last_s + _AFTERMATH_S)])
-    return _padded(max(first_s, last_s - _LONGEST_SPAN_S), last_s)
+    last_s = max([last_s, *(m.time_s for m in events if m.time_s < last_s + _TRAILING_EVENT_S)])
+    return _padded(max(first_s, last_s - _MAX_SPAN_S), last_s)
 
 
 def _padded(first_s: float, last_s: float) -> tuple[float, float]:
-    return first_s, first_s + 1.02 * max(last_s - first_s, SHORTEST_SPAN_S)
+    return first_s, first_s + 1.02 * max(last_s - first_s, MIN_SPAN_S)

@@ -41,12 +41,12 @@ class Steps:
 
     def paint(self, painter: QPainter, view: QRectF, pixel_s: float) -> None:
         times_s = np.column_stack([self.starts_s, self.ends_s]).ravel()
-        goes_on = np.ones(len(times_s), dtype=bool)
-        goes_on[1:-1:2] = self.starts_s[1:] - self.ends_s[:-1] < _IDLE_GAP_S
+        connect = np.ones(len(times_s), dtype=bool)
+        connect[1:-1:2] = self.starts_s[1:] - self.ends_s[:-1] < _IDLE_GAP_S
         shown_s = times_s.clip(view.left() - pixel_s, view.right() + pixel_s)
         painter.save()
         painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-        painter.strokePath(pg.arrayToQPath(shown_s, self.values.repeat(2), goes_on), self.pen)
+        painter.strokePath(pg.arrayToQPath(shown_s, self.values.repeat(2), connect), self.pen)
         painter.restore()
 
 

@@ -31,15 +31,17 @@ class MacProfile(QWidget):
     def present(self, news: ProfileNews, phase: Phase) -> None:
         timings = news.profile.timings if news.profile else None
         step = timings.of(phase) if timings else None
-        self._speed.say(f"about {format_speed(step.tokens_per_second)} tok/s" if step else None)
-        self._detail.say(timings.describe(phase) if timings else f"{news.doing}…")
-        self._caveat.say(timings.caveat if timings else None)
-        self._bars.follow([step.model_dump_json()] if step else [])
+        self._speed.set_message(
+            f"about {format_speed(step.tokens_per_second)} tok/s" if step else None
+        )
+        self._detail.set_message(timings.describe(phase) if timings else f"{news.doing}…")
+        self._caveat.set_message(timings.caveat if timings else None)
+        self._bars.set_items([step.model_dump_json()] if step else [])
         self._meter.setVisible(step is None)
         if news.fraction:
             self._meter.show_fraction(news.fraction)
         elif step is None:
-            self._meter.show_activity()
+            self._meter.show_busy()
 
 
 class _Dot(QWidget):

@@ -22,11 +22,11 @@ from thunderloom_app.views.controls.notice import Notice, Notices
 from thunderloom_app.views.controls.roster import Roster
 from thunderloom_app.views.controls.segments import Choice
 from thunderloom_app.views.look.colours import mac_colour
-from thunderloom_app.views.placement.model_menu import write_model_menu
+from thunderloom_app.views.placement.model_menu import populate_model_menu
 from thunderloom_app.views.profile.mac_profile import MacProfile
 
 _CONTEXTS = (128, 512, 2048, 8192, 32_768, 131_072)
-_INVITATION = (
+_INTRO = (
     "Each Mac times every component of the model for a few seconds. "
     "No weights are downloaded, and the model need not fit."
 )
@@ -43,11 +43,11 @@ class ProfilePage(QWidget):
         self._agent = agent
         self._draft = draft
         self._commands = commands
-        self.model = Button(name="Model").pop_up(self._write_models)
-        self.context = Button(name="Context").pop_up(self._write_contexts)
+        self.model = Button(name="Model").with_menu(self._populate_models)
+        self.context = Button(name="Context").with_menu(self._populate_contexts)
         self.phase = Choice[Phase]("Step", PHASE_TITLES, "decode")
-        self._start = Button.of(commands[Command.PROFILE], "Profile", "primary")
-        self._cancel = Button.of(commands[Command.CANCEL_PROFILE], "Cancel")
+        self._start = Button.from_action(commands[Command.PROFILE], "Profile", "primary")
+        self._cancel = Button.from_action(commands[Command.CANCEL_PROFILE], "Cancel")
         self._notices = Notices()
         self.macs = Roster[str, MacProfile](
             lambda name: MacProfile(name, mac_colour(agent.status, name)), gap=10
@@ -82,15 +82,15 @@ class ProfilePage(QWidget):
             self._profiles.profile(model, again=bool(self._profiles.finished))
             self.started.emit()
 
-    def _write_models(self, menu: QMenu) -> None:
+    def _populate_models(self, menu: QMenu) -> None:
         choose = partial(self._profiles.choose, context_tokens=self._profiles.context_tokens)
-        write_model_menu(menu, self, self._agent.status, self._model, choose)
+        populate_model_menu(menu, self, self._agent.status, self._model, choose)
         built_in = QMenu("Well-Known Models", menu)
         menu.addMenu(built_in).setMenuRole(QAction.MenuRole.NoRole)
         for model in planning_models():
             add_item(built_in, model.title, partial(choose, model.title))
 
-    def _write_contexts(self, menu: QMenu) -> None:
+    def _populate_contexts(self, menu: QMenu) -> None:
         profiles = self._profiles
         for tokens in _CONTEXTS:
             choose = partial(profiles.choose, profiles.model, tokens)
@@ -110,17 +110,17 @@ class ProfilePage(QWidget):
         self._start.setVisible(not running)
         self._cancel.setVisible(running)
         self._projection.setVisible(bool(profiles.finished))
-        self._notices.follow(map(Notice.of, profiles.problems))
-        heard = (profiles.news.get(node.name) for node in self._agent.status.nodes)
-        shown = {news.node: news for news in heard if news and not news.problem}
-        self.macs.follow(shown)
+        self._notices.set_items(map(Notice.from_problem, profiles.problems))
+        updates = (profiles.news.get(node.name) for node in self._agent.status.nodes)
+        shown = {news.node: news for news in updates if news and not news.problem}
+        self.macs.set_items(shown)
         for name, news in shown.items():
             self.macs.rows[name].present(news, self.phase.value)
         self._results.setVisible(bool(shown or profiles.problems))
         self._empty.setHidden(bool(shown or profiles.problems))
         if running:
-            self._empty.say("Reading the model's config…")
+            self._empty.set_message("Reading the model's config…")
         elif connected:
-            self._empty.say("See where each token's time goes", _INVITATION)
+            self._empty.set_message("See where each token's time goes", _INTRO)
         else:
-            self._empty.say("Not connected", "Your Macs' profiles appear here.")
+            self._empty.set_message("Not connected", "Your Macs' profiles appear here.")

@@ -23,7 +23,7 @@ class SettingRow(QWidget):
 
 class LoginRow(SettingRow):
     def __init__(self, installation: Installation, action: QAction) -> None:
-        super().__init__("Start at login", Switch.of(action))
+        super().__init__("Start at login", Switch.from_action(action))
         self._installation = installation
         installation.changed.connect(self._refresh)
         self._refresh()

@@ -25,15 +25,15 @@ _PAUSING = "Running models move to your other Macs, and none runs here until you
 
 class SettingsWindow(QDialog):
     def __init__(
-        self, parent: QWidget, state: Workspace, commands: Commands, own: OwnCommands
+        self, parent: QWidget, state: Workspace, commands: Commands, this_mac: OwnCommands
     ) -> None:
         super().__init__(parent)
-        self._own = state.own_mac
+        self._this_mac = state.own_mac
         self._installation = state.installation
-        self.limit = Button(name="Memory limit").pop_up(own.write_limits)
-        self.pause = Switch.of(own.pause)
-        self.login = LoginRow(state.installation, own.login)
-        self._install = Button.of(commands[Command.INSTALL_COMMAND], "Install…")
+        self.limit = Button(name="Memory limit").with_menu(this_mac.populate_limits)
+        self.pause = Switch.from_action(this_mac.pause)
+        self.login = LoginRow(state.installation, this_mac.login)
+        self._install = Button.from_action(commands[Command.INSTALL_COMMAND], "Install…")
         self._limit = SettingRow("Memory limit", self.limit)
         self._command = SettingRow("The thunderloom command", self._install)
         self._name = Label(style="caption", tone="muted")
@@ -67,7 +67,7 @@ class SettingsWindow(QDialog):
     def _refresh(self) -> None:
         if not self.isVisible():
             return
-        node, installation = self._own.node, self._installation
+        node, installation = self._this_mac.node, self._installation
         self._name.setText(f"This Mac, {node.name}" if node else "This Mac")
         self.limit.setEnabled(node is not None)
         self.limit.set_caption(limit_title(node.settings.memory_limit_bytes) if node else "Unknown")

@@ -55,7 +55,7 @@ class Departure(QObject):
                 "command line. Stopping it frees the memory on every Mac."
             )
             keep = "Keep Running", self.decided.emit
-            ask(self._window, title, detail, ("Stop and Quit", self._stop_and_quit), keep)
+            ask(self._window, title, detail, ("Stop and Quit", self._stop_models_and_quit), keep)
 
     def stop_agent_and_quit(self) -> None:
         """A plain Quit leaves the agent running, so that other Macs can still use this one."""
@@ -73,5 +73,5 @@ class Departure(QObject):
         else:
             stop()
 
-    def _stop_and_quit(self) -> None:
+    def _stop_models_and_quit(self) -> None:
         self._deployments.stop_all(self.decided.emit, partial(report, self._window))

@@ -10,7 +10,7 @@ from thunderloom_app.state.files import StoredFile
 from thunderloom_app.state.preferences import Frame, Layout
 from thunderloom_app.state.throttle import Throttle
 
-_FIRST_SIZE = QSize(1320, 800)
+_DEFAULT_SIZE = QSize(1320, 800)
 _SAVE_MS = 500
 _TITLE_BAR_PX = 28
 _CHANGES = (QEvent.Type.Move, QEvent.Type.Resize, QEvent.Type.WindowStateChange)
@@ -28,12 +28,12 @@ class RememberedLayout(QObject):
         self._window = window
         self._file = file
         self._dividers = dividers
-        self._parts = dict(file.value.dividers)
-        self._saving = Throttle(self, _SAVE_MS, self.save)
-        self._place(file.value)
-        self._divide()
+        self._fractions = dict(file.value.dividers)
+        self._save_throttle = Throttle(self, _SAVE_MS, self.save)
+        self._restore_geometry(file.value)
+        self._restore_splitters()
         for name, (splitter, _) in dividers.items():
-            splitter.splitterMoved.connect(lambda *_, name=name: self._note_divider(name))
+            splitter.splitterMoved.connect(lambda *_, name=name: self._on_splitter_moved(name))
         window.installEventFilter(self)
 
     def save(self) -> None:
@@ -41,23 +41,23 @@ class RememberedLayout(QObject):
         if area.isValid():
             frame = Frame(x=area.x(), y=area.y(), width=area.width(), height=area.height())
             zoomed = self._window.isMaximized()
-            self._file.update(frame=frame, zoomed=zoomed, dividers=dict(self._parts))
+            self._file.update(frame=frame, zoomed=zoomed, dividers=dict(self._fractions))
 
     def reset(self) -> None:
-        self._parts.clear()
+        self._fractions.clear()
         self._window.showNormal()
-        self._place(Layout())
-        self._divide()
+        self._restore_geometry(Layout())
+        self._restore_splitters()
         self.save()
 
     def eventFilter(self, _: QObject, event: QEvent) -> bool:
         if event.type() in _CHANGES:
-            self._saving.request()
+            self._save_throttle.request()
         elif event.type() == QEvent.Type.Close:
             self.save()
         return False
 
-    def _place(self, layout: Layout) -> None:
+    def _restore_geometry(self, layout: Layout) -> None:
         frame, window = layout.frame, self._window
         wanted = QRect(frame.x, frame.y, frame.width, frame.height) if frame else None
         screen = QGuiApplication.screenAt(wanted.center()) if wanted else None
@@ -66,22 +66,24 @@ class RememberedLayout(QObject):
         if layout.zoomed:
             window.setWindowState(Qt.WindowState.WindowMaximized)
 
-    def _divide(self) -> None:
+    def _restore_splitters(self) -> None:
         """Qt scales sizes that exceed the splitter's, so these large ones act as proportions."""
         for name, (splitter, usual) in self._dividers.items():
-            last = round(10_000 * self._parts.get(name, usual))
+            last = round(10_000 * self._fractions.get(name, usual))
             splitter.setSizes([*[0] * (splitter.count() - 2), 10_000 - last, last])
 
-    def _note_divider(self, name: str) -> None:
+    def _on_splitter_moved(self, name: str) -> None:
         *_, before, last = self._dividers[name][0].sizes()
         if before and last:
-            self._parts[name] = last / (before + last)
-            self._saving.request()
+            self._fractions[name] = last / (before + last)
+            self._save_throttle.request()
 
 
 def fitted(wanted: QRect | None, room: QRect) -> QRect:
     """Move and shrink `wanted` to lie inside `room`, even if its display has gone."""
-    area = QRect(room.topLeft(), (wanted.size() if wanted else _FIRST_SIZE).boundedTo(room.size()))
+    area = QRect(
+        room.topLeft(), (wanted.size() if wanted else _DEFAULT_SIZE).boundedTo(room.size())
+    )
     if wanted and room.intersects(wanted):
         area.moveLeft(max(room.left(), min(wanted.left(), room.right() + 1 - area.width())))
         area.moveTop(max(room.top(), min(wanted.top(), room.bottom() + 1 - area.height())))

@@ -55,7 +55,7 @@ class MainWindow(QMainWindow):
         self.first_run = FirstRunPage(agent, state.library, LoginRow(state.installation, own.login))
         state.sharing.refused.connect(lambda *_: bring_forward(self))  # before its sheet opens
         self.sidebar = Sidebar(agent, state.api, state.library, commands)
-        self._boards = boards = SharedCommands(commands)
+        self._board_commands = board_commands = SharedCommands(commands)
         self.placement = PlacementPage(
             state.editor,
             deployments,
@@ -64,9 +64,9 @@ class MainWindow(QMainWindow):
             state.sharing,
             agent,
             state.saved_plans,
-            Scope(boards),
+            Scope(board_commands),
         )
-        self.planner = PlannerPage(state.planner, Scope(boards))
+        self.planner = PlannerPage(state.planner, Scope(board_commands))
         self.plots = PlotsPanel(state.metrics, state.adviser, agent, commands)
         self.cluster = ClusterPage(agent, state.sharing, commands)
         self.profile = ProfilePage(state.profiles, agent, state.draft, commands)
@@ -77,7 +77,7 @@ class MainWindow(QMainWindow):
         self.chat = ChatPanel(
             state.conversation, state.history, deployments, state.preferences, commands
         )
-        self._lay_out()
+        self._build_layout()
         self._bind_commands()
         build_menus(self.menuBar(), commands)
 
@@ -85,55 +85,55 @@ class MainWindow(QMainWindow):
         self.profile.started.connect(partial(self._show_cluster, self.profile))
         self.sidebar.mac_chosen.connect(self._show_mac)
         self.sidebar.model_chosen.connect(self._show_model)
-        self.models.details.used.connect(self._show_model)
-        self.models.summoned.connect(partial(self.show_screen, Command.SHOW_MODELS))
+        self.models.details.use_requested.connect(self._show_model)
+        self.models.show_requested.connect(partial(self.show_screen, Command.SHOW_MODELS))
         self.menu_bar_item.model_chosen.connect(self._show_model)
         self.menu_bar_item.model_chosen.connect(commands[Command.SHOW_WINDOW].trigger)
-        agent.changed.connect(self._offer_restart)
-        self._offer_restart()
+        agent.changed.connect(self._enable_start_agent)
+        self._enable_start_agent()
         self._last_screen = state.layout.value.screen
         commands[Command.SHOW_CHAT].setChecked(state.layout.value.chat_shown)
         self.show_screen(Command.SHOW_PLACEMENT)
         self.chat.composer.setFocus()
 
     def show_screen(self, screen: Command) -> None:
-        self._modes.setCurrentWidget(self._workbench)
+        self._root_pages.setCurrentWidget(self._main_view)
         self._screens.setCurrentIndex(list(self.sidebar.screens).index(screen))
-        self.sidebar.mark(screen)
+        self.sidebar.set_current(screen)
         is_planner = screen is Command.SHOW_PLANNER
         self.commands.enable({Command.SHOW_CHAT: not is_planner})  # simulated Macs cannot chat
         self._show_chat()
         self.state.layout.update(screen=_screen_name(screen))
-        self._boards.bring_forward((self.planner if is_planner else self.placement).commands)
+        self._board_commands.activate((self.planner if is_planner else self.placement).commands)
 
     def show_last_screen(self) -> None:
         screens = {_screen_name(screen): screen for screen in self.sidebar.screens}
         self.show_screen(screens.get(self._last_screen, Command.SHOW_PLACEMENT))
 
     def show_welcome(self) -> None:
-        self._modes.setCurrentWidget(self.first_run)
+        self._root_pages.setCurrentWidget(self.first_run)
 
     def closeEvent(self, event: QCloseEvent) -> None:
         event.setAccepted(self.departure.close())
 
-    def _lay_out(self) -> None:
+    def _build_layout(self) -> None:
         board = Splitter(Qt.Orientation.Vertical, self.placement, self.plots, grow=self.placement)
         board.setStretchFactor(1, 1)
         others = self.cluster_tabs, self.models, self.planner, self.api, self.activity
         self._screens = _stack(board, *others)
         self._screens.setMinimumWidth(570)
         panes = self.sidebar, self._screens, self.chat
-        self._workbench = Splitter(Qt.Orientation.Horizontal, *panes, grow=self._screens)
-        self._workbench.setStretchFactor(2, 1)
-        self._modes = _stack(self._workbench, self.first_run)
+        self._main_view = Splitter(Qt.Orientation.Horizontal, *panes, grow=self._screens)
+        self._main_view.setStretchFactor(2, 1)
+        self._root_pages = _stack(self._main_view, self.first_run)
         self.setCentralWidget(
-            Surface("window", column(self.notices, self._modes, gap=0, grow=self._modes))
+            Surface("window", column(self.notices, self._root_pages, gap=0, grow=self._root_pages))
         )
         self.setWindowTitle("Thunderloom")
-        dividers = {"plots": (board, 0.39), "chat": (self._workbench, 0.35)}
+        dividers = {"plots": (board, 0.39), "chat": (self._main_view, 0.35)}
         self._layout = RememberedLayout(self, self.state.layout, dividers)
-        for ending in (self.departure.decided, self.departure.reopening):
-            ending.connect(self._layout.save)
+        for signal in (self.departure.decided, self.departure.reopening):
+            signal.connect(self._layout.save)
 
     def _bind_commands(self) -> None:
         bind_standard_commands(self, self.commands)
@@ -192,7 +192,7 @@ class MainWindow(QMainWindow):
             self.state.draft.choose(model)
         self.show_screen(Command.SHOW_PLACEMENT)
 
-    def _offer_restart(self) -> None:
+    def _enable_start_agent(self) -> None:
         self.commands.enable({Command.START_AGENT: self.state.agent.phase == "lost"})
 
 

@@ -20,9 +20,9 @@ class WindowNotices(Notices):
         self._refresh()
 
     def _refresh(self) -> None:
-        self.follow(self._gather())
+        self.set_items(self._collect_notices())
 
-    def _gather(self) -> Iterator[Notice]:
+    def _collect_notices(self) -> Iterator[Notice]:
         state = self._state
         if state.installation.is_replaced:
             effect = "Reopen it to use the new version. Your Macs, models, plans and chats stay."
@@ -31,7 +31,7 @@ class WindowNotices(Notices):
             for problem in state.agent.problems:
                 yield Notice("danger", problem.cause, problem.fix, "Start Again", state.agent.start)
         for file in self._files:
-            yield from (Notice.of(problem, "warning") for problem in file.problems)
+            yield from (Notice.from_problem(problem, "warning") for problem in file.problems)
         for offer in state.offers.pending:
             notice = Notice("warning", offer.reason, offer.effect, offer.action, offer.accept)
             decline = partial(state.offers.decline, offer)

@@ -19,7 +19,7 @@ _DETAIL = (
     "It checks this copy of Thunderloom from end to end: the device, Bonjour, and a tiny model "
     "split over two workers on this Mac. It downloads nothing, and leaves your models running."
 )
-_MARKS: dict[str, tuple[str, Tone, str]] = {
+_ICONS: dict[str, tuple[str, Tone, str]] = {
     "ok": ("check", "good", "Passed"),
     "note": ("info", "warning", "Note"),
     "fail": ("error", "danger", "Failed"),
@@ -55,20 +55,22 @@ class SelfTestSheet(Sheet):
         test = self._test
         failed = ", ".join(check.topic for check in test.checks if check.level == "fail")
         verdict = f"Failed: {failed}. Attach the report to a bug." if failed else "Passed."
-        self._verdict.say(verdict if test.has_report else None, "danger" if failed else "text")
-        self._checks.follow(test.checks)
-        self._notices.follow(map(Notice.of, test.problems))
+        self._verdict.set_message(
+            verdict if test.has_report else None, "danger" if failed else "text"
+        )
+        self._checks.set_items(test.checks)
+        self._notices.set_items(map(Notice.from_problem, test.problems))
         self._meter.setVisible(test.is_running)
         if test.is_running:
-            self._meter.show_activity()
+            self._meter.show_busy()
         self._save.setVisible(test.has_report)
         self._again.setVisible(not test.is_running)
-        self.leave.set_caption("Cancel" if test.is_running else "Close")
+        self.close_button.set_caption("Cancel" if test.is_running else "Close")
         self.fit()
 
 
 def _check_row(check: Check) -> QWidget:
-    icon, tone, name = _MARKS[check.level]
+    icon, tone, name = _ICONS[check.level]
     mark, topic = Glyph(icon, tone), Label(check.topic, "strong", wrap=True)
     mark.setAccessibleName(name)
     topic.setFixedWidth(_TOPIC_PX)

@@ -48,18 +48,18 @@ class SidebarRow(Button):
         return super().sizeHint() + QSize(0, 2)
 
     def paintEvent(self, _: QPaintEvent) -> None:
-        look, area = colours(), QRectF(self.rect())
+        theme, area = colours(), QRectF(self.rect())
         centre = QPointF(16, area.center().y())
         shade = 0.1 if self.current or self.isDown() else 0.04 if self.underMouse() else 0
         with Canvas(self) as canvas:
-            canvas.box(area, 6, faded(look.text, shade), focus_ring(self))
+            canvas.box(area, 6, faded(theme.text, shade), focus_ring(self))
             if self.dot:
                 canvas.dot(centre, self.dot, hollow=self.dimmed)
-            elif self.glyph:
-                canvas.icon(self.glyph, centre, look.of(self.tone))
+            elif self.icon_name:
+                canvas.icon(self.icon_name, centre, theme.for_tone(self.tone))
             area.adjust(31, 0, -6, 0)
-            area.setWidth(area.width() - canvas.text(area, self.note, look.muted, "small", RIGHT))
-            canvas.text(area, self.caption, look.muted if self.dimmed else look.text)
+            area.setWidth(area.width() - canvas.text(area, self.note, theme.muted, "small", RIGHT))
+            canvas.text(area, self.caption, theme.muted if self.dimmed else theme.text)
 
 
 class Sidebar(Surface):
@@ -99,16 +99,16 @@ class Sidebar(Surface):
         self.setLayout(column(scrolling(holding(column(*parts, gap=1, margins=(8, 12, 8, 8))))))
         self.setFixedWidth(_WIDTH_PX)
         agent.changed.connect(self._refresh)
-        api.changed.connect(self._mark_api)
-        library.changed.connect(self._mark_downloads)
+        api.changed.connect(self._refresh_api)
+        library.changed.connect(self._refresh_downloads)
         self._refresh()
 
-    def mark(self, current: Command) -> None:
+    def set_current(self, current: Command) -> None:
         for command, item in self.screens.items():
             item.current = command is current
         self.update()
 
-    def _mark_downloads(self) -> None:
+    def _refresh_downloads(self) -> None:
         states, fraction = (
             {each.state for each in self._library.transfers},
             self._library.progress(),
@@ -117,23 +117,23 @@ class Sidebar(Surface):
         note = "failed" if "failed" in states else "paused" if states == {"paused"} else note
         _annotate(self.screens[Command.SHOW_MODELS], note, dotted("Models", note))
 
-    def _mark_api(self) -> None:
+    def _refresh_api(self) -> None:
         state = self._api.state
         note = ("on" if state.urls else "failed") if state and state.settings.enabled else ""
         _annotate(self.screens[Command.SHOW_API], note, dotted("API", note))
 
     def _refresh(self) -> None:
         status = self._agent.status
-        self.macs.follow(node.name for node in status.nodes)
+        self.macs.set_items(node.name for node in status.nodes)
         for node in status.nodes:
             item = self.macs.rows[node.name]
             item.dot, item.dimmed = mac_colour(status, node.name), not node.online
             note = node_condition(node, status)
             _annotate(item, note, dotted(node.name, "This Mac" * node.this_mac, note))
-        self.models.follow(deployment.model for deployment in status.deployments)
+        self.models.set_items(deployment.model for deployment in status.deployments)
         for deployment in status.deployments:
             item = self.models.rows[deployment.model]
-            item.glyph, item.tone = _STATE_ICONS[deployment.state]
+            item.icon_name, item.tone = _STATE_ICONS[deployment.state]
             transports = deployment.transports if deployment.state != "failed" else ()
             note = "/".join(sorted({"RDMA" if each.fabric else "TCP" for each in transports}))
             state = deployment_state(deployment)

@@ -11,10 +11,10 @@ from thunderloom_app.views.controls.desktop import bring_forward
 def bind_standard_commands(window: QWidget, commands: Commands) -> None:
     commands.bind(
         {
-            Command.CUT: partial(_tell_focus, "cut"),
-            Command.COPY: partial(_tell_focus, "copy"),
-            Command.PASTE: partial(_tell_focus, "paste"),
-            Command.SELECT_ALL: partial(_tell_focus, "selectAll"),
+            Command.CUT: partial(_call_on_focused, "cut"),
+            Command.COPY: partial(_call_on_focused, "copy"),
+            Command.PASTE: partial(_call_on_focused, "paste"),
+            Command.SELECT_ALL: partial(_call_on_focused, "selectAll"),
             Command.CLOSE: lambda: (QApplication.activeWindow() or window).close(),
             Command.MINIMISE: window.showMinimized,
             Command.ZOOM: lambda: (
@@ -25,7 +25,7 @@ def bind_standard_commands(window: QWidget, commands: Commands) -> None:
     )
 
 
-def _tell_focus(slot: str) -> None:
+def _call_on_focused(slot: str) -> None:
     """Call the slot on the widget that has the focus, if it has that slot."""
-    if act := getattr(QApplication.focusWidget(), slot, None):
-        act()
+    if method := getattr(QApplication.focusWidget(), slot, None):
+        method()
