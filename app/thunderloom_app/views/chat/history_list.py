@@ -79,7 +79,7 @@ class HistoryList(QWidget):
         elif entries is None:
             self._empty.set_message("Loading…")
         elif self._history.query.strip():
-            self._empty.set_message("No results", "No chat holds all of those words.")
+            self._empty.set_message("No results", "No chat contains all of those words.")
         else:
             self._empty.set_message("No chats yet", "Every chat is saved here, on this Mac only.")
 

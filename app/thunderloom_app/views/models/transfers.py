@@ -91,12 +91,12 @@ class Transfers(Surface):
         return [each for each in self._library.transfers if (each.state in _HALTED) == halted]
 
     def _refresh(self) -> None:
-        transfers, roster = self._by_key(), self.roster
-        roster.set_items(transfers)
+        transfers, transfer_list = self._by_key(), self.roster
+        transfer_list.set_items(transfers)
         for key, transfer in transfers.items():
-            roster.rows[key].present(transfer)
+            transfer_list.rows[key].present(transfer)
         width = self.width() - 30
-        rows = roster.rows.values()
+        rows = transfer_list.rows.values()
         heights = (
             max(each.heightForWidth(width), each.minimumSizeHint().height()) for each in rows
         )

@@ -49,7 +49,8 @@ class LayerStrip(QWidget):
         area = QRectF(self.rect()).adjusted(_MARGIN_PX, _MARGIN_PX, -_MARGIN_PX, -_RULER_PX)
         if placement is None:
             return Lanes(area, 1, 1)
-        return Lanes(area, placement.spec.layer_count, len((plan or placement.plan).replicas))
+        replica_count = len((plan or placement.plan).replicas)
+        return Lanes(area, placement.spec.layer_count, replica_count)
 
     def paintEvent(self, _: QPaintEvent) -> None:
         placement, plan = self._editor.draft.placement, self._editor.shown_plan
@@ -77,7 +78,8 @@ class LayerStrip(QWidget):
         placement, point = self._editor.draft.placement, event.position()
         if placement is None or self._gesture:
             return
-        row, layer = self.lanes().row_at(point.y()), self.lanes().layer_at(point.x())
+        geometry = self.lanes()
+        row, layer = geometry.row_at(point.y()), geometry.layer_at(point.x())
         stages = placement.plan.replicas[row].stages
         stage = next((at for at, item in enumerate(stages) if layer in item.layers), 0)
         chosen = self._editor.selection
