@@ -76,7 +76,7 @@ async def test_every_setting_gives_the_same_reply_on_another_plan(client, tiny_m
 
 @pytest.mark.usefixtures("smollm")
 def test_the_documented_example_runs(cluster_home):
-    page = (Path(__file__).parents[2] / "docs" / "python.md").read_text()
+    page = (Path(__file__).parents[2] / "docs" / "reference" / "python.md").read_text()
     example = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
     environment = os.environ | {"THUNDERLOOM_HOME": str(cluster_home.path)}
     assert "Paris" in subprocess.check_output(
