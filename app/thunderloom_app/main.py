@@ -1,4 +1,4 @@
-"""Opens the window, or only the menu-bar item, and runs until the person quits."""
+"""The app's entry point: opens the window, or only the menu-bar item, and runs Qt's loop."""
 
 import gc
 import os
@@ -24,34 +24,34 @@ from thunderloom_app.views.look.painting import app_icon
 from thunderloom_app.views.window.main_window import MainWindow
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, SUMMONS)
-_STAY_BEHIND = "QT_MAC_DISABLE_FOREGROUND_APPLICATION_TRANSFORM"
-_SWITCH_S = 0.0001
+_NO_FOCUS_VARIABLE = "QT_MAC_DISABLE_FOREGROUND_APPLICATION_TRANSFORM"
+_GIL_SWITCH_INTERVAL_S = 0.0001
 
 
 class Application(QApplication):
-    """Lets the Dock reopen the window, and makes its Quit ask as the menu's does."""
+    """Reopens the window from the Dock, confirms the Dock's Quit, and relaunches after upgrades."""
 
     def __init__(self) -> None:
         self._window: MainWindow | None = None
         super().__init__(sys.argv[:1])
-        self.successor: list[str] | None = None  # to be started once this process has let go
+        self.relaunch_command: list[str] | None = None  # run once the window lock is free
         self.setApplicationName("Thunderloom")
         self.setWindowIcon(app_icon())
         self.setQuitOnLastWindowClosed(False)
-        # Qt's stand-in on a desktop that names no font is too wide for these screens.
+        # Qt's fallback font, on a desktop that sets none, is too wide for these screens.
         if self.font().family() == "Sans Serif" and QFontDatabase.hasFamily("Inter"):
             self.setFont(QFont("Inter", 10))
 
     def adopt(self, window: MainWindow) -> None:
         self._window = window
         window.departure.decided.connect(self.exit)
-        window.departure.reopening.connect(self._make_way)
+        window.departure.reopening.connect(self._relaunch)
         for source in (window.state.installation, window.state.agent, window.state.conversation):
-            source.changed.connect(self._make_way_if_unseen)
-        # The window's thread gives up the interpreter at every call into Qt. While another thread
-        # computes, it would wait 5 ms each time to have it back.
-        sys.setswitchinterval(_SWITCH_S)
-        # Nearly all that exists by then is code, and a collection took 100 ms to walk it.
+            source.changed.connect(self._relaunch_if_hidden)
+        # The UI thread releases the GIL at every call into Qt. While another thread computes,
+        # it would wait 5 ms each time to get the GIL back.
+        sys.setswitchinterval(_GIL_SWITCH_INTERVAL_S)
+        # Nearly every object by then is permanent, and each garbage collection would take 100 ms.
         window.state.agent.connected.connect(gc.freeze, Qt.ConnectionType.SingleShotConnection)
         if sys.platform == "darwin":
             self.applicationStateChanged.connect(self._reopen)
@@ -61,7 +61,7 @@ class Application(QApplication):
             bring_forward(self._window)
 
     def event(self, event: QEvent) -> bool:
-        """With the window closed, a question would hold up a restart that nobody is watching."""
+        """Confirm Quit only while the window is visible: a prompt could block a system restart."""
         window = self._window if event.type() == QEvent.Type.Quit else None
         if window and window.departure.must_ask and window.isVisible():
             window.departure.quit()
@@ -74,35 +74,35 @@ class Application(QApplication):
         if window and not window.settings.isVisible():
             window.show()
 
-    def _make_way(self) -> None:
-        is_unseen = not (self._window and self._window.isVisible())
-        self.successor = app_command(Bundle.running(), background=is_unseen)
+    def _relaunch(self) -> None:
+        is_hidden = not (self._window and self._window.isVisible())
+        self.relaunch_command = app_command(Bundle.running(), background=is_hidden)
         self.exit()
 
-    def _make_way_if_unseen(self) -> None:
-        """Not during a reply, which the next app would cut short by replacing the agent."""
+    def _relaunch_if_hidden(self) -> None:
+        """Never during a reply: the new app would cut it short by replacing the agent."""
         window = self._window
         if window and window.state.installation.is_replaced and not window.isVisible():
             state, typed = window.state, window.chat.composer.field.toPlainText()
             is_busy = state.conversation.reply or not state.agent.status.is_idle
             if not (typed or is_busy or state.agent.temporary):
-                self._make_way()
+                self._relaunch()
 
 
 def run(home: Home, local_nodes: int, model: str | None, background: bool = False) -> int:
     if background and Bundle.running():
-        os.environ[_STAY_BEHIND] = "1"  # or Qt takes the focus, which would open the window
+        os.environ[_NO_FOCUS_VARIABLE] = "1"  # taking the focus would open the window
     application = Application()
-    is_plain = not local_nodes and not model
+    has_no_options = not local_nodes and not model
     with (
-        _hearing_signals(application),
-        first_window(home, summon=is_plain and not background) as is_first,
+        _handling_signals(application),
+        first_window(home, summon=has_no_options and not background) as is_first,
     ):
-        if is_plain and not is_first:
+        if has_no_options and not is_first:
             return 0
         with closing(Workspace(home, local_nodes)) as state:
-            has_item = is_first and (background or QSystemTrayIcon.isSystemTrayAvailable())
-            window = MainWindow(state, has_dock=sys.platform == "darwin" or has_item)
+            has_menu_bar_item = is_first and (background or QSystemTrayIcon.isSystemTrayAvailable())
+            window = MainWindow(state, has_dock=sys.platform == "darwin" or has_menu_bar_item)
             application.adopt(window)
             if model:
                 state.run_model(model)
@@ -118,14 +118,14 @@ def run(home: Home, local_nodes: int, model: str | None, background: bool = Fals
             code = application.exec()
             window.menu_bar_item.hide()
             window.hide()
-    if application.successor:
-        subprocess.Popen(application.successor, start_new_session=True)
+    if application.relaunch_command:
+        subprocess.Popen(application.relaunch_command, start_new_session=True)
     return code
 
 
 @contextmanager
-def _hearing_signals(application: Application) -> Iterator[None]:
-    """Python runs no handler while Qt sleeps, so a signal wakes Qt through a socket."""
+def _handling_signals(application: Application) -> Iterator[None]:
+    """Python runs no signal handler while Qt's loop sleeps, so signals wake Qt through a socket."""
     reader, writer = socket.socketpair()
     with reader, writer:
         writer.setblocking(False)

@@ -19,7 +19,7 @@ def start_agents(tmp_path):
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    """The state folder of Studio, which is paired with mini."""
+    """Two paired agents, Studio and mini, shared by a module. Yields Studio's state folder."""
 
     async def pair(studio, mini):
         async with Client(studio.home) as here, Client(mini.home) as there:

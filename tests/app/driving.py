@@ -1,4 +1,4 @@
-"""Using the window as a person does: by mouse and keyboard, waiting for what appears."""
+"""Drives the window by mouse and keyboard, and waits for what appears."""
 
 import time
 
@@ -15,10 +15,10 @@ LEFT = Qt.MouseButton.LeftButton
 
 
 def until(condition):
-    """Run the window until `condition` gives something, and return that."""
+    """Run the event loop until `condition` returns something true, and return that."""
     deadline = time.monotonic() + PATIENCE_S
     while not (found := condition()):
-        assert time.monotonic() < deadline, "The window never got there."
+        assert time.monotonic() < deadline, "Timed out waiting for the window."
         loop = QEventLoop()
         QTimer.singleShot(10, loop.quit)
         loop.exec()
@@ -71,7 +71,7 @@ def say(window, text):
 
 
 class Newcomer:
-    """Clicks and types at the window, as a screen does: only what is on top or in focus hears."""
+    """Sends input through the window, so only the widget on top or in focus receives it."""
 
     def __init__(self, window):
         self._window = window

@@ -40,8 +40,8 @@ def test_the_copied_settings_reach_the_model_and_the_request_is_plotted(window, 
     window.state.run_model(str(tiny_model))
     click(window.sidebar.screens[Command.SHOW_API])
     press(page, "Require a Key")
-    with socket.create_server(("127.0.0.1", 0)) as rival:
-        port = rival.getsockname()[1]
+    with socket.create_server(("127.0.0.1", 0)) as other_server:
+        port = other_server.getsockname()[1]
         press(page, "Change…")
         assert "from 1024 to 65535" in words(answer(window, "80"))
         answer(window, str(port))

@@ -1,6 +1,5 @@
 """The Benchmark sheet, on one real agent."""
 
-import pytest
 from PySide6.QtGui import QGuiApplication
 
 from tests.app.driving import click, press, sheet, until, words
@@ -8,8 +7,7 @@ from thunderloom.bench.settings import Settings
 from thunderloom_app.views.commands import Command
 
 
-@pytest.mark.sweep
-def test_a_benchmark_is_cancelled_completed_copied_and_failed(
+def test_a_benchmark_can_be_cancelled_and_copied_and_reports_a_stopped_model(
     start_agents, open_window, tiny_model
 ):
     (studio,) = start_agents("Studio")
@@ -17,7 +15,7 @@ def test_a_benchmark_is_cancelled_completed_copied_and_failed(
     state, button = window.state, window.placement.toolbar.benchmark
 
     def running():
-        return sum(tally.running for tally in state.deployments.active.tallies)
+        return sum(stats.running for stats in state.deployments.active.tallies)
 
     window.commands[Command.BENCHMARK].trigger()
     assert "No model is running" in words(sheet(window))

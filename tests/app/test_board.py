@@ -115,7 +115,7 @@ def test_an_unavailable_strategy_says_why(window, board):
     assert not window.placement.notices.isVisible()
 
 
-def test_an_unknown_speed_is_no_number_but_an_offer_to_measure(window, board):
+def test_an_unknown_speed_shows_an_offer_to_measure_instead_of_a_number(window, board):
     toolbar, profiles = window.placement.toolbar, window.state.profiles
     assert toolbar.verdict.text() == "Fits"
     window.commands[Command.FORECAST].trigger()
@@ -159,7 +159,7 @@ def test_a_fallback_to_the_cpu_is_asked_about_and_then_allowed(window, board):
     until(lambda: not deployments.all)
 
 
-def test_a_saved_plan_outlasts_the_window(window, board, open_window, cluster):
+def test_a_saved_plan_survives_reopening_the_window(window, board, open_window, cluster):
     window.commands[Command.SAVE_PLAN].trigger()
     answer(window, "Halves")
     window.state.close()
@@ -170,7 +170,6 @@ def test_a_saved_plan_outlasts_the_window(window, board, open_window, cluster):
     assert plan(later) == HALVES
 
 
-@pytest.mark.sweep
 def test_layers_shared_by_mouse_run_with_the_dragged_shares(window, board):
     state = window.state
     carry(window, range(3, 6), "Studio").release()

@@ -1,3 +1,5 @@
+"""The chart widget's painting, panning and zooming."""
+
 import numpy as np
 import pytest
 from PySide6.QtCore import QPoint, QPointF, Qt
@@ -12,7 +14,7 @@ RED = QColor("red")
 
 @pytest.fixture
 def chart(qapp):
-    """Ten seconds in 400 pixels, from 60. The second bar is a stall."""
+    """A chart of ten seconds in 400 pixels, starting at x = 60. The second bar is a stall."""
     chart = Chart("Latency")
     chart.resize(460, 140)
     chart.show()

@@ -80,7 +80,7 @@ def test_the_chat_continues_from_the_alternative_shown(window, conversation, clu
     assert ChatStore(cluster.path / "chats.sqlite").load(conversation.chat.id) == conversation.chat
 
 
-def test_stopping_among_alternatives_keeps_those_that_came(window, conversation):
+def test_stopping_among_alternatives_keeps_those_already_generated(window, conversation):
     sampling = Sampling(min_tokens=30, max_tokens=30, num_sequences=16)
     conversation.configure(ChatSettings(sampling=sampling))
     say(window, "Hello")
@@ -91,7 +91,7 @@ def test_stopping_among_alternatives_keeps_those_that_came(window, conversation)
     assert all(each.completion_tokens and each.finish_reason for each in reply.alternatives)
 
 
-def test_a_beam_search_shows_that_it_works_and_can_be_stopped(window, conversation):
+def test_a_beam_search_shows_progress_and_can_be_stopped(window, conversation):
     conversation.configure(ChatSettings(sampling=Sampling(num_beams=2, min_tokens=1 << 20)))
     say(window, "Hello")
     until(lambda: "Searching 2 beams" in words(window.chat.transcript))
@@ -152,7 +152,6 @@ def test_history_is_searched_reopened_and_deleted(window, conversation):
     assert conversation.chat.turns == ()
 
 
-@pytest.mark.sweep
 def test_the_chat_picks_one_of_several_deployed_models(window, conversation, tiny_model, tmp_path):
     second, deployments = shutil.copytree(tiny_model, tmp_path / "second"), window.state.deployments
     window.state.run_model(str(second))
@@ -164,7 +163,7 @@ def test_the_chat_picks_one_of_several_deployed_models(window, conversation, tin
     until(lambda: [deployment.model for deployment in deployments.all] == [str(tiny_model)])
 
 
-def test_apply_moves_a_boundary_under_a_reply(window, conversation):
+def test_apply_moves_a_boundary_during_a_reply(window, conversation):
     draft = window.state.draft
     start_endless_reply(window)
     first, second = until(lambda: draft.is_applied and draft.running).plan.nodes
@@ -176,7 +175,7 @@ def test_apply_moves_a_boundary_under_a_reply(window, conversation):
     assert conversation.chat.turns[-1].text.startswith(before.text)
 
 
-def test_a_reply_outlasts_a_worker_and_keeps_its_text_if_the_model_is_stopped(
+def test_a_reply_survives_a_worker_crash_and_keeps_its_text_if_the_model_is_stopped(
     window, conversation, cluster
 ):
     start_endless_reply(window)

@@ -1,3 +1,5 @@
+"""The Cluster and Activity screens, on two real agents."""
+
 import zipfile
 
 from PySide6.QtCore import Qt
@@ -68,7 +70,7 @@ def test_measuring_again_times_mlxs_all_reduce(window):
     until(lambda: all_reduce().endswith(" ms"))
 
 
-def test_the_advised_cabling_is_drawn_in_place_of_the_present_one(window):
+def test_the_recommended_cabling_is_drawn_in_place_of_the_current_one(window):
     click(window.sidebar.macs.rows["mini"])
     view, cables = window.cluster.cabling, "ab bc cd"
     macs = [mac(name, cables, ports=2, generation=4) for name in "abcd"]

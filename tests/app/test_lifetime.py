@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
@@ -18,19 +19,7 @@ from thunderloom_app.state.chat import ChatSettings
 from thunderloom_app.state.chat_store import ChatStore
 from thunderloom_app.views.commands import Command
 
-ASKING_WINDOW = """
-from PySide6.QtWidgets import QApplication
-from thunderloom.protocol.home import Home
-from thunderloom_app.state.workspace import Workspace
-from thunderloom_app.views.window.main_window import MainWindow
-
-application = QApplication()
-state = Workspace(Home.default())
-window, chat = MainWindow(state), state.conversation
-chat.changed.connect(lambda: chat.can_send and not chat.chat.turns and chat.send("Go on"))
-state.start()
-application.exec()
-"""
+CHATTING_WINDOW = Path(__file__).with_name("chatting_window.py")
 
 
 @pytest.fixture
@@ -62,7 +51,7 @@ def test_closing_the_window_leaves_the_model_running(running, cluster, has_dock)
     assert [deployment.state for deployment in deployments(cluster)] == ["ready"]
 
 
-def test_a_killed_window_leaves_the_model_the_chat_and_the_plots(running, cluster, open_window):
+def test_the_model_the_chat_and_the_plots_survive_a_killed_window(running, cluster, open_window):
     state = running().state
     workers, store = state.deployments.active.workers, ChatStore(cluster.path / "chats.sqlite")
     state.preferences.update(chat=ChatSettings(sampling=Sampling(min_tokens=8000, max_tokens=8000)))
@@ -72,7 +61,7 @@ def test_a_killed_window_leaves_the_model_the_chat_and_the_plots(running, cluste
         return next((store.load(entry.id).turns[-1].text for entry in store.search("")), "")
 
     environment = os.environ | {"THUNDERLOOM_HOME": str(cluster.path)}
-    with subprocess.Popen([sys.executable, "-c", ASKING_WINDOW], env=environment) as app:
+    with subprocess.Popen([sys.executable, CHATTING_WINDOW], env=environment) as app:
         try:
             so_far = until(saved_reply)
         finally:
@@ -104,7 +93,6 @@ def test_quit_asks_what_to_do_with_a_running_model(running, cluster, answer, end
     assert len(deployments(cluster)) == left
 
 
-@pytest.mark.sweep
 def test_local_nodes_are_started_again_and_say_that_they_end_with_the_window(
     open_window, tmp_path, tiny_model
 ):
@@ -138,7 +126,6 @@ def test_a_signal_ends_the_app_and_its_local_nodes_cleanly(qapp, number):
     assert not node.is_running()
 
 
-@pytest.mark.sweep
 def test_a_reopened_window_has_the_history_of_every_plan(running, open_window, cluster):
     window = running()
     state, plans = window.state, ["Studio:0-0,mini:1-5", "Studio:0-2,mini:3-5"]

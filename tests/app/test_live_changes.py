@@ -1,4 +1,4 @@
-"""The window while a deployment changes and waits, on two real agents."""
+"""The window while a deployment changes plan or waits for a Mac, on two real agents."""
 
 import os
 import signal
@@ -13,15 +13,13 @@ from thunderloom_app.state.chat import ChatSettings
 from thunderloom_app.views.cluster.freeing import FreeButton
 from thunderloom_app.views.commands import Command, Submenu
 
-pytestmark = pytest.mark.sweep
-
 HALVES, MOVED = Plan.parse("mini:0-2,Studio:3-5"), Plan.parse("mini:0-1,Studio:2-5")
 ENDLESS = ChatSettings(sampling=Sampling(temperature=0, min_tokens=8000, max_tokens=8000))
 
 
 @pytest.fixture
 def state(window, tiny_model):
-    """With the model running, on a pinned device. Later tests take it as the last one left it."""
+    """The app's state, with the model running on a fixed device. Tests share the deployment."""
     state = window.state
     if not state.deployments.live:
         state.deployments.deploy(DeployRequest(model=str(tiny_model), plan=HALVES, device="cpu"))
@@ -36,35 +34,35 @@ def runs(state, plan):
     return (running.state, running.plan) == ("ready", plan)
 
 
-def reply_goes_on(state):
+def reply_continues(state):
     before = state.conversation.chat.turns[-1]
     until(lambda: state.conversation.chat.turns[-1].completion_tokens > before.completion_tokens)
     assert state.conversation.chat.turns[-1].text.startswith(before.text)
 
 
-def test_a_reply_goes_on_through_apply_and_through_a_change_that_fails(window, state):
+def test_a_reply_continues_through_apply_and_through_a_change_that_fails(window, state):
     say(window, "Go on")
     state.draft.edit(MOVED)
     click(window.placement.toolbar.apply)
     until(lambda: runs(state, MOVED))
     assert state.deployments.active.device == "cpu"
-    reply_goes_on(state)
+    reply_continues(state)
 
     old = {None, *(worker.pid for worker in state.deployments.active.workers)}
-    state.draft.edit(doomed := Plan.parse("Studio:0-5"))
+    state.draft.edit(failing := Plan.parse("Studio:0-5"))
     click(window.placement.toolbar.apply)
     (pid,) = until(lambda: {worker.pid for worker in state.deployments.active.workers} - old)
     os.kill(pid, signal.SIGKILL)
     until(lambda: "the old one is back" in words(window.placement.notices))
     assert "was killed" in words(window.placement.notices)
     assert runs(state, MOVED)
-    assert state.draft.placement.plan == doomed
-    reply_goes_on(state)
+    assert state.draft.placement.plan == failing
+    reply_continues(state)
 
 
 def test_a_reply_waits_for_freed_macs_and_a_returning_mac_is_offered(window, state):
     say(window, "Go on")
-    reply_goes_on(state)
+    reply_continues(state)
     applied = state.deployments.active.plan
     click(window.placement.board.grid.cards["mini"].findChild(FreeButton))
     press(sheet(window), "Free")
@@ -78,7 +76,7 @@ def test_a_reply_waits_for_freed_macs_and_a_returning_mac_is_offered(window, sta
     until(lambda: "does not fit without" in words(window.chat.transcript))
     until(lambda: state.deployments.active.state == "waiting")
     press(window.placement.notices, "Share Studio Again")
-    reply_goes_on(state)
+    reply_continues(state)
 
     choose(window, Submenu.SHARING, "Share mini Again")
     until(lambda: "mini is back" in words(window.notices))

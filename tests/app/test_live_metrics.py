@@ -1,3 +1,5 @@
+"""The live figures, the trace export, the marks on the plots, and plan advice."""
+
 import json
 from itertools import combinations, pairwise
 
@@ -27,20 +29,20 @@ def reply(request="r"):
     return [chunk.model_copy(update={"token_index": None, "tokens": 99, "yielded": 0}), *tokens]
 
 
-def test_figures_come_from_samples_and_tallies_and_unknowns_have_no_value():
+def test_figures_come_from_samples_and_engine_stats_and_unknowns_have_no_value():
     timeline = timeline_of("a:0-14,b:15-29", reply())
     loads = [
         NodeLoad(node="a", memory_bytes=10, busy=0.3, recent_busy=0),
         NodeLoad(node="b", memory_bytes=20, busy=0.6, recent_busy=0),
     ]
-    tally = Tally(leader="b", busy_ms=200, compute_ms=90, nodes=loads)
+    stats = Tally(leader="b", busy_ms=200, compute_ms=90, nodes=loads)
 
-    def values(tallies, capacities):
+    def values(stats, capacities):
         return {
-            f.title: f.value for f in live_figures(timeline, timeline.series, tallies, capacities)
+            f.title: f.value for f in live_figures(timeline, timeline.series, stats, capacities)
         }
 
-    known = values([tally], {("a", "b"): 100_000})
+    known = values([stats], {("a", "b"): 100_000})
     assert known.pop("Memory").startswith("20")
     assert known == {
         "Prefill": "400 ms",
@@ -72,7 +74,7 @@ def test_a_trace_shows_each_batch_once_and_no_mac_doing_two_things():
     assert [(e["name"], e["ts"]) for e in events if e["ph"] == "i"] == [("Fault", 0)]
 
 
-def test_crowded_marks_keep_their_labels_apart_and_all_speak_on_hover(qapp):
+def test_crowded_marks_keep_their_labels_apart_and_all_show_in_the_tooltip(qapp):
     marks = [Mark(5 + n / 1000, f"Event {n}", f"Cause {n}", "warning") for n in range(5)]
     fault = Mark(5, "Fault", level="error")
     layer = MarkLayer([fault, *marks, Mark(11, "Out of view")], (0, 10), QRectF(0, 0, 400, 100))
@@ -99,14 +101,14 @@ def test_advice_names_a_change_that_is_worth_making(plan, fast_gb, known, action
             name, usable_gb, speeds={"f": NodeSpeed(layer_ms=0, **rates)} if known else {}
         )
 
-    wire = {
+    wifi = {
         "kind": "wifi",
         "interface": None,
         "address": "",
         "rtt_ms": 5,
         "capacity_bytes_per_s": 1e7,
     }
-    links = [Link(source=a, target=b, **wire) for a, b in (("fast", "slow"), ("slow", "fast"))]
+    links = [Link(source=a, target=b, **wifi) for a, b in (("fast", "slow"), ("slow", "fast"))]
     status = Status(nodes=[node("fast", fast_gb, 4e11), node("slow", 64, 1e11)], links=links)
     names = {"id": "d", "epoch": 1, "model": "m", "coordinator": "fast", "state": "ready"}
     running = Deployment(plan=Plan.parse(plan), workload=Workload(), workers=(), **names)

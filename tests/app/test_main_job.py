@@ -1,4 +1,4 @@
-"""From two strangers on a network to a plotted reply, by mouse and keyboard."""
+"""End to end: from two unpaired Macs to a plotted reply, by mouse and keyboard."""
 
 import asyncio
 import csv

@@ -1,4 +1,4 @@
-"""What holds for the whole window: menus, shortcuts and the remembered layout."""
+"""The main window's menus, shortcuts and saved layout."""
 
 import json
 from collections import Counter
@@ -34,7 +34,7 @@ def test_every_command_is_in_one_menu_with_its_own_shortcut(window):
     assert moved == {"About Thunderloom", "Settings…", "Quit Thunderloom"}
 
 
-def test_the_layout_comes_back_as_it_was_left(open_window, window):
+def test_the_layout_is_restored_at_the_next_launch(open_window, window):
     def chat_divider(window):
         return window.chat.parent()
 
@@ -80,5 +80,5 @@ def test_a_layout_from_a_newer_version_is_reported_and_kept(open_window):
         (QRect(3000, 0, 2400, 1300), QRect(0, 25, 1440, 875)),  # on a display that has gone
     ],
 )
-def test_a_window_comes_back_wholly_in_view(left, placed):
+def test_a_window_is_restored_fully_on_screen(left, placed):
     assert fitted(left, QRect(0, 25, 1440, 875)) == placed

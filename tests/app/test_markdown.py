@@ -1,3 +1,5 @@
+"""Parsing and showing a model's streaming Markdown."""
+
 import textwrap
 
 import pytest
@@ -57,7 +59,7 @@ _PIECES = ["word " * 300, "\n", "\n\n", "```py\n", "```\n", "- a", "1. ", "  ", 
 
 
 @given(st.lists(st.sampled_from([*_PIECES, "|-|\n", "---", "\r", "2"]), max_size=40))
-def test_streaming_ends_as_if_the_text_had_come_whole(pieces):
+def test_streaming_gives_the_same_segments_as_parsing_the_whole_text(pieces):
     stream = MarkdownStream()
     for count in range(len(pieces)):
         stream.segments("".join(pieces[:count]))
@@ -75,7 +77,7 @@ def test_cutting_a_long_text_loses_no_word(pieces):
 
 
 @pytest.mark.parametrize("indent", ["", "     ", "> "])
-def test_long_code_stays_one_block_wherever_it_stands(indent):
+def test_long_code_stays_one_block_at_any_nesting(indent):
     code = "".join(f"  line {n}\n\n" for n in range(80)) + "z" * 5000 + "\nend\n"
     fenced = textwrap.indent(f"```c\n{code}```\n", indent, lambda _: True)
     *_, found, after = segments(f"1. a\n   - b\n{fenced}\nAfter.")
@@ -112,7 +114,7 @@ def test_streamed_code_is_highlighted_and_copied(qtbot):
         assert (comment.start, comment.length) == (10, 5)
 
 
-def test_a_growing_reply_is_followed_only_from_the_end(qtbot):
+def test_the_chat_scrolls_with_a_reply_only_if_it_is_at_the_bottom(qtbot):
     state = Workspace(Home.default())
     window = MainWindow(state, has_dock=True)
     qtbot.addWidget(window, before_close_func=lambda _: state.close())

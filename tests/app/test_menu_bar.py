@@ -25,7 +25,7 @@ def user_folder(tmp_path, monkeypatch):
     return tmp_path
 
 
-def test_a_mac_that_only_serves_sees_its_user_and_takes_itself_back(
+def test_the_menu_bar_shows_who_uses_this_mac_and_can_pause_sharing(
     open_window, cluster, tiny_model
 ):
     async def deploy_from_studio():

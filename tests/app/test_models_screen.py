@@ -1,4 +1,4 @@
-"""The Models screen and `thunderloom models`, which share three real agents and a stand-in Hub."""
+"""The Models screen and `thunderloom models`, which share three real agents and a fake Hub."""
 
 import json
 import shutil
@@ -50,16 +50,16 @@ def look_up(page, text):
     QTest.keyClick(page.field, Qt.Key.Key_Return)
 
 
-def judged(page, ref):
-    """The cells of the chosen row, once it is `ref` and has a verdict."""
+def checked_row(page, ref):
+    """The cells of the selected row, once it is `ref` and its fit is known."""
     until(lambda: (row := page.list.chosen) and row.ref == ref and row.outlook != "pending")
     return page.list.chosen.cells
 
 
-def test_the_catalogue_is_judged_before_any_download(window, hub):
+def test_the_catalogue_shows_what_fits_before_any_download(window, hub):
     page, requests = window.models, hub.requests
     page.field.setText("kimi k2 instruct")
-    _, size, fit, _, _, stored = judged(page, "mlx-community/Kimi-K2-Instruct-4bit")
+    _, size, fit, _, _, stored = checked_row(page, "mlx-community/Kimi-K2-Instruct-4bit")
     assert (size, fit.endswith("GB short"), stored) == ("538 GB", True, "")
     assert "short of it" in words(page.details)
     assert hub.requests == requests
@@ -81,7 +81,7 @@ def test_a_search_that_fails_says_so(window, hub, monkeypatch):
 
 def test_a_model_in_another_macs_lm_studio_is_offered_but_never_deleted(window, models):
     window.commands[Command.STORED_MODELS].trigger()
-    label, _, fit, _, _, stored = judged(window.models, "lab/Tiny-4bit")
+    label, _, fit, _, _, stored = checked_row(window.models, "lab/Tiny-4bit")
     assert (label, fit.split()[0], stored) == ("4-bit · lab", "Fits", "node2")
     assert not window.models.details.delete.isVisible()
     with pytest.raises(ThunderloomError, match="Other folders are never changed"):
@@ -96,7 +96,7 @@ def test_a_gated_model_is_downloaded_paused_copied_and_deleted(window, hub, tiny
     hub.gated.add(ref)
     hub.holds[ref, WEIGHTS] = 1 << 20
     look_up(page, f" https://huggingface.co/{ref}/tree/main ")
-    assert judged(page, ref)[2] == "Needs a token"
+    assert checked_row(page, ref)[2] == "Needs a token"
     press(page.details, "Add Token…")
     answer(window, "short")
     until(lambda: "not a Hugging Face token" in words(sheet(window)))
@@ -143,7 +143,7 @@ def test_the_commands_download_cancel_move_and_delete(models, hub, tiny_model, t
         models("token", typed="\n")
 
 
-def test_the_catalogue_command_judges_an_imagined_cluster():
+def test_the_catalogue_command_checks_the_fit_on_a_simulated_cluster():
     listed = in_process(
         "models", "catalogue", "kimi", "instruct", "--cluster", "eight-studios", "--json"
     )

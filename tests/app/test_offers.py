@@ -1,4 +1,4 @@
-"""Offers that need a battery, a lost file or another version, on a status written by hand."""
+"""Offers caused by a battery, a missing file or another version, on a fake status."""
 
 import pytest
 

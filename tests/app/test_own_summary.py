@@ -4,25 +4,25 @@ from thunderloom.domain.deployment import Deployment, Workload
 from thunderloom.domain.metrics import Tally
 from thunderloom.domain.node import Node
 from thunderloom.domain.status import Status
-from thunderloom_app.state.own_summary import Speedometer
+from thunderloom_app.state.own_summary import TokenRateMeter
 
 
 def status(tokens, running=1, plan="here:0-5"):
-    tally = Tally(leader="here", generated_tokens=tokens, running=running)
+    stats = Tally(leader="here", generated_tokens=tokens, running=running)
     terms = {"id": "a", "epoch": 1, "model": "m", "coordinator": "here", "workload": Workload()}
-    deployment = Deployment(**terms, plan=plan, state="ready", workers=(), tallies=[tally])
+    deployment = Deployment(**terms, plan=plan, state="ready", workers=(), tallies=[stats])
     here = Node(id="here", name="here", online=True, this_mac=True)
     return Status(nodes=[here], deployments=[deployment])
 
 
 def speed(*readings, **options):
-    meter = Speedometer()
+    meter = TokenRateMeter()
     for now_s, tokens in readings:
         meter.observe(status(tokens or 0, running=int(tokens is not None), **options), now_s)
     return meter.tokens_per_s
 
 
-def test_the_speed_leaves_out_the_prompt_and_repeated_reports():
+def test_the_speed_leaves_out_prefill_and_repeated_reports():
     assert speed((0, 100), (30, 105), (31, 125), (31.9, 125), (32, 145)) == 20
 
 

@@ -69,7 +69,7 @@ def decode(window):
     return float(window.planner.forecast.figures["Decode"].text().split()[0])
 
 
-def test_a_model_and_its_bits_give_a_fit_a_speed_and_its_grounds(open_planner):
+def test_a_model_and_its_bits_give_a_fit_a_speed_and_its_basis(open_planner):
     window = open_planner(cluster=PAIR, bits="16")
     assert "No model yet" in words(window.planner)
     choose(window, Submenu.MODEL, "Llama 3.1 70B")
@@ -111,7 +111,7 @@ def test_pins_hold_against_drags_and_auto_place_until_undone(window):
     assert len(editor.draft.placement.layout.pins) == 10
 
 
-def test_an_edit_during_the_search_has_the_last_word(window):
+def test_an_edit_during_the_search_overrides_its_result(window):
     choose(window, Submenu.GOAL, "Most throughput")
     window.state.planner.draft.edit(Plan.parse("slow:0-79"))
     assert str(settled(window).plan) == "slow:0-79"
@@ -141,7 +141,7 @@ def test_commands_act_on_the_board_that_is_showing(window):
     assert plan(window) == HALVES
 
 
-def test_other_links_keep_the_plan_and_other_macs_replace_it(window):
+def test_changing_links_keeps_the_plan_and_changing_macs_replaces_it(window):
     before = window.state.planner.draft.placement.prediction.first_token_ms
     choose(window, Submenu.LINK, "Thunderbolt 4")
     assert plan(window) == HALVES
@@ -205,7 +205,7 @@ def test_my_macs_become_presets_when_changed(window):
     assert [(node.chip, node.usable_gb) for node in macs.cluster.nodes] == [("M2 Ultra", 170)]
 
 
-def test_a_card_names_a_reluctant_mac_and_what_other_apps_hold():
+def test_a_card_shows_the_macs_role_and_the_memory_of_other_apps():
     load, settings = Load(available_bytes=44 * GB), NodeSettings(role="if-needed")
     node = make_node("book", 64, load=load, settings=settings)
     summary = summarise(node, Status(), Plan.parse("book:0-9"), Footprint(), None, {})

@@ -1,15 +1,15 @@
+"""The Profile screen, on one real agent."""
+
 import json
 
 import psutil
-import pytest
 
 from tests.app.driving import press, until, words
 from tests.support.cluster import thunderloom
 from thunderloom_app.views.commands import Command
 
 
-@pytest.mark.sweep
-def test_a_profile_is_cancelled_made_shown_and_kept(
+def test_a_profile_can_be_cancelled_and_a_finished_one_is_shown_and_cached(
     start_agents, open_window, tiny_model, tmp_path, monkeypatch
 ):
     (agent,) = start_agents("Studio")

@@ -1,3 +1,5 @@
+"""Parsing the sampling form, and its error messages."""
+
 import pytest
 
 from thunderloom.domain.problem import ThunderloomError

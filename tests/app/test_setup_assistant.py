@@ -1,3 +1,5 @@
+"""The set-up assistant, on fake Macs."""
+
 import pytest
 
 from tests.app.driving import choose, press, sheet, until, words

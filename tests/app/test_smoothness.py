@@ -1,4 +1,4 @@
-"""What keeps the window smooth, counted and not timed. `make smoothness` does the timing."""
+"""Bounds on the UI thread's work, by counting it. `make smoothness` measures the times."""
 
 from functools import partial
 from itertools import count
@@ -14,9 +14,9 @@ from thunderloom.domain.node import Load
 from thunderloom.domain.status import Status
 from thunderloom.protocol.home import Home
 from thunderloom_app.state import background, markdown
-from thunderloom_app.state.agent import _without_drift
+from thunderloom_app.state.agent import _without_load
 from thunderloom_app.state.chat import Chat, Turn
-from thunderloom_app.state.markdown_cuts import MOST_CHARACTERS
+from thunderloom_app.state.markdown_cuts import MAX_PIECE_CHARACTERS
 from thunderloom_app.views.chat import highlighting
 from thunderloom_app.views.chat.markdown_view import MarkdownView
 from thunderloom_app.views.chat.text_view import TextView
@@ -46,7 +46,7 @@ def test_the_work_for_a_token_does_not_grow_with_the_reply(qtbot, monkeypatch, s
     for end in range(0, len(text), 1000):
         view._show(text[:end])
     sizes += [each.document().lastBlock().length() for each in view.findChildren(TextView)]
-    assert max(sizes) < 3 * MOST_CHARACTERS < len(text) * 2 / 3
+    assert max(sizes) < 3 * MAX_PIECE_CHARACTERS < len(text) * 2 / 3
 
 
 def test_a_long_chat_is_built_only_as_far_as_it_is_read_and_leaves_nothing_behind(open_window):
@@ -70,8 +70,8 @@ def test_a_long_chat_is_built_only_as_far_as_it_is_read_and_leaves_nothing_behin
 
 def test_a_backlog_is_delivered_in_order_between_other_events(qapp, monkeypatch):
     monkeypatch.setattr(background, "time", SimpleNamespace(monotonic=count(0, 0.0015).__next__))
-    work, seen = background.Background(), []
-    job = background.Job()
+    work, seen = background.BackgroundRunner(), []
+    job = background.BackgroundJob()
     for number in range(5):
         work._post(job, partial(seen.append, number))
     QTimer.singleShot(0, lambda: QTimer.singleShot(0, lambda: seen.append("paint")))
@@ -81,9 +81,9 @@ def test_a_backlog_is_delivered_in_order_between_other_events(qapp, monkeypatch)
     assert [each for each in seen if each != "paint"] == list(range(5))
 
 
-def test_a_change_of_load_is_drift_that_can_wait_but_a_lost_mac_is_not():
-    calm = make_node("a", this_mac=True)
-    busy = calm.model_copy(update={"load": Load(gpu_percent=90)})
+def test_a_change_of_load_is_throttled_but_a_lost_mac_is_not():
+    idle = make_node("a", this_mac=True)
+    busy = idle.model_copy(update={"load": Load(gpu_percent=90)})
     lost = busy.model_copy(update={"online": False})
-    steady = [_without_drift(Status(nodes=[node])) for node in (calm, busy, lost)]
-    assert steady[0] == steady[1] != steady[2]
+    stable = [_without_load(Status(nodes=[node])) for node in (idle, busy, lost)]
+    assert stable[0] == stable[1] != stable[2]

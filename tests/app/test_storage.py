@@ -1,10 +1,12 @@
+"""The chat store, stored preferences and exports."""
+
 import sqlite3
 from contextlib import closing
 
 import pytest
 
 from thunderloom.domain.problem import ThunderloomError
-from thunderloom_app.state.background import Background
+from thunderloom_app.state.background import BackgroundRunner
 from thunderloom_app.state.chat import Chat, ChatSettings, Turn
 from thunderloom_app.state.chat_store import SCHEMA_VERSION, ChatStore
 from thunderloom_app.state.files import StoredFile
@@ -61,7 +63,7 @@ def test_a_newer_or_damaged_history_is_refused_and_left_alone(tmp_path, script, 
 def test_newer_preferences_are_reported_and_left_alone(qapp, tmp_path):
     path = tmp_path / "window.json"
     path.write_text('{"version": 2}')
-    with closing(Background()) as background:
+    with closing(BackgroundRunner()) as background:
         file = StoredFile(background, path, Preferences())
         file.update(welcomed=True)
     assert file.value.welcomed

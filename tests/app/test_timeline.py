@@ -1,3 +1,5 @@
+"""The sample timeline, the bottleneck sentence and the CSV export."""
+
 import csv
 import io
 
@@ -28,11 +30,11 @@ def sample(index, compute_ms, latency_ms=100, request="r", ended_s=None, links=(
 
 
 def timeline_of(plan, samples):
-    return go_on(Timeline(Plan.parse(plan)), plan, samples)
+    return extend(Timeline(Plan.parse(plan)), plan, samples)
 
 
-def go_on(timeline, plan, samples, epoch=1):
-    """The plan's last replica takes the steps."""
+def extend(timeline, plan, samples, epoch=1):
+    """Add samples under `plan`, as if its last replica had run them."""
     timeline.plan = Plan.parse(plan)
     origin = {"replica": timeline.replicas[-1], "epoch": epoch}
     timeline.extend([item.model_copy(update=origin) for item in samples])
@@ -44,8 +46,16 @@ def go_on(timeline, plan, samples, epoch=1):
     [
         ("a:0-9,b:10-29", {"a": 30, "b": 60}, "b takes 60% of each token."),
         ("a:0-14,b:15-29", {"a": 60, "b": 30}, "a takes 60% of each token; b is 2.0× as fast"),
-        ("a:0-14,b:15-29", {"a": 30, "b": 60}, "b takes 60% of each token, with the output head;"),
-        ("a+b:0-29", {"a": 80, "b": 90}, "a + b take 90% of each token, with the sums"),
+        (
+            "a:0-14,b:15-29",
+            {"a": 30, "b": 60},
+            "b takes 60% of each token, including the output head;",
+        ),
+        (
+            "a+b:0-29",
+            {"a": 80, "b": 90},
+            "a + b take 90% of each token, including their all-reduces",
+        ),
         ("a:0-14,b:15-29", {"a": 10, "b": 20}, "Links and scheduling take 70% of each token"),
         ("a:0-29;b:0-29", {"b": 95}, "b takes 95% of each token."),
     ],
@@ -83,19 +93,19 @@ def test_overlapping_requests_are_drawn_side_by_side_and_not_blamed_on_links():
 
 
 def test_a_step_that_gives_several_tokens_divides_its_time_among_them():
-    lucky = sample(2, {"a": 80}, ended_s=1000.3).model_copy(update={"yielded": 4})
-    series = timeline_of("a:0-29", [sample(1, {"a": 80}), lucky]).series
+    speculative = sample(2, {"a": 80}, ended_s=1000.3).model_copy(update={"yielded": 4})
+    series = timeline_of("a:0-29", [sample(1, {"a": 80}), speculative]).series
     assert series.token_latencies_ms.tolist() == [100, 25, 25, 25, 25]
     mean = series.averaged().per_token
     assert (mean.latency_ms[0], mean.timings_ms[0, 0, 0]) == (40, 32)
 
 
-def test_a_long_run_is_bounded_and_thinned_without_changing_its_mean():
+def test_a_long_run_is_bounded_and_downsampled_without_changing_its_mean():
     timeline = timeline_of("gone:0-29", [sample(0, {"gone": 4}, request="old")])
     step = sample(1, {"a": 4}, latency_ms=5)
     for first in range(0, KEPT_SAMPLES + 6000, 1500):
         times_s = (1001 + index / 200 for index in range(first, first + 1500))
-        go_on(timeline, "a:0-29", (step.model_copy(update={"ended_s": at}) for at in times_s))
+        extend(timeline, "a:0-29", (step.model_copy(update={"ended_s": at}) for at in times_s))
     series = timeline.series
     assert series.axes.nodes == ("a",)
     thin = series.thinned(span_s=60, columns=160)
@@ -115,16 +125,16 @@ def test_the_export_leaves_unknowns_empty_and_cannot_hold_a_formula():
 
 
 def changing_history():
-    """A pipeline, then b gives its place to c in a tensor stage."""
+    """A pipeline of a and b, which then changes to a tensor-parallel group of c and a."""
     steps = (sample(n, {"a": 10, "b": 80}, links=[("a", "b")]) for n in range(4))
     timeline = timeline_of("a:0-14,b:15-29", steps)
     before = timeline.series
     late = sample(4, {"a": 60, "c": 70}, latency_ms=5000, ended_s=1005.4)
     rest = (sample(n, {"a": 60, "c": 70}, ended_s=1005 + n / 10) for n in range(5, 8))
-    return go_on(timeline, "c+a:0-29", [late, *rest], epoch=2), before
+    return extend(timeline, "c+a:0-29", [late, *rest], epoch=2), before
 
 
-def test_one_history_runs_through_plans_and_macs():
+def test_one_history_spans_changes_of_plan_and_of_macs():
     timeline, before = changing_history()
     series, axes = timeline.series, timeline.series.axes
     assert series.token_index.tolist() == list(range(8))
@@ -138,7 +148,7 @@ def test_one_history_runs_through_plans_and_macs():
     assert [mark.label for mark in timeline.marks] == ["Prompt", "First token"]
 
 
-def test_the_bottleneck_is_that_of_the_present_plan():
+def test_the_bottleneck_is_that_of_the_current_plan():
     timeline, before = changing_history()
     assert bottleneck(timeline, timeline.series).startswith("c + a take 70% of each token")
     assert bottleneck(timeline, before) is None
@@ -146,7 +156,7 @@ def test_the_bottleneck_is_that_of_the_present_plan():
     assert bottleneck(timeline, timeline.series) is None
 
 
-def test_events_of_the_deployment_and_its_macs_are_exported_in_their_place():
+def test_events_of_the_deployment_and_its_macs_are_exported_in_time_order():
     events = [
         Event(time_s=1000.45, title="=b went offline", cause="No cable.", fix="Plug.", node="b"),
         Event(time_s=1001, title="Stopped", deployment="another", node="b"),
@@ -156,6 +166,6 @@ def test_events_of_the_deployment_and_its_macs_are_exported_in_their_place():
     marks = event_marks(events, "d", {"a", "b"})
     assert marks[1:] == [Mark(1009, "Recovered", level="info")]
     rows = list(csv.DictReader(io.StringIO(as_csv(changing_history()[0].series, {}, marks))))
-    told = [row["event"] or row["token_index"] for row in rows]
-    assert told == [*"0123", "'=b went offline", *"4567", "Recovered"]
+    order = [row["event"] or row["token_index"] for row in rows]
+    assert order == [*"0123", "'=b went offline", *"4567", "Recovered"]
     assert rows[4]["event_detail"] == "No cable. Plug."

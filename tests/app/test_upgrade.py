@@ -84,7 +84,7 @@ def test_the_agent_restarts_and_keeps_pairings_models_plans_and_chats(
 def test_the_app_replaces_an_old_agent_revives_a_crashed_one_and_can_stop_it(
     start_agents, open_window, monkeypatch
 ):
-    monkeypatch.setattr("thunderloom_app.state.agent._STEADY_S", 0)
+    monkeypatch.setattr("thunderloom_app.state.agent._MIN_UPTIME_S", 0)
     (old,) = start_agents("Studio")
     home = old.home
     aged = home.contact().model_copy(update={"origin": Origin(release="0.0.1")})

@@ -1,1 +1,1 @@
-"""What the window shows and does, without widgets."""
+"""The app's state and actions, without widgets. Views observe it through `changed` signals."""

@@ -6,35 +6,37 @@ from PySide6.QtCore import QObject, Signal
 
 from thunderloom.domain.activity import KEPT_EVENTS, Event
 from thunderloom_app.state.agent import Agent
-from thunderloom_app.state.background import Background, Job, OnProblems, Problems
+from thunderloom_app.state.background import BackgroundJob, BackgroundRunner, OnProblems, Problems
 from thunderloom_app.state.files import export_bytes
 
 
 class Activity(QObject):
-    """The events stay while the agent is away, and its next account replaces them."""
+    """Keeps its events while the agent is disconnected. A new stream replaces them."""
 
     changed = Signal()
 
-    def __init__(self, agent: Agent, background: Background) -> None:
+    def __init__(self, agent: Agent, background: BackgroundRunner) -> None:
         super().__init__()
-        self.events: tuple[Event, ...] = ()  # the oldest first
-        self.is_known = False  # not until the agent has answered
-        self.problems: Problems = ()  # why no more are coming
+        self.events: tuple[Event, ...] = ()  # oldest first
+        self.is_known = False  # until the first batch arrives
+        self.problems: Problems = ()  # why the stream ended
         self.is_exporting = False
         self._agent = agent
         self._background = background
-        self._job = Job()
+        self._job = BackgroundJob()
         self._is_first_batch = True
         agent.connected.connect(self.follow)
 
     def follow(self) -> None:
-        """Ask afresh, as happens whenever the agent connects."""
+        """Restart the event stream. Called whenever the agent connects."""
         self._job.cancel()
         self._is_first_batch = True
-        self._job = self._agent.stream(lambda client: client.activity(), self._take, self._end)
+        self._job = self._agent.stream(
+            lambda client: client.activity(), self._on_batch, self._on_end
+        )
 
     def matching(self, query: str, only_problems: bool) -> list[Event]:
-        """Those with every word of `query`, the latest first."""
+        """The events that contain every word of `query`, newest first."""
         words = query.casefold().split()
 
         def matches(event: Event) -> bool:
@@ -46,7 +48,7 @@ class Activity(QObject):
     def export_diagnostics(self, path: Path, failed: OnProblems) -> None:
         def write(archive: bytes) -> None:
             self._set_exporting(False)
-            export_bytes(self._background, path, archive, failed)
+            export_bytes(self._background, path, lambda: archive, failed)
 
         def fail(problems: Problems) -> None:
             self._set_exporting(False)
@@ -59,13 +61,13 @@ class Activity(QObject):
         self.is_exporting = is_exporting
         self.changed.emit()
 
-    def _take(self, batch: tuple[Event, ...]) -> None:
+    def _on_batch(self, batch: tuple[Event, ...]) -> None:
         earlier = () if self._is_first_batch else self.events
         merged = sorted((*earlier, *batch), key=lambda event: event.time_s)
         self.events = tuple(merged[-KEPT_EVENTS:])
         self.is_known, self.problems, self._is_first_batch = True, (), False
         self.changed.emit()
 
-    def _end(self, problems: Problems) -> None:
+    def _on_end(self, problems: Problems) -> None:
         self.problems = problems
         self.changed.emit()

@@ -1,4 +1,4 @@
-"""A plan that would be faster than the running one, if the planner knows of any."""
+"""Suggests a faster plan than the running one, if the planner finds any."""
 
 from dataclasses import dataclass
 
@@ -13,24 +13,24 @@ from thunderloom.planner.prediction import Predictor
 from thunderloom.planner.search import Strategy, best_plans
 from thunderloom.protocol.client import Client
 from thunderloom_app.state.agent import Agent
-from thunderloom_app.state.background import Background, Job, ignore
+from thunderloom_app.state.background import BackgroundJob, BackgroundRunner, ignore
 from thunderloom_app.state.deployments import Deployments
 from thunderloom_app.state.profiles import Profiles
 from thunderloom_app.state.wording import counted, plan_summary
 
-_LEAST_GAIN = 0.1  # below this, the prediction's own error would decide
+_MIN_GAIN = 0.1  # a smaller gain is within the prediction's error
 
 
 @dataclass(frozen=True)
 class Advice:
     action: str
     detail: str
-    plan: Plan | None = None  # None: these Macs must be profiled before there can be any
+    plan: Plan | None = None  # None if the Macs must be profiled first
     gain: float = 0.0
 
 
 def advise(spec: ModelSpec, status: Status, running: Deployment) -> Advice | None:
-    """Replicas are there for throughput, so that is what they are judged by."""
+    """A plan with several replicas is judged by throughput, any other by decode speed."""
     predictor = Predictor(spec, status, running.workload)
     if sum(node.online for node in status.nodes) < 2:
         return None
@@ -43,16 +43,16 @@ def advise(spec: ModelSpec, status: Status, running: Deployment) -> Advice | Non
         return None
     before = now.decode_tokens_per_second if goal == "reply" else now.throughput_tokens_per_second
     after = best.tokens_per_second(goal)
-    if after < before * (1 + _LEAST_GAIN):
+    if after < before * (1 + _MIN_GAIN):
         return None
     detail = (
         f"An estimated {after:,.1f} tokens/s instead of {before:,.1f}: {plan_summary(best.plan)}. "
-        "Replies go on through the change."
+        "Replies continue during the change."
     )
-    return Advice(_change(running.plan, best.plan), detail, best.plan, after / before - 1)
+    return Advice(_action_title(running.plan, best.plan), detail, best.plan, after / before - 1)
 
 
-def _change(old: Plan, new: Plan) -> str:
+def _action_title(old: Plan, new: Plan) -> str:
     if len(new.nodes) == 1:
         return f"Use Only {new.nodes[0]}"
     if Strategy.of(new) is not Strategy.of(old):
@@ -66,12 +66,16 @@ def _change(old: Plan, new: Plan) -> str:
 
 
 class Adviser(QObject):
-    """It thinks again whenever the active deployment comes to rest with new measurements."""
+    """Searches again whenever the active deployment is idle and has new measurements."""
 
     changed = Signal()
 
     def __init__(
-        self, agent: Agent, deployments: Deployments, profiles: Profiles, background: Background
+        self,
+        agent: Agent,
+        deployments: Deployments,
+        profiles: Profiles,
+        background: BackgroundRunner,
     ) -> None:
         super().__init__()
         self.advice: Advice | None = None
@@ -79,11 +83,11 @@ class Adviser(QObject):
         self._deployments = deployments
         self._profiles = profiles
         self._background = background
-        self._subject: Deployment | None = None
-        self._basis: object = None
-        self._job = Job()
-        agent.changed.connect(self._reconsider)
-        deployments.changed.connect(self._reconsider)
+        self._deployment: Deployment | None = None
+        self._inputs: object = None
+        self._job = BackgroundJob()
+        agent.changed.connect(self._refresh)
+        deployments.changed.connect(self._refresh)
         profiles.changed.connect(self.changed)
 
     @property
@@ -91,25 +95,28 @@ class Adviser(QObject):
         return self._profiles.is_running
 
     def follow(self) -> None:
-        running, advice = self._subject, self.advice
+        running, advice = self._deployment, self.advice
         if running and advice and advice.plan:
             self._deployments.deploy((self._deployments.active or running).request(advice.plan))
         elif running and advice:
             self._profiles.profile(running.model)
 
-    def _reconsider(self) -> None:
+    def _refresh(self) -> None:
         running, status = self._deployments.active, self._agent.status
         if running is None or running.state != "ready" or not running.tallies:
             self._job.cancel()
-            self._basis = None
-            self._offer(None, None)
+            self._inputs = None
+            self._set_advice(None, None)
             return
-        if self._subject and (self._subject.id, self._subject.epoch) != (running.id, running.epoch):
-            self._offer(None, None)
+        if self._deployment and (self._deployment.id, self._deployment.epoch) != (
+            running.id,
+            running.epoch,
+        ):
+            self._set_advice(None, None)
         nodes = [(node.name, node.online, node.role, node.speeds) for node in status.nodes]
-        basis = running.id, running.epoch, [tally.pace for tally in running.tallies], nodes
-        if basis != self._basis and not any(tally.running for tally in running.tallies):
-            self._basis = basis
+        inputs = running.id, running.epoch, [stats.pace for stats in running.tallies], nodes
+        if inputs != self._inputs and not any(stats.running for stats in running.tallies):
+            self._inputs = inputs
             self._job.cancel()
             self._job = self._agent.call(
                 lambda client: _describe(client, running),
@@ -120,17 +127,17 @@ class Adviser(QObject):
     def _search(self, spec: ModelSpec, status: Status, running: Deployment) -> None:
         self._job = self._background.compute(
             lambda: advise(spec, status, running),
-            lambda advice: self._offer(running, advice),
-            lambda _: self._offer(running, None),
+            lambda advice: self._set_advice(running, advice),
+            lambda _: self._set_advice(running, None),
         )
 
-    def _offer(self, subject: Deployment | None, advice: Advice | None) -> None:
-        self._subject = subject
+    def _set_advice(self, deployment: Deployment | None, advice: Advice | None) -> None:
+        self._deployment = deployment
         if advice != self.advice:
             self.advice = advice
             self.changed.emit()
 
 
 async def _describe(client: Client, running: Deployment) -> ModelSpec:
-    spec, drafter = await client.describe(running.model), running.workload.tuning.draft_model
-    return spec.drafted_by(await client.describe(drafter) if drafter else None)
+    spec, draft_model = await client.describe(running.model), running.workload.tuning.draft_model
+    return spec.drafted_by(await client.describe(draft_model) if draft_model else None)

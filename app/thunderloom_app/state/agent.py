@@ -1,4 +1,4 @@
-"""This Mac's agent, and the cluster as it last described it."""
+"""The connection to this Mac's agent, and the latest cluster status that it sent."""
 
 from __future__ import annotations
 
@@ -13,8 +13,14 @@ from thunderloom.domain.model import ModelSpec
 from thunderloom.domain.problem import Problem, ThunderloomError
 from thunderloom.domain.status import Status
 from thunderloom.protocol.home import Home
-from thunderloom_app.state.background import Background, Job, OnProblems, Problems, ignore
-from thunderloom_app.state.macs import Macs
+from thunderloom_app.state.background import (
+    BackgroundJob,
+    BackgroundRunner,
+    OnProblems,
+    Problems,
+    ignore,
+)
+from thunderloom_app.state.macs import MacSource
 from thunderloom_app.state.throttle import Throttle
 
 if TYPE_CHECKING:
@@ -23,9 +29,9 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_STEADY_S = 60.0  # an agent that crashes sooner would only crash again
+_MIN_UPTIME_S = 60.0  # an agent that crashes sooner would only crash again
 
-_DRIFT_MS = 500
+_LOAD_UPDATE_MS = 500
 _STOPPED = Problem(
     code="no_agent",
     cause="Thunderloom's agent on this Mac has stopped.",
@@ -33,10 +39,12 @@ _STOPPED = Problem(
 )
 
 
-class Agent(Macs):
+class Agent(MacSource):
+    """Starts or finds the agent, watches its status, and runs client calls in the background."""
+
     connected = Signal()
 
-    def __init__(self, background: Background, home: Home, local_nodes: int) -> None:
+    def __init__(self, background: BackgroundRunner, home: Home, local_nodes: int) -> None:
         super().__init__()
         self.phase: Literal["starting", "connected", "lost"] = "starting"
         self.problems: Problems = ()
@@ -44,11 +52,11 @@ class Agent(Macs):
         self._home = home
         self._local_nodes = local_nodes
         self._connection: Connection | None = None
-        self._connected_s = 0.0
-        self._lookout = Job()
+        self._connected_at_s = 0.0
+        self._reconnect_job = BackgroundJob()
         self._latest = Status()
-        self._drift = Throttle(self, _DRIFT_MS, self._publish)
-        background.closed.connect(self._drift.stop)
+        self._load_throttle = Throttle(self, _LOAD_UPDATE_MS, self._publish)
+        background.closed.connect(self._load_throttle.stop)
 
     @property
     def temporary(self) -> bool:
@@ -56,9 +64,9 @@ class Agent(Macs):
         return self._connection is not None and self._connection.temporary
 
     def start(self) -> None:
-        self._lookout.cancel()
+        self._reconnect_job.cancel()
         self.phase, self.problems = "starting", ()
-        self._background.stream(self._watch, self._update, self._lose)
+        self._background.stream(self._watch, self._update, self._on_disconnect)
         self.changed.emit()
 
     def stop(self, done: Callable[[], object], failed: OnProblems) -> None:
@@ -69,7 +77,7 @@ class Agent(Macs):
         request: Callable[[Client], Awaitable[T]],
         done: Callable[[T], object],
         failed: OnProblems,
-    ) -> Job:
+    ) -> BackgroundJob:
         return self._background.run(lambda: request(self._client()), done, failed)
 
     def stream(
@@ -77,10 +85,12 @@ class Agent(Macs):
         request: Callable[[Client], AsyncGenerator[T, None]],
         each: Callable[[T], object],
         ended: OnProblems,
-    ) -> Job:
+    ) -> BackgroundJob:
         return self._background.stream(lambda: request(self._client()), each, ended)
 
-    def describe(self, model: str, done: Callable[[ModelSpec], object], failed: OnProblems) -> Job:
+    def describe(
+        self, model: str, done: Callable[[ModelSpec], object], failed: OnProblems
+    ) -> BackgroundJob:
         return self.call(lambda client: client.describe(model), done, failed)
 
     def _client(self) -> Client:
@@ -99,46 +109,51 @@ class Agent(Macs):
         ):
             before = None
             async for status in statuses:
-                steady = _without_drift(status)
-                yield connection, status, steady == before
-                before = steady
+                stable = _without_load(status)
+                yield connection, status, stable == before
+                before = stable
 
     def _update(self, update: tuple[Connection, Status, bool]) -> None:
-        self._connection, self._latest, is_drift = update
-        if is_drift:
-            self._drift.request()
+        self._connection, self._latest, only_load_changed = update
+        if only_load_changed:
+            self._load_throttle.request()
         else:
             self._publish()
 
     def _publish(self) -> None:
         is_first = self.phase != "connected"
-        self._drift.stop()
+        self._load_throttle.stop()
         self.phase, self.status = "connected", self._latest
         self.changed.emit()
         if is_first:
-            self._connected_s = time.monotonic()
+            self._connected_at_s = time.monotonic()
             self.connected.emit()
 
-    def _lose(self, problems: Problems) -> None:
-        was_steady = self.phase == "connected" and time.monotonic() > self._connected_s + _STEADY_S
+    def _on_disconnect(self, problems: Problems) -> None:
+        was_stable = (
+            self.phase == "connected" and time.monotonic() > self._connected_at_s + _MIN_UPTIME_S
+        )
         self.problems = problems if problems and self.phase == "starting" else (_STOPPED,)
         self.phase, self.status, self._connection = "lost", Status(), None
-        self._drift.stop()
+        self._load_throttle.stop()
         self.changed.emit()
         if not self._local_nodes:
-            self._lookout = self._background.run(
-                lambda: self._await_return(was_steady), lambda _: self.start(), ignore
+            self._reconnect_job = self._background.run(
+                lambda: self._await_reconnect(was_stable), lambda _: self.start(), ignore
             )
 
-    async def _await_return(self, was_steady: bool) -> None:
-        """An agent that was told to stop has removed its contact, and is not started again."""
+    async def _await_reconnect(self, was_stable: bool) -> None:
+        """Wait for an agent to appear, unless the last one crashed after a stable run.
+
+        One that was stopped on purpose has removed its contact file, and is not restarted.
+        """
         from thunderloom.launch.connect import await_agent
 
-        if not (was_steady and self._home.contact()):
+        if not (was_stable and self._home.contact()):
             await await_agent(self._home)
 
 
-def _without_drift(status: Status) -> str:
-    """All but the loads and tallies, which a busy cluster changes many times a second."""
-    drifting = {"nodes": {"__all__": {"load"}}, "deployments": {"__all__": {"tallies"}}}
-    return status.model_dump_json(exclude=drifting)
+def _without_load(status: Status) -> str:
+    """The status without loads and engine stats, which change many times a second when busy."""
+    volatile = {"nodes": {"__all__": {"load"}}, "deployments": {"__all__": {"tallies"}}}
+    return status.model_dump_json(exclude=volatile)

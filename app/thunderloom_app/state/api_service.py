@@ -1,4 +1,4 @@
-"""The APIs that this Mac's agent serves, and changes to their settings."""
+"""The state of the HTTP API server on this Mac, and changes to its settings."""
 
 from __future__ import annotations
 
@@ -28,12 +28,12 @@ class ApiService(QObject):
     def __init__(self, agent: Agent, deployments: Deployments) -> None:
         super().__init__()
         self.state: ApiState | None = None  # None until the agent has answered
-        self.problems: Problems = ()  # of the last call
+        self.problems: Problems = ()  # from the last call
         self._agent = agent
         self._deployments = deployments
-        self._in_order = asyncio.Lock()
+        self._lock = asyncio.Lock()
         agent.connected.connect(self.refresh)
-        agent.changed.connect(self._notice_loss)
+        agent.changed.connect(self._clear_if_disconnected)
         deployments.changed.connect(self.changed)
 
     @property
@@ -47,7 +47,7 @@ class ApiService(QObject):
         return min(self.deployments, key=lambda item: item.model != wanted, default=None)
 
     def refresh(self) -> None:
-        """The command line may have changed the settings, and no status says so."""
+        """Reread the settings: the CLI may have changed them, and the status omits them."""
         if self._agent.phase == "connected":
             self.change()
 
@@ -64,7 +64,7 @@ class ApiService(QObject):
         self.change(port=int(typed))
 
     async def _apply(self, client: Client, changes: dict[str, object]) -> ApiState:
-        async with self._in_order:
+        async with self._lock:
             state = await client.api()
             if not changes:
                 return state
@@ -85,7 +85,7 @@ class ApiService(QObject):
         self.problems = problems
         self.changed.emit()
 
-    def _notice_loss(self) -> None:
+    def _clear_if_disconnected(self) -> None:
         if self._agent.phase != "connected":
             self.state, self.problems = None, ()
             self.changed.emit()

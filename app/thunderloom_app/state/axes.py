@@ -1,4 +1,4 @@
-"""The names of a series' columns: every node, stage and link of the replicas that fill it."""
+"""The column labels of a Series: every node, stage and link of the replicas in it."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -9,12 +9,12 @@ from thunderloom.domain.ring import Ring
 
 Group = tuple[str, ...]  # the nodes of a stage
 Hop = tuple[str, str]  # a link's source and target
-Capacities = Mapping[Hop, float]  # bytes a second, of the links that have been measured
+Capacities = Mapping[Hop, float]  # bytes per second, for the measured links
 
 
 @dataclass(frozen=True)
 class Axes:
-    replicas: tuple[str, ...]  # each written as a plan
+    replicas: tuple[str, ...]  # each in plan notation
     nodes: tuple[str, ...]
     groups: tuple[Group, ...]
     links: tuple[Hop, ...]
@@ -26,7 +26,7 @@ class Axes:
         nodes = tuple(dict.fromkeys(node for group in groups for node in group))
         rings = (Ring.of(replica) for name in names for replica in Plan.parse(name).replicas)
         hops = [hop for ring in rings if ring for hop in (*ring.hops[1:], *ring.hops[:1])]
-        # Workers talk only to their neighbours, but a tensor stage's sums go both ways.
+        # Workers talk only to their ring neighbours, but all-reduces use both directions.
         links = tuple(dict.fromkeys([*hops, *((target, source) for source, target in hops)]))
         return cls(names, nodes, groups, links)
 
@@ -38,8 +38,8 @@ class Axes:
     def columns_of(self, group: Group) -> list[int]:
         return [self.nodes.index(node) for node in group]
 
-    def shared(self, other: "Axes", axis: str) -> tuple[list[int], list[int]]:
-        """Where the names that both have along one axis stand here, and there."""
+    def common_indices(self, other: "Axes", axis: str) -> tuple[list[int], list[int]]:
+        """For the labels that both have on `axis`: their indices in `self`, and in `other`."""
         here, there = getattr(self, axis), getattr(other, axis)
         names = [name for name in here if name in there]
         return list(map(here.index, names)), list(map(there.index, names))

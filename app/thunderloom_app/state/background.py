@@ -1,4 +1,4 @@
-"""Work that must not block the window, with its results handed back on the window's thread."""
+"""Runs work off the UI thread, and delivers its results to callbacks on the UI thread."""
 
 import asyncio
 import logging
@@ -19,23 +19,25 @@ T = TypeVar("T")
 Problems = tuple[Problem, ...]
 OnProblems = Callable[[Problems], object]
 
-_UNDELIVERED_ITEMS = 8  # of one stream, before it waits for the window
-_DELIVERY_S = 0.002  # at a stretch; the window paints before a backlog goes on
+_MAX_QUEUED_ITEMS = 8  # per stream, before it waits for the UI thread
+_DELIVERY_BUDGET_S = 0.002  # of callbacks in a row, so that the window can paint during a backlog
 
 _log = logging.getLogger(__name__)
 
 
 def ignore(_: object) -> None:
-    """The callback for an outcome that shows up in the next status anyway."""
+    """A no-op callback, for outcomes that show in the next status anyway."""
 
 
-class Job:
+class BackgroundJob:
+    """A handle for cancelling background work. A new one stands for no work."""
+
     def __init__(self) -> None:
         self.disowned = False
         self.future: Future[None] | None = None
 
     def disown(self) -> None:
-        """Let it finish, but call nothing back, not even with a result that is on its way."""
+        """Let the work finish but call no callback, even for a result that is already queued."""
         self.disowned = True
 
     def cancel(self) -> None:
@@ -44,7 +46,9 @@ class Job:
             self.future.cancel()
 
 
-class Background(QObject):
+class BackgroundRunner(QObject):
+    """Owns an asyncio loop on its own thread, and a second thread for disk work."""
+
     closed = Signal()
     _posted = Signal(object)
 
@@ -54,7 +58,7 @@ class Background(QObject):
         self._loop = asyncio.new_event_loop()
         self._closing = asyncio.Event()
         self._disk = ThreadPoolExecutor(1, "disk")  # one thread keeps writes in order
-        self._arrived: deque[Callable[[], object]] = deque()
+        self._callbacks: deque[Callable[[], object]] = deque()
         self._delivery = QTimer(self, interval=0)
         self._delivery.timeout.connect(self._deliver)
         self._posted.connect(self._receive, Qt.ConnectionType.QueuedConnection)
@@ -63,8 +67,8 @@ class Background(QObject):
 
     def run(
         self, work: Callable[[], Awaitable[T]], done: Callable[[T], object], failed: OnProblems
-    ) -> Job:
-        job = Job()
+    ) -> BackgroundJob:
+        job = BackgroundJob()
 
         async def finish() -> None:
             self._post(job, partial(done, await work()))
@@ -73,15 +77,15 @@ class Background(QObject):
 
     def compute(
         self, work: Callable[[], T], done: Callable[[T], object], failed: OnProblems
-    ) -> Job:
+    ) -> BackgroundJob:
         return self.run(lambda: asyncio.to_thread(work), done, failed)
 
     def on_disk(
         self, work: Callable[[], T], done: Callable[[T], object], failed: OnProblems
-    ) -> Job:
-        """Runs after all earlier disk work, and to its end even if the window closes."""
+    ) -> BackgroundJob:
+        """Run `work` after all earlier disk work. It completes even if the window closes."""
         if self._closed:
-            return Job()
+            return BackgroundJob()
         outcome = self._disk.submit(work)
         return self.run(lambda: asyncio.shield(asyncio.wrap_future(outcome)), done, failed)
 
@@ -90,27 +94,27 @@ class Background(QObject):
         source: Callable[[], AsyncGenerator[T, None]],
         each: Callable[[T], object],
         ended: OnProblems,
-    ) -> Job:
-        """`ended` gets no problems if the stream simply ran out."""
-        job = Job()
+    ) -> BackgroundJob:
+        """Call `each` for every item and then `ended`, with no problems after a normal end."""
+        job = BackgroundJob()
 
         async def pump() -> None:
-            room = asyncio.Semaphore(_UNDELIVERED_ITEMS)
+            slots = asyncio.Semaphore(_MAX_QUEUED_ITEMS)
 
-            def hand_over(item: T) -> None:
-                self._loop.call_soon_threadsafe(room.release)
+            def deliver_item(item: T) -> None:
+                self._loop.call_soon_threadsafe(slots.release)
                 each(item)
 
             async with aclosing(source()) as items:
                 async for item in items:
-                    await room.acquire()
-                    self._post(job, partial(hand_over, item))
+                    await slots.acquire()
+                    self._post(job, partial(deliver_item, item))
             self._post(job, partial(ended, ()))
 
         return self._start(job, pump, ended)
 
     def close(self) -> None:
-        """Finish the writes, cancel everything else and wait for it to clean up."""
+        """Finish the disk work, then cancel all other work and wait for its cleanup."""
         if not self._closed:
             self._closed = True
             self.closed.emit()
@@ -123,8 +127,11 @@ class Background(QObject):
             runner.run(self._closing.wait())
 
     def _start(
-        self, job: Job, work: Callable[[], Coroutine[None, None, None]], failed: OnProblems
-    ) -> Job:
+        self,
+        job: BackgroundJob,
+        work: Callable[[], Coroutine[None, None, None]],
+        failed: OnProblems,
+    ) -> BackgroundJob:
         async def guarded() -> None:
             try:
                 await work()
@@ -140,17 +147,17 @@ class Background(QObject):
             job.future = asyncio.run_coroutine_threadsafe(guarded(), self._loop)
         return job
 
-    def _post(self, job: Job, callback: Callable[[], object]) -> None:
+    def _post(self, job: BackgroundJob, callback: Callable[[], object]) -> None:
         self._posted.emit(lambda: job.disowned or callback())
 
     def _receive(self, callback: Callable[[], object]) -> None:
-        self._arrived.append(callback)
+        self._callbacks.append(callback)
         if not self._delivery.isActive():
             self._delivery.start()
 
     def _deliver(self) -> None:
-        until_s = time.monotonic() + _DELIVERY_S
-        while self._arrived and not self._closed and time.monotonic() < until_s:
-            self._arrived.popleft()()
-        if self._closed or not self._arrived:
+        until_s = time.monotonic() + _DELIVERY_BUDGET_S
+        while self._callbacks and not self._closed and time.monotonic() < until_s:
+            self._callbacks.popleft()()
+        if self._closed or not self._callbacks:
             self._delivery.stop()

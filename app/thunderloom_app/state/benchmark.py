@@ -1,4 +1,4 @@
-"""A benchmark of one deployment: under way, failed or done."""
+"""Runs a benchmark of one deployment, and holds its progress and report."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from thunderloom.bench.report import Progress, Report
 from thunderloom.bench.settings import Settings
 from thunderloom.domain.deployment import Deployment
 from thunderloom_app.state.agent import Agent
-from thunderloom_app.state.background import Job, Problems
+from thunderloom_app.state.background import BackgroundJob, Problems
 
 if TYPE_CHECKING:
     from thunderloom.protocol.client import Client
@@ -28,7 +28,7 @@ class Benchmark(QObject):
         self.report: Report | None = None
         self.problems: Problems = ()
         self._agent = agent
-        self._job = Job()
+        self._job = BackgroundJob()
 
     def start(self, deployment: Deployment) -> None:
         self.clear()
@@ -38,7 +38,7 @@ class Benchmark(QObject):
         self.changed.emit()
 
     def clear(self) -> None:
-        """Also cancels one that is under way."""
+        """Drop the last result, and cancel a running benchmark."""
         self._job.cancel()
         self.progress, self.report, self.problems = None, None, ()
 
@@ -57,7 +57,7 @@ class Benchmark(QObject):
 def _events(
     deployment_id: str, settings: Settings, client: Client
 ) -> AsyncGenerator[Progress | Report, None]:
-    # It brings the HTTP client, which is slow to import, and the window must not wait for that.
+    # Imported late: it pulls in the HTTP client, which would delay the window's start.
     from thunderloom.bench.benchmark import benchmark
 
     return benchmark(client, deployment_id, settings)

@@ -1,4 +1,4 @@
-"""A chat, as it is shown, sent and stored."""
+"""A chat and its turns, as they are shown, sent to the model and stored."""
 
 import textwrap
 import uuid
@@ -13,7 +13,7 @@ from thunderloom.domain.sampling import Sampling
 from thunderloom_app.state.wording import counted, dotted, duration, model_title
 
 _TITLE_CHARACTERS = 60
-_ENDINGS: dict[FinishReason | None, str] = {
+_FINISH_TITLES: dict[FinishReason | None, str] = {
     "end_of_sequence": "finished",
     "max_tokens": "reached the length limit",
     "stop_sequence": "reached a stop sequence",
@@ -29,6 +29,8 @@ class ChatSettings(Frozen):
 
 
 class Turn(Frozen):
+    """One message. A reply with several samples is the one shown, with the rest in `others`."""
+
     role: Literal["user", "assistant"]
     text: str = ""
     reasoning: str = ""
@@ -41,7 +43,7 @@ class Turn(Frozen):
     error: str | None = None
     logprobs: tuple[Logprob, ...] = ()
     others: tuple["Turn", ...] = ()  # the alternatives that are not shown
-    position: int = 0  # of this one among them all
+    position: int = 0  # this one's index among all the alternatives
 
     @staticmethod
     def showing(alternatives: Sequence["Turn"], position: int) -> "Turn":
@@ -51,17 +53,17 @@ class Turn(Frozen):
 
     @property
     def alternatives(self) -> tuple["Turn", ...]:
-        alone = self.model_copy(update={"others": (), "position": 0})
-        return *self.others[: self.position], alone, *self.others[self.position :]
+        shown = self.model_copy(update={"others": (), "position": 0})
+        return *self.others[: self.position], shown, *self.others[self.position :]
 
     @property
     def summary(self) -> str:
-        speed, wait = self.tokens_per_second, self.time_to_first_token_ms
+        speed, first_token_ms = self.tokens_per_second, self.time_to_first_token_ms
         parts = (
             None if speed is None else f"{speed:.1f} tok/s",
-            None if wait is None else f"{duration(wait)} to first token",
+            None if first_token_ms is None else f"{duration(first_token_ms)} to first token",
             counted(self.completion_tokens, "token"),
-            "failed" if self.error else _ENDINGS[self.finish_reason],
+            "failed" if self.error else _FINISH_TITLES[self.finish_reason],
         )
         return dotted(*(part and part.replace(" ", "\N{NO-BREAK SPACE}") for part in parts))
 
@@ -81,7 +83,7 @@ class Chat(Frozen):
 
     @property
     def context_tokens(self) -> int | None:
-        """How much the model had read and written by its last reply."""
+        """The prompt and completion tokens of the last reply."""
         for turn in reversed(self.turns):
             if turn.prompt_tokens is not None:
                 return turn.prompt_tokens + turn.completion_tokens

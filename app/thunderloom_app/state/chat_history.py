@@ -1,4 +1,4 @@
-"""The list of saved chats, kept in step with the store."""
+"""The searchable list of saved chats. It uses the chat store from the disk thread."""
 
 import time
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from PySide6.QtCore import QObject, Signal
 
-from thunderloom_app.state.background import Background, Job, OnProblems, Problems
+from thunderloom_app.state.background import BackgroundJob, BackgroundRunner, OnProblems, Problems
 from thunderloom_app.state.chat import Chat
 from thunderloom_app.state.chat_store import ChatEntry, ChatStore
 from thunderloom_app.state.files import export
@@ -16,19 +16,19 @@ class ChatHistory(QObject):
     changed = Signal()
     deleted = Signal(str)
 
-    def __init__(self, background: Background, store: ChatStore) -> None:
+    def __init__(self, background: BackgroundRunner, store: ChatStore) -> None:
         super().__init__()
         self.query = ""
         self.entries: list[ChatEntry] | None = None  # None until first read
         self.problems: Problems = ()
         self._background = background
         self._store = store
-        self._searching = Job()
+        self._search_job = BackgroundJob()
 
     def search(self, query: str) -> None:
         self.query = query
-        self._searching.cancel()
-        self._searching = self._background.on_disk(
+        self._search_job.cancel()
+        self._search_job = self._background.on_disk(
             lambda: self._store.search(query), self._show, self._fail
         )
 

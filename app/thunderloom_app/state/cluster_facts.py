@@ -1,4 +1,4 @@
-"""What the Cluster screen says about each Mac and each link."""
+"""The text of the Cluster screen: the rows of its tables, and a Mac's details."""
 
 from thunderloom.domain.node import LINK_TITLES, Link, Node, Role
 from thunderloom.domain.status import Status
@@ -24,7 +24,7 @@ ROLE_TITLES: dict[Role, str] = {
 
 
 def node_condition(node: Node, status: Status) -> str:
-    """A word for what is unusual about it, if anything is."""
+    """One of "offline", "freed" and "outdated", or empty for a Mac in its normal state."""
     if not node.online:
         return "offline"
     if node.settings.paused:
@@ -44,7 +44,7 @@ def node_cells(node: Node, status: Status) -> tuple[str, ...]:
         (load.pressure or UNKNOWN).capitalize(),
         UNKNOWN if load.gpu_percent is None else f"{load.gpu_percent}%",
         _size(load.disk_free_bytes),
-        "; ".join(layers for _, layers in _held(node, status)) or "None",
+        "; ".join(layers for _, layers in _layers_by_model(node, status)) or "None",
     )
 
 
@@ -56,12 +56,12 @@ def link_cells(link: Link, status: Status) -> tuple[str, ...]:
         format_rate(link.capacity_bytes_per_s),
         duration(link.rtt_ms),
         UNKNOWN if link.all_reduce_ms is None else duration(link.all_reduce_ms),
-        _use(link) if status.uses(link) else "Spare",
+        _link_use(link) if status.uses(link) else "Spare",
     )
 
 
 def node_details(node: Node, status: Status) -> dict[str, str]:
-    """By title. What is not known is left out."""
+    """Detail texts by title. Unknown details are left out."""
     details = {"Offline": None if node.online else node.offline_reason or "It does not answer."}
     details["Freed"] = "No model uses it until it is shared again." * node.settings.paused
     if hardware := node.hardware:
@@ -80,13 +80,13 @@ def node_details(node: Node, status: Status) -> dict[str, str]:
         details["Versions"] = dotted(hardware.os if hardware else None, *parts)
     details["Address"] = node.address
     details["Holds"] = "\n".join(
-        f"Layers {layers} of {model}" for model, layers in _held(node, status)
+        f"Layers {layers} of {model}" for model, layers in _layers_by_model(node, status)
     )
     details["Transport"] = "\n".join(dict.fromkeys(_transports(node, status)))
     return {title: text for title, text in details.items() if text}
 
 
-def _use(link: Link) -> str:
+def _link_use(link: Link) -> str:
     return f"Via {', '.join(link.via)}" if link.via else "RDMA" if link.rdma else "In use"
 
 
@@ -100,7 +100,7 @@ def _transports(node: Node, status: Status) -> list[str]:
     ]
 
 
-def _held(node: Node, status: Status) -> list[tuple[str, str]]:
+def _layers_by_model(node: Node, status: Status) -> list[tuple[str, str]]:
     return [
         (
             model_title(deployment.model),

@@ -1,4 +1,4 @@
-"""What the Cluster screen draws: the cabling that the Macs have, or the one that they should."""
+"""The graph that the Cluster screen draws: the current cabling, or the recommended one."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -16,9 +16,9 @@ Stroke = LinkKind | Literal["missing"]
 
 @dataclass(frozen=True)
 class Wire:
-    ends: Pair  # one Mac alone: a spoke from it to the shared network
+    ends: Pair  # a single Mac means a spoke from it to the shared network
     stroke: Stroke
-    labels: tuple[str, ...] = ()  # the longest first
+    labels: tuple[str, ...] = ()  # alternative texts, longest first
 
 
 @dataclass(frozen=True)
@@ -44,8 +44,8 @@ def present_map(status: Status, topology: Topology) -> ClusterMap:
             for name in pair:
                 spokes[name].add(link.kind)
     for name, kinds in spokes.items():
-        wires[frozenset({name})] = Wire(frozenset({name}), _only(kinds))
-    network = LINK_TITLES[_only(set().union(*spokes.values()))] if spokes else None
+        wires[frozenset({name})] = Wire(frozenset({name}), _common_kind(kinds))
+    network = LINK_TITLES[_common_kind(set().union(*spokes.values()))] if spokes else None
     return ClusterMap(_with_offline(status, topology.order), tuple(wires.values()), network)
 
 
@@ -64,7 +64,7 @@ def _labels(link: Link) -> tuple[str, ...]:
     return dotted(LINK_TITLES[link.kind], rate), rate
 
 
-def _only(kinds: set[LinkKind]) -> LinkKind:
+def _common_kind(kinds: set[LinkKind]) -> LinkKind:
     return next(iter(kinds)) if len(kinds) == 1 else "other"
 
 

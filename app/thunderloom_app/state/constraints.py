@@ -1,4 +1,4 @@
-"""What a plan must suit, and what would come of trying one. Pure, so a drag can ask often."""
+"""Checks plans and edits against a model and a cluster. Pure, so every drag event can call it."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -19,21 +19,23 @@ from thunderloom.planner.memory import Footprint, footprints
 from thunderloom.planner.prediction import Predictor
 from thunderloom.planner.search import PROMPT_TOKENS, Option, Strategy, best_plans, spread_plan
 from thunderloom.planner.validation import find_problems
-from thunderloom_app.state.pins import Pins, why_broken
+from thunderloom_app.state.pins import Pins, pin_violation
 from thunderloom_app.state.wording import plan_summary
 
 _MEMORY_DRIFT = 0.05  # of a Mac's free memory, which other apps change all the time
 
 Verdict = Literal[
     "fits",
-    "short",  # of memory; still allowed in a draft, as a step towards a plan that fits
-    "offered",  # not a ring; the proposal holds the nearest plan that is one
+    "short",  # of memory; allowed while editing, as a step towards a plan that fits
+    "offered",  # not a valid ring; the outcome holds the nearest valid plan
     "refused",
 ]
 
 
 @dataclass(frozen=True)
-class Proposal:
+class EditOutcome:
+    """The plan that an edit would produce, with its memory use and predicted speed."""
+
     plan: Plan
     footprints: dict[str, Footprint]
     verdict: Verdict
@@ -43,11 +45,13 @@ class Proposal:
 
 
 @dataclass(frozen=True)
-class Constraints:
+class PlanConstraints:
+    """Everything that a plan is checked against."""
+
     spec: ModelSpec
     status: Status
     workload: Workload
-    replacing: str | None
+    replacing: str | None  # the id of the deployment whose memory counts as free
     pins: Pins = field(default_factory=dict)
 
     @property
@@ -69,18 +73,18 @@ class Constraints:
         return footprints(self.spec, plan, self.workload)
 
     def best(self, goal: Goal, strategy: Strategy | None) -> tuple[Option, ...]:
-        """Slow, as is `spread`."""
-        question = self.spec, self.status, self.workload
-        return best_plans(*question, goal, strategy, self.pins, self.replacing)
+        """The best plans, ranked. Like `spread`, this is too slow for the UI thread."""
+        inputs = self.spec, self.status, self.workload
+        return best_plans(*inputs, goal, strategy, self.pins, self.replacing)
 
     def spread(self) -> Plan:
-        question = self.spec, self.status, self.workload
-        return spread_plan(*question, pins=self.pins, replacing=self.replacing)
+        inputs = self.spec, self.status, self.workload
+        return spread_plan(*inputs, pins=self.pins, replacing=self.replacing)
 
-    def resemble(self, other: "Constraints") -> bool:
-        """Whether they differ only by the drift of a live cluster, which is not worth a search."""
+    def is_close_to(self, other: "PlanConstraints") -> bool:
+        """Whether the two differ only by small changes in load, which need no new search."""
         free_bytes = zip(self._free_bytes.values(), other._free_bytes.values(), strict=True)
-        return self._steady == other._steady and all(
+        return self._stable_part == other._stable_part and all(
             isclose(*pair, rel_tol=_MEMORY_DRIFT) for pair in free_bytes
         )
 
@@ -91,14 +95,14 @@ class Constraints:
         problems = lap_problems(self.spec, self.interleaved(plan), self.workload, self._free_bytes)
         return next((problem.cause for problem in problems), None)
 
-    def propose(self, current: Plan, edited: Plan, known: tuple[Problem, ...]) -> Proposal:
+    def evaluate_edit(self, current: Plan, edited: Plan, known: tuple[Problem, ...]) -> EditOutcome:
         """Judge an edit by the problems that it adds to `known`, those of the current plan."""
         plan = nearest_ring(self.spec, edited)
         needs = self.footprints(plan)
         added = [problem for problem in self.problems(plan) if problem not in known]
         refusals = (str(problem) for problem in added if problem.code != "memory")
-        if refusal := why_broken(plan, self.pins) or next(refusals, None):
-            return Proposal(current, self.footprints(current), "refused", refusal)
+        if refusal := pin_violation(plan, self.pins) or next(refusals, None):
+            return EditOutcome(current, self.footprints(current), "refused", refusal)
         prediction = self.predictor.predict(plan)
         spare = {
             node.name: node.free_bytes(self.replacing) - needs[node.name].total_bytes
@@ -109,17 +113,17 @@ class Constraints:
         shortfall = f"{name} would be {format_bytes(-least)} short." if least < 0 else ""
         if plan != edited:
             explanation = (
-                "Macs must keep the same order and partners on every lap.\n"
+                "Every lap of the ring must visit the same groups of Macs in the same order.\n"
                 f"The nearest plan that does: {plan_summary(plan)}. {shortfall}"
             )
-            return Proposal(plan, needs, "offered", explanation.strip(), prediction, least >= 0)
+            return EditOutcome(plan, needs, "offered", explanation.strip(), prediction, least >= 0)
         if shortfall:
-            return Proposal(plan, needs, "short", shortfall, prediction)
-        explanation = f"Fits. {name} has the least room left, {format_bytes(least)}."
-        return Proposal(plan, needs, "fits", explanation, prediction, fits=True)
+            return EditOutcome(plan, needs, "short", shortfall, prediction)
+        explanation = f"Fits. {name} has the least free memory, {format_bytes(least)}."
+        return EditOutcome(plan, needs, "fits", explanation, prediction, fits=True)
 
     @cached_property
-    def _steady(self) -> object:
+    def _stable_part(self) -> object:
         nodes = tuple(node.model_copy(update={"load": Load()}) for node in self.nodes)
         running = self.status.deployment_of(self.spec.source.ref)
         paced = [tally.leader for tally in running.tallies if tally.pace] if running else []

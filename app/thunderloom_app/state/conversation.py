@@ -8,24 +8,24 @@ from thunderloom.domain.problem import Problem
 from thunderloom.domain.request import Finished, Interrupted, Prefill, ReplyEvent, Token
 from thunderloom.domain.sampling import Sampling
 from thunderloom_app.state.agent import Agent
-from thunderloom_app.state.background import Job, Problems, ignore
+from thunderloom_app.state.background import BackgroundJob, Problems, ignore
 from thunderloom_app.state.chat import Chat, ChatSettings, Turn
 from thunderloom_app.state.chat_history import ChatHistory
 from thunderloom_app.state.deployments import Deployments
 from thunderloom_app.state.throttle import Throttle
 
 _REDRAW_MS = 40
-_CHECKPOINT_MS = 3000  # the most of a reply that a crash can lose
+_AUTOSAVE_MS = 3000  # a crash loses at most this much of a reply
 
 
 @dataclass
 class Reply:
     deployment_id: str
     request_id: str
-    job: Job
+    job: BackgroundJob
     sampling: Sampling
     prefill: Prefill | None = None  # None while it waits in the queue
-    interruption: Problem | None = None  # why it has paused, until it goes on
+    interruption: Problem | None = None  # why it is paused, until it resumes
 
 
 class Conversation(QObject):
@@ -36,14 +36,14 @@ class Conversation(QObject):
     ) -> None:
         super().__init__()
         self.chat = Chat(settings=settings)
-        self.reply: Reply | None = None  # while there is one, it fills the chat's last turn
+        self.reply: Reply | None = None  # streams into the chat's last turn
         self._agent = agent
         self._deployments = deployments
         self._history = history
         self._redraw = Throttle(self, _REDRAW_MS, self.changed.emit)
-        self._checkpoint = Throttle(self, _CHECKPOINT_MS, self._save)
-        history.deleted.connect(self._leave)
-        deployments.changed.connect(self._follow_deployments)
+        self._autosave = Throttle(self, _AUTOSAVE_MS, self._save)
+        history.deleted.connect(self._on_chat_deleted)
+        deployments.changed.connect(self._on_deployments_changed)
 
     @property
     def can_send(self) -> bool:
@@ -51,8 +51,8 @@ class Conversation(QObject):
         return self.reply is None and deployment is not None and deployment.takes_requests
 
     @property
-    def _growing(self) -> Turn:
-        """Alternatives arrive one after another, so only the last can still be growing."""
+    def _streaming_turn(self) -> Turn:
+        """The alternative that is streaming. They arrive in order, so it is the last."""
         return self.chat.turns[-1].alternatives[-1]
 
     def open(self, chat: Chat) -> None:
@@ -67,12 +67,12 @@ class Conversation(QObject):
         self.changed.emit()
 
     def send(self, text: str, replacing: int | None = None) -> None:
-        """`replacing` is an earlier turn of the user's; everything after it is dropped."""
-        self._answer(*self.chat.turns[:replacing], Turn(role="user", text=text))
+        """`replacing` is the index of a user turn to replace. All later turns are dropped."""
+        self._generate(*self.chat.turns[:replacing], Turn(role="user", text=text))
 
     def regenerate(self) -> None:
         if len(self.chat.turns) > 1:
-            self._answer(*self.chat.turns[:-1])
+            self._generate(*self.chat.turns[:-1])
 
     def flip(self, index: int, step: int) -> None:
         """Show another alternative of a reply. The chat continues from the one shown."""
@@ -84,9 +84,9 @@ class Conversation(QObject):
         self.changed.emit()
 
     def stop(self) -> None:
-        """Let the model end the reply, so that its figures still arrive."""
+        """Ask the engine to cancel the reply, so that its final timings still arrive."""
         reply = self.reply
-        if reply and self._growing.completion_tokens:
+        if reply and self._streaming_turn.completion_tokens:
             self._agent.call(
                 lambda client: client.cancel(reply.deployment_id, reply.request_id),
                 ignore,
@@ -96,47 +96,47 @@ class Conversation(QObject):
             self.interrupt()
 
     def interrupt(self) -> None:
-        """End the reply at once, keeping what has come."""
+        """End the reply at once, keeping the text so far."""
         if self.reply:
             self._finish(finish_reason="cancelled")
 
-    def _answer(self, *turns: Turn) -> None:
+    def _generate(self, *turns: Turn) -> None:
         deployment = self._deployments.active
         if deployment is None or not self.can_send:
             return
         request = self.chat.with_turns(*turns).request()
         self.chat = self.chat.with_turns(*turns, Turn(role="assistant", model=deployment.model))
         job = self._agent.stream(
-            lambda client: client.generate(deployment.id, request), self._take, self._end
+            lambda client: client.generate(deployment.id, request), self._on_event, self._on_end
         )
         self.reply = Reply(deployment.id, request.id, job, request.sampling)
         self._save()
         self.changed.emit()
 
-    def _follow_deployments(self) -> None:
+    def _on_deployments_changed(self) -> None:
         if self.reply:
-            self._redraw.request()  # so that one frame does not pay for a status and for tokens
+            self._redraw.request()  # so that no frame draws both a status and tokens
         else:
             self.changed.emit()
 
-    def _take(self, event: ReplyEvent) -> None:
-        turn = self._growing
+    def _on_event(self, event: ReplyEvent) -> None:
+        turn = self._streaming_turn
         if self.reply:
             self.reply.interruption = event.problem if isinstance(event, Interrupted) else None
         match event:
             case Prefill() if self.reply:
                 self.reply.prefill = event
-                self._amend(prompt_tokens=event.prompt_tokens)
+                self._update_streaming_turn(prompt_tokens=event.prompt_tokens)
             case Token():
-                self._amend(
+                self._update_streaming_turn(
                     text=turn.text + event.text,
                     reasoning=turn.reasoning + event.reasoning,
                     completion_tokens=turn.completion_tokens + 1,
                     logprobs=(*turn.logprobs, event.logprob) if event.logprob else turn.logprobs,
                 )
-                self._checkpoint.request()
+                self._autosave.request()
             case Finished() if self.reply:
-                self._amend(
+                self._update_streaming_turn(
                     **{key: value for key, value in event.result if key in Turn.model_fields}
                 )
                 is_last = event.sequence + 1 >= self.reply.sampling.num_sequences
@@ -146,39 +146,39 @@ class Conversation(QObject):
                     following = Turn(
                         role="assistant", model=turn.model, prompt_tokens=turn.prompt_tokens
                     )
-                    self._arrange(*self.chat.turns[-1].alternatives, following)
+                    self._set_alternatives(*self.chat.turns[-1].alternatives, following)
         self._redraw.request()
 
-    def _end(self, problems: Problems) -> None:
-        self._finish(error="\n".join(map(str, problems)) or "The reply broke off. Try again.")
+    def _on_end(self, problems: Problems) -> None:
+        self._finish(error="\n".join(map(str, problems)) or "The reply ended early. Try again.")
 
     def _finish(self, **fields: object) -> None:
         if self.reply:
             self.reply.job.cancel()
         self.reply = None
-        self._amend(**fields)
+        self._update_streaming_turn(**fields)
         *earlier, last = self.chat.turns[-1].alternatives
         if last.error:
             self.chat = self.chat.with_turn(-1, Turn.showing([*earlier, last], len(earlier)))
         elif earlier and last.finish_reason == "cancelled" and not last.completion_tokens:
-            self._arrange(*earlier)
+            self._set_alternatives(*earlier)
         self._save()
         self.changed.emit()
 
-    def _amend(self, **fields: object) -> None:
+    def _update_streaming_turn(self, **fields: object) -> None:
         *earlier, last = self.chat.turns[-1].alternatives
-        self._arrange(*earlier, last.model_copy(update=fields))
+        self._set_alternatives(*earlier, last.model_copy(update=fields))
 
-    def _arrange(self, *alternatives: Turn) -> None:
+    def _set_alternatives(self, *alternatives: Turn) -> None:
         self.chat = self.chat.with_turn(
             -1, Turn.showing(alternatives, self.chat.turns[-1].position)
         )
 
     def _save(self) -> None:
-        self._checkpoint.stop()
+        self._autosave.stop()
         if self.chat.turns:
             self._history.save(self.chat)
 
-    def _leave(self, chat_id: str) -> None:
+    def _on_chat_deleted(self, chat_id: str) -> None:
         if chat_id == self.chat.id:
             self.open(Chat(settings=self.chat.settings))

@@ -1,4 +1,4 @@
-"""Starting and stopping deployments, and which one the chat and the plots attend to."""
+"""Starts and stops deployments, and tracks the active one, which the chat and the plots use."""
 
 import asyncio
 from collections.abc import Callable
@@ -8,7 +8,7 @@ from PySide6.QtCore import QObject, Signal
 
 from thunderloom.domain.deployment import Deployment, DeployRequest, Improvements
 from thunderloom_app.state.agent import Agent
-from thunderloom_app.state.background import Job, OnProblems, Problems, ignore
+from thunderloom_app.state.background import BackgroundJob, OnProblems, Problems, ignore
 from thunderloom_app.state.files import StoredFile
 from thunderloom_app.state.preferences import Preferences
 
@@ -22,16 +22,16 @@ class Deployments(QObject):
         self.all: tuple[Deployment, ...] = ()
         self.submitting: set[str] = set()  # models whose request the agent has yet to answer
         self.refusals: dict[str, Problems] = {}  # by model
-        self.phase = agent.phase  # they are known only while it is connected
+        self.phase = agent.phase  # deployments are known only while connected
         self._agent = agent
         self._preferences = preferences
         self._chosen: str | None = None
-        self._waits: dict[str, Job] = {}
+        self._ready_jobs: dict[str, BackgroundJob] = {}
         agent.changed.connect(self._refresh)
 
     @property
     def active(self) -> Deployment | None:
-        """The chosen one, or else the healthiest."""
+        """The deployment that the user chose, or else one that accepts requests, or else any."""
         return min(
             self.all,
             key=lambda item: (item.model != self._chosen, not item.takes_requests),
@@ -44,7 +44,7 @@ class Deployments(QObject):
 
     @property
     def improvements(self) -> Improvements:
-        """The active one's, which another Mac may have set, or else that for new ones."""
+        """The active deployment's setting, which another Mac may have set, or else the default."""
         return (self.active or self._preferences.value).improvements
 
     def activate(self, model: str) -> None:
@@ -60,8 +60,8 @@ class Deployments(QObject):
         self.submitting.add(request.model)
         self._agent.call(
             lambda client: client.deploy(request),
-            lambda deployment: self._await(request, deployment),
-            lambda problems: self._refuse(request, problems),
+            lambda deployment: self._on_accepted(request, deployment),
+            lambda problems: self._on_refused(request, problems),
         )
         self.activate(request.model)
 
@@ -73,9 +73,9 @@ class Deployments(QObject):
             self.deploy(running.request(running.offer.plan))
 
     def set_improvements(self, improvements: Improvements) -> None:
-        """For those that run, and for new ones."""
+        """Set what happens when a better plan is found, for running and future deployments."""
 
-        def tell(deployment: Deployment) -> None:
+        def send(deployment: Deployment) -> None:
             failed = partial(self._report, deployment.model)
             self._agent.call(
                 lambda client: client.set_improvements(deployment.id, improvements), ignore, failed
@@ -83,7 +83,7 @@ class Deployments(QObject):
 
         self._preferences.update(improvements=improvements)
         for deployment in self.live:
-            tell(deployment)
+            send(deployment)
 
     def stop(self, deployment: Deployment) -> None:
         self._forget(deployment.model)
@@ -103,17 +103,17 @@ class Deployments(QObject):
         if self.refusals.pop(model, None):
             self.changed.emit()
 
-    def _await(self, request: DeployRequest, deployment: Deployment) -> None:
-        """A failure shows in the status; only this window knows whom to ask about a slow one."""
+    def _on_accepted(self, request: DeployRequest, deployment: Deployment) -> None:
+        """Wait only to catch a slow-device error: this window made the request, so it must ask."""
         self.submitting.discard(request.model)
-        self._waits[request.model] = self._agent.call(
+        self._ready_jobs[request.model] = self._agent.call(
             lambda client: client.wait_ready(deployment.id),
             ignore,
             lambda problems: self._ask_if_slow(request, problems),
         )
         self.activate(deployment.model)
 
-    def _refuse(self, request: DeployRequest, problems: Problems) -> None:
+    def _on_refused(self, request: DeployRequest, problems: Problems) -> None:
         self.submitting.discard(request.model)
         self._report(request.model, () if self._ask_if_slow(request, problems) else problems)
 
@@ -129,7 +129,7 @@ class Deployments(QObject):
 
     def _forget(self, model: str) -> None:
         self.refusals.pop(model, None)
-        self._waits.pop(model, Job()).cancel()
+        self._ready_jobs.pop(model, BackgroundJob()).cancel()
 
     def _refresh(self) -> None:
         latest = self._agent.status.deployments, self._agent.phase

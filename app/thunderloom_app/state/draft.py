@@ -1,4 +1,4 @@
-"""The model on a board, and the plan that it shows."""
+"""The plan draft: the chosen model, and the plan being edited for it before it is applied."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -11,22 +11,26 @@ from thunderloom.domain.model import ModelSpec
 from thunderloom.domain.plan import Plan
 from thunderloom.domain.speed import Goal
 from thunderloom.domain.tuning import Tuning
-from thunderloom_app.state.background import Background, Job, Problems, ignore
-from thunderloom_app.state.constraints import Constraints
-from thunderloom_app.state.draft_models import DraftModels
-from thunderloom_app.state.edit_history import EditHistory, Layout
-from thunderloom_app.state.macs import Describe, Macs
+from thunderloom_app.state.background import BackgroundJob, BackgroundRunner, Problems, ignore
+from thunderloom_app.state.constraints import PlanConstraints
+from thunderloom_app.state.draft_models import DraftModelSpecs
+from thunderloom_app.state.edit_history import EditHistory, PlanConfig
+from thunderloom_app.state.macs import DescribeModel, MacSource
 from thunderloom_app.state.pins import Pins, kept_by
 from thunderloom_app.state.placement import Placement
 from thunderloom_app.state.plan_search import PlanSearch
 
 
 class Draft(QObject):
-    changed = Signal()
-    described = Signal(str)  # the model's full reference
-    unreadable = Signal(object)  # the problems
+    """Follows the running plan or the search until edited. Each model has its own undo history."""
 
-    def __init__(self, macs: Macs, describe: Describe, background: Background, goal: Goal) -> None:
+    changed = Signal()
+    spec_read = Signal(str)  # carries the model's full reference
+    spec_failed = Signal(object)  # carries the problems
+
+    def __init__(
+        self, macs: MacSource, describe: DescribeModel, background: BackgroundRunner, goal: Goal
+    ) -> None:
         super().__init__()
         self.macs = macs
         self.goal = goal
@@ -37,10 +41,10 @@ class Draft(QObject):
         self.placement: Placement | None = None
         self.running: Deployment | None = None
         self._describe = describe
-        self._describing = Job()
+        self._describe_job = BackgroundJob()
         self._histories: dict[str | None, EditHistory] = defaultdict(EditHistory)
-        self._draft_models = DraftModels(describe)
-        for source in (macs, self.search, self._draft_models):
+        self._draft_model_specs = DraftModelSpecs(describe)
+        for source in (macs, self.search, self._draft_model_specs):
             source.changed.connect(self._refresh)
 
     @property
@@ -49,54 +53,58 @@ class Draft(QObject):
 
     @property
     def is_applied(self) -> bool:
-        """Whether the draft is what already runs, or is loading."""
+        """Whether this plan and workload are already running or loading."""
         if self.placement is None or self.running is None or self.running.state == "failed":
             return False
-        return replace(self.placement.layout, pins={}) == _layout_of(self.running)
+        return replace(self.placement.layout, pins={}) == _config_of(self.running)
 
     def choose(self, model: str, then: Callable[[str], object] = ignore) -> None:
-        """`then` gets the model's full reference, once its shape has been read."""
-        self._describing.cancel()
-        self.search.forget()
+        """Switch to `model`. `then` gets its full reference once its spec has been read."""
+        self._describe_job.cancel()
+        self.search.clear()
         self.model, self.model_problems = model, ()
         self.spec = self.placement = self.running = None
-        self._draft_models.forget_failures()
-        self._describing = self._describe(model, lambda spec: self._adopt(spec, then), self._fail)
+        self._draft_model_specs.forget_failures()
+        self._describe_job = self._describe(
+            model, lambda spec: self._on_spec(spec, then), self._fail
+        )
         self.changed.emit()
 
     def edit(
         self, plan: Plan | None = None, workload: Workload | None = None, pins: Pins | None = None
     ) -> None:
-        """One step for Undo. A plan that the search chose goes on following it."""
+        """Make one undoable edit. An automatic plan stays automatic if only `workload` is given."""
         if self.placement is None:
             return
         shown = self.placement.layout
-        is_automatic = plan is None and pins is None and self._layout().plan is None
+        is_automatic = plan is None and pins is None and self._config().plan is None
         plan = plan or self.placement.plan
         pins = kept_by(plan, shown.pins if pins is None else pins)
-        edited = Layout(plan, workload or shown.workload, pins)
+        edited = PlanConfig(plan, workload or shown.workload, pins)
         if edited != shown:
             self.history.record(shown, replace(edited, plan=None) if is_automatic else edited)
-        elif not is_automatic and self._layout().plan is None:
+        elif not is_automatic and self._config().plan is None:
             self.history.edited = edited
         self._refresh()
 
     def tune(self, tuning: Tuning) -> None:
-        """The interleaved schedule brings the plan that it needs, in the same edit."""
+        """Set the tuning. The interleaved schedule also interleaves the plan, in the same edit."""
         if placement := self.placement:
             workload = placement.layout.workload.model_copy(update={"tuning": tuning})
-            woven = replace(placement.constraints, workload=workload).interleaved(placement.plan)
-            self._draft_models.forget_failures()
-            self.edit(woven if tuning.schedule == "interleaved" else None, workload)
+            interleaved = replace(placement.constraints, workload=workload).interleaved(
+                placement.plan
+            )
+            self._draft_model_specs.forget_failures()
+            self.edit(interleaved if tuning.schedule == "interleaved" else None, workload)
 
     def set_goal(self, goal: Goal) -> None:
         self.goal = goal
         self._refresh()
 
-    def start_over(self, layout: Layout) -> None:
-        """With nothing to undo."""
+    def reset(self, layout: PlanConfig) -> None:
+        """Show `config`, and clear the undo history."""
         self._histories[self.model] = EditHistory(layout)
-        self.search.forget()
+        self.search.clear()
         self._refresh()
 
     def revert(self) -> None:
@@ -113,63 +121,68 @@ class Draft(QObject):
             self.history.redo(self.placement.layout)
             self._refresh()
 
-    def _adopt(self, spec: ModelSpec, then: Callable[[str], object]) -> None:
+    def _on_spec(self, spec: ModelSpec, then: Callable[[str], object]) -> None:
         self.spec, self.model = spec, spec.source.ref
-        self.described.emit(self.model)
+        self.spec_read.emit(self.model)
         self._refresh()
         then(self.model)
 
     def _fail(self, problems: Problems) -> None:
         self.model_problems = problems
-        self.unreadable.emit(problems)
+        self.spec_failed.emit(problems)
         self.changed.emit()
 
     def _refresh(self) -> None:
         if spec := self.spec:
-            self._follow(self.macs.status.deployment_of(spec.source.ref))
+            self._track_running(self.macs.status.deployment_of(spec.source.ref))
             self.placement = self._check(spec) if self.macs.status.nodes else None
         self.changed.emit()
 
-    def _follow(self, running: Deployment | None) -> None:
-        """An untouched draft follows the running plan, and keeps it when it stops.
+    def _track_running(self, running: Deployment | None) -> None:
+        """Unedited, the plan draft tracks the running plan, and keeps it when the model stops.
 
-        An edit lasts until its change has worked, so that one that is undone can be corrected.
+        An edit is kept until the deployment runs it, so a rolled-back change can be corrected.
         """
         history, edited = self.history, self.history.edited
         has_settled = running and running.state not in ("changing", "recovering")
-        if running and has_settled and edited and self._shown_as(edited) == _layout_of(running):
+        if (
+            running
+            and has_settled
+            and edited
+            and self._with_shown_plan(edited) == _config_of(running)
+        ):
             history.edited = None
         elif self.running and not running and not history.edited:
-            history.edited = _layout_of(self.running)
+            history.edited = _config_of(self.running)
         self.running = running
 
-    def _shown_as(self, layout: Layout) -> Layout:
+    def _with_shown_plan(self, layout: PlanConfig) -> PlanConfig:
         shown = self.placement.plan if self.placement else None
         return replace(layout, plan=layout.plan or shown)
 
-    def _layout(self) -> Layout:
-        if layout := self.history.edited or (self.running and _layout_of(self.running)):
+    def _config(self) -> PlanConfig:
+        if layout := self.history.edited or (self.running and _config_of(self.running)):
             return layout
-        return Layout(None, Workload.default_for(self.spec) if self.spec else Workload())
+        return PlanConfig(None, Workload.default_for(self.spec) if self.spec else Workload())
 
     def _check(self, spec: ModelSpec) -> Placement | None:
-        layout = self._layout()
+        layout = self._config()
         draft_model = layout.workload.tuning.draft_model
-        constraints = Constraints(
-            spec.drafted_by(self._draft_models.spec_of(draft_model)),
+        constraints = PlanConstraints(
+            spec.drafted_by(self._draft_model_specs.spec_of(draft_model)),
             self.macs.status,
             layout.workload,
             self.running.id if self.running else None,
             layout.pins,
         )
-        self.search.ask(constraints, self.goal)
-        plan, last = layout.plan or self.search.opening, self.placement
+        self.search.update(constraints, self.goal)
+        plan, last = layout.plan or self.search.initial_plan, self.placement
         is_busy = bool(self.running and self.running.is_answering)
-        if last and last.plan == plan and last.holds_under(constraints, roughly=is_busy):
+        if last and last.plan == plan and last.is_valid_for(constraints, roughly=is_busy):
             return last
-        unread = self._draft_models.problems.get(draft_model, ())
-        return Placement.of(plan, constraints, unread) if plan else None
+        draft_model_problems = self._draft_model_specs.problems.get(draft_model, ())
+        return Placement.of(plan, constraints, draft_model_problems) if plan else None
 
 
-def _layout_of(deployment: Deployment) -> Layout:
-    return Layout(deployment.plan, deployment.workload)
+def _config_of(deployment: Deployment) -> PlanConfig:
+    return PlanConfig(deployment.plan, deployment.workload)

@@ -1,4 +1,4 @@
-"""The live figures above the plots. Pure. One that has not been measured has no value."""
+"""The live figures above the plots. Pure. A figure that is not measured has the value None."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -24,41 +24,45 @@ class Figure:
 def live_figures(
     timeline: Timeline,
     series: Series,
-    tallies: Sequence[Tally],
+    replica_stats: Sequence[Tally],
     capacities: Capacities,
 ) -> list[Figure]:
-    """`series` is what the plots show. The prompt may have scrolled out of that."""
-    loads = [load for tally in tallies for load in tally.nodes]
-    bubbles = bubble_ratio(tallies)
-    busy = {load.node: _busy(tally, load) for tally in tallies for load in tally.nodes}
-    sums = _highest("All-reduce", "One sum", loads, lambda load: load.all_reduce_ms, duration)
+    """`series` is the part in view. Prefill uses the whole timeline, as it may be out of view."""
+    loads = [load for stats in replica_stats for load in stats.nodes]
+    bubbles = bubble_ratio(replica_stats)
+    busy = {load.node: _busy(stats, load) for stats in replica_stats for load in stats.nodes}
+    all_reduce = _highest_load(
+        "All-reduce", "Time per all-reduce", loads, lambda load: load.all_reduce_ms, duration
+    )
     return [
         _prefill(timeline.series, series.request[-1]),
         *_decode(series.steady_tokens),
-        _listed("Compute", "The part of the working time spent computing", busy, percent),
-        _highest("Memory", "Held by MLX", loads, lambda load: load.memory_bytes, format_bytes),
+        _highest_of("Compute", "Share of active time spent computing", busy, percent),
+        _highest_load(
+            "Memory", "Allocated by MLX", loads, lambda load: load.memory_bytes, format_bytes
+        ),
         _link(series, capacities),
         Figure(
             "Bubbles",
             None if bubbles is None else f"{bubbles:.0%}",
-            "The part of the stages' time that they spent idle while there was work.",
+            "Share of the stages' time spent idle while requests were running.",
         ),
-        *[sums] * any(len(stage.nodes) > 1 for stage in timeline.plan.stages),
+        *[all_reduce] * any(len(stage.nodes) > 1 for stage in timeline.plan.stages),
     ]
 
 
-def _busy(tally: Tally, load: NodeLoad) -> float:
-    """The latest while it works, and the whole run's while it rests."""
-    return load.recent_busy if tally.running else load.busy
+def _busy(stats: Tally, load: NodeLoad) -> float:
+    """The recent value while requests run, and the whole run's value when idle."""
+    return load.recent_busy if stats.running else load.busy
 
 
 def _prefill(series: Series, request: float) -> Figure:
-    is_own = series.request == request
-    firsts = np.flatnonzero(is_own & (series.token_index == 0))
+    in_request = series.request == request
+    firsts = np.flatnonzero(in_request & (series.token_index == 0))
     if not len(firsts):
         return Figure("Prefill", None, "The time from leaving the queue to the first token.")
-    reading = series[: firsts[0] + 1][is_own[: firsts[0] + 1]]
-    ms, tokens = float(reading.latency_ms.sum()), int(reading.fed.sum())
+    steps = series[: firsts[0] + 1][in_request[: firsts[0] + 1]]
+    ms, tokens = float(steps.latency_ms.sum()), int(steps.input_tokens.sum())
     detail = f"To the first token: {tokens:,} new tokens, at {1000 * tokens / ms:,.0f} a second."
     return Figure("Prefill", duration(ms), detail)
 
@@ -69,8 +73,8 @@ def _decode(tokens: Series) -> list[Figure]:
         latency = duration(float(np.median(tokens.token_latencies_ms)))
         rate = f"{tokens.yielded.sum() / span_s:,.1f}"
     return [
-        Figure("Decode", latency, "The median time for a token, over what is in view."),
-        Figure("Tokens/s", rate, "Of all requests together, over what is in view."),
+        Figure("Decode", latency, "The median time per token, over the time shown."),
+        Figure("Tokens/s", rate, "The total of all requests, over the time shown."),
     ]
 
 
@@ -81,25 +85,25 @@ def _link(series: Series, capacities: Capacities) -> Figure:
         for (source, target), rate in zip(series.axes.links, rates, strict=True)
         if (source, target) in capacities and np.isfinite(rate)
     }
-    return _listed("Link", "Share of capacity", shares, percent)
+    return _highest_of("Link", "Share of capacity", shares, percent)
 
 
-def _highest(
+def _highest_load(
     title: str,
     what: str,
     loads: Sequence[NodeLoad],
     read: Callable[[NodeLoad], float | None],
-    spell: Callable[[float], str],
+    format_value: Callable[[float], str],
 ) -> Figure:
     values = {load.node: value for load in loads if (value := read(load)) is not None}
-    return _listed(title, what, values, spell)
+    return _highest_of(title, what, values, format_value)
 
 
-def _listed(
-    title: str, what: str, values: dict[str, float], spell: Callable[[float], str]
+def _highest_of(
+    title: str, what: str, values: dict[str, float], format_value: Callable[[float], str]
 ) -> Figure:
-    lines = [f"{name}: {spell(value)}" for name, value in values.items()]
+    lines = [f"{name}: {format_value(value)}" for name, value in values.items()]
     heading = f"{what}; the highest is shown." if values else f"{what}; not measured."
     return Figure(
-        title, spell(max(values.values())) if values else None, "\n".join([heading, *lines])
+        title, format_value(max(values.values())) if values else None, "\n".join([heading, *lines])
     )

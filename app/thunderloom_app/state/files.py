@@ -1,4 +1,4 @@
-"""Small files that the window keeps in the state folder, or writes where the person asks."""
+"""The app's JSON files in the state folder, and exports to a path that the user picks."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -8,7 +8,7 @@ from PySide6.QtCore import QObject, Signal
 
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.protocol.stored import Stored, read_stored, write_stored
-from thunderloom_app.state.background import Background, OnProblems, Problems, ignore
+from thunderloom_app.state.background import BackgroundRunner, OnProblems, Problems, ignore
 
 
 class StoredFile(QObject, Generic[Stored]):
@@ -16,7 +16,7 @@ class StoredFile(QObject, Generic[Stored]):
 
     changed = Signal()
 
-    def __init__(self, background: Background, path: Path, default: Stored) -> None:
+    def __init__(self, background: BackgroundRunner, path: Path, default: Stored) -> None:
         super().__init__()
         self.value = default
         self.problems: Problems = ()
@@ -34,7 +34,7 @@ class StoredFile(QObject, Generic[Stored]):
             return
         self.value = value
         if self._writable:
-            write = _explained(self._path, lambda: write_stored(self._path, value))
+            write = _with_write_errors(self._path, lambda: write_stored(self._path, value))
             self._background.on_disk(write, ignore, self._fail)
         self.changed.emit()
 
@@ -43,17 +43,20 @@ class StoredFile(QObject, Generic[Stored]):
         self.changed.emit()
 
 
-def export(background: Background, path: Path, text: Callable[[], str], failed: OnProblems) -> None:
-    """`text` is called off the window's thread."""
-    write = _explained(path, lambda: path.write_text(text(), encoding="utf-8", newline=""))
-    background.on_disk(write, ignore, failed)
+def export(
+    background: BackgroundRunner, path: Path, text: Callable[[], str], failed: OnProblems
+) -> None:
+    """Write `text()` to `path` as UTF-8. `text` is called off the UI thread."""
+    export_bytes(background, path, lambda: text().encode(), failed)
 
 
-def export_bytes(background: Background, path: Path, data: bytes, failed: OnProblems) -> None:
-    background.on_disk(_explained(path, lambda: path.write_bytes(data)), ignore, failed)
+def export_bytes(
+    background: BackgroundRunner, path: Path, data: Callable[[], bytes], failed: OnProblems
+) -> None:
+    background.on_disk(_with_write_errors(path, lambda: path.write_bytes(data())), ignore, failed)
 
 
-def _explained(path: Path, write: Callable[[], object]) -> Callable[[], None]:
+def _with_write_errors(path: Path, write: Callable[[], object]) -> Callable[[], None]:
     def attempt() -> None:
         try:
             write()

@@ -1,4 +1,4 @@
-"""How the window words a prediction, and the lack of one."""
+"""Text for predicted speeds and for ranked plans."""
 
 from thunderloom.domain.deployment import Workload
 from thunderloom.domain.plan import Plan
@@ -33,28 +33,28 @@ def change(prediction: Prediction, before: Prediction | None) -> str:
 
 
 def decode_rate(prediction: Prediction) -> str:
-    """A range, if it may well be faster."""
+    """The decode speed, as a range if fast synchronisation could raise it."""
     rates = prediction.decode_tokens_per_second, prediction.hopeful_decode_tokens_per_second
-    ends = dict.fromkeys(_rough(rate) for rate in rates if rate)
+    ends = dict.fromkeys(_rounded(rate) for rate in rates if rate)
     return f"{'–'.join(ends)} tok/s"
 
 
 def throughput(prediction: Prediction) -> str:
-    return f"{_rough(prediction.throughput_tokens_per_second)} tok/s"
+    return f"{_rounded(prediction.throughput_tokens_per_second)} tok/s"
 
 
 def figures(prediction: Prediction) -> dict[str, str]:
-    prefill = f"{_rough(prediction.prefill_tokens_per_second)} tok/s"
+    prefill = f"{_rounded(prediction.prefill_tokens_per_second)} tok/s"
     first_token = duration(prediction.first_token_ms)
     values = decode_rate(prediction), prefill, first_token, throughput(prediction)
     return dict(zip(FIGURE_TITLES, values, strict=True))
 
 
-def grounds(prediction: Prediction, workload: Workload) -> str:
+def prediction_basis(prediction: Prediction, workload: Workload) -> str:
     prompt = min(PROMPT_TOKENS, workload.context_tokens)
     sentences = [
         f"An estimate from {_BASES[prediction.basis]}, for a prompt of {prompt:,} tokens.",
-        "Throughput is for as many such chats as the KV budget holds.",
+        "Throughput assumes as many such chats at once as fit in the KV cache.",
     ]
     if "–" in decode_rate(prediction):
         sentences.append("The higher speed needs fast synchronisation between the Macs.")
@@ -70,29 +70,29 @@ def plan_title(plan: Plan) -> str:
 
 
 def merit(option: Option, goal: Goal) -> str:
-    """The figure that the goal ranks by."""
+    """The figure by which `goal` ranks this plan, or why the plan cannot run."""
     if option.problems:
         return "Does not fit" if option.problems[0].code == "memory" else "Cannot run"
-    return _merits(option).get(goal, "Fits")
+    return _scores(option).get(goal, "Fits")
 
 
 def other_merits(option: Option, goal: Goal) -> str:
     if option.problems:
         return option.problems[0].cause.partition(":")[0]
-    return dotted(*dict.fromkeys(text for aim, text in _merits(option).items() if aim != goal))
+    return dotted(*dict.fromkeys(text for other, text in _scores(option).items() if other != goal))
 
 
-def _merits(option: Option) -> dict[Goal, str]:
-    merits: dict[Goal, str] = {}
+def _scores(option: Option) -> dict[Goal, str]:
+    scores: dict[Goal, str] = {}
     if prediction := option.prediction:
-        merits["reply"] = decode_rate(prediction)
-        merits["throughput"] = f"{throughput(prediction)} in all"
+        scores["reply"] = decode_rate(prediction)
+        scores["throughput"] = f"{throughput(prediction)} in total"
     if tokens := option.longest_context:
-        merits["context"] = f"up to {context_size(tokens)} context"
-    return merits
+        scores["context"] = f"up to {context_size(tokens)} context"
+    return scores
 
 
-def _rough(rate: float) -> str:
-    """Two digits, since an estimate has no more."""
+def _rounded(rate: float) -> str:
+    """Round to two significant digits, since an estimate is no more precise."""
     rounded = float(f"{rate:.2g}")
     return f"{rounded:,.0f}" if rounded >= 10 else f"{rounded:g}"

@@ -1,4 +1,4 @@
-"""The Planner's Macs: those of a cluster file, or the real ones as they would be if idle."""
+"""The Planner's simulated cluster: the Macs of a cluster file, or the real Macs as if idle."""
 
 from collections.abc import Callable
 from itertools import count
@@ -12,16 +12,16 @@ from thunderloom.domain.units import GB
 from thunderloom.models.imagining import imagine
 from thunderloom.models.presets import link_presets
 from thunderloom_app.state.background import Problems
-from thunderloom_app.state.macs import Macs
+from thunderloom_app.state.macs import MacSource
 
 
-class ImaginedMacs(Macs):
-    def __init__(self, real: Macs, cluster: ClusterFile | None) -> None:
+class SimulatedMacs(MacSource):
+    def __init__(self, real: MacSource, cluster: ClusterFile | None) -> None:
         super().__init__()
-        self.cluster: ClusterFile | None = None  # None follows the real Macs
-        self.problems: Problems = ()  # of the last change, which was not made
+        self.cluster: ClusterFile | None = None  # None mirrors the real Macs
+        self.problems: Problems = ()  # why the last change was rejected
         self._real = real
-        real.changed.connect(self._follow_real)
+        real.changed.connect(self._mirror_real_macs)
         self.use(cluster)
 
     def use(self, cluster: ClusterFile | None) -> None:
@@ -46,8 +46,8 @@ class ImaginedMacs(Macs):
         self._change(lambda _: {"topology": topology})
 
     def as_file(self) -> ClusterFile:
-        """Raises if it would have to describe a real Mac whose chip has no preset."""
-        return self.cluster or _described(self.status)
+        """The cluster as a file. Raises if it mirrors a real Mac whose chip has no preset."""
+        return self.cluster or _to_cluster_file(self.status)
 
     def report(self, problems: Problems) -> None:
         self.problems = problems
@@ -59,20 +59,22 @@ class ImaginedMacs(Macs):
     def _attempt(self, make: Callable[[], ClusterFile | None]) -> None:
         try:
             cluster = make()
-            self.status = _elsewhere(imagine(cluster)) if cluster else _idle(self._real.status)
+            self.status = (
+                _without_this_mac(imagine(cluster)) if cluster else _idle(self._real.status)
+            )
         except ThunderloomError as error:
             self.report(error.problems)
         else:
             self.cluster = cluster
             self.report(())
 
-    def _follow_real(self) -> None:
+    def _mirror_real_macs(self) -> None:
         if self.cluster is None and (status := _idle(self._real.status)) != self.status:
             self.status = status
             self.changed.emit()
 
 
-def _elsewhere(status: Status) -> Status:
+def _without_this_mac(status: Status) -> Status:
     nodes = tuple(node.model_copy(update={"this_mac": False}) for node in status.nodes)
     return status.model_copy(update={"nodes": nodes})
 
@@ -83,9 +85,9 @@ def _idle(status: Status) -> Status:
     return Status(nodes=nodes, links=status.links)
 
 
-def _described(status: Status) -> ClusterFile:
-    """A file has one kind of link, so it takes the preset that is nearest to the slowest."""
-    cluster = ClusterFile(nodes=tuple(map(_described_node, status.nodes)))
+def _to_cluster_file(status: Status) -> ClusterFile:
+    """A cluster file has one kind of link, so use the preset nearest to the slowest real link."""
+    cluster = ClusterFile(nodes=tuple(map(_to_simulated_node, status.nodes)))
     slowest = min(status.links, key=lambda link: link.capacity_bytes_per_s, default=None)
     if slowest is None:
         return cluster
@@ -99,7 +101,7 @@ def _described(status: Status) -> ClusterFile:
     return cluster.model_copy(update={"link": nearest.name})
 
 
-def _described_node(node: Node) -> ImaginedNode:
+def _to_simulated_node(node: Node) -> ImaginedNode:
     hardware = node.hardware
     memory_gb = hardware.memory_bytes / GB if hardware else 0
     chip = find_chip(hardware.chip or "", hardware.cores, memory_gb) if hardware else None

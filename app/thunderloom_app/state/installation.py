@@ -1,4 +1,4 @@
-"""This copy of the app: whether it starts at login, its command, and its replacement."""
+"""This installed app: its login item, its `thunderloom` command, and whether it was upgraded."""
 
 import asyncio
 import sys
@@ -9,22 +9,22 @@ from PySide6.QtCore import QObject, Signal
 from thunderloom.launch.command_link import CommandLink
 from thunderloom.launch.login import LoginState, this_login_item
 from thunderloom.launch.upgrade import await_replacement, own_origin
-from thunderloom_app.state.background import Background, Problems, ignore
+from thunderloom_app.state.background import BackgroundRunner, Problems, ignore
 
 
 class Installation(QObject):
     changed = Signal()
     failed = Signal(object)
 
-    def __init__(self, background: Background) -> None:
+    def __init__(self, background: BackgroundRunner) -> None:
         super().__init__()
-        self.login: LoginState | None = None  # until it has been read
+        self.login: LoginState | None = None  # None until it has been read
         self.command = CommandLink.in_folder()
         self.has_command = False
         self.is_replaced = False  # a new version is on disk, and this process is the old one
         self.origin = own_origin()
         self._background = background
-        self._item = this_login_item()
+        self._login_item = this_login_item()
 
     @property
     def command_needs_password(self) -> bool:
@@ -35,13 +35,15 @@ class Installation(QObject):
         self._background.run(lambda: await_replacement(self.origin), self._note_replacement, ignore)
 
     def refresh(self) -> None:
-        """The command line and System Settings change these too, and nothing says so."""
+        """Reread both: the CLI and System Settings can change them without notice."""
         self._background.on_disk(
-            lambda: (self._item.read(), self.command.is_installed), self._show, self.failed.emit
+            lambda: (self._login_item.read(), self.command.is_installed),
+            self._show,
+            self.failed.emit,
         )
 
     def start_at_login(self, wanted: bool) -> None:
-        change = self._item.turn_on if wanted else self._item.turn_off
+        change = self._login_item.turn_on if wanted else self._login_item.turn_off
         self._background.on_disk(change, lambda _: self.refresh(), self._fail)
 
     def install_command(self, done: Callable[[], object]) -> None:

@@ -1,4 +1,4 @@
-"""The models that the Macs hold or are fetching, and what can be done to them."""
+"""The app's view of the model store: downloaded models, transfers, and the actions on them."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from thunderloom.domain.holdings import Holding, holdings
 from thunderloom.domain.library import Inventory, Transfer, TransferAction
 from thunderloom.domain.plan import Plan
 from thunderloom_app.state.agent import Agent
-from thunderloom_app.state.background import Job, Problems, ignore
+from thunderloom_app.state.background import BackgroundJob, Problems, ignore
 
 if TYPE_CHECKING:
     from thunderloom.protocol.client import Client
@@ -21,17 +21,17 @@ if TYPE_CHECKING:
 class Library(QObject):
     changed = Signal()
     token_changed = Signal()
-    needs_token = Signal(object, object)  # the problem, and how to try again
+    needs_token = Signal(object, object)  # the problem, and a function that retries
 
     def __init__(self, agent: Agent) -> None:
         super().__init__()
         self.inventory: Inventory | None = None  # None until the agent has answered
         self.holdings: dict[str, Holding] = {}
         self.problems: Problems = ()  # why there is no inventory
-        self.refusals: Problems = ()  # of the last thing asked for
+        self.refusals: Problems = ()  # from the last action
         self.asked: set[str] = set()  # downloads that the agent is still preparing
         self._agent = agent
-        self._watching = Job()
+        self._watch_job = BackgroundJob()
         agent.connected.connect(self.watch)
 
     @property
@@ -40,22 +40,22 @@ class Library(QObject):
 
     @property
     def whole(self) -> list[Holding]:
-        return [holding for holding in self.holdings.values() if holding.whole_on]
+        return [copies for copies in self.holdings.values() if copies.whole_on]
 
     def progress(self, ref: str | None = None) -> float | None:
-        """Of one model's transfers, or of all. None if there are none."""
-        under_way = [each for each in self.transfers if ref in (None, each.source.ref)]
-        total_bytes = max(1, sum(each.total_bytes for each in under_way))
-        return sum(each.done_bytes for each in under_way) / total_bytes if under_way else None
+        """The completed fraction of one model's transfers, or of all. None if there are none."""
+        transfers = [each for each in self.transfers if ref in (None, each.source.ref)]
+        total_bytes = max(1, sum(each.total_bytes for each in transfers))
+        return sum(each.done_bytes for each in transfers) / total_bytes if transfers else None
 
     def watch(self) -> None:
-        self._watching.cancel()
-        self._watching = self._agent.stream(
+        self._watch_job.cancel()
+        self._watch_job = self._agent.stream(
             lambda client: client.watch_library(), self._show, partial(self._show, None)
         )
 
     def download(self, model: str, nodes: Sequence[str] = (), plan: Plan | None = None) -> None:
-        def settle(problems: Problems = ()) -> None:
+        def finish(problems: Problems = ()) -> None:
             self.asked.discard(model)
             if problems and problems[0].code == "token":
                 self.needs_token.emit(problems[0], partial(self.download, model, nodes, plan))
@@ -64,17 +64,17 @@ class Library(QObject):
 
         self.asked.add(model)
         self.refuse(())
-        self._agent.call(lambda c: c.download(model, nodes, plan), lambda _: settle(), settle)
+        self._agent.call(lambda c: c.download(model, nodes, plan), lambda _: finish(), finish)
 
     def steer(self, transfers: Iterable[Transfer], action: TransferAction) -> None:
         def request(transfer: Transfer, client: Client) -> Awaitable[None]:
             return client.steer_transfer(transfer, action)
 
         for transfer in transfers:
-            self._ask(partial(request, transfer))
+            self._call(partial(request, transfer))
 
     def delete(self, ref: str, node: str | None) -> None:
-        self._ask(lambda client: client.delete_model(ref, node))
+        self._call(lambda client: client.delete_model(ref, node))
 
     def set_token(self, token: str | None, then: Callable[[], object] | None = None) -> None:
         def done(_: object) -> None:
@@ -89,16 +89,16 @@ class Library(QObject):
         self._agent.call(lambda client: client.set_hub_token(token), done, failed)
 
     def move_store(self, node: str, folder: str | None) -> None:
-        self._ask(lambda client: client.move_store(node, folder))
+        self._call(lambda client: client.move_store(node, folder))
 
     def keep_whole(self, enabled: bool) -> None:
-        self._ask(lambda client: client.keep_whole(enabled))
+        self._call(lambda client: client.keep_whole(enabled))
 
     def refuse(self, problems: Problems) -> None:
         self.refusals = problems
         self.changed.emit()
 
-    def _ask(self, request: Callable[[Client], Awaitable[object]]) -> None:
+    def _call(self, request: Callable[[Client], Awaitable[object]]) -> None:
         self.refusals = ()
         self._agent.call(request, ignore, self.refuse)
 

@@ -1,4 +1,4 @@
-"""macOS's question about the local network."""
+"""Triggers macOS's Local Network permission prompt."""
 
 import os
 import socket
@@ -12,9 +12,9 @@ _DISCARD_PORT = 9
 
 
 def raise_local_network_prompt() -> None:
-    """Make macOS ask now, from the window's process: the agent, a child, may not be able to.
+    """Trigger the prompt from the app's process, since the agent, a child, may be unable to.
 
-    Connecting a UDP socket sends nothing, and does nothing once the question is answered.
+    Connecting a UDP socket sends nothing, and has no effect once the user has answered.
     """
     if sys.platform == "darwin" and not os.environ.get(HOST_VARIABLE, "").startswith("127."):
         with suppress(OSError), socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:

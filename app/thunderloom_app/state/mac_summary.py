@@ -1,4 +1,4 @@
-"""What the board says about one Mac."""
+"""The contents of one Mac's card on the placement board."""
 
 from dataclasses import dataclass, replace
 
@@ -26,7 +26,7 @@ class Holding:
     layers: range
     label: str
     short_label: str
-    is_pinned: bool  # in whole or in part
+    is_pinned: bool  # whether any of the layers is pinned
 
 
 @dataclass(frozen=True)
@@ -35,15 +35,15 @@ class MacSummary:
     online: bool
     this_mac: bool
     hardware: str
-    role: str  # nothing for a dedicated Mac
+    role: str  # empty for a dedicated Mac
     is_freed: bool
     holdings: tuple[Holding, ...]
     need: Footprint
-    room_bytes: int | None  # for this model, once other deployments have theirs
-    other_apps_bytes: int  # already taken out of that room
+    room_bytes: int | None  # for this model, after other deployments' reservations
+    other_apps_bytes: int  # already subtracted from `available_bytes`
     worker: Worker | None
     fallback: str | None
-    onward: str | None  # the link on which it passes its results on
+    onward: str | None  # describes the link to the next Mac in the ring
 
     @property
     def spare_bytes(self) -> int | None:
@@ -62,12 +62,12 @@ class MacSummary:
         parts = {
             "Weights": self.need.weight_bytes,
             "KV cache": self.need.kv_bytes,
-            "Working room": self.need.working_bytes,
+            "Working memory": self.need.working_bytes,
             "Other apps": self.other_apps_bytes,
         }
         memory = dotted(*(f"{name} {format_bytes(size)}" for name, size in parts.items() if size))
-        held = ", ".join(holding.label for holding in self.holdings) or "No layers"
-        lines = self.hardware, self.role, held, memory, self.spare, self.onward, self.fallback
+        layers = ", ".join(held.label for held in self.holdings) or "No layers"
+        lines = self.hardware, self.role, layers, memory, self.spare, self.onward, self.fallback
         return "\n".join(filter(None, lines))
 
 
@@ -87,7 +87,7 @@ def summarise(
         role="Freed for its owner" if node.settings.paused else _ROLE_NOTES[node.role],
         is_freed=node.settings.paused,
         holdings=tuple(
-            _holding(index, stage, node.name, pins)
+            _held_layers(index, stage, node.name, pins)
             for index, replica in enumerate(plan.replicas)
             for stage in replica.stages
             if node.name in stage.nodes
@@ -97,12 +97,12 @@ def summarise(
         other_apps_bytes=node.crowded_bytes if known else 0,
         worker=worker if running and running.state != "failed" else None,
         fallback=(device.fallback if device else None) if node.online else node.offline_reason,
-        onward=_onward(node.name, status, plan),
+        onward=_next_hop(node.name, status, plan),
     )
 
 
 def as_running(summary: MacSummary, spec: ModelSpec) -> MacSummary:
-    """What its worker really holds. A CPU with room to spare widens the model to float32."""
+    """The summary with the worker's real memory use. A CPU with spare memory uses float32."""
     worker = summary.worker
     if worker is None or worker.device is None:
         return summary
@@ -113,7 +113,7 @@ def as_running(summary: MacSummary, spec: ModelSpec) -> MacSummary:
     return replace(summary, need=replace(summary.need, weight_bytes=weight_bytes))
 
 
-def _holding(replica: int, stage: Stage, node: str, pins: Pins) -> Holding:
+def _held_layers(replica: int, stage: Stage, node: str, pins: Pins) -> Holding:
     label = layers_title(stage.layers)
     if len(stage.members) > 1:
         share = stage.shares[stage.nodes.index(node)] / sum(stage.shares)
@@ -127,7 +127,7 @@ def _holding(replica: int, stage: Stage, node: str, pins: Pins) -> Holding:
     )
 
 
-def _onward(node: str, status: Status, plan: Plan) -> str | None:
+def _next_hop(node: str, status: Status, plan: Plan) -> str | None:
     rings = filter(None, map(Ring.of, plan.replicas))
     target = next(
         (target for ring in rings for source, target in ring.hops if source == node), None

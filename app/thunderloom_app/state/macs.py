@@ -1,4 +1,4 @@
-"""The Macs that a board places layers on, whether real or imagined."""
+"""The base class for a source of cluster status, whether real or simulated."""
 
 from collections.abc import Callable
 
@@ -6,10 +6,10 @@ from PySide6.QtCore import QObject, Signal
 
 from thunderloom.domain.model import ModelSpec
 from thunderloom.domain.status import Status
-from thunderloom_app.state.background import Job, OnProblems
+from thunderloom_app.state.background import BackgroundJob, OnProblems
 
 
-class Macs(QObject):
+class MacSource(QObject):
     changed = Signal()
 
     def __init__(self) -> None:
@@ -17,4 +17,4 @@ class Macs(QObject):
         self.status = Status()  # without nodes until they are known
 
 
-Describe = Callable[[str, Callable[[ModelSpec], object], OnProblems], Job]
+DescribeModel = Callable[[str, Callable[[ModelSpec], object], OnProblems], BackgroundJob]

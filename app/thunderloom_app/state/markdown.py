@@ -1,6 +1,6 @@
-"""A model's Markdown, cut into prose and code as it streams in.
+"""Splits a model's streaming Markdown into prose and code segments.
 
-The text is untrusted: its HTML stays text, it shows no images, and it links only to the web.
+The text is untrusted: HTML stays text, images are not shown, and only web links are kept.
 """
 
 from collections.abc import Iterator, Sequence
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
-from thunderloom_app.state.markdown_cuts import CODE, Lead, cut, filled_piece
+from thunderloom_app.state.markdown_cuts import CODE_TOKEN_TYPES, BlockContext, cut, full_piece
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Prose:
 
 @dataclass(frozen=True)
 class Code:
-    lines: str  # the last with its newline, once that has come
+    lines: str  # includes the final newline, once that has arrived
     language: str
 
     @property
@@ -43,36 +43,36 @@ _PARSER = _Parser("js-default", {"html": False, "breaks": True}).disable(["image
 
 
 class MarkdownStream:
-    """Parses only the last piece of a text that keeps growing."""
+    """Parses a growing text incrementally: only its last piece is parsed again."""
 
     def __init__(self) -> None:
-        self._settled_text = ""
-        self._settled: list[Segment] = []
-        self._lead = Lead()
+        self._final_text = ""
+        self._final_segments: list[Segment] = []
+        self._context = BlockContext()
 
     def segments(self, text: str) -> list[Segment]:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
-        if not text.startswith(self._settled_text):
-            self._settled_text, self._settled, self._lead = "", [], Lead()
-        start = len(self._settled_text)
-        while piece := filled_piece(text, start):
-            length, lead = cut(self._lead, piece, _PARSER.parse(f"{self._lead}{piece}"))
-            self._settled, self._lead = self._followed_by(piece[:length]), lead
+        if not text.startswith(self._final_text):
+            self._final_text, self._final_segments, self._context = "", [], BlockContext()
+        start = len(self._final_text)
+        while piece := full_piece(text, start):
+            length, context = cut(self._context, piece, _PARSER.parse(f"{self._context}{piece}"))
+            self._final_segments, self._context = self._segments_with(piece[:length]), context
             start += length
-        self._settled_text = text[:start]
-        return self._followed_by(text[start:])
+        self._final_text = text[:start]
+        return self._segments_with(text[start:])
 
-    def _followed_by(self, piece: str) -> list[Segment]:
-        lead, settled = self._lead, self._settled
-        fresh = list(_segments(_PARSER.parse(f"{lead}{piece}"), lead.items.count("\n")))
-        match settled[-1:], fresh[:1]:
-            case [Code() as before], [Code() as after] if lead.in_code:
+    def _segments_with(self, piece: str) -> list[Segment]:
+        context, final = self._context, self._final_segments
+        fresh = list(_segments(_PARSER.parse(f"{context}{piece}"), context.items.count("\n")))
+        match final[-1:], fresh[:1]:
+            case [Code() as before], [Code() as after] if context.in_code:
                 return [
-                    *settled[:-1],
+                    *final[:-1],
                     Code(before.lines + after.lines, before.language),
                     *fresh[1:],
                 ]
-        return [*settled, *fresh]
+        return [*final, *fresh]
 
 
 def _segments(tokens: Sequence[Token], hidden_lines: int) -> Iterator[Segment]:
@@ -81,10 +81,12 @@ def _segments(tokens: Sequence[Token], hidden_lines: int) -> Iterator[Segment]:
     enclosing: list[Token] = []
     interrupted = 0  # how many of the enclosing tags were closed early, to lift code out
     for token in tokens:
-        if token.type in CODE:
+        if token.type in CODE_TOKEN_TYPES:
             yield from _prose(prose)
             yield Code(token.content, token.info.strip().partition(" ")[0])
-        if token.type in CODE or (token.type == "hr" and token.map and token.map[0] < hidden_lines):
+        if token.type in CODE_TOKEN_TYPES or (
+            token.type == "hr" and token.map and token.map[0] < hidden_lines
+        ):
             prose, interrupted = [], len(enclosing)
             continue
         if token.type == "list_item_open" and interrupted == len(enclosing):

@@ -1,6 +1,6 @@
 """Where to cut a long Markdown text, so that each piece can be parsed and laid out alone.
 
-A cut depends only on the piece before it, so it falls in the same place however the text arrives.
+A cut depends only on the piece before it, so it falls in the same place however the text streams.
 """
 
 import re
@@ -9,64 +9,80 @@ from dataclasses import dataclass
 
 from markdown_it.token import Token
 
-MOST_CHARACTERS = 2000
-MOST_LINES = 24
-CODE = ("fence", "code_block")
+MAX_PIECE_CHARACTERS = 2000
+MAX_PIECE_LINES = 24
+CODE_TOKEN_TYPES = ("fence", "code_block")
 
-_LINES = re.compile(rf"(?:.*\n){{1,{MOST_LINES}}}")
+_LINES = re.compile(rf"(?:.*\n){{1,{MAX_PIECE_LINES}}}")
 _MARKERS = re.compile(r"(?:[ \t>]|[-+*][ \t]|\d{1,9}[.)][ \t])*")  # of quotes and list items
-# Best first: after a sentence, or before a word. Neither can begin a list or a heading.
-_PAUSES = re.compile(r"(?<=[.!?] )(?=[^\W\d_])|(?<=[。！？])"), re.compile(r"(?<= )(?=[^\W\d_])")
+# Break points, best first: after a sentence, or before a word. Neither starts a list or heading.
+_BREAK_POINTS = (
+    re.compile(r"(?<=[.!?] )(?=[^\W\d_])|(?<=[。！？])"),
+    re.compile(r"(?<= )(?=[^\W\d_])"),
+)
 
 
 @dataclass(frozen=True)
-class Lead:
-    """What must be parsed before a piece, to open again the blocks that it starts inside."""
+class BlockContext:
+    """Markdown that is parsed before a piece, to reopen the blocks that the piece starts inside."""
 
-    items: str = ""  # a line for each list item, which holds only a rule and is not shown
-    opening: str = ""  # a fence, or a table's head
+    items: str = ""  # a hidden line for each open list item, holding only a horizontal rule
+    opening: str = ""  # a code fence, or a table's header
     in_code: bool = False
 
     def __str__(self) -> str:
         return self.items + self.opening
 
 
-def filled_piece(text: str, start: int) -> str | None:
-    """The most that a piece from `start` may hold, or None while all the rest is less."""
-    room = text[start : start + MOST_CHARACTERS]
+def full_piece(text: str, start: int) -> str | None:
+    """The longest piece allowed from `start`, or None while the remaining text is shorter."""
+    room = text[start : start + MAX_PIECE_CHARACTERS]
     lines = match[0] if (match := _LINES.match(room)) else ""
-    if lines.count("\n") < MOST_LINES and len(room) < MOST_CHARACTERS:
+    if lines.count("\n") < MAX_PIECE_LINES and len(room) < MAX_PIECE_CHARACTERS:
         return None
     return lines or room
 
 
-def cut(lead: Lead, piece: str, tokens: Sequence[Token]) -> tuple[int, Lead]:
-    """How much of a filled piece to keep, and the next one's lead. `tokens` include this lead."""
-    lines, first = f"{lead}{piece}".split("\n"), str(lead).count("\n")
+def cut(context: BlockContext, piece: str, tokens: Sequence[Token]) -> tuple[int, BlockContext]:
+    """The length to keep of a full piece, and the next piece's context.
+
+    `tokens` is the parse of `context` followed by `piece`.
+    """
+    lines, first = f"{context}{piece}".split("\n"), str(context).count("\n")
     blocks = list(_blocks(tokens))
     if later := [block for block in blocks if _line(block[-1]) > first]:
         *outer, block = min(later, key=lambda block: (len(block), -_line(block[-1])))
         at = _line(block)
         tables = (_line(token) for token in outer if token.type == "table_open")
         head = "".join(f"{lines[line]}\n{lines[line + 1]}\n" for line in tables)
-        length = sum(len(line) + 1 for line in lines[:at]) - len(str(lead))
-        return length, Lead(_items(outer, lines), head)
+        length = sum(len(line) + 1 for line in lines[:at]) - len(str(context))
+        return length, BlockContext(_items(outer, lines), head)
     if not blocks:
-        return len(piece), Lead()
+        return len(piece), BlockContext()
     *outer, block = blocks[-1]
     is_mid_line = not piece.endswith("\n")
-    if block.type in CODE and block.map and block.map[1] == len(lines) - 1 + is_mid_line:
+    if (
+        block.type in CODE_TOKEN_TYPES
+        and block.map
+        and block.map[1] == len(lines) - 1 + is_mid_line
+    ):
         opening = lines[_line(block)]
         indent = re.sub(r"[^>\s]", " ", _markers(opening)) * is_mid_line
         if block.type == "code_block":
-            return len(piece), Lead(_items(outer, lines), indent, in_code=True)
+            return len(piece), BlockContext(_items(outer, lines), indent, in_code=True)
         if len(block.content.splitlines()) == block.map[1] - block.map[0] - 1:  # not yet closed
-            return len(piece), Lead(_items(outer, lines), f"{opening}\n{indent}", in_code=True)
-    return (_pause(piece), Lead()) if is_mid_line else (len(piece), Lead(_items(outer, lines)))
+            return len(piece), BlockContext(
+                _items(outer, lines), f"{opening}\n{indent}", in_code=True
+            )
+    return (
+        (_break_point(piece), BlockContext())
+        if is_mid_line
+        else (len(piece), BlockContext(_items(outer, lines)))
+    )
 
 
 def _blocks(tokens: Sequence[Token]) -> Iterator[tuple[Token, ...]]:
-    """Each block that begins a line, after those that enclose it."""
+    """For each block that begins a line: the blocks that enclose it, and then the block."""
     enclosing: list[Token] = []
     for token in tokens:
         if token.map and token.type not in ("inline", "thead_open", "tbody_open"):
@@ -90,10 +106,10 @@ def _items(enclosing: Sequence[Token], lines: Sequence[str]) -> str:
     return "".join(f"{_markers(lines[start])}___\n" for start in starts)
 
 
-def _pause(line: str) -> int:
-    """The last place in its second half that is outside any bold text, code or link."""
-    for pauses in _PAUSES:
-        for match in reversed(list(pauses.finditer(line, len(line) // 2))):
+def _break_point(line: str) -> int:
+    """The last break point in the line's second half that is outside bold text, code and links."""
+    for pattern in _BREAK_POINTS:
+        for match in reversed(list(pattern.finditer(line, len(line) // 2))):
             before = line[: match.start()]
             is_open = before.count("**") % 2 or before.count("`") % 2
             if not is_open and before.count("[") == before.count("]"):

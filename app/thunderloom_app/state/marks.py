@@ -1,4 +1,4 @@
-"""The moments that the plots mark."""
+"""Labelled moments on the plots' time axis."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ class Mark:
     time_s: float
     label: str
     detail: str = ""
-    level: Level | None = None  # None: a moment in a reply, and no event of the cluster's
+    level: Level | None = None  # None for a moment in a reply, as opposed to a cluster event
 
     def __str__(self) -> str:
         return (
@@ -21,7 +21,7 @@ class Mark:
 
 
 def event_marks(events: Iterable[Event], deployment_id: str, nodes: Collection[str]) -> list[Mark]:
-    """Of what happened to this deployment, or to a Mac that has had a part in it."""
+    """Marks for this deployment's events, and for those of any Mac that it has used."""
     return [
         Mark(event.time_s, event.title, f"{event.cause} {event.fix}".strip(), event.level)
         for event in events

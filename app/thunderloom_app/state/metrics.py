@@ -1,4 +1,4 @@
-"""The samples and events of the active deployment, as they arrive."""
+"""Streams the active deployment's samples and events, for the plots."""
 
 from functools import partial
 from pathlib import Path
@@ -10,7 +10,7 @@ from thunderloom.domain.metrics import Sample, Tally
 from thunderloom_app.state.activity import Activity
 from thunderloom_app.state.agent import Agent
 from thunderloom_app.state.axes import Capacities
-from thunderloom_app.state.background import Background, Job, OnProblems, Problems
+from thunderloom_app.state.background import BackgroundJob, BackgroundRunner, OnProblems, Problems
 from thunderloom_app.state.deployments import Deployments
 from thunderloom_app.state.files import export
 from thunderloom_app.state.marks import Mark, event_marks
@@ -27,21 +27,25 @@ class Metrics(QObject):
     changed = Signal()
 
     def __init__(
-        self, agent: Agent, deployments: Deployments, activity: Activity, background: Background
+        self,
+        agent: Agent,
+        deployments: Deployments,
+        activity: Activity,
+        background: BackgroundRunner,
     ) -> None:
         super().__init__()
         self.timeline: Timeline | None = None
         self.events: list[Mark] = []
         self.problems: Problems = ()
-        self.capacities: Capacities = {}  # as last measured: a lost Mac's links are in the history
+        self.capacities: Capacities = {}  # kept after a link is lost, as the history still shows it
         self.tallies: tuple[Tally, ...] = ()
         self._agent = agent
         self._deployments = deployments
         self._activity = activity
         self._background = background
-        self._id = ""
-        self._nodes: set[str] = set()  # that have had a part
-        self._job: Job | None = None
+        self._deployment_id = ""
+        self._nodes: set[str] = set()  # every node that the deployment has used
+        self._job: BackgroundJob | None = None
         self._redraw = Throttle(self, _REDRAW_MS, self.changed.emit)
         self._retry = Throttle(self, _RETRY_MS, self._follow)
         background.closed.connect(self._retry.stop)
@@ -58,35 +62,41 @@ class Metrics(QObject):
 
     def _follow(self) -> None:
         deployment = self._deployments.active
-        if (deployment.id if deployment else "") != self._id:
-            self._start_afresh(deployment)
+        if (deployment.id if deployment else "") != self._deployment_id:
+            self._reset(deployment)
         if deployment and (timeline := self.timeline):
             if (deployment.plan, deployment.tallies) != (timeline.plan, self.tallies):
                 timeline.plan, self.tallies = deployment.plan, deployment.tallies
                 self._redraw.request()
             timeline.has_draft_model = bool(deployment.workload.tuning.draft_model)
-            self._meet(deployment.plan.nodes)
+            self._add_nodes(deployment.plan.nodes)
             if self._job is None and deployment.is_live:
                 after_s = float(timeline.series.ended_s[-1]) if len(timeline.series) else 0.0
                 self._job = self._agent.stream(
-                    lambda client: client.samples(deployment.id, after_s), self._take, self._end
+                    lambda client: client.samples(deployment.id, after_s),
+                    self._on_samples,
+                    self._on_end,
                 )
 
-    def _start_afresh(self, deployment: Deployment | None) -> None:
+    def _reset(self, deployment: Deployment | None) -> None:
         if self._job:
             self._job.cancel()
-        self._id, self._nodes, self._job = deployment.id if deployment else "", set(), None
+        self._deployment_id, self._nodes, self._job = (
+            deployment.id if deployment else "",
+            set(),
+            None,
+        )
         self.timeline = Timeline(deployment.plan) if deployment else None
         self.events, self.problems, self.tallies = [], (), ()
         self.changed.emit()
 
-    def _meet(self, nodes: tuple[str, ...]) -> None:
+    def _add_nodes(self, nodes: tuple[str, ...]) -> None:
         if not self._nodes.issuperset(nodes):
             self._nodes.update(nodes)
             self._read_events()
 
     def _read_events(self) -> None:
-        self.events = event_marks(self._activity.events, self._id, self._nodes)
+        self.events = event_marks(self._activity.events, self._deployment_id, self._nodes)
         self._redraw.request()
 
     def _read_capacities(self) -> None:
@@ -99,15 +109,15 @@ class Metrics(QObject):
             self.capacities = {**self.capacities, **measured}
             self._redraw.request()
 
-    def _take(self, samples: tuple[Sample, ...]) -> None:
+    def _on_samples(self, samples: tuple[Sample, ...]) -> None:
         if self.timeline:
             self.timeline.extend(samples)
-            self._meet(self.timeline.series.axes.nodes)
+            self._add_nodes(self.timeline.series.axes.nodes)
             self.problems = ()
             self._redraw.request()
 
-    def _end(self, problems: Problems) -> None:
-        """If the deployment goes on, as when its coordinator comes back, so will its history."""
+    def _on_end(self, problems: Problems) -> None:
+        """Retry the stream: the deployment may continue, as when its coordinator comes back."""
         self.problems, self._job = problems, None
         self._retry.request()
         self.changed.emit()

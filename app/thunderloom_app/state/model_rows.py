@@ -1,4 +1,4 @@
-"""What the list of models says: a heading for each model, and a row for each quantisation."""
+"""The contents of the model list: a heading for each model, and a row for each quantisation."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ from thunderloom_app.state.wording import UNKNOWN, context_size
 
 COLUMNS = ("Model", "Size", "Fit", "Context", "Est. speed", "Stored on")
 
-_OBSTACLES = {"no_agent": "Not connected", "token": "Needs a token", "plan": "No Mac to use"}
+_PROBLEM_TITLES = {"no_agent": "Not connected", "token": "Needs a token", "plan": "No Mac to use"}
 
 
 @dataclass(frozen=True)
@@ -37,8 +37,10 @@ class Row:
     @property
     def spoken(self) -> str:
         label, *others = self.cells
-        told = (f"{name}: {cell}" for name, cell in zip(COLUMNS[1:], others, strict=True) if cell)
-        return ". ".join((f"{self.title}, {label}", *told)).replace(UNKNOWN, "unknown")
+        labelled = (
+            f"{name}: {cell}" for name, cell in zip(COLUMNS[1:], others, strict=True) if cell
+        )
+        return ". ".join((f"{self.title}, {label}", *labelled)).replace(UNKNOWN, "unknown")
 
 
 def stored_listings(library: Library) -> tuple[Listing, ...]:
@@ -70,26 +72,26 @@ def explain(fit: Fit) -> str:
 
 
 def _row(title: str, variant: Variant, fits: Fits, library: Library) -> Row:
-    ref, finding = variant.ref, fits.found.get(variant.ref)
-    start = variant.label + " · gated" * variant.gated, _size(variant, finding, library)
+    ref, result = variant.ref, fits.found.get(variant.ref)
+    start = variant.label + " · gated" * variant.gated, _size(variant, result, library)
     stored = _stored(ref, library)
-    if finding is None:
+    if result is None:
         return Row(ref, title, (*start, "Checking…", "", "", stored), "pending")
-    if isinstance(finding, Problem):
-        verdict = _OBSTACLES.get(finding.code, "Cannot be used")
+    if isinstance(result, Problem):
+        verdict = _PROBLEM_TITLES.get(result.code, "Cannot be used")
         return Row(ref, title, (*start, verdict, "", "", stored), "blocked")
-    context = context_size(finding.longest_context) if finding.longest_context else ""
-    speed = decode_rate(finding.prediction) if finding.prediction else UNKNOWN * finding.fits
-    cells = *start, finding.verdict, context, speed, stored
-    return Row(ref, title, cells, "fits" if finding.fits else "short")
+    context = context_size(result.longest_context) if result.longest_context else ""
+    speed = decode_rate(result.prediction) if result.prediction else UNKNOWN * result.fits
+    cells = *start, result.verdict, context, speed, stored
+    return Row(ref, title, cells, "fits" if result.fits else "short")
 
 
-def _size(variant: Variant, finding: Fit | Problem | None, library: Library) -> str:
-    if holding := library.holdings.get(variant.ref):
-        return format_bytes(holding.total_bytes)
+def _size(variant: Variant, result: Fit | Problem | None, library: Library) -> str:
+    if copies := library.holdings.get(variant.ref):
+        return format_bytes(copies.total_bytes)
     if isinstance(variant, CatalogueVariant):
         return format_bytes(variant.about_bytes)
-    return format_bytes(finding.weight_bytes) if isinstance(finding, Fit) else UNKNOWN
+    return format_bytes(result.weight_bytes) if isinstance(result, Fit) else UNKNOWN
 
 
 def _stored(ref: str, library: Library) -> str:
@@ -97,4 +99,4 @@ def _stored(ref: str, library: Library) -> str:
         return f"{int(100 * fraction)}%"
     if ref in library.asked:
         return "Starting…"
-    return holding.where if (holding := library.holdings.get(ref)) else ""
+    return copies.where if (copies := library.holdings.get(ref)) else ""

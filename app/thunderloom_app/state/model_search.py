@@ -1,4 +1,4 @@
-"""The last search for a model, or the last id, URL or folder that was given."""
+"""The Models screen's search, by keywords, Hub id, URL or folder."""
 
 from functools import partial
 
@@ -6,19 +6,19 @@ from PySide6.QtCore import QObject, Signal
 
 from thunderloom.domain.catalogue import Listing
 from thunderloom.models.search import look_up
-from thunderloom_app.state.background import Background, Job, Problems
+from thunderloom_app.state.background import BackgroundJob, BackgroundRunner, Problems
 
 
 class ModelSearch(QObject):
     changed = Signal()
 
-    def __init__(self, background: Background) -> None:
+    def __init__(self, background: BackgroundRunner) -> None:
         super().__init__()
         self.query = ""
         self.listings: tuple[Listing, ...] | None = ()  # None while it runs
         self.problems: Problems = ()
         self._background = background
-        self._job = Job()
+        self._job = BackgroundJob()
 
     def start(self, query: str) -> None:
         self._job.cancel()

@@ -1,4 +1,4 @@
-"""What this Mac gives to the cluster, and its owner's say in that."""
+"""This Mac's status, pairing code and memory limit, for the menu bar and Settings."""
 
 import time
 
@@ -7,7 +7,12 @@ from PySide6.QtCore import QObject, Signal
 from thunderloom.domain.node import Node
 from thunderloom_app.state.agent import Agent
 from thunderloom_app.state.background import ignore
-from thunderloom_app.state.own_summary import Speedometer, Summary, limit_choices, summarise
+from thunderloom_app.state.own_summary import (
+    ThisMacSummary,
+    TokenRateMeter,
+    limit_choices,
+    summarise,
+)
 
 
 class OwnMac(QObject):
@@ -17,7 +22,7 @@ class OwnMac(QObject):
     def __init__(self, agent: Agent) -> None:
         super().__init__()
         self._agent = agent
-        self._speedometer = Speedometer()
+        self._token_rate = TokenRateMeter()
         agent.changed.connect(self._observe)
 
     @property
@@ -25,11 +30,15 @@ class OwnMac(QObject):
         return self._agent.status.this_mac if self._agent.status.nodes else None
 
     @property
-    def summary(self) -> Summary:
+    def summary(self) -> ThisMacSummary:
         if self.node:
-            return summarise(self._agent.status, self._speedometer.tokens_per_s)
+            return summarise(self._agent.status, self._token_rate.tokens_per_s)
         is_starting = self._agent.phase == "starting"
-        return Summary("idle", "Starting…") if is_starting else Summary("trouble", "Stopped")
+        return (
+            ThisMacSummary("idle", "Starting…")
+            if is_starting
+            else ThisMacSummary("trouble", "Stopped")
+        )
 
     @property
     def limits(self) -> list[int]:
@@ -37,7 +46,7 @@ class OwnMac(QObject):
 
     @property
     def code(self) -> str | None:
-        """In two groups, as it is read aloud."""
+        """The pairing code, in two groups of three digits."""
         code = self._agent.status.pairing_code
         return code and f"{code[:3]} {code[3:]}"
 
@@ -52,5 +61,5 @@ class OwnMac(QObject):
 
     def _observe(self) -> None:
         if self.node:
-            self._speedometer.observe(self._agent.status, time.monotonic())
+            self._token_rate.observe(self._agent.status, time.monotonic())
         self.changed.emit()

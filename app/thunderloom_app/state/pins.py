@@ -1,4 +1,4 @@
-"""Layers that must stay on their Mac."""
+"""Pins: layers that edits and the search must leave on their Mac."""
 
 from collections.abc import Mapping
 from itertools import groupby
@@ -10,7 +10,7 @@ Pins = Mapping[int, str]  # the Mac of each pinned layer
 
 
 def pinnable(plan: Plan, replica: int) -> dict[int, str]:
-    """The layers that one Mac holds alone."""
+    """The layers outside tensor-parallel groups, each with its Mac."""
     alone = (stage for stage in plan.replicas[replica].stages if len(stage.members) == 1)
     return {layer: stage.nodes[0] for stage in alone for layer in stage.layers}
 
@@ -24,7 +24,7 @@ def kept_by(plan: Plan, pins: Pins) -> dict[int, str]:
     }
 
 
-def why_broken(plan: Plan, pins: Pins) -> str | None:
+def pin_violation(plan: Plan, pins: Pins) -> str | None:
     broken = dict(pins.items() - kept_by(plan, pins).items())
     for layers, node in pinned_ranges(broken):
         return f"{layers_title(layers)} must stay on {node}. Remove the pin first."
@@ -32,7 +32,7 @@ def why_broken(plan: Plan, pins: Pins) -> str | None:
 
 
 def pinned_ranges(pins: Pins) -> list[tuple[range, str]]:
-    """Each run of neighbouring layers on one Mac."""
+    """The pins as ranges of consecutive layers on one Mac."""
     runs = groupby(enumerate(sorted(pins)), key=lambda item: (item[1] - item[0], pins[item[1]]))
     layers = (([layer for _, layer in run], node) for (_, node), run in runs)
     return [(range(run[0], run[-1] + 1), node) for run, node in layers]

@@ -1,4 +1,4 @@
-"""A draft plan, checked."""
+"""A plan together with its memory footprints, problems and predicted speed."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,31 +9,35 @@ from thunderloom.domain.plan import Plan
 from thunderloom.domain.speed import Prediction
 from thunderloom.planner.memory import Footprint
 from thunderloom_app.state.background import Problems
-from thunderloom_app.state.constraints import Constraints
-from thunderloom_app.state.edit_history import Layout
+from thunderloom_app.state.constraints import PlanConstraints
+from thunderloom_app.state.edit_history import PlanConfig
 
 
 @dataclass(frozen=True)
 class Placement:
     plan: Plan
-    constraints: Constraints
+    constraints: PlanConstraints
     footprints: dict[str, Footprint]
     problems: Problems
     prediction: Prediction | None
 
     @classmethod
-    def of(cls, plan: Plan, constraints: Constraints, earlier: Problems = ()) -> "Placement":
+    def of(cls, plan: Plan, constraints: PlanConstraints, earlier: Problems = ()) -> "Placement":
         problems = (*earlier, *constraints.problems(plan))
-        # The speed of a plan that is only short of memory still tells what more would buy.
+        # A plan that only lacks memory still gets a prediction, to show what more would give.
         is_sound = all(problem.code == "memory" for problem in problems)
         prediction = constraints.predictor.predict(plan) if is_sound else None
         return cls(plan, constraints, constraints.footprints(plan), problems, prediction)
 
-    def holds_under(self, constraints: Constraints, *, roughly: bool) -> bool:
-        """Roughly: the prediction may lag a model that is answering, but the verdict may not."""
+    def is_valid_for(self, constraints: PlanConstraints, *, roughly: bool) -> bool:
+        """Whether these results are still right for `constraints`.
+
+        With `roughly`, used while the model is busy, the prediction may be stale but not the
+        problems.
+        """
         if self.awaits_draft_model:
             return False
-        if roughly and self.constraints.resemble(constraints):
+        if roughly and self.constraints.is_close_to(constraints):
             return constraints.problems(self.plan) == self.problems
         return self.constraints == constraints
 
@@ -42,8 +46,8 @@ class Placement:
         return self.constraints.spec
 
     @property
-    def layout(self) -> Layout:
-        return Layout(self.plan, self.constraints.workload, self.constraints.pins)
+    def layout(self) -> PlanConfig:
+        return PlanConfig(self.plan, self.constraints.workload, self.constraints.pins)
 
     @cached_property
     def unmeasured(self) -> tuple[str, ...]:
@@ -53,7 +57,7 @@ class Placement:
         return tuple(node.name for node in used if not knows(node.name))
 
     @property
-    def doubt(self) -> str:
+    def why_no_prediction(self) -> str:
         """Why there is no prediction."""
         if self.unmeasured:
             return f"The speed is unknown until these are measured: {', '.join(self.unmeasured)}."
@@ -63,12 +67,12 @@ class Placement:
 
     @property
     def awaits_draft_model(self) -> bool:
-        """Whether the footprints still lack it."""
+        """Whether the draft model's spec is unread, so that the footprints leave it out."""
         return bool(self.constraints.workload.tuning.draft_model) and self.spec.draft is None
 
     @property
     def request(self) -> DeployRequest:
-        """A change keeps what the board does not show, such as a pinned device."""
+        """The request that Apply sends. It keeps settings not on the board, such as the device."""
         workload, model = self.constraints.workload, self.spec.source.ref
         if (running := self.constraints.status.deployment_of(model)) and running.is_live:
             return running.model_copy(update={"workload": workload}).request(self.plan)

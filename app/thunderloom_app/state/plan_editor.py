@@ -1,4 +1,4 @@
-"""Editing the draft: what is selected, what a drag would do, and what came of the last drop."""
+"""Edits the plan draft: the selected layers, the preview of a drag, and a rejected drop."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -9,9 +9,9 @@ from thunderloom.domain.plan import Plan
 from thunderloom.domain.speed import Prediction
 from thunderloom.planner import edits
 from thunderloom_app.state.auto_place import AutoPlace
-from thunderloom_app.state.constraints import Proposal
+from thunderloom_app.state.constraints import EditOutcome
 from thunderloom_app.state.draft import Draft
-from thunderloom_app.state.forecast import grounds
+from thunderloom_app.state.forecast import prediction_basis
 from thunderloom_app.state.pins import pinnable
 
 Drop = Literal["move", "share"]
@@ -30,12 +30,12 @@ class PlanEditor(QObject):
         super().__init__()
         self.draft = draft
         self.selection: Selection | None = None
-        self.preview: Proposal | None = None
-        self.setback: Proposal | None = None  # an edit that was refused, or offered another plan
-        self._tried: Plan | None = None
-        self._subject: tuple[str | None, Plan | None] = (None, None)
+        self.preview: EditOutcome | None = None
+        self.setback: EditOutcome | None = None  # refused, or offered another plan instead
+        self._previewed_plan: Plan | None = None
+        self._last_seen: tuple[str | None, Plan | None] = (None, None)
         self.auto = AutoPlace(draft)
-        self.auto.changed.connect(self._follow_draft)  # it follows each change of the draft
+        self.auto.changed.connect(self._on_plan_draft_changed)  # emitted on every plan draft change
 
     @property
     def shown_plan(self) -> Plan | None:
@@ -49,11 +49,15 @@ class PlanEditor(QObject):
 
     @property
     def shown_grounds(self) -> str:
-        """What the prediction in view rests on, or why there is none."""
+        """What the shown prediction is based on, or why there is none."""
         placement, prediction = self.draft.placement, self.shown_prediction
         if placement is None:
             return ""
-        return grounds(prediction, placement.layout.workload) if prediction else placement.doubt
+        return (
+            prediction_basis(prediction, placement.layout.workload)
+            if prediction
+            else placement.why_no_prediction
+        )
 
     @property
     def can_pin(self) -> bool:
@@ -102,7 +106,7 @@ class PlanEditor(QObject):
         self.changed.emit()
 
     def dropped(self, drop: Drop, node: str) -> Plan | None:
-        """The plan that dropping the selection on `node` asks for. None if it changes nothing."""
+        """The plan after dropping the selection on `node`. None if that changes nothing."""
         placement, selection = self.draft.placement, self.selection
         if placement is None or selection is None:
             return None
@@ -118,8 +122,8 @@ class PlanEditor(QObject):
         replica, stage = selected
         stages = placement.plan.replicas[replica].stages
         after = min(stage + 1, len(stages) - 1)
-        onward = range(stages[after].first + step, placement.spec.layer_count * step, step)
-        if after and (cuts := edits.safe_cuts(placement.spec, onward)):
+        candidates = range(stages[after].first + step, placement.spec.layer_count * step, step)
+        if after and (cuts := edits.safe_cuts(placement.spec, candidates)):
             self.commit(
                 edits.move_boundary(placement.spec, placement.plan, replica, after, cuts[0])
             )
@@ -132,26 +136,26 @@ class PlanEditor(QObject):
             self.draft.edit(pins={**placement.layout.pins, **chosen})
 
     def unpin(self) -> None:
-        """The selected layers, or all of them if none is selected."""
+        """Unpin the selected layers, or all layers if none is selected."""
         if placement := self.draft.placement:
             pins = placement.layout.pins
             freed = self.selection.layers if self.selection else pins
             self.draft.edit(pins={layer: pins[layer] for layer in pins if layer not in freed})
 
     def try_out(self, plan: Plan | None) -> None:
-        """Show what `plan` would do, without changing the draft."""
-        if plan != self._tried:
-            self._tried, self.preview = plan, self._propose(plan)
+        """Preview `plan` without changing the plan draft."""
+        if plan != self._previewed_plan:
+            self._previewed_plan, self.preview = plan, self._evaluate(plan)
             self.changed.emit()
 
     def commit(self, plan: Plan | None) -> None:
-        proposal = self._propose(plan)
-        self._tried = self.preview = self.setback = None
-        if proposal and proposal.verdict in ("fits", "short"):
+        outcome = self._evaluate(plan)
+        self._previewed_plan = self.preview = self.setback = None
+        if outcome and outcome.verdict in ("fits", "short"):
             self.selection = None
-            self.draft.edit(proposal.plan)
+            self.draft.edit(outcome.plan)
         else:
-            self.setback = proposal
+            self.setback = outcome
         self.changed.emit()
 
     def accept_offer(self) -> None:
@@ -161,16 +165,16 @@ class PlanEditor(QObject):
     def dismiss_setback(self) -> None:
         self.commit(None)
 
-    def _propose(self, plan: Plan | None) -> Proposal | None:
+    def _evaluate(self, plan: Plan | None) -> EditOutcome | None:
         placement = self.draft.placement
         if plan is None or placement is None:
             return None
-        return placement.constraints.propose(placement.plan, plan, placement.problems)
+        return placement.constraints.evaluate_edit(placement.plan, plan, placement.problems)
 
-    def _follow_draft(self) -> None:
+    def _on_plan_draft_changed(self) -> None:
         placement = self.draft.placement
-        subject = self.draft.model, placement.plan if placement else None
-        if subject != self._subject:
-            self._subject = subject
-            self.selection = self._tried = self.preview = self.setback = None
+        current = self.draft.model, placement.plan if placement else None
+        if current != self._last_seen:
+            self._last_seen = current
+            self.selection = self._previewed_plan = self.preview = self.setback = None
         self.changed.emit()

@@ -1,4 +1,4 @@
-"""The best plans for a draft, overall and in each strategy, found off the window's thread."""
+"""Searches for the best plans, overall and for each strategy, off the UI thread."""
 
 import asyncio
 from collections.abc import AsyncGenerator
@@ -12,73 +12,75 @@ from thunderloom.domain.plan import Plan
 from thunderloom.domain.problem import Problem, ThunderloomError
 from thunderloom.domain.speed import Goal
 from thunderloom.planner.search import Option, Strategy
-from thunderloom_app.state.background import Background, Job, Problems
-from thunderloom_app.state.constraints import Constraints
+from thunderloom_app.state.background import BackgroundJob, BackgroundRunner, Problems
+from thunderloom_app.state.constraints import PlanConstraints
 
-Finding = tuple[Option, ...] | Problem  # the plans, best first, or why there is none
+SearchResult = tuple[Option, ...] | Problem  # the plans, best first, or why there is none
 
 
-class _Result(NamedTuple):
+class _SearchUpdate(NamedTuple):
     strategy: Strategy | None  # None allows any
-    finding: Finding
+    result: SearchResult
     spread: Plan | None
 
 
 class PlanSearch(QObject):
     changed = Signal()
 
-    def __init__(self, background: Background) -> None:
+    def __init__(self, background: BackgroundRunner) -> None:
         super().__init__()
-        # The last findings stay in view while those that will replace them are pending.
-        self.found: dict[Strategy | None, Finding] = {}
+        # Old results stay visible until their replacements are ready.
+        self.found: dict[Strategy | None, SearchResult] = {}
         self.pending: set[Strategy | None] = set()
         self._spread: Plan | None = None
         self._background = background
-        self._question: tuple[Constraints, Goal] | None = None
-        self._job = Job()
+        self._query: tuple[PlanConstraints, Goal] | None = None
+        self._job = BackgroundJob()
 
     @property
     def ranked(self) -> tuple[Option, ...]:
-        finding = self.found.get(None, ())
-        return () if isinstance(finding, Problem) else finding
+        result = self.found.get(None, ())
+        return () if isinstance(result, Problem) else result
 
     @property
-    def opening(self) -> Plan | None:
-        """The plan of a draft that nobody has touched."""
+    def initial_plan(self) -> Plan | None:
+        """The plan to show before the user has made any edit."""
         return self._spread or next((option.plan for option in self.ranked), None)
 
     def obstacle(self, strategy: Strategy | None) -> Problem | None:
-        finding = self.found.get(strategy)
-        return finding if isinstance(finding, Problem) else None
+        result = self.found.get(strategy)
+        return result if isinstance(result, Problem) else None
 
-    def ask(self, constraints: Constraints, goal: Goal) -> None:
-        """Does nothing if the findings at hand would still hold."""
-        asked = self._question
-        if not (asked and asked[1] == goal and asked[0].resemble(constraints)):
+    def update(self, constraints: PlanConstraints, goal: Goal) -> None:
+        """Start a search, unless the last one was for nearly the same constraints."""
+        last = self._query
+        if not (last and last[1] == goal and last[0].is_close_to(constraints)):
             self._start(constraints, goal, first=None)
 
-    def insist(self, constraints: Constraints, goal: Goal, strategy: Strategy | None) -> None:
-        """A plan that is about to be used must suit the Macs exactly as they are."""
-        if self._question != (constraints, goal):
+    def update_exactly(
+        self, constraints: PlanConstraints, goal: Goal, strategy: Strategy | None
+    ) -> None:
+        """Like `update`, but allows no drift in free memory: the result is about to be used."""
+        if self._query != (constraints, goal):
             self._start(constraints, goal, strategy)
 
-    def forget(self) -> None:
+    def clear(self) -> None:
         self._job.cancel()
-        self._question, self._spread, self.found, self.pending = None, None, {}, set()
+        self._query, self._spread, self.found, self.pending = None, None, {}, set()
 
-    def _start(self, constraints: Constraints, goal: Goal, first: Strategy | None) -> None:
+    def _start(self, constraints: PlanConstraints, goal: Goal, first: Strategy | None) -> None:
         order = list(dict.fromkeys([first, None, *Strategy]))
         self._job.cancel()
-        self._question, self.pending = (constraints, goal), set(order)
+        self._query, self.pending = (constraints, goal), set(order)
         results = partial(_results, constraints, goal, order)
-        self._job = self._background.stream(results, self._take, self._end)
+        self._job = self._background.stream(results, self._on_update, self._on_end)
 
-    def _take(self, result: _Result) -> None:
-        self.found[result.strategy], self._spread = result.finding, result.spread
-        self.pending.discard(result.strategy)
+    def _on_update(self, update: _SearchUpdate) -> None:
+        self.found[update.strategy], self._spread = update.result, update.spread
+        self.pending.discard(update.strategy)
         self.changed.emit()
 
-    def _end(self, problems: Problems) -> None:
+    def _on_end(self, problems: Problems) -> None:
         if problems:
             self.found |= dict.fromkeys(self.pending, problems[0])
             self.pending = set()
@@ -86,16 +88,16 @@ class PlanSearch(QObject):
 
 
 async def _results(
-    constraints: Constraints, goal: Goal, order: list[Strategy | None]
-) -> AsyncGenerator[_Result, None]:
-    """One search at a time, so that a newer question waits for no more than that."""
+    constraints: PlanConstraints, goal: Goal, order: list[Strategy | None]
+) -> AsyncGenerator[_SearchUpdate, None]:
+    """Run one search at a time, so that a newer query waits for at most one."""
     spread = None
-    if constraints.status.is_local:  # local nodes are there to show a split
+    if constraints.status.is_local:  # local nodes exist to demonstrate a split, so use them all
         with suppress(ThunderloomError):  # the search reports the same problem
             spread = await asyncio.to_thread(constraints.spread)
     for strategy in order:
         try:
-            finding: Finding = await asyncio.to_thread(constraints.best, goal, strategy)
+            result: SearchResult = await asyncio.to_thread(constraints.best, goal, strategy)
         except ThunderloomError as error:
-            finding = error.problems[0]
-        yield _Result(strategy, finding, spread)
+            result = error.problems[0]
+        yield _SearchUpdate(strategy, result, spread)

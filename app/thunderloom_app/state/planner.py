@@ -1,4 +1,4 @@
-"""The Planner: a draft over imagined Macs, which needs neither the agent nor the network."""
+"""The Planner screen: a plan draft on a simulated cluster. It needs no agent and no network."""
 
 from collections.abc import Callable
 from functools import partial
@@ -18,12 +18,12 @@ from thunderloom.domain.status import Status
 from thunderloom.models.cluster_reading import read_cluster
 from thunderloom.models.presets import cluster_presets
 from thunderloom.models.weightless import describe_for_planning
-from thunderloom_app.state.background import Background, Job, OnProblems
+from thunderloom_app.state.background import BackgroundJob, BackgroundRunner, OnProblems
 from thunderloom_app.state.draft import Draft
-from thunderloom_app.state.edit_history import Layout
+from thunderloom_app.state.edit_history import PlanConfig
 from thunderloom_app.state.files import StoredFile, export
-from thunderloom_app.state.imagined_macs import ImaginedMacs
-from thunderloom_app.state.macs import Macs
+from thunderloom_app.state.imagined_macs import SimulatedMacs
+from thunderloom_app.state.macs import MacSource
 from thunderloom_app.state.plan_editor import PlanEditor
 
 
@@ -32,27 +32,28 @@ class PlannerFile(Frozen):
     # None stands for the real Macs.
     cluster: ClusterFile | None = Field(default_factory=lambda: cluster_presets()[0].cluster)
     model: str | None = None
-    bits: str | None = None  # None keeps the model's own
+    bits: str | None = None  # None keeps the published quantisation
     goal: Goal = "reply"
     workload: Workload = Workload()
-    plan: Plan | None = None  # None follows the search
+    plan: Plan | None = None  # None means the best plan that the search finds
     pins: dict[int, str] = Field(default_factory=dict)
 
 
 class Planner:
-    def __init__(self, background: Background, path: Path, real: Macs) -> None:
+    def __init__(self, background: BackgroundRunner, path: Path, real: MacSource) -> None:
         self.file = StoredFile(background, path, PlannerFile())
-        self.macs = ImaginedMacs(real, self.file.value.cluster)
-        self.macs.changed.connect(self._follow_macs)  # before the draft searches on a stale plan
+        self.macs = SimulatedMacs(real, self.file.value.cluster)
+        # Connected before the plan draft is, so that no search uses a stale plan.
+        self.macs.changed.connect(self._on_macs_changed)
         self.draft = Draft(self.macs, self._describe, background, self.file.value.goal)
         self.editor = PlanEditor(self.draft)
         self._background = background
-        self._sizes = _sizes(self.macs.status)
-        self.draft.described.connect(self._resume)
-        self.draft.changed.connect(self._remember)
+        self._usable_bytes = _usable_bytes(self.macs.status)
+        self.draft.spec_read.connect(self._restore)
+        self.draft.changed.connect(self._save)
 
     def wake(self) -> None:
-        """Nothing is read or searched until the screen is first shown."""
+        """Called when the screen is shown. Nothing is read or searched before that."""
         if self.draft.model is None and (model := self.file.value.model):
             self.draft.choose(model)
 
@@ -76,36 +77,39 @@ class Planner:
         else:
             export(self._background, path, lambda: f"{text}\n", self.macs.report)
 
-    def _describe(self, model: str, done: Callable[[ModelSpec], object], failed: OnProblems) -> Job:
-        # A draft model keeps its own bits.
+    def _describe(
+        self, model: str, done: Callable[[ModelSpec], object], failed: OnProblems
+    ) -> BackgroundJob:
+        # The chosen quantisation does not apply to a draft model.
         bits = self.file.value.bits if model == self.draft.model else None
         return self._background.compute(partial(describe_for_planning, model, bits), done, failed)
 
-    def _resume(self) -> None:
-        """With what was remembered, as far as it suits this model and these Macs."""
+    def _restore(self) -> None:
+        """Restore the saved plan, workload and pins, as far as they suit this model and cluster."""
         if spec := self.draft.spec:
-            kept = self.file.value
-            tokens = min(kept.workload.context_tokens, max(16, spec.max_context or 1 << 24))
-            workload = kept.workload.model_copy(update={"context_tokens": tokens})
-            pins = {layer: node for layer, node in kept.pins.items() if node in self._sizes}
-            self.draft.start_over(Layout(kept.plan, workload, pins))
+            saved = self.file.value
+            tokens = min(saved.workload.context_tokens, max(16, spec.max_context or 1 << 24))
+            workload = saved.workload.model_copy(update={"context_tokens": tokens})
+            pins = {layer: node for layer, node in saved.pins.items() if node in self._usable_bytes}
+            self.draft.reset(PlanConfig(saved.plan, workload, pins))
 
-    def _follow_macs(self) -> None:
-        """Other Macs call for another plan. Other links keep it, so that they can be compared."""
+    def _on_macs_changed(self) -> None:
+        """Changing the Macs resets the plan. Changing the links keeps it, for comparing them."""
         if not self.macs.problems:
             self.file.update(cluster=self.macs.cluster)
-        before, self._sizes = self._sizes, _sizes(self.macs.status) or self._sizes
-        if before != self._sizes:
-            if before:  # or else the real Macs have only now appeared
+        before = self._usable_bytes
+        self._usable_bytes = _usable_bytes(self.macs.status) or before
+        if before != self._usable_bytes:
+            if before:  # empty if the real Macs have only now appeared
                 self.file.update(plan=None)
-            self._resume()
+            self._restore()
 
-    def _remember(self) -> None:
+    def _save(self) -> None:
         draft = self.draft
         if draft.placement and (layout := draft.history.edited):
             pins = dict(layout.pins)
             self.file.update(goal=draft.goal, plan=layout.plan, workload=layout.workload, pins=pins)
 
 
-def _sizes(status: Status) -> dict[str, int | None]:
+def _usable_bytes(status: Status) -> dict[str, int | None]:
     return {node.name: node.usable_bytes for node in status.nodes}

@@ -1,4 +1,4 @@
-"""What the window remembers from one launch to the next."""
+"""The stored formats of the app's preferences, window layout and saved plans."""
 
 from typing import Annotated, Literal
 

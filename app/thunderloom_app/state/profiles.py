@@ -1,6 +1,6 @@
-"""The profile of one model on each Mac: under way, failed or done.
+"""Profiles one model on each Mac, and holds the progress and results.
 
-A finished profile also reaches `Node.speeds` in the status, where predictions find it.
+A finished profile also reaches `Node.speeds` in the status, where the predictor reads it.
 """
 
 from PySide6.QtCore import QObject, Signal
@@ -8,7 +8,7 @@ from PySide6.QtCore import QObject, Signal
 from thunderloom.domain.problem import Problem
 from thunderloom.domain.profile import DEFAULT_CONTEXT_TOKENS, Profile, ProfileNews, ProfileRequest
 from thunderloom_app.state.agent import Agent
-from thunderloom_app.state.background import Job, Problems
+from thunderloom_app.state.background import BackgroundJob, Problems
 
 
 class Profiles(QObject):
@@ -19,10 +19,10 @@ class Profiles(QObject):
         self.model: str | None = None
         self.context_tokens = DEFAULT_CONTEXT_TOKENS
         self.is_running = False
-        self.news: dict[str, ProfileNews] = {}  # each Mac's latest
+        self.news: dict[str, ProfileNews] = {}  # the latest update from each Mac
         self._refusal: Problems = ()
         self._agent = agent
-        self._job = Job()
+        self._job = BackgroundJob()
 
     @property
     def finished(self) -> dict[str, Profile]:
@@ -34,29 +34,29 @@ class Profiles(QObject):
         return (*self._refusal, *failures)
 
     def profile(self, model: str, *, again: bool = False) -> None:
-        """On every Mac that is online. Unless `again`, one that has it cached answers at once."""
+        """Profile on every online Mac. Unless `again` is set, cached profiles return at once."""
         self.choose(model, self.context_tokens)
         request = ProfileRequest(model=model, context_tokens=self.context_tokens, again=again)
         self._job = self._agent.stream(
-            lambda client: client.profile(request), self._hear, self._end
+            lambda client: client.profile(request), self._on_update, self._on_end
         )
         self.is_running = True
         self.changed.emit()
 
     def choose(self, model: str | None, context_tokens: int) -> None:
-        """What to profile next. What was measured for another choice no longer applies."""
+        """Set what to profile next, and drop the results for the previous choice."""
         self.model, self.context_tokens, self.news = model, context_tokens, {}
         self.cancel()
 
     def cancel(self) -> None:
         self._job.cancel()
-        self._end(())
+        self._on_end(())
 
-    def _hear(self, news: ProfileNews) -> None:
+    def _on_update(self, news: ProfileNews) -> None:
         self.news[news.node] = news
         self.changed.emit()
 
-    def _end(self, problems: Problems) -> None:
+    def _on_end(self, problems: Problems) -> None:
         self.is_running, self._refusal = False, problems
         self.news = {node: news for node, news in self.news.items() if news.is_last}
         self.changed.emit()

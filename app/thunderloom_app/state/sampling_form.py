@@ -1,4 +1,4 @@
-"""Sampling as a person types it. An empty field leaves its setting at the default."""
+"""The sampling form: its fields, and parsing them. An empty field means the default."""
 
 import re
 from collections.abc import Mapping
@@ -8,9 +8,9 @@ from pydantic import ValidationError
 
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.sampling import MAX_SEQUENCES, MAX_TOP_LOGPROBS, Sampling
-from thunderloom_app.state.wording import broken_rule
+from thunderloom_app.state.wording import validation_phrase
 
-MODELS_OWN = "Model's own"
+MODELS_OWN = "Model default"
 
 _ESCAPES = {"\\": "\\\\", "\n": "\\n", "\r": "\\r", "\t": "\\t"}
 _UNESCAPES = {escape: character for character, escape in _ESCAPES.items()}
@@ -25,9 +25,9 @@ class Setting:
     hint: str
 
 
-# By Sampling's field.
+# Keyed by the field names of Sampling.
 COMMON = {
-    "temperature": Setting("Temperature", MODELS_OWN, "From 0, the likeliest words, to about 2"),
+    "temperature": Setting("Temperature", MODELS_OWN, "From 0, which is greedy, to about 2"),
     "top_p": Setting("Top-p", MODELS_OWN, "Keeps this much probability, up to 1"),
     "top_k": Setting("Top-k", MODELS_OWN, "Keeps this many tokens; 0 keeps all"),
     "max_tokens": Setting("Longest reply", "No limit", "In tokens"),
@@ -41,7 +41,7 @@ ADVANCED = {
         "logprobs": Setting(
             "Log-probabilities",
             "Off",
-            f"Each token's, with 0 to {MAX_TOP_LOGPROBS} of the likeliest",
+            f"How many top tokens to list, 0 to {MAX_TOP_LOGPROBS}",
         ),
         "min_tokens": Setting("Shortest reply", "No limit", "In tokens"),
         "stop": Setting("Stop sequences", "None", "One to a line. Write a line break as \\n"),
@@ -78,15 +78,15 @@ def as_typed(sampling: Sampling) -> dict[str, str]:
 
 
 def parse(typed: Mapping[str, str]) -> Sampling:
-    """The problem that it raises names the field to correct."""
+    """Raises a problem that names the field to correct."""
     values: dict[str, object] = {key: text.strip() for key, text in typed.items() if text.strip()}
     values["stop"] = [_unescaped(line) for line in typed["stop"].split("\n") if line]
     values["logit_bias"] = _biases(typed["logit_bias"])
     try:
         return Sampling.model_validate(values)
     except ValidationError as error:
-        mistake = error.errors()[0]
-        raise _refusal(mistake["loc"], mistake["msg"]) from error
+        first = error.errors()[0]
+        raise _field_error(first["loc"], first["msg"]) from error
 
 
 def _number(value: object) -> str:
@@ -111,15 +111,15 @@ def _biases(text: str) -> dict[int, str]:
     return biases
 
 
-def _refusal(place: tuple[int | str, ...], message: str) -> ThunderloomError:
-    if not place:  # two settings disagree, and the message names both
+def _field_error(location: tuple[int | str, ...], message: str) -> ThunderloomError:
+    if not location:  # two settings disagree, and the message names both
         words = message.removeprefix("Value error, ").split()
         key = next(word for word in words if word in SETTINGS)
         cause = " ".join(SETTINGS[word].title if word in SETTINGS else word for word in words)
         return ThunderloomError.in_field(key, f"{cause}.", "Change one of them.")
-    key = str(place[0])
+    key = str(location[0])
     subject = SETTINGS[key].title
-    if len(place) > 1:
-        subject = "Each stop sequence" if key == "stop" else f"Logit bias for token {place[1]}"
-    cause = f"{subject} {broken_rule(message)}."
+    if len(location) > 1:
+        subject = "Each stop sequence" if key == "stop" else f"Logit bias for token {location[1]}"
+    cause = f"{subject} {validation_phrase(message)}."
     return ThunderloomError.in_field(key, cause, "Correct it, or leave it empty.")

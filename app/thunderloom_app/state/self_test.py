@@ -1,4 +1,4 @@
-"""`thunderloom doctor --self-test`, as a child process whose checks arrive one by one."""
+"""Runs `thunderloom doctor --self-test` as a child process, and streams its checks."""
 
 import asyncio
 import os
@@ -14,23 +14,23 @@ from PySide6.QtCore import QObject, Signal
 from thunderloom.domain.checkup import Check
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.protocol.home import HOME_VARIABLE, Home
-from thunderloom_app.state.background import Background, Job, Problems
+from thunderloom_app.state.background import BackgroundJob, BackgroundRunner, Problems
 from thunderloom_app.state.files import export
 
-_TIDY_S = 15.0
+_CLEANUP_TIMEOUT_S = 15.0
 
 
 class SelfTest(QObject):
     changed = Signal()
 
-    def __init__(self, background: Background, home: Home) -> None:
+    def __init__(self, background: BackgroundRunner, home: Home) -> None:
         super().__init__()
         self.checks: list[Check] = []
         self.is_running = False
         self.problems: Problems = ()
         self._background = background
         self._home = home
-        self._job = Job()
+        self._job = BackgroundJob()
 
     @property
     def has_report(self) -> bool:
@@ -76,8 +76,8 @@ async def _checks(home: Home) -> AsyncGenerator[Check, None]:
             topic = check.topic
         await process.wait()
         if topic != "Report":
-            last_words = (await errors).decode(errors="replace").strip().rpartition("\n")[2]
-            cause = f"The self-test ended early. {last_words}".strip()
+            last_line = (await errors).decode(errors="replace").strip().rpartition("\n")[2]
+            cause = f"The self-test ended early. {last_line}".strip()
             raise ThunderloomError.of("internal", cause, "Run it again.")
     finally:
         errors.cancel()
@@ -85,11 +85,11 @@ async def _checks(home: Home) -> AsyncGenerator[Check, None]:
 
 
 async def _interrupt(process: asyncio.subprocess.Process) -> None:
-    """As Ctrl-C does, so that it stops its nodes and removes its files."""
+    """Send SIGINT, so that the self-test stops its nodes and removes its files."""
     if process.returncode is None:
         process.send_signal(signal.SIGINT)
         try:
-            await asyncio.wait_for(process.wait(), _TIDY_S)
+            await asyncio.wait_for(process.wait(), _CLEANUP_TIMEOUT_S)
         except TimeoutError:
             process.kill()
             await process.wait()

@@ -1,4 +1,4 @@
-"""Samples as columns, ready to plot. NaN means that a node or link had no part in a row."""
+"""Samples as NumPy columns, ready to plot. NaN means that a node or link took no part in a row."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, fields, replace
@@ -17,23 +17,25 @@ COMPUTE, TRANSFER, WAIT = range(3)
 
 @dataclass(frozen=True)
 class Series:
+    """One row for each step of each request."""
+
     axes: Axes
     request: Floats  # a number for each request
-    replica: Floats  # its place in the axes
-    token_index: Floats  # NaN for a chunk of the prompt
-    is_steady: Floats  # 0 for a row that also waited for a prompt, a move or a replay
-    fed: Floats  # the tokens that went into the model
-    yielded: Floats  # the tokens that the row's times paid for; 1 for a chunk
+    replica: Floats  # an index into `axes.replicas`
+    token_index: Floats  # NaN for a prefill chunk
+    is_steady: Floats  # 0 if the row's time includes prefill, resharding or a replay
+    input_tokens: Floats  # the tokens fed to the model
+    yielded: Floats  # the tokens that the step produced; 1 for a prefill chunk
     started_s: Floats
     ended_s: Floats
     latency_ms: Floats
     timings_ms: Floats  # by row, node and COMPUTE, TRANSFER or WAIT
     stages_ms: Floats  # by row, group and COMPUTE or TRANSFER; 0 for a group that had no part
     link_bytes: Floats  # by row and link
-    link_s: Floats  # likewise; the time in which those bytes were carried
+    link_s: Floats  # by row and link: the time in which those bytes were sent
 
     @classmethod
-    def blank(cls, axes: Axes, rows: int) -> "Series":
+    def allocate(cls, axes: Axes, rows: int) -> "Series":
         shapes = {
             "timings_ms": (len(axes.nodes), 3),
             "link_bytes": (len(axes.links),),
@@ -47,30 +49,32 @@ class Series:
 
     def __getitem__(self, rows: NDArray[np.bool_] | slice) -> "Series":
         if isinstance(rows, np.ndarray) and len(kept := np.flatnonzero(rows)):
-            is_run = kept[-1] - kept[0] + 1 == len(kept)
-            rows = slice(kept[0], kept[-1] + 1) if is_run else rows  # a slice copies nothing
+            is_contiguous = kept[-1] - kept[0] + 1 == len(kept)
+            rows = slice(kept[0], kept[-1] + 1) if is_contiguous else rows  # a slice copies nothing
         return Series(self.axes, *(getattr(self, name)[rows] for name in _COLUMNS))
 
     def fill(self, source: "Series") -> None:
-        """Copy in as many rows from a series that may have other axes."""
+        """Copy `source` into this series. It has the same length, but may have other axes."""
         for name in _COLUMNS:
             target, column = getattr(self, name), getattr(source, name)
             if axis := _AXES.get(name):
-                here, there = self.axes.shared(source.axes, axis)
+                here, there = self.axes.common_indices(source.axes, axis)
                 target[:, here] = column[:, there]
             else:
                 target[:] = column
-        for here_at, there_at in zip(*self.axes.shared(source.axes, "replicas"), strict=True):
+        for here_at, there_at in zip(
+            *self.axes.common_indices(source.axes, "replicas"), strict=True
+        ):
             self.replica[source.replica == there_at] = here_at
 
     @property
     def replicas(self) -> list[str]:
-        """Those that took one of these steps."""
-        return [self.axes.replicas[int(place)] for place in np.unique(self.replica)]
+        """The replicas that ran any of these steps."""
+        return [self.axes.replicas[int(index)] for index in np.unique(self.replica)]
 
-    def run_by(self, replicas: Collection[str]) -> "Series":
-        places = [place for place, name in enumerate(self.axes.replicas) if name in replicas]
-        return self[np.isin(self.replica, places)]
+    def of_replicas(self, replicas: Collection[str]) -> "Series":
+        indices = [index for index, name in enumerate(self.axes.replicas) if name in replicas]
+        return self[np.isin(self.replica, indices)]
 
     @property
     def tokens(self) -> "Series":
@@ -78,7 +82,7 @@ class Series:
 
     @property
     def steady_tokens(self) -> "Series":
-        """Without those that also waited for something else, unless that leaves none."""
+        """The rows of plain decode steps, or all token rows if there are none."""
         return self[self.is_steady > 0] or self.tokens
 
     @property
@@ -87,7 +91,7 @@ class Series:
 
     @property
     def current_requests(self) -> "Series":
-        """The latest request, and those that took a step while it took its last."""
+        """The latest request, and those that overlap its last step."""
         if not len(self):
             return self
         current = self.request[self.ended_s > self.started_s[-1]]
@@ -95,7 +99,7 @@ class Series:
 
     @property
     def per_token(self) -> "Series":
-        """With each row's times divided among the tokens that it gave."""
+        """This series, with each row's times divided by the tokens that it produced."""
         return replace(
             self,
             latency_ms=self.latency_ms / self.yielded,
@@ -105,7 +109,7 @@ class Series:
 
     @property
     def token_latencies_ms(self) -> Floats:
-        """One for each token, so that a step counts as often as it gave one."""
+        """One latency for each token, so a step that produced n tokens counts n times."""
         return np.repeat(self.latency_ms / self.yielded, self.yielded.astype(np.intp))
 
     @property
@@ -122,12 +126,12 @@ class Series:
         return self._merged(np.zeros(min(1, len(self)), dtype=np.intp))
 
     def thinned(self, span_s: float, columns: int) -> "Series":
-        """Rows that can be drawn side by side, although requests overlap.
+        """Rows that can be drawn side by side, even where requests overlap.
 
-        Those that would be too narrow to see are averaged, in bins that keep still as time passes.
+        Rows too narrow to see are averaged, in bins whose edges stay fixed as the plot scrolls.
         """
         bin_s = 2.0 ** ceil(log2(span_s / columns))
-        if len(self) <= columns:  # only those that end together, as the rows of one step do
+        if len(self) <= columns:  # merge only rows that end together, as those of one batch do
             close_s = np.minimum(bin_s, self.latency_ms / 1000 / 4)
             starts = np.abs(np.diff(self.ended_s, prepend=-np.inf)) >= close_s
         else:
@@ -140,7 +144,7 @@ class Series:
         counts = np.diff(starts, append=len(self))
 
         def total(column: Floats) -> Floats:
-            return np.add.reduceat(np.fmax(column, 0), starts)  # which takes NaN for 0
+            return np.add.reduceat(np.fmax(column, 0), starts)  # fmax turns NaN into 0
 
         def mean(column: Floats) -> Floats:
             is_unknown = np.isnan(column)
@@ -155,7 +159,7 @@ class Series:
             self.replica[starts],
             self.token_index[starts],
             self.is_steady[starts],
-            mean(self.fed),
+            mean(self.input_tokens),
             mean(self.yielded),
             np.minimum.reduceat(self.started_s, starts),
             np.maximum.reduceat(self.ended_s, starts),

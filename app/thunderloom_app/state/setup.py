@@ -1,4 +1,4 @@
-"""The set-up assistant: its findings for every Mac, and its changes to this one."""
+"""The set-up assistant: finds problems on every Mac, and applies or undoes fixes on this one."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from PySide6.QtCore import QObject, Signal
 from thunderloom.domain.setup import Finding, Remedy, Undo
 from thunderloom.planner.setup.findings import examine
 from thunderloom_app.state.agent import Agent
-from thunderloom_app.state.background import Job, Problems
+from thunderloom_app.state.background import BackgroundJob, Problems
 from thunderloom_app.state.local_network import raise_local_network_prompt
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ class Setup(QObject):
         self.undos: tuple[Undo, ...] = ()
         self.problems: Problems = ()
         self._agent = agent
-        self._job: Job | None = None
+        self._job: BackgroundJob | None = None
         agent.changed.connect(self.changed)
 
     @property
@@ -50,7 +50,7 @@ class Setup(QObject):
         self._start("prompting", lambda client: client.undo_remedy(undo))
 
     def cancel(self) -> None:
-        """It also takes away a prompt that is still open."""
+        """Cancel the running call, which also closes an open password prompt."""
         if self._job:
             self._job.cancel()
 
@@ -70,7 +70,7 @@ class Setup(QObject):
         self.changed.emit()
 
     def _failed(self, problems: Problems) -> None:
-        if self.doing == "prompting":  # it may have got half-way, and so have something to undo
+        if self.doing == "prompting":  # a partly applied fix may have left something to undo
             self._start("checking", lambda client: client.review_setup(), problems)
         else:
             self.doing, self.problems = None, self.problems or problems

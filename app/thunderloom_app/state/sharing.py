@@ -1,4 +1,4 @@
-"""Giving a Mac back to its owner, and sharing it again."""
+"""Frees a Mac, which moves its layers to the others, and shares it again."""
 
 from functools import partial
 
@@ -15,25 +15,25 @@ class Sharing(QObject):
 
     def __init__(self, agent: Agent) -> None:
         super().__init__()
-        self.freeing: set[str] = set()  # Macs that still hold layers
+        self.freeing: set[str] = set()  # Macs whose layers are still being moved
         self._agent = agent
         agent.changed.connect(self.changed)
 
     @property
     def macs(self) -> dict[str, Node]:
-        """Those that can be freed or shared now, by name."""
+        """The Macs that can be freed or shared now, by name."""
         nodes = self._agent.status.nodes
         return {node.name: node for node in nodes if node.online and node.name not in self.freeing}
 
     def free(self, name: str, force: bool = False) -> None:
-        def settle(problems: Problems = ()) -> None:
+        def finish(problems: Problems = ()) -> None:
             self.freeing.discard(name)
             self.changed.emit()
             if problems:
                 self.refused.emit(name, problems)
 
         self.freeing.add(name)
-        self._agent.call(lambda client: client.free(name, force), lambda _: settle(), settle)
+        self._agent.call(lambda client: client.free(name, force), lambda _: finish(), finish)
         self.changed.emit()
 
     def share(self, name: str) -> None:

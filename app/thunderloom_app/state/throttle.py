@@ -1,4 +1,4 @@
-"""Turning a flood of changes into a few redraws."""
+"""Coalesces many changes into a few redraws."""
 
 import time
 from collections.abc import Callable
@@ -6,13 +6,13 @@ from math import ceil
 
 from PySide6.QtCore import QObject, QTimer
 
-_APART_MS = 12  # time to paint what the last one changed
+_GAP_MS = 12  # between any two throttles' actions, to leave time for painting
 
 
 class Throttle(QTimer):
-    """Acts once, `interval_ms` after the first of any number of requests. Idle, it never wakes.
+    """Runs `action` once, `interval_ms` after the first of any number of requests.
 
-    Throttles that fall due together take turns, so that no frame carries the work of them all.
+    Throttles that are due together take turns, so that no frame does the work of them all.
     """
 
     _free_at_s = 0.0
@@ -32,4 +32,4 @@ class Throttle(QTimer):
             self.start(ceil(wait_s * 1000))
         else:
             self._action()
-            Throttle._free_at_s = time.monotonic() + _APART_MS / 1000
+            Throttle._free_at_s = time.monotonic() + _GAP_MS / 1000

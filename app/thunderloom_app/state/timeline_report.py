@@ -1,4 +1,4 @@
-"""A timeline in words and as a table."""
+"""Reports on a timeline: a sentence that names the bottleneck, and the CSV export."""
 
 import csv
 import io
@@ -13,13 +13,13 @@ from thunderloom_app.state.marks import Mark
 from thunderloom_app.state.series import COMPUTE, Series
 from thunderloom_app.state.timeline import Timeline
 
-_NOTABLY_SLOWER = 1.5  # per layer; less may be no more than the last stage's output head
+_NOTABLY_SLOWER = 1.5  # per layer; a smaller ratio may be only the last stage's output head
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def bottleneck(timeline: Timeline, series: Series) -> str | None:
-    """One sentence on where the latest reply in `series` spent its time under the present plan."""
-    series = series.run_by(timeline.replicas)
+    """One sentence on where the latest reply in `series` spent its time under the current plan."""
+    series = series.of_replicas(timeline.replicas)
     tokens = series.latest_request.steady_tokens
     latency_ms = float(tokens.latency_ms.sum())
     computed = zip(series.axes.groups, tokens.stages_ms[..., COMPUTE].sum(axis=0), strict=True)
@@ -37,13 +37,13 @@ def bottleneck(timeline: Timeline, series: Series) -> str | None:
             return f"Links and scheduling take {elsewhere:.0%} of each token, more than any Mac."
     who = " + ".join(slowest) + (" takes" if len(slowest) == 1 else " take")
     sentence = f"{who} {min(1, spent[slowest] / latency_ms):.0%} of each token"
-    if len(slowest) > 1:  # a tensor stage's compute includes the sums between its members
-        return sentence + ", with the sums over their links."
+    if len(slowest) > 1:  # a tensor-parallel group's compute time includes its all-reduces
+        return sentence + ", including their all-reduces."
     per_layer = {group: ms / _layer_count(timeline, group) for group, ms in spent.items()}
     fastest = min(per_layer, key=per_layer.__getitem__)
     if (ratio := per_layer[slowest] / per_layer[fastest]) >= _NOTABLY_SLOWER:
         if any(replica.stages[-1].nodes == slowest for replica in timeline.plan.replicas):
-            sentence += ", with the output head"
+            sentence += ", including the output head"
         sentence += f"; {' + '.join(fastest)} is {ratio:.1f}× as fast per layer"
     return sentence + "."
 
@@ -60,7 +60,7 @@ def as_csv(series: Series, capacities: Capacities, events: Sequence[Mark]) -> st
         [
             series.ended_s,
             series.token_index,
-            series.fed,
+            series.input_tokens,
             np.where(np.isnan(series.token_index), 0, series.yielded),
             series.latency_ms,
             series.timings_ms.reshape(len(series), 3 * len(axes.nodes)),
@@ -79,7 +79,7 @@ def as_csv(series: Series, capacities: Capacities, events: Sequence[Mark]) -> st
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(map(_text, [*header, "replica", "event", "event_detail"]))
-    for row in rows:  # all at once would hold the interpreter, and so the window
+    for row in rows:  # `writerows` would hold the GIL, and freeze the window
         writer.writerow(row)
     return text.getvalue()
 

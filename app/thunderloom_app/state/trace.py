@@ -1,7 +1,7 @@
-"""A timeline in the JSON trace format that Perfetto reads.
+"""Exports a timeline in the Chrome trace format, which Perfetto reads.
 
-Each Mac times its own part of a step, and the leader says when the step ended. So durations are
-measured, and a Mac's slices are laid backwards from that end, in the order of the stages.
+Each Mac times its own part of a step, and the leader records when the step ended. So durations are
+measured, but start times are inferred, working backwards from that end through the stages.
 """
 
 import json
@@ -24,7 +24,10 @@ def as_trace(plan: Plan, series: Series, marks: Sequence[Mark]) -> str:
     """Times are in microseconds since the first sample began, or the first event."""
     zero_s = min([*series.started_s.tolist(), *(mark.time_s for mark in marks)], default=0.0)
     events = [
-        *(_title("process", n, 0, name) for n, name in enumerate(("Macs", "Requests", "Links"), 1)),
+        *(
+            _track_name("process", n, 0, name)
+            for n, name in enumerate(("Macs", "Requests", "Links"), 1)
+        ),
         *_macs(series, zero_s),
         *_requests(series, zero_s),
         *_links(series, zero_s),
@@ -32,13 +35,13 @@ def as_trace(plan: Plan, series: Series, marks: Sequence[Mark]) -> str:
     ]
     notes = {"plan": str(plan), "started_unix_s": zero_s}
     trace = {"traceEvents": events, "displayTimeUnit": "ms", "otherData": notes}
-    return "".join(json.JSONEncoder().iterencode(trace))  # in pieces, to let the window run
+    return "".join(json.JSONEncoder().iterencode(trace))  # in pieces, to release the GIL
 
 
 def _macs(series: Series, zero_s: float) -> Iterator[_Event]:
     axes = series.axes
     for column, node in enumerate(axes.nodes):
-        yield _title("thread", _MACS, column + 1, node)
+        yield _track_name("thread", _MACS, column + 1, node)
     free_until_us = [inf] * len(axes.nodes)  # a Mac does one thing at a time
     for row in reversed(range(len(series))):
         timings_ms = series.timings_ms[row]
@@ -62,14 +65,14 @@ def _macs(series: Series, zero_s: float) -> Iterator[_Event]:
 
 def _requests(series: Series, zero_s: float) -> Iterator[_Event]:
     for number, request in enumerate(dict.fromkeys(series.request.tolist()), 1):
-        yield _title("thread", _REQUESTS, number, f"Request {number}")
+        yield _track_name("thread", _REQUESTS, number, f"Request {number}")
         rows, previous_us = series[series.request == request], 0.0
         for row in range(len(rows)):
-            index, fed = rows.token_index[row], int(rows.fed[row])
+            index, input_tokens = rows.token_index[row], int(rows.input_tokens[row])
             start_us = max(previous_us, (rows.started_s[row] - zero_s) * 1e6)
             previous_us = max(start_us, (rows.ended_s[row] - zero_s) * 1e6)
             event = _slice(_REQUESTS, number, "prefill", start_us, previous_us)
-            event["args"] = {"tokens_fed": fed}
+            event["args"] = {"tokens_fed": input_tokens}
             if not isnan(index):
                 event["name"] = "decode"
                 event["args"] |= {"token_index": int(index), "tokens_yielded": rows.yielded[row]}
@@ -91,11 +94,11 @@ def _links(series: Series, zero_s: float) -> Iterator[_Event]:
 
 def _instant(mark: Mark, zero_s: float) -> _Event:
     """A line across all the tracks."""
-    at_us, words = round((mark.time_s - zero_s) * 1e6), {"level": mark.level, "detail": mark.detail}
-    return {"ph": "i", "s": "g", "name": mark.label, "pid": _MACS, "ts": at_us, "args": words}
+    at_us, args = round((mark.time_s - zero_s) * 1e6), {"level": mark.level, "detail": mark.detail}
+    return {"ph": "i", "s": "g", "name": mark.label, "pid": _MACS, "ts": at_us, "args": args}
 
 
-def _title(kind: str, process: int, thread: int, name: str) -> _Event:
+def _track_name(kind: str, process: int, thread: int, name: str) -> _Event:
     return {
         "ph": "M",
         "name": f"{kind}_name",

@@ -1,4 +1,4 @@
-"""A long text, handed to its view a little at a time."""
+"""Feeds a long text to its view a little at a time, so that no frame lays it all out."""
 
 from collections.abc import Callable
 
@@ -11,11 +11,11 @@ _STEP_LINES = 12
 
 
 class Trickle:
-    """One step comes at once, to keep up with a stream. The rest follow, frame by frame."""
+    """The first step is shown at once, to keep up with a stream. The rest follow one per frame."""
 
     def __init__(self, parent: QObject, show: Callable[[str], object]) -> None:
         self._show = show
-        self._shown = self._wanted = ""
+        self._shown = self._target = ""
         self._next = Throttle(parent, 1, self._step)
 
     @property
@@ -23,17 +23,17 @@ class Trickle:
         return self._next.isActive()
 
     def aim_at(self, text: str) -> None:
-        if text != self._wanted:
-            self._wanted = text
+        if text != self._target:
+            self._target = text
             self._step()
 
     def _step(self) -> None:
-        wanted = self._wanted
-        start = len(self._shown) if wanted.startswith(self._shown) else 0
-        lines = wanted[start : start + _STEP_CHARACTERS].splitlines(keepends=True)
-        self._shown = wanted[: start + sum(map(len, lines[:_STEP_LINES]))]
+        target = self._target
+        start = len(self._shown) if target.startswith(self._shown) else 0
+        lines = target[start : start + _STEP_CHARACTERS].splitlines(keepends=True)
+        self._shown = target[: start + sum(map(len, lines[:_STEP_LINES]))]
         self._show(self._shown)
-        if len(self._shown) < len(wanted):
+        if len(self._shown) < len(target):
             self._next.request()
         else:
             self._next.stop()

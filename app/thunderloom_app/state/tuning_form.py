@@ -1,4 +1,4 @@
-"""Tuning as a person chooses and types it: each setting's words, and what rules a choice out."""
+"""The Advanced settings form: its fields, which choices a plan rules out, and parsing it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,11 +9,11 @@ from pydantic import ValidationError
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.tuning import SPARSE_KINDS, Tuning
 from thunderloom_app.state.placement import Placement
-from thunderloom_app.state.wording import broken_rule, plan_summary
+from thunderloom_app.state.wording import plan_summary, validation_phrase
 
 AUTOMATIC = "Automatic"
 
-Values = Mapping[str, Any]  # by setting; text for a number, and empty for its default
+Values = Mapping[str, Any]  # by field; a number is given as text, and empty means its default
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Remark:
 
 
 _SCHEDULES = {
-    "zero-bubble": ("Zero bubble", "Idle Macs read prompts or check further drafts."),
+    "zero-bubble": ("Zero bubble", "Idle Macs run prefill or verify more draft tokens."),
     "one-in-one-out": ("One in, one out", "A step is sent as another returns."),
     "interleaved": ("Interleaved", "One in, one out, with several ranges of layers on each Mac."),
     "fill-drain": ("Fill and drain", "A wave of steps is sent, and all return before the next."),
@@ -41,26 +41,28 @@ _KV_BITS = {
     4: ("4-bit", "The KV cache takes under a third of the memory of 16 bits."),
 }
 _SPECULATIONS = {
-    "lookup": ("From the text", "Guesses that earlier text repeats. Replies stay the same."),
-    "model": ("From a draft model", "A small model guesses ahead. Replies stay the same."),
+    "lookup": ("Prompt lookup", "Drafts tokens from earlier text. Replies stay the same."),
+    "model": ("Draft model", "A small model drafts tokens. Replies stay the same."),
     "off": ("Off", "Each step gives one token."),
 }
 _COMPRESSIONS = {
-    "none": ("None", "What passes from one stage to the next is sent whole."),
+    "none": ("None", "Values between stages are sent uncompressed."),
     "16-bit": ("16-bit", "Values between stages are rounded to 16 bits."),
     "8-bit": ("8-bit", "Values between stages are rounded to 8 bits."),
     "4-bit": ("4-bit", "Values between stages are rounded to 4 bits."),
     "top-k": ("Top-k", "Only the largest values pass between stages."),
     "random-k": ("Random-k", "Only a random part of the values passes between stages."),
-    "threshold": ("Threshold", "Only values above a level pass between stages."),
+    "threshold": ("Threshold", "Only values above a threshold pass between stages."),
 }
-# By the field of Tuning, or of its Compression.
+# Keyed by the field names of Tuning and of its Compression.
 GROUPS = {
     "Scheduling": {
         "schedule": Setting("Schedule", choices=_SCHEDULES),
         "depth": Setting("Depth", "Micro-batches in flight. Automatic is one for each stage."),
-        "chunk_tokens": Setting("Prompt chunk", "Tokens in a step. Automatic follows the timings."),
-        "batch_limit": Setting("Batch limit", "The most replies that each copy writes at once."),
+        "chunk_tokens": Setting(
+            "Prefill chunk", "Prompt tokens per step. Automatic adapts to step times."
+        ),
+        "batch_limit": Setting("Batch limit", "The most replies that each copy decodes at once."),
     },
     "KV cache": {
         "block_tokens": Setting(
@@ -68,14 +70,16 @@ GROUPS = {
         ),
         "kv_bits": Setting("Precision", choices=_KV_BITS),
     },
-    "Speculation": {
-        "speculation": Setting("Drafts", choices=_SPECULATIONS),
-        "draft_model": Setting("Draft model", "Of the same family. It runs whole on the last Mac."),
+    "Speculative decoding": {
+        "speculation": Setting("Method", choices=_SPECULATIONS),
+        "draft_model": Setting(
+            "Draft model", "From the same family. It runs unsplit on the last Mac."
+        ),
     },
     "Links": {
         "kind": Setting("Compression", choices=_COMPRESSIONS),
         "amount": Setting(
-            "Amount", "The part sent, or the level against a typical value. Up to 1."
+            "Amount", "The fraction sent, or the threshold relative to a typical value. Up to 1."
         ),
     },
 }
@@ -84,8 +88,10 @@ NUMBERS = ("depth", "chunk_tokens", "batch_limit", "block_tokens", "amount")
 
 
 def values_of(tuning: Tuning) -> dict[str, Any]:
-    values, usual = _flat(tuning), _flat(Tuning())
-    return values | {key: "" if values[key] == usual[key] else str(values[key]) for key in NUMBERS}
+    values, defaults = _flat(tuning), _flat(Tuning())
+    return values | {
+        key: "" if values[key] == defaults[key] else str(values[key]) for key in NUMBERS
+    }
 
 
 def placeholder(key: str) -> str:
@@ -99,7 +105,7 @@ def applies(key: str, values: Values) -> bool:
 
 
 def obstacle(key: str, choice: object, placement: Placement) -> str | None:
-    """Why this choice cannot be had with this model and plan."""
+    """Why this model and plan rule out `choice`, or None if they allow it."""
     if key == "schedule" and choice == "interleaved":
         return placement.constraints.why_not_interleaved(placement.plan)
     if key == "kv_bits" and choice and not placement.spec.caching.quantises:
@@ -110,7 +116,7 @@ def obstacle(key: str, choice: object, placement: Placement) -> str | None:
 
 
 def remark(key: str, values: Values, placement: Placement) -> Remark | None:
-    """What the chosen value entails, or else why another is missing."""
+    """A note on the chosen value's effect, or else on why another choice is unavailable."""
     chosen = values[key]
     if reason := obstacle(key, chosen, placement):
         return Remark(reason, warns=True)
@@ -120,18 +126,20 @@ def remark(key: str, values: Values, placement: Placement) -> Remark | None:
         harm = "may become nonsense" if chosen in SPARSE_KINDS else "may get worse"
         return Remark(f"This loses information. Replies change, and {harm}.", warns=True)
     if key == "schedule" and chosen == "interleaved":
-        woven = placement.constraints.interleaved(placement.plan)
+        interleaved = placement.constraints.interleaved(placement.plan)
         return (
-            Remark(f"The layers become {plan_summary(woven)}.") if woven != placement.plan else None
+            Remark(f"The layers become {plan_summary(interleaved)}.")
+            if interleaved != placement.plan
+            else None
         )
     reasons = (obstacle(key, choice, placement) for choice in SETTINGS[key].choices)
     return next((Remark(reason) for reason in reasons if reason), None)
 
 
 def parse(values: Values) -> Tuning:
-    """The problem that it raises names the setting to correct."""
+    """Raises a problem that names the field to correct."""
     if applies("draft_model", values) and not values["draft_model"]:
-        fix = "Choose one, or take drafts from the text."
+        fix = "Choose one, or use prompt lookup."
         raise ThunderloomError.in_field("draft_model", "No draft model is chosen.", fix)
     given = {key: values[key].strip() if key in NUMBERS else values[key] for key in SETTINGS}
     given = {key: value for key, value in given.items() if value and applies(key, values)}
@@ -139,9 +147,9 @@ def parse(values: Values) -> Tuning:
     try:
         return Tuning.model_validate(given | {"compression": compression})
     except ValidationError as error:
-        mistake = error.errors()[0]
-        key = str(mistake["loc"][-1])
-        cause = f"{SETTINGS[key].title} {broken_rule(mistake['msg'])}."
+        first = error.errors()[0]
+        key = str(first["loc"][-1])
+        cause = f"{SETTINGS[key].title} {validation_phrase(first['msg'])}."
         raise ThunderloomError.in_field(key, cause, "Correct it, or leave it empty.") from error
 
 

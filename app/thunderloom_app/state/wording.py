@@ -1,4 +1,4 @@
-"""How the window names models, layers, devices and times."""
+"""Formats models, layers, devices and times as text for the window."""
 
 import re
 
@@ -27,7 +27,7 @@ def model_title(model: str) -> str:
 
 
 def token_title(token: str) -> str:
-    """Quoted, so that its spaces and line breaks can be seen."""
+    """The token in quotes and with escapes, so that spaces and line breaks are visible."""
     return f"“{''.join(c if c.isprintable() else repr(c)[1:-1] for c in token)}”"
 
 
@@ -69,7 +69,7 @@ def worker_state(worker: Worker) -> str:
     return worker.phase.capitalize() + progress
 
 
-def broken_rule(message: str) -> str:
+def validation_phrase(message: str) -> str:
     """Pydantic's "Input should be a valid integer, unable to…" as "should be a whole number"."""
     rule = re.split(",| after validation", message.partition(" ")[2])[0]
     return rule.replace("valid integer", "whole number").replace("valid number", "number")
@@ -82,7 +82,7 @@ def duration(ms: float) -> str:
 
 
 def percent(fraction: float) -> str:
-    """Keeps two digits of a small share, so that a quiet link does not read as an idle one."""
+    """Small values keep two significant digits, so that a quiet link does not read as 0%."""
     value = fraction * 100
     if value >= 10 or value == 0:
         return f"{value:.0f}%"

@@ -1,4 +1,4 @@
-"""Where the window's state is put together. Each view takes only the parts that it shows."""
+"""Builds and connects all of the app's state. Each view takes only the parts that it shows."""
 
 from functools import partial
 
@@ -8,7 +8,7 @@ from thunderloom_app.state.activity import Activity
 from thunderloom_app.state.advice import Adviser
 from thunderloom_app.state.agent import Agent
 from thunderloom_app.state.api_service import ApiService
-from thunderloom_app.state.background import Background, Problems
+from thunderloom_app.state.background import BackgroundRunner, Problems
 from thunderloom_app.state.benchmark import Benchmark
 from thunderloom_app.state.chat_history import ChatHistory
 from thunderloom_app.state.chat_store import ChatStore
@@ -35,7 +35,7 @@ class Workspace:
     def __init__(self, home: Home, local_nodes: int = 0) -> None:
         home.create()
         self.home = home
-        self.background = background = Background()
+        self.background = background = BackgroundRunner()
         self.preferences = StoredFile(background, home.path / "window.json", Preferences())
         self.saved_plans = StoredFile(background, home.path / "plans.json", SavedPlans())
         self.layout = StoredFile(background, home.path / "layout.json", Layout())
@@ -63,11 +63,11 @@ class Workspace:
         self.conversation = Conversation(
             self.agent, self.deployments, self.history, self.preferences.value.chat
         )
-        self._wanted: DeployRequest | None = None
+        self._pending_request: DeployRequest | None = None
         self.agent.connected.connect(self._choose_model)
-        self.draft.described.connect(lambda model: self.preferences.update(model=model))
-        self.draft.unreadable.connect(self._ask_for_token)
-        self.editor.auto.aimed.connect(lambda goal: self.preferences.update(goal=goal))
+        self.draft.spec_read.connect(lambda model: self.preferences.update(model=model))
+        self.draft.spec_failed.connect(self._ask_for_token)
+        self.editor.auto.goal_chosen.connect(lambda goal: self.preferences.update(goal=goal))
 
     def start(self) -> None:
         self.agent.start()
@@ -75,8 +75,10 @@ class Workspace:
         self.installation.start()
 
     def run_model(self, model: str, *, spread: bool = False) -> None:
-        """Deploy it on the automatic plan, once the agent is up, unless it already runs."""
-        self._wanted = DeployRequest(model=model, goal=self.preferences.value.goal, spread=spread)
+        """Once the agent is up, deploy `model` on the automatic plan unless it already runs."""
+        self._pending_request = DeployRequest(
+            model=model, goal=self.preferences.value.goal, spread=spread
+        )
         if self.agent.phase == "connected":
             self._choose_model()
 
@@ -87,9 +89,9 @@ class Workspace:
     def _choose_model(self) -> None:
         active = self.deployments.active
         running = active.model if active else None
-        if wanted := self._wanted:
-            self._wanted = None
-            self.draft.choose(wanted.model, then=partial(self._deploy_unless_running, wanted))
+        if request := self._pending_request:
+            self._pending_request = None
+            self.draft.choose(request.model, then=partial(self._deploy_unless_running, request))
         elif model := self.draft.model or running or self.preferences.value.model:
             self.draft.choose(model)
 
@@ -97,8 +99,8 @@ class Workspace:
         if (model := self.draft.model) and problems[0].code == "token":
             self.library.needs_token.emit(problems[0], lambda: self.draft.choose(model))
 
-    def _deploy_unless_running(self, wanted: DeployRequest, model: str) -> None:
+    def _deploy_unless_running(self, request: DeployRequest, model: str) -> None:
         if any(deployment.model == model for deployment in self.deployments.live):
             self.deployments.activate(model)
         else:
-            self.deployments.deploy(wanted.model_copy(update={"model": model}))
+            self.deployments.deploy(request.model_copy(update={"model": model}))
