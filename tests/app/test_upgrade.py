@@ -5,7 +5,6 @@ import os
 import subprocess
 
 import psutil
-import pytest
 
 from tests.app.driving import answer, say, until, words
 from tests.support.bundles import make_bundle
@@ -80,7 +79,6 @@ def test_the_agent_restarts_and_keeps_pairings_models_plans_and_chats(
             agent.terminate()
 
 
-@pytest.mark.sweep
 def test_the_app_replaces_an_old_agent_revives_a_crashed_one_and_can_stop_it(
     start_agents, open_window, monkeypatch
 ):

@@ -36,7 +36,7 @@ def test_the_connection_moves_to_the_other_path_when_its_own_falls_silent(net):
         for host, interface in ends.items():
             host.limit_rate(interface, FAST_MEGABITS)
     titles = [event.title for event in events(a)]
-    assert "A path to b fell silent" in titles
+    assert "A path to b stopped responding" in titles
     assert "b went offline" not in titles
 
 

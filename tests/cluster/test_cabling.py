@@ -39,7 +39,6 @@ def test_tensors_take_the_cables_whichever_was_made_first_and_tokens_the_lan(tmp
         assert recognise(view).shape == "daisy chain"
 
 
-@pytest.mark.sweep
 def test_the_middle_host_relays_when_there_is_no_other_network(tmp_path, tiny_model):
     with network(tmp_path) as net:
         a, b, c = map(net.host, "abc")

@@ -20,7 +20,7 @@ from thunderloom.node.logs import MAX_LOG_BYTES
 PROMPT, API_KEY, HUB_TOKEN = "Ask Wilhelmina\nabout marmalade", "sk-open-sesame", "hf_" + "k" * 34
 
 
-def watch_wakefulness(mac, awake):
+def track_staying_awake(mac, awake):
     @contextmanager
     def kept_awake():
         awake.add(mac.home.path.name)
@@ -40,10 +40,10 @@ async def chat(client):
         return (await response.json())["choices"][0]["message"]["content"]
 
 
-def fail_with(mac, words):
-    """As a chat template may, quoting what it was given."""
+def fail_with(mac, text):
+    """Log an exception that quotes its input, as a chat template may."""
     try:
-        raise ValueError(words)
+        raise ValueError(text)
     except ValueError as error:
         cause = ThunderloomError.unexpected(error).problems[0].cause
         mac.agent.journal.note(Event(time_s=1, title="A request failed", cause=cause))
@@ -55,14 +55,14 @@ def fail_with(mac, words):
 async def test_serving_macs_stay_awake_and_export_nothing_private(tmp_path, tiny_model):
     awake = set()
     with (
-        patch("thunderloom.cluster.agent._REFRESH_S", 0.2),
+        patch("thunderloom.cluster.agent._REFRESH_INTERVAL_S", 0.2),
         patch("pathlib.Path.home", return_value=tiny_model.parent),
         patch("thunderloom.node.hardware._is_plugged_in", return_value=False),
     ):
         async with agents_in(tmp_path) as start:
             a, b, c = [await start(name) for name in "abc"]
             for mac in a, b:
-                watch_wakefulness(mac, awake)
+                track_staying_awake(mac, awake)
             await a.invite(b)
             await a.invite(c)
             await c.stop()
@@ -84,8 +84,8 @@ async def test_serving_macs_stay_awake_and_export_nothing_private(tmp_path, tiny
     everything = "\n".join(files.values())
     key_line = json.loads((b.home.path / "identity.json").read_text())["private_key"].split("\n")[1]
     private = ["Wilhelmina", "marmalade", reply, API_KEY, HUB_TOKEN, key_line]
-    for words in (*private, *secrets[2:], *map(json.dumps, secrets), f"/{tiny_model.parent.name}"):
-        assert words not in everything
+    for secret in (*private, *secrets[2:], *map(json.dumps, secrets), f"/{tiny_model.parent.name}"):
+        assert secret not in everything
     macs = json.loads(files["summary.json"])["macs"]
     assert [mac.get("folder") for mac in macs] == ["1-a", "2-b", None]
     assert "c cannot be reached" in macs[2]["missing"]

@@ -13,24 +13,24 @@ from thunderloom.node.system import this_system
 from thunderloom.protocol import peer
 
 
-def on_computer(lasting_id, name="Studio"):
-    answers = {"hardware_id": lambda _: lasting_id, "computer_name": lambda _: name}
+def on_computer(hardware_id, name="Studio"):
+    answers = {"hardware_id": lambda _: hardware_id, "computer_name": lambda _: name}
     return patch.multiple(type(this_system()), **answers)
 
 
-def story(events):
-    """Without this machine's own troubles."""
+def titles(events):
+    """Leaves out warnings about the test machine's own memory."""
     return [event.title for event in events if "short of memory" not in event.title]
 
 
-async def test_a_mac_returns_at_another_port_and_each_event_is_told_once(start):
+async def test_a_mac_returns_at_another_port_and_each_event_appears_once(start):
     a, b, c = [await start(name) for name in "abc"]
     await a.invite(b)
     await a.invite(c)
     await c.sees(b)
     await b.stop()
     for other in a, c:
-        await eventually(lambda mac=other: "b went offline" in story(mac.agent.journal.events))
+        await eventually(lambda mac=other: "b went offline" in titles(mac.agent.journal.events))
     b = await start("b")
     address = (await b.client.status()).this_mac.address
     for other in a, c:
@@ -40,17 +40,17 @@ async def test_a_mac_returns_at_another_port_and_each_event_is_told_once(start):
     await a.client.unpair("c")
 
     events = await b.events_until("c was unpaired")
-    assert story(events) == [
+    assert titles(events) == [
         *("b was paired", "c was paired", "b went offline"),
         *("b changed address", "b came back", "c was unpaired"),
     ]
     offline = next(event for event in events if event.title == "b went offline")
     assert "was closed" in offline.cause
     assert "open it again" in offline.fix
-    assert story(await c.events_until("c was unpaired")).count("c was unpaired") == 1
+    assert titles(await c.events_until("c was unpaired")).count("c was unpaired") == 1
 
 
-async def test_a_silent_path_gives_way_to_another_and_nobody_goes_offline(start):
+async def test_a_silent_path_fails_over_and_nobody_goes_offline(start):
     async def carry(source, sink):
         with closing(sink), suppress(ConnectionError):
             while data := await source.read(1 << 16):
@@ -63,7 +63,7 @@ async def test_a_silent_path_gives_way_to_another_and_nobody_goes_offline(start)
 
     a, b, is_cut = await start("a"), await start("b"), False
     await a.invite(b)
-    (connection,), (direct,) = a.agent._peers.by_id.values(), b.agent.presence.addresses
+    (connection,), (direct,) = a.agent._peers.by_id.values(), b.agent.advertiser.addresses
     with closing(await asyncio.start_server(cable, "127.0.0.1")) as server:
         by_cable = f"127.0.0.1:{server.sockets[0].getsockname()[1]}"
         with patch.object(connection, "_addresses", lambda: [by_cable]):
@@ -71,7 +71,7 @@ async def test_a_silent_path_gives_way_to_another_and_nobody_goes_offline(start)
             await until(a.client, lambda status: status.node("b").address == by_cable)
         is_cut = True
         await until(a.client, lambda status: status.node("b").address == direct)
-    assert story(a.agent.journal.events) == ["b was paired", "A path to b fell silent"]
+    assert titles(a.agent.journal.events) == ["b was paired", "A path to b stopped responding"]
 
 
 async def test_a_waking_mac_connects_and_advertises_again_without_blaming_the_others(start):
@@ -80,14 +80,14 @@ async def test_a_waking_mac_connects_and_advertises_again_without_blaming_the_ot
         "thunderloom.node.sleep.read_clocks", lambda: (time.time() + jump_s[0], time.monotonic())
     ):
         b = await start("b")
-    reports = a.agent.peer_routes.by_path[peer.REPORTS.path].answers
+    reports = a.agent.peer_routes.by_path[peer.REPORTS.path].handler
     a.agent.peer_routes.on_stream(peer.REPORTS, lambda m: streams.append(m) or reports(m))
     await a.invite(b)
     advertised = Discovery.advertise.await_count
     async with aclosing(a.client.activity()) as batches:
         await anext(batches)
         jump_s[0] = 3600
-        while "b woke from sleep" not in story(events := await anext(batches)):
+        while "b woke from sleep" not in titles(events := await anext(batches)):
             pass
     assert "for 1:00:0" in events[-1].cause
     await eventually(lambda: len(streams) == 2 and Discovery.advertise.await_count > advertised)
@@ -95,7 +95,7 @@ async def test_a_waking_mac_connects_and_advertises_again_without_blaming_the_ot
 
     await a.stop()
     await until(b.client, lambda status: not status.node("a").online)
-    assert "a went offline" not in story(b.agent.journal.events)
+    assert "a went offline" not in titles(b.agent.journal.events)
 
 
 async def test_a_copied_state_folder_becomes_another_mac(start, tmp_path):
@@ -122,7 +122,7 @@ async def test_a_copied_state_folder_becomes_another_mac(start, tmp_path):
     assert all(path.read_text() != key for path in folder.rglob("*.json"))
     (reminder,) = (item for item in status.warnings if item.code == "pairing")
     assert "copied here from Studio," in reminder.cause
-    assert set(story(await copy.events_until("Studio 2 needs pairing"))) == {
+    assert set(titles(await copy.events_until("Studio 2 needs pairing"))) == {
         "Studio 2 needs pairing"
     }
 

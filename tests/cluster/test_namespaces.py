@@ -11,7 +11,6 @@ pytestmark = pytest.mark.skipif(not can_make_namespaces(), reason="needs root on
 MESSAGE = "Summarise this. " + "The keeper climbed the stairs and lit the lamp. " * 24
 
 
-@pytest.mark.sweep
 def test_hosts_find_each_other_answer_and_count_their_bytes(tmp_path, smollm, smollm_folder):
     with namespaces.agents_on_a_cable(tmp_path) as cable:
         near_view, far_view = namespaces.find_each_other(cable)

@@ -56,7 +56,7 @@ async def test_paired_macs_of_two_releases_wait_until_both_are_updated(start):
         a, b = await start("a"), await start("b")
     await a.invite(b)
     await b.stop()
-    port = int(b.agent.presence.addresses[0].rpartition(":")[2])
+    port = int(b.agent.advertiser.addresses[0].rpartition(":")[2])
     with running(thunderloom="0.11.0"):
         b = await start("b", port=port)
     for mac, other in (a, "b"), (b, "a"):
@@ -68,7 +68,7 @@ async def test_paired_macs_of_two_releases_wait_until_both_are_updated(start):
     leg = Leg(source=b.agent.identity.id, target=b.agent.identity.id, address="127.0.0.1")
     relay = OpenRelay(inward=leg, onward=leg, port=port, single=True)
     with pytest.raises(VersionMismatchError):
-        await anext(connection.at(a.agent.presence.addresses[0]).stream(OPEN_RELAY, relay))
+        await anext(connection.at(a.agent.advertiser.addresses[0]).stream(OPEN_RELAY, relay))
 
     await a.stop()
     with running(thunderloom="0.11.0"):
@@ -85,7 +85,7 @@ async def test_macs_of_two_releases_do_not_pair_and_no_try_is_spent(start):
     code = (await new.client.status()).pairing_code
     for _ in range(4):
         with pytest.raises(ThunderloomError, match=r"Update Thunderloom on old\."):
-            await old.client.pair(new.agent.presence.addresses, code)
+            await old.client.pair(new.agent.advertiser.addresses, code)
     assert (await new.client.status()).pairing_code == code
     with pytest.raises(ThunderloomError, match=r"Update Thunderloom on the Mac at 127\."):
         await new.invite(old)

@@ -1,4 +1,4 @@
-"""Real agents meeting each other, and strangers knocking at them."""
+"""Pairing real agents, and what an unpaired caller is allowed."""
 
 import asyncio
 from contextlib import AsyncExitStack
@@ -90,7 +90,7 @@ async def test_wrong_codes_fail_and_retire_the_code(start):
         await a.pair(address, fresh)
 
 
-async def test_a_stranger_gets_nothing_but_the_pairing_route(start, tmp_path):
+async def test_an_unpaired_caller_gets_nothing_but_the_pairing_route(start, tmp_path):
     a, b = await start("a", "b")
     await pair(a, b)
     base = f"https://{(await a.status()).this_mac.address}"

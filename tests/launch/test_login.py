@@ -15,16 +15,16 @@ from thunderloom.launch.login import Autostart, LaunchAgent
 APP = Bundle(Path("/Applications/Thunder & Loom.app"))
 
 
-class Tools:
-    def __init__(self, auto_login="", file_vault=False, disabled=False, insists=False):
+class FakeTools:
+    def __init__(self, auto_login="", file_vault=False, disabled=False, stays_disabled=False):
         self.auto_login, self.file_vault = auto_login, file_vault
-        self.disabled, self.insists = disabled, insists
+        self.disabled, self.stays_disabled = disabled, stays_disabled
 
     def __call__(self, tool, *arguments):
         match Path(tool).name, arguments[0]:
             case "launchctl", "enable":
                 assert arguments[1] == f"gui/{os.getuid()}/app.thunderloom.Thunderloom.login"
-                self.disabled = self.insists
+                self.disabled = self.stays_disabled
                 return ""
             case "launchctl", "print-disabled":
                 state = "disabled" if self.disabled else "enabled"
@@ -38,8 +38,8 @@ class Tools:
                 return "true\n" if self.file_vault else ""
 
 
-def test_the_job_opens_the_app_behind_and_keeps_its_state_folder(tmp_path):
-    item = LaunchAgent(tmp_path / "LaunchAgents", APP, Tools())
+def test_the_job_opens_the_app_in_the_background_and_keeps_its_state_folder(tmp_path):
+    item = LaunchAgent(tmp_path / "LaunchAgents", APP, FakeTools())
     assert not item.read().is_on
     item.turn_on()
     (path,) = (tmp_path / "LaunchAgents").iterdir()
@@ -55,12 +55,12 @@ def test_the_job_opens_the_app_behind_and_keeps_its_state_folder(tmp_path):
 
 
 def test_it_is_off_if_the_job_is_damaged_disabled_or_for_an_app_elsewhere(tmp_path):
-    tools = Tools(disabled=True)
+    tools = FakeTools(disabled=True)
     item = LaunchAgent(tmp_path, APP, tools)
     item.turn_on()
     assert item.read().is_on
     assert not LaunchAgent(tmp_path, Bundle(Path("/Moved.app")), tools).read().is_on
-    assert not LaunchAgent(tmp_path, APP, Tools(disabled=True)).read().is_on
+    assert not LaunchAgent(tmp_path, APP, FakeTools(disabled=True)).read().is_on
     (path,) = tmp_path.glob("*.plist")
     path.write_bytes(path.read_bytes()[:200])
     assert not item.read().is_on
@@ -69,9 +69,9 @@ def test_it_is_off_if_the_job_is_damaged_disabled_or_for_an_app_elsewhere(tmp_pa
 @pytest.mark.parametrize(
     ("folder", "bundle", "tools", "fix"),
     [
-        ("", APP, Tools(insists=True), "Login Items"),
-        ("", Bundle(Path("/var/T/AppTranslocation/1F/d/Thunderloom.app")), Tools(), "Drag it"),
-        ("file/below", APP, Tools(), "folder is yours"),
+        ("", APP, FakeTools(stays_disabled=True), "Login Items"),
+        ("", Bundle(Path("/var/T/AppTranslocation/1F/d/Thunderloom.app")), FakeTools(), "Drag it"),
+        ("file/below", APP, FakeTools(), "folder is yours"),
     ],
 )
 def test_a_refusal_says_what_to_do(tmp_path, folder, bundle, tools, fix):
@@ -85,9 +85,9 @@ def test_a_refusal_says_what_to_do(tmp_path, folder, bundle, tools, fix):
 @pytest.mark.parametrize(
     ("tools", "advice"),
     [
-        (Tools(auto_login="ada\n"), "needs no screen"),
-        (Tools(auto_login="grace\n"), "also set System Settings"),
-        (Tools(file_vault=True), "turn off FileVault"),
+        (FakeTools(auto_login="ada\n"), "needs no screen"),
+        (FakeTools(auto_login="grace\n"), "also set System Settings"),
+        (FakeTools(file_vault=True), "turn off FileVault"),
         (lambda *_: "", "also set System Settings"),
     ],
 )

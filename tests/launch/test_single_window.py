@@ -5,17 +5,17 @@ from thunderloom.launch.single_window import SUMMONS, first_window
 from thunderloom.protocol.home import Home
 
 
-def test_a_second_app_summons_the_first_unless_it_starts_at_login():
-    home, heard = Home.default(), []
-    before = signal.signal(SUMMONS, lambda number, _: heard.append(number))
+def test_a_second_app_raises_the_first_unless_it_starts_at_login():
+    home, received = Home.default(), []
+    before = signal.signal(SUMMONS, lambda number, _: received.append(number))
     try:
         with first_window(home, summon=True) as is_first:
             with first_window(home, summon=False) as at_login:
-                assert (is_first, at_login, heard) == (True, False, [])
+                assert (is_first, at_login, received) == (True, False, [])
             with first_window(home, summon=True) as by_hand:
                 assert not by_hand
         with first_window(home, summon=True) as afterwards:
-            assert (afterwards, heard) == (True, [SUMMONS])
+            assert (afterwards, received) == (True, [SUMMONS])
     finally:
         signal.signal(SUMMONS, before)
 

@@ -20,29 +20,29 @@ def rosters(tmp_path):
     return [make(name) for name in "abx"]
 
 
-class Relay:
-    def __init__(self, joiner, going=lambda hello: hello, coming=lambda answer: answer):
-        self._joiner, self._going, self._coming = joiner, going, coming
+class ManInTheMiddle:
+    def __init__(self, joiner, outbound=lambda hello: hello, inbound=lambda answer: answer):
+        self._joiner, self._outbound, self._inbound = joiner, outbound, inbound
 
     async def call(self, _, hello):
-        return self._coming(await self._joiner.answer(self._going(hello)))
+        return self._inbound(await self._joiner.handle_handshake(self._outbound(hello)))
 
 
-@pytest.mark.parametrize("direction", ["going", "coming"])
-async def test_a_relay_cannot_put_its_own_certificate_in(rosters, direction):
+@pytest.mark.parametrize("direction", ["outbound", "inbound"])
+async def test_a_man_in_the_middle_cannot_substitute_a_certificate(rosters, direction):
     a, b, intruder = rosters
     joiner = Pairing(b, list)
     swap = {direction: lambda message: message.model_copy(update={"entry": intruder.own})}
     with pytest.raises(ThunderloomError, match="not the code"):
-        await Pairing(a, list).invite(Relay(joiner, **swap), joiner.code)
+        await Pairing(a, list).invite(ManInTheMiddle(joiner, **swap), joiner.code)
     assert a.peers == b.peers == {}
-    assert await Pairing(a, list).invite(Relay(joiner), joiner.code) == b.own_id
+    assert await Pairing(a, list).invite(ManInTheMiddle(joiner), joiner.code) == b.own_id
 
 
 @pytest.mark.parametrize("message", ["00", "41" + "ff" * 32, "42" + "01" * 32])
-async def test_a_malformed_handshake_is_a_refusal(rosters, message):
+async def test_a_malformed_handshake_is_refused(rosters, message):
     joiner = Pairing(rosters[1], list)
-    relay = Relay(joiner, lambda hello: hello.model_copy(update={"message": message}))
+    relay = ManInTheMiddle(joiner, lambda hello: hello.model_copy(update={"message": message}))
     with pytest.raises(ThunderloomError):
         await Pairing(rosters[0], list).invite(relay, joiner.code)
     assert rosters[1].peers == {}

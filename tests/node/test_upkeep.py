@@ -1,4 +1,4 @@
-"""Sleep, strain, wakefulness and logs."""
+"""Sleep detection, memory pressure, staying awake, and logs."""
 
 import os
 import subprocess
@@ -27,12 +27,12 @@ def test_a_sleep_shows_as_a_jump_of_the_clocks(date_s, uptime_s, woke):
     assert SleepWatch(lambda: next(clocks)).just_woke == woke
 
 
-def test_only_lasting_pressure_or_a_battery_is_a_reason_to_free_a_mac():
-    strain = Strain()
+def test_only_sustained_pressure_or_a_battery_is_a_reason_to_free_a_mac():
+    monitor = Strain()
 
     def at(now_s, **load):
-        strain.observe(Load(**load), now_s)
-        return strain.reason
+        monitor.observe(Load(**load), now_s)
+        return monitor.reason
 
     assert [at(0, pressure="warning"), at(20, pressure="normal")] == [None, None]
     assert [at(now_s, pressure="critical") for now_s in (25, 54, 55)] == [None, None, "memory"]
@@ -40,19 +40,19 @@ def test_only_lasting_pressure_or_a_battery_is_a_reason_to_free_a_mac():
 
 
 async def test_caffeinate_runs_for_as_long_as_it_is_needed(tmp_path, monkeypatch):
-    tool, told = tmp_path / "caffeinate", tmp_path / "told"
-    tool.write_text(f'#!/bin/sh\necho $$ "$@" > "{told}"\nexec sleep 60\n')
+    tool, arguments_file = tmp_path / "caffeinate", tmp_path / "told"
+    tool.write_text(f'#!/bin/sh\necho $$ "$@" > "{arguments_file}"\nexec sleep 60\n')
     tool.chmod(0o755)
     monkeypatch.setattr(system, "CAFFEINATE", str(tool))
     with system.MacOS().kept_awake():
-        await eventually(lambda: told.exists() and told.read_text())
-        pid, *arguments = told.read_text().split()
+        await eventually(lambda: arguments_file.exists() and arguments_file.read_text())
+        pid, *arguments = arguments_file.read_text().split()
         assert arguments == ["-i", "-w", str(os.getpid())]
         assert psutil.pid_exists(int(pid))
     assert not psutil.pid_exists(int(pid))
 
 
-def test_a_macs_lasting_id_is_read():
+def test_a_macs_hardware_id_is_read():
     listing = '{\n  "IOPlatformSerialNumber" = "X"\n  "IOPlatformUUID" = "0A1B-2C3D"\n}'
     assert system.MacOS(lambda *_: listing).hardware_id() == "0A1B-2C3D"
     assert system.MacOS(lambda *_: "").hardware_id() is None
@@ -91,5 +91,5 @@ def test_a_log_stays_bounded_while_one_process_keeps_writing(tmp_path):
         ("[Errno 5] https://jo:pw@h/f?sig=1 x", "[Errno 5] https://<withheld>@h/f?<withheld> x"),
     ],
 )
-def test_a_log_gives_only_what_cannot_be_private(line, exported):
+def test_an_exported_log_holds_only_what_cannot_be_private(line, exported):
     assert Redactor(["/Users/Jo Ng"]).lines(known_lines(line)) == f"{exported}\n"

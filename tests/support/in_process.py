@@ -1,4 +1,4 @@
-"""Real agents in the test's own event loop, where they start at once and can be looked into."""
+"""Real agents in the test's own event loop, where they start at once and can be inspected."""
 
 import asyncio
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager
@@ -16,7 +16,7 @@ _CPU = DeviceFacts.model_validate({"device": {"device": "cpu"}, "gpu_ceiling_byt
 
 
 @dataclass(frozen=True)
-class Running:
+class InProcessAgent:
     agent: Agent
     client: Client
     home: Home
@@ -45,7 +45,7 @@ class Running:
 
 @asynccontextmanager
 async def agents_in(folder):
-    """Gives a way to start one. Bonjour is off, so they have only each other's word to go by."""
+    """Yields a function that starts an agent. Bonjour is off, so peers alone share addresses."""
 
     async def start(name, *, named=True, port=0):
         home, stack = Home(folder / name), await stacks.enter_async_context(AsyncExitStack())
@@ -54,10 +54,10 @@ async def agents_in(folder):
         running = asyncio.create_task(agent.run())
         stack.push_async_callback(asyncio.wait_for, running, 30)
         stack.callback(agent.stopping.set)
-        return Running(agent, await stack.enter_async_context(Client(home)), home, stack)
+        return InProcessAgent(agent, await stack.enter_async_context(Client(home)), home, stack)
 
     async with AsyncExitStack() as stacks:
         stacks.enter_context(patch("thunderloom.node.hardware._device_facts", return_value=_CPU))
         stacks.enter_context(patch("thunderloom.node.discovery.Discovery.advertise"))
-        stacks.enter_context(patch("thunderloom.cluster.links.Links.survey"))
+        stacks.enter_context(patch("thunderloom.cluster.links.Links.measure_new_links"))
         yield start

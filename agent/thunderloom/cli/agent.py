@@ -17,13 +17,13 @@ from thunderloom.protocol.client import Client
 from thunderloom.protocol.home import Home, Origin
 from thunderloom.protocol.lock_holder import find_agent
 
-_LAST_REPLIES_S = 60.0
+_DRAIN_TIMEOUT_S = 60.0
 
 
 def run_agent(home: Home, options: AgentOptions, tethered: bool) -> None:
-    """A tethered agent also ends when its standard input closes. Any other follows upgrades."""
+    """A tethered agent ends when its standard input closes. Any other restarts after an update."""
     home.create()
-    log = logging.FileHandler(home.logs / "agent.log")  # bounded by `trim_logs`
+    log = logging.FileHandler(home.logs / "agent.log")  # bounded by `rotate_logs`
     logging.basicConfig(handlers=[log], format="%(asctime)s %(name)s: %(message)s")
     if asyncio.run(_serve(home, options, tethered)):
         # The other options are stored, and may have been changed since.
@@ -51,42 +51,45 @@ async def stop_agent(home: Home) -> None:
 
 
 async def _serve(home: Home, options: AgentOptions, tethered: bool) -> bool:
-    """Whether it ended to make way for a new version."""
+    """Run the agent. Returns whether it stopped in order to restart as a new version."""
     origin = own_origin()
     async with listening_agent(home, options, origin) as agent:
         loop = asyncio.get_running_loop()
-        for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if signal.getsignal(ending) is not signal.SIG_IGN or ending != signal.SIGHUP:  # nohup
-                loop.add_signal_handler(ending, agent.stopping.set)
+        for signal_number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if (
+                signal.getsignal(signal_number) is not signal.SIG_IGN
+                or signal_number != signal.SIGHUP
+            ):  # nohup
+                loop.add_signal_handler(signal_number, agent.stopping.set)
         if tethered:
-            loop.add_reader(0, _untether, agent)
-        narrating = asyncio.create_task(_narrate(agent))
-        upgrading = asyncio.create_task(_make_way(agent, None if tethered else origin))
+            loop.add_reader(0, _stop_if_stdin_closed, agent)
+        printing = asyncio.create_task(_print_summaries(agent))
+        upgrading = asyncio.create_task(_stop_after_update(agent, None if tethered else origin))
         try:
             await agent.run()
             return upgrading.done() and upgrading.result()
         finally:
-            narrating.cancel()
+            printing.cancel()
             upgrading.cancel()
 
 
-async def _make_way(agent: Agent, origin: Origin | None) -> bool:
+async def _stop_after_update(agent: Agent, origin: Origin | None) -> bool:
     if origin is None or not await await_replacement(origin):
         return False
-    await agent.changes.until(lambda: agent.status().is_idle, _LAST_REPLIES_S)
+    await agent.changes.until(lambda: agent.status().is_idle, _DRAIN_TIMEOUT_S)
     if agent.stopping.is_set():
         return False
     agent.stopping.set()
     return True
 
 
-def _untether(agent: Agent) -> None:
+def _stop_if_stdin_closed(agent: Agent) -> None:
     if not os.read(0, 1024):
         asyncio.get_running_loop().remove_reader(0)
         agent.stopping.set()
 
 
-async def _narrate(agent: Agent) -> None:
+async def _print_summaries(agent: Agent) -> None:
     async for line in agent.changes.snapshots(lambda: _summary(agent.status())):
         out.print(line)
 
@@ -98,4 +101,8 @@ def _summary(status: Status) -> str:
     if code := status.pairing_code:
         hint = f"On another Mac, enter it in the app or run: thunderloom pair {own.address} {code}"
         return f"{line}\nPairing code: {code}\n{hint}"
-    return line if others else f"{line}\nWrong tries retired its code. A new one will follow."
+    return (
+        line
+        if others
+        else f"{line}\nIts pairing code was cancelled after wrong attempts. A new one will follow."
+    )

@@ -27,11 +27,11 @@ async def show_status(as_json: bool, measure: bool) -> None:
     if as_json:
         print(status.model_dump_json(indent=2))
         return
-    show_table(("Node", "State", "Chip", "Device", "Free", "Address"), map(_node, status.nodes))
-    _links(status)
+    show_table(("Node", "State", "Chip", "Device", "Free", "Address"), map(_node_row, status.nodes))
+    _show_links(status)
     show_table(("Not paired", "Address"), ((n.name, ", ".join(n.addresses)) for n in status.nearby))
     for deployment in status.deployments:
-        _deployment(deployment)
+        _show_deployment(deployment)
     for node in status.nodes:
         if node.reason_to_free:
             reason = REASONS_TO_FREE[node.reason_to_free].format(node.name)
@@ -49,7 +49,7 @@ def describe_device(choice: DeviceChoice | None) -> str:
     return ", ".join(filter(None, details))
 
 
-def _node(node: Node) -> Sequence[str]:
+def _node_row(node: Node) -> Sequence[str]:
     hardware = node.hardware
     usable = node.usable_bytes
     presence = "this Mac" if node.this_mac else "online" if node.online else "offline"
@@ -63,9 +63,9 @@ def _node(node: Node) -> Sequence[str]:
     )
 
 
-def _links(status: Status) -> None:
+def _show_links(status: Status) -> None:
     titles = ("Path", "Kind", "Capacity", "Round trip", "All-reduce", "Tensors")
-    show_table(titles, (_path(path, status) for path in listed(status)))
+    show_table(titles, (_path_row(path, status) for path in listed(status)))
     if cabling := recommend(status):
         topology = recognise(status)
         out.print(printable(f"Topology: {topology}."))
@@ -74,7 +74,7 @@ def _links(status: Status) -> None:
         out.print()
 
 
-def _path(path: Link, status: Status) -> Sequence[str]:
+def _path_row(path: Link, status: Status) -> Sequence[str]:
     return (
         " → ".join((path.source, *path.via, path.target)),
         f"{path.kind} ({path.interface})" if path.interface else path.kind,
@@ -85,22 +85,22 @@ def _path(path: Link, status: Status) -> Sequence[str]:
     )
 
 
-def _deployment(deployment: Deployment) -> None:
+def _show_deployment(deployment: Deployment) -> None:
     out.print(printable(f"{deployment.model}: {deployment.state}, as {deployment.plan}"))
     if tuned := describe_tuning(deployment.workload.tuning):
         out.print(printable(f"Tuning: {', '.join(tuned)}"))
     for transport in deployment.transports:
         whose = f" of {transport.leader}'s replica" if len(deployment.plan.replicas) > 1 else ""
         out.print(printable(f"Transport{whose}: {transport}"))
-    for tally in deployment.tallies:
-        whose = f" on {tally.leader}'s replica" if len(deployment.plan.replicas) > 1 else ""
-        out.print(printable(f"Load{whose}: {'; '.join(describe_tallies([tally]))}"))
+    for stats in deployment.tallies:
+        whose = f" on {stats.leader}'s replica" if len(deployment.plan.replicas) > 1 else ""
+        out.print(printable(f"Load{whose}: {'; '.join(describe_tallies([stats]))}"))
     undone = "The last change was undone: " * (deployment.state == "ready")
     for problem in deployment.problems:
         out.print(printable(f"{undone}{problem}"))
     if offer := deployment.offer:
         command = f"thunderloom apply {quote(deployment.name)}"
-        effect = "downloads it, and runs as" if deployment.state == "waiting" else "goes over to"
+        effect = "downloads it, and runs as" if deployment.state == "waiting" else "switches to"
         out.print(printable(f"Offer: {offer.reason} `{command}` {effect} {offer.plan}"))
     rows = (
         (

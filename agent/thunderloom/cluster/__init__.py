@@ -1,1 +1,1 @@
-"""The agent among its peers: membership, deployments and routing."""
+"""The paired Macs: connections to them, membership, and the links between them."""

@@ -1,4 +1,4 @@
-"""Why another Mac cannot be reached, in words."""
+"""The problems and activity events that describe a lost or restored connection to a Mac."""
 
 import time
 
@@ -18,12 +18,12 @@ def lost(name: str) -> Problem:
 
 
 def went_offline(name: str, own_name: str, error: ThunderloomError | None) -> Event:
-    """With no error, the other end closed the stream in good order."""
+    """`error` is None if the other Mac closed the connection cleanly."""
     problem = error.problems[0] if error else lost(name)
     if problem.code != "unreachable":
         cause, fix = problem.cause, problem.fix
     elif error and isinstance(error.__cause__, TimeoutError):
-        cause = f"{own_name} heard nothing from {name} for {SILENCE_S:.0f} seconds."
+        cause = f"{own_name} received nothing from {name} for {SILENCE_S:.0f} seconds."
         fix = "Wake it, or check its cable and its network."
     else:
         cause = f"The connection from {own_name} to {name} was closed or broken."
@@ -37,12 +37,12 @@ def came_back(name: str, own_name: str, address: str | None) -> Event:
     return Event(time_s=time.time(), title=f"{name} came back", cause=cause, node=name)
 
 
-def took_detour(name: str, own_name: str, silent: str, address: str) -> Event:
+def took_detour(name: str, own_name: str, old_address: str, address: str) -> Event:
     return Event(
         time_s=time.time(),
         level="warning",
-        title=f"A path to {name} fell silent",
-        cause=f"{name} stopped answering at {silent}, so {own_name} now reaches it at {address}.",
+        title=f"A path to {name} stopped responding",
+        cause=f"{name} stopped answering at {old_address}. {own_name} now uses {address}.",
         fix="Check the cable or the network that the first address is on.",
         node=name,
     )

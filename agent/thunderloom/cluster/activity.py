@@ -1,4 +1,4 @@
-"""The whole cluster's events, from the journal of each Mac that is online."""
+"""The activity feed: the events in the journals of all online Macs, as one stream."""
 
 import asyncio
 import time
@@ -21,8 +21,8 @@ from thunderloom.protocol.activity import ACTIVITY, JOURNAL
 from thunderloom.protocol.route import Empty
 from thunderloom.protocol.route_table import RouteTable
 
-_GATHER_S = 2.0  # for the first batch: a Mac that is slower joins a later one
-_BATCH_S = 0.1
+_FIRST_BATCH_TIMEOUT_S = 2.0  # a slower Mac's events arrive in a later batch
+_BATCH_INTERVAL_S = 0.1
 _RETRY_S = 1.0
 
 
@@ -44,23 +44,24 @@ class Activity:
     def bind(self, peer_routes: RouteTable, control_routes: RouteTable) -> None:
         peer_routes.on_stream(JOURNAL, lambda _: self._journal.watch())
         control_routes.on_stream(
-            ACTIVITY, lambda _: _Watch(self._roster.own_id, self._peers, self._changes).batches()
+            ACTIVITY,
+            lambda _: _Subscription(self._roster.own_id, self._peers, self._changes).batches(),
         )
 
-    async def chronicle(self) -> None:
-        """Note pairings and warnings, until cancelled."""
-        before = replace(self._scene(), warnings=())
-        async for after in self._changes.snapshots(self._scene):
+    async def record_status_changes(self) -> None:
+        """Record pairings, unpairings and new warnings in the journal, until cancelled."""
+        before = replace(self._summary(), warnings=())
+        async for after in self._changes.snapshots(self._summary):
             for event in events_between(before, after, time.time()):
                 self._journal.note(event)
             before = after
 
-    def _scene(self) -> Scene:
+    def _summary(self) -> Scene:
         return Scene.of(self._status(), self._roster.entries)
 
 
-class _Watch:
-    """For one watcher."""
+class _Subscription:
+    """One client's stream. It keeps a reader on the journal of each online Mac."""
 
     def __init__(self, own_id: str, peers: Peers, changes: Changes) -> None:
         self._own_id = own_id
@@ -68,19 +69,19 @@ class _Watch:
         self._changes = changes
         self._readers: dict[str, asyncio.Task[None]] = {}
         self._answered: set[str] = set()
-        self._waiting: deque[tuple[str, Event]] = deque(maxlen=MAX_NODES * KEPT_EVENTS)
+        self._pending: deque[tuple[str, Event]] = deque(maxlen=MAX_NODES * KEPT_EVENTS)
 
     async def batches(self) -> AsyncGenerator[tuple[Event, ...], None]:
-        timeline, until = Timeline(), self._changes.until
+        merger, until = Timeline(), self._changes.until
         try:
-            self._follow_online()
-            await until(lambda: self._answered >= self._readers.keys(), _GATHER_S)
-            yield timeline.add(self._take())
-            while await until(lambda: self._waiting or self._online() != self._readers.keys()):
-                self._follow_online()
-                await asyncio.sleep(_BATCH_S)
-                if news := timeline.add(self._take()):
-                    yield news
+            self._update_readers()
+            await until(lambda: self._answered >= self._readers.keys(), _FIRST_BATCH_TIMEOUT_S)
+            yield merger.add(self._take_pending())
+            while await until(lambda: self._pending or self._online() != self._readers.keys()):
+                self._update_readers()
+                await asyncio.sleep(_BATCH_INTERVAL_S)
+                if new_events := merger.add(self._take_pending()):
+                    yield new_events
         finally:
             for reader in self._readers.values():
                 reader.cancel()
@@ -88,7 +89,7 @@ class _Watch:
     def _online(self) -> set[str]:
         return {self._own_id, *self._peers.online_reports()}
 
-    def _follow_online(self) -> None:
+    def _update_readers(self) -> None:
         online = self._online()
         for key in self._readers.keys() - online:
             self._readers.pop(key).cancel()
@@ -100,12 +101,12 @@ class _Watch:
             with suppress(ThunderloomError):
                 async with aclosing(self._peers.endpoint(key).stream(JOURNAL, Empty())) as batches:
                     async for events in batches:
-                        self._waiting.extend((key, event) for event in events)
+                        self._pending.extend((key, event) for event in events)
                         self._answered.add(key)
                         self._changes.notify()
             await asyncio.sleep(_RETRY_S)
 
-    def _take(self) -> list[tuple[str, Event]]:
-        taken = list(self._waiting)
-        self._waiting.clear()
+    def _take_pending(self) -> list[tuple[str, Event]]:
+        taken = list(self._pending)
+        self._pending.clear()
         return taken

@@ -1,4 +1,4 @@
-"""The agent: its parts, and the routes that lead to them."""
+"""The agent: builds its components, binds their routes and runs their background tasks."""
 
 import asyncio
 import os
@@ -43,11 +43,10 @@ from thunderloom.node.sleep import SleepWatch
 from thunderloom.node.supervisor import Supervisor
 from thunderloom.protocol import control, library, peer, profiling
 from thunderloom.protocol.home import Home
-from thunderloom.protocol.presence import MOVED
 from thunderloom.protocol.route import Empty
 from thunderloom.protocol.route_table import RouteTable
 
-_REFRESH_S = 3.0
+_REFRESH_INTERVAL_S = 3.0
 
 
 class Agent:
@@ -58,13 +57,13 @@ class Agent:
         self.stopping = asyncio.Event()
         self.changes = changes = Changes()
         self.machine = Machine(home, host, changes.notify)
-        self._origin = claim_folder(home, self.machine)
+        self._folder_origin = claim_folder(home, self.machine)
         self.identity = Identity.load(home)
         self.journal = Journal(home)
-        self._sleep, note = SleepWatch(), self.journal.note
+        self._sleep, record_event = SleepWatch(), self.journal.note
         own = peer.Entry(certificate=self.identity.certificate, name=self.machine.name)
         self.roster = Roster(home, own, changes.notify)
-        self.stranger_routes, self.peer_routes = RouteTable(), RouteTable()
+        self.public_routes, self.peer_routes = RouteTable(), RouteTable()
         self.control_routes = RouteTable()
         self.api = ApiService(home, host, lambda: self.machine.interfaces, self.control_routes)
         self._pairing = Pairing(self.roster, changes.notify)
@@ -78,10 +77,10 @@ class Agent:
             self.peer_routes,
             changes,
             self._sleep,
-            note,
+            record_event,
         )
-        self.presence = Presence(
-            self.machine, port, self.roster, self._discovery, self._peers, changes, note
+        self.advertiser = Presence(
+            self.machine, port, self.roster, self._discovery, self._peers, changes, record_event
         )
         self._activity = Activity(self.journal, self.roster, self.status, self._peers, changes)
         self._activity.bind(self.peer_routes, self.control_routes)
@@ -97,28 +96,28 @@ class Agent:
         )
         self._links = Links(self.roster, self._node, self._peers, changes)
         self._deployments = Deployments(self.status, self._peers, changes, self._library)
-        self._setting = Setting(
+        self._context = Setting(
             self.status, self._peers, changes, self.journal.note, self._deployments.describe
         )
-        self._coordinator = Coordinator(home, self._setting)
+        self._coordinator = Coordinator(home, self._context)
         self._assistant = Assistant(home, self.machine, self.status)
         self._profiler = Profiler(home, self.machine, self.status, changes)
-        self._profiles = Profiles(self.status, self._peers, changes)
+        self._cluster_profiler = Profiles(self.status, self._peers, changes)
         self._bind_peer_routes()
         self._bind_control_routes()
 
     async def run(self) -> None:
-        """Do the background work until `stopping` is set, then end what runs here."""
+        """Run the background tasks until `stopping` is set, then suspend the deployments."""
         async with asyncio.TaskGroup() as group:
             tasks = [
-                group.create_task(self._keep_fresh()),
-                group.create_task(self.presence.follow_addresses()),
-                group.create_task(self.presence.follow_sleep(self._sleep)),
-                group.create_task(self._activity.chronicle()),
+                group.create_task(self._refresh_periodically()),
+                group.create_task(self.advertiser.follow_addresses()),
+                group.create_task(self.advertiser.follow_sleep(self._sleep)),
+                group.create_task(self._activity.record_status_changes()),
                 group.create_task(stay_awake(self.machine.system, self._is_serving, self.changes)),
                 group.create_task(self._peers.follow_roster()),
                 group.create_task(self._library.run()),
-                group.create_task(self._links.survey(lambda: self.status().is_idle)),
+                group.create_task(self._links.measure_new_links(lambda: self.status().is_idle)),
                 group.create_task(self._deployments.pass_on_stops()),
             ]
             self._coordinator.restore()
@@ -128,24 +127,24 @@ class Agent:
                 task.cancel()
 
     async def close(self) -> None:
-        """After the servers have closed, which ends the leases of other Macs' workers."""
+        """Wait for the workers to exit. Call it after closing the listeners, which ends leases."""
         await asyncio.gather(self._supervisor.await_all_exits(), self._discovery.close())
 
     def status(self) -> Status:
         report = self._report()
-        sightings = {
+        peer_states = {
             key: Sighting(
                 item.report, item.own_address, None if item.address else item.offline_reason
             )
             for key, item in self._peers.by_id.items()
         }
-        sightings[self.identity.id] = Sighting(report, next(iter(report.addresses), None), None)
+        peer_states[self.identity.id] = Sighting(report, next(iter(report.addresses), None), None)
         is_new = not self.roster.own.joined_ms
-        reminder = self._origin.reminder(self.machine.name, time.time()) if is_new else None
+        reminder = self._folder_origin.reminder(self.machine.name, time.time()) if is_new else None
         return build_status(
             self.identity.id,
             self.roster.names(),
-            sightings,
+            peer_states,
             self._discovery.found,
             self._pairing.code,
             (self._discovery.problem, reminder, *self._peers.version_mismatches),
@@ -174,7 +173,7 @@ class Agent:
     def _report(self) -> peer.Report:
         return peer.Report(
             node=self._node(),
-            addresses=self.presence.addresses,
+            addresses=self.advertiser.addresses,
             roster=self.roster.entries,
             links=self._links.known,
             neighbours=self._peers.neighbours,
@@ -185,9 +184,9 @@ class Agent:
         coordinated = (item.state != "failed" for item in self._coordinator.deployments)
         return bool(self._supervisor.reserved_bytes) or any(coordinated)
 
-    async def _keep_fresh(self) -> None:
+    async def _refresh_periodically(self) -> None:
         while True:
-            await asyncio.sleep(_REFRESH_S)
+            await asyncio.sleep(_REFRESH_INTERVAL_S)
             with suppress(ThunderloomError):  # the device probe does not run from a changed bundle
                 await self.machine.refresh(self._supervisor.held_bytes)
             await asyncio.to_thread(trim_logs, self._home.logs)
@@ -199,24 +198,24 @@ class Agent:
         async def set_settings(settings: NodeSettings) -> None:
             self.machine.configure(settings)
 
-        self.stranger_routes.on_call(peer.HANDSHAKE, self._pairing.answer)
+        self.public_routes.on_call(peer.HANDSHAKE, self._pairing.handle_handshake)
         routes = self.peer_routes
-        routes.on_call(MOVED, self._peers.moved)
+        routes.on_call(peer.UPDATE_ADDRESSES, self._peers.update_addresses)
         routes.on_call(peer.PING, ping)
         routes.on_stream(peer.REPORTS, lambda _: self.changes.snapshots(self._report))
         routes.on_call(peer.MERGE_ROSTER, self._membership.merge)
         routes.on_call(peer.SET_SETTINGS, set_settings)
         routes.on_call(peer.FIND_LINK, self._links.find)
         routes.on_call(peer.FIND_PATHS, self._links.paths)
-        routes.on_call(peer.TIME_SUM, self._links.time_sum)
-        routes.on_stream(peer.OPEN_PROBE, self._links.probes.receive)
-        routes.on_stream(peer.OPEN_SUM, self._links.probes.join_sum)
+        routes.on_call(peer.TIME_SUM, self._links.time_all_reduce)
+        routes.on_stream(peer.OPEN_PROBE, self._links.prober.receive)
+        routes.on_stream(peer.OPEN_SUM, self._links.prober.join_all_reduce)
         routes.on_stream(peer.OPEN_RELAY, Relays(self.roster).serve)
         routes.on_stream(library.PROVIDE, self._supervisor.prepare)
         routes.on_stream(peer.HOST_WORKER, self._supervisor.host)
-        routes.on_call(peer.RENEW, self._supervisor.renew)
-        routes.on_call(peer.RESERVE, self._supervisor.reserve)
-        routes.on_call(peer.TELL_WORKER, self._supervisor.tell)
+        routes.on_call(peer.RENEW, self._supervisor.renew_lease)
+        routes.on_call(peer.RESERVE, self._supervisor.reserve_memory)
+        routes.on_call(peer.TELL_WORKER, self._supervisor.send_command)
         routes.on_call(peer.AWAIT_EXIT, self._supervisor.await_exit)
         routes.on_stream(profiling.PROFILE_NODE, self._profiler.profile)
         self._coordinator.bind(routes)
@@ -233,7 +232,7 @@ class Agent:
             return next(node for node in self.status().nodes if node.id == key)
 
         async def configure(message: control.Configure) -> None:
-            node = self._peers.endpoint(self._membership.require(message.node))
+            node = self._peers.endpoint(self._membership.require_id(message.node))
             await node.call(peer.SET_SETTINGS, message.settings)
 
         async def api(_: Empty) -> ApiState:
@@ -253,8 +252,8 @@ class Agent:
         routes.on_call(control.REVIEW_SETUP, lambda _: self._assistant.review())
         routes.on_call(control.APPLY_REMEDY, self._assistant.apply)
         routes.on_call(control.UNDO_REMEDY, self._assistant.undo)
-        routes.on_stream(profiling.PROFILE, self._profiles.profile)
-        routes.on_call(control.FREE, partial(free, self._setting))
+        routes.on_stream(profiling.PROFILE, self._cluster_profiler.profile)
+        routes.on_call(control.FREE, partial(free, self._context))
         routes.on_call(control.API, api)
         routes.on_call(control.CONFIGURE_API, self.api.configure)
         routes.on_call(control.SHUT_DOWN, shut_down)

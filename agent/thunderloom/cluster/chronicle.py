@@ -1,4 +1,4 @@
-"""The events that lie between one view of the cluster and the next. Pure."""
+"""Turns the difference between two statuses of the cluster into activity events. Pure."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -22,10 +22,12 @@ _WARNING_TITLES: dict[ProblemCode, str] = {
 
 @dataclass(frozen=True)
 class Scene:
+    """The parts of the status whose changes this Mac records."""
+
     own_id: str
     names: Mapping[str, str]  # of the members by id, in order of joining
     entries: Mapping[str, Entry]
-    warnings: tuple[Problem, ...] = ()  # each Mac notes only those about itself
+    warnings: tuple[Problem, ...] = ()  # each Mac records only those about itself
     reason_to_free: ReasonToFree | None = None
 
     @classmethod
@@ -41,8 +43,8 @@ class Scene:
 
 
 def events_between(before: Scene, after: Scene, now_s: float) -> Iterator[Event]:
-    yield from _arrivals(before, after)
-    yield from _departures(before, after)
+    yield from _paired_events(before, after)
+    yield from _unpaired_events(before, after)
     name = after.names[after.own_id]
     for warning in (item for item in after.warnings if item not in before.warnings):
         title = _WARNING_TITLES.get(warning.code, "{} needs attention").format(name)
@@ -59,8 +61,8 @@ def events_between(before: Scene, after: Scene, now_s: float) -> Iterator[Event]
         )
 
 
-def _arrivals(before: Scene, after: Scene) -> Iterator[Event]:
-    """Timed by the roster, so that a Mac that learns of one late tells the same story."""
+def _paired_events(before: Scene, after: Scene) -> Iterator[Event]:
+    """The times come from the roster, so a Mac that learns of a pairing late agrees on them."""
     order = list(after.names)
     new = [key for key in order if key not in before.names]
     later = [key for key in new if order.index(key) > order.index(after.own_id)]
@@ -71,9 +73,9 @@ def _arrivals(before: Scene, after: Scene) -> Iterator[Event]:
         yield Event(time_s=time_s, title=f"{name} was paired", cause=cause, node=name)
 
 
-def _departures(before: Scene, after: Scene) -> Iterator[Event]:
+def _unpaired_events(before: Scene, after: Scene) -> Iterator[Event]:
     gone = [key for key in before.names if key not in after.names]
-    left_itself = any(key not in after.entries for key in gone)  # and so forgot the roster
+    left_itself = any(key not in after.entries for key in gone)  # leaving clears its roster
     for key in [after.own_id] if left_itself else gone:
         name = before.names[key]
         yield Event(

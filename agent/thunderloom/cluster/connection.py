@@ -1,4 +1,4 @@
-"""The standing connection to one paired Mac: direct if it can be, and otherwise through others."""
+"""The persistent connection to one paired Mac: direct if possible, and otherwise relayed."""
 
 import asyncio
 import logging
@@ -23,8 +23,7 @@ from thunderloom.node.roster import Roster
 from thunderloom.node.sleep import SleepWatch
 from thunderloom.planner.paths import shortest_route
 from thunderloom.protocol.http_client import HttpEndpoint
-from thunderloom.protocol.peer import PING, REPORTS, Leg, Report
-from thunderloom.protocol.presence import MOVED, Whereabouts
+from thunderloom.protocol.peer import PING, REPORTS, UPDATE_ADDRESSES, AddressUpdate, Leg, Report
 from thunderloom.protocol.route import Empty, Endpoint
 from thunderloom.protocol.version_check import VersionCheck, VersionMismatchError
 
@@ -42,47 +41,50 @@ class Surroundings:
     discovery: Discovery
     session: aiohttp.ClientSession
     changes: Changes
-    reach: Callable[[], Mapping[str, Mapping[str, str]]]  # each online node's neighbours
+    neighbours: Callable[[], Mapping[str, Mapping[str, str]]]  # each online node's neighbours
     endpoint: Callable[[str], Endpoint]
     sleep: SleepWatch
-    note: Callable[[Event], None]
+    record_event: Callable[[Event], None]
 
 
 class Connection:
+    """Reads the Mac's stream of reports, and reconnects with backoff when that ends."""
+
     def __init__(
-        self, key: str, new_tls: Callable[[], ssl.SSLContext], around: Surroundings
+        self, peer_id: str, new_tls: Callable[[], ssl.SSLContext], context: Surroundings
     ) -> None:
-        self.address: str | None = None  # while it is online
-        self.is_relayed = False  # then that address is the first relay's
-        self.report: Report | None = None  # its latest, which outlasts the connection
+        self.address: str | None = None  # None while it is offline
+        self.is_relayed = False  # if so, `address` is that of the first relay
+        self.report: Report | None = None  # its latest, kept while it is offline
         self.offline_reason = "Connecting…"
         self.version_mismatch: Problem | None = None  # if that is why it is offline
-        self._key = key
+        self._peer_id = peer_id
         self._new_tls = new_tls
         self._tls = new_tls()
-        self._around = around
+        self._context = context
         self._attempt: asyncio.Task[None] | None = None
-        self._is_missed = False  # the journal has it as offline
+        self._recorded_offline = False  # the last event about it says that it went offline
 
     @property
     def own_address(self) -> str | None:
+        """The Mac's own address, even if it is reached through a relay."""
         if self.address and self.is_relayed and self.report:
             return next(iter(self.report.addresses), None)
         return self.address
 
-    def at(self, address: str, heard: asyncio.Event | None = None) -> Endpoint:
-        """Its certificate is pinned, so a relay on the way sees only ciphertext."""
+    def at(self, address: str, received: asyncio.Event | None = None) -> Endpoint:
+        """The Mac's certificate is pinned, so a relay on the way sees only ciphertext."""
         name, own_name = self._names()
         return HttpEndpoint(
-            self._around.session,
+            self._context.session,
             f"https://{address}",
             absence.lost(name),
             tls=self._tls,
-            heard=heard,
-            version_check=VersionCheck(self._around.versions, own_name, name),
+            received=received,
+            version_check=VersionCheck(self._context.versions, own_name, name),
         )
 
-    async def keep(self) -> None:
+    async def run(self) -> None:
         while True:
             self._attempt = asyncio.create_task(self._retry())
             try:
@@ -93,15 +95,15 @@ class Connection:
                 self._attempt.result()
 
     def reconnect(self) -> None:
-        """At once. It stays online unless that fails."""
-        self._tls = self._new_tls()  # idle sockets are pooled by this, and may be dead
+        """Reconnect now. The Mac counts as online unless that fails."""
+        self._tls = self._new_tls()  # a new context bypasses pooled sockets, which may be dead
         if self._attempt:
             self._attempt.cancel()
 
     async def _retry(self) -> None:
         retry_s = FIRST_RETRY_S
         while True:
-            tried, failure = self._leads(), None
+            tried, failure = self._dial_inputs(), None
             try:
                 await self._connect()
             except ThunderloomError as error:
@@ -111,31 +113,33 @@ class Connection:
                 failure = ThunderloomError.unexpected(error)
             retry_s = FIRST_RETRY_S if self.address else min(2 * retry_s, LAST_RETRY_S)
             self._go_offline(failure)
-            await self._wait_for_news(tried, retry_s)
+            await self._wait_before_retry(tried, retry_s)
 
     def _go_offline(self, failure: ThunderloomError | None) -> None:
-        around, names = self._around, self._names()
+        context, names = self._context, self._names()
         problem = failure.problems[0] if failure else absence.lost(names[0])
-        # After a sleep it is this Mac that was away.
-        if self.address and self._key in around.roster.peers and not around.sleep.just_woke:
-            self._is_missed = True
-            around.note(absence.went_offline(*names, failure))
+        # Just after this Mac has slept, the other one is not to blame.
+        if self.address and self._peer_id in context.roster.peers and not context.sleep.just_woke:
+            self._recorded_offline = True
+            context.record_event(absence.went_offline(*names, failure))
         self.address, self.offline_reason = None, str(problem)
         self.version_mismatch = problem if isinstance(failure, VersionMismatchError) else None
-        around.changes.notify()
+        context.changes.notify()
 
     async def _connect(self) -> None:
-        # A relay stays open after a direct way has turned up, for the streams that still use it.
+        # A relay stays open after a direct path appears, for the streams that still use it.
         async with AsyncExitStack() as relays:
             try:
                 address = await self._dial()
             except ThunderloomError:
-                if not (entrance := await self._open_relays(relays)):
+                if not (relay_address := await self._open_relays(relays)):
                     raise
-                address = await self._listen_until_direct(entrance)
-            while detour := await self._listen_until_detour(address):
-                self._around.note(absence.took_detour(*self._names(), address, detour))
-                address = detour
+                address = await self._listen_until_direct(relay_address)
+            while new_address := await self._listen_until_failover(address):
+                self._context.record_event(
+                    absence.took_detour(*self._names(), address, new_address)
+                )
+                address = new_address
 
     async def _dial(self) -> str:
         return await first_to_answer(self._addresses(), self._ping)
@@ -144,93 +148,93 @@ class Connection:
         await self.at(clean_address(address)).call(PING, Empty())
 
     async def _open_relays(self, relays: AsyncExitStack) -> str | None:
-        own, reach = self._around.roster.own_id, self._around.reach()
-        if not (via := shortest_route(reach, own, self._key)):
+        own, neighbours = self._context.roster.own_id, self._context.neighbours()
+        if not (via := shortest_route(neighbours, own, self._peer_id)):
             return None
         legs = [
-            Leg(source=source, target=target, address=reach[source][target].rpartition(":")[0])
-            for source, target in pairwise((own, *via, self._key))
+            Leg(source=source, target=target, address=neighbours[source][target].rpartition(":")[0])
+            for source, target in pairwise((own, *via, self._peer_id))
         ]
-        port = int(reach[via[-1]][self._key].rpartition(":")[2])
+        port = int(neighbours[via[-1]][self._peer_id].rpartition(":")[2])
         with suppress(ThunderloomError):
-            opening = relayed(self._around.endpoint, legs, port, single=False)
-            entrance = await relays.enter_async_context(opening)
-            await self._ping(entrance)
-            return entrance
+            opening = relayed(self._context.endpoint, legs, port, single=False)
+            relay_address = await relays.enter_async_context(opening)
+            await self._ping(relay_address)
+            return relay_address
         return None
 
-    async def _listen_until_direct(self, entrance: str) -> str:
-        with suppress(ThunderloomError):  # it may only just have learnt to trust this Mac
+    async def _listen_until_direct(self, relay_address: str) -> str:
+        with suppress(ThunderloomError):  # it may have accepted this Mac's certificate just now
             return await self._dial()
-        listening = self._listen(entrance, is_relayed=True)
+        listening = self._listen(relay_address, is_relayed=True)
         if address := await _first_of(listening, self._dial_until_answered()):
             return address
-        raise ThunderloomError(out_of_reach(self._around.roster, self._key))
+        raise ThunderloomError(absence.lost(self._names()[0]))
 
-    async def _listen_until_detour(self, address: str) -> str | None:
+    async def _listen_until_failover(self, address: str) -> str | None:
         async def dial_others() -> str:
             return await first_to_answer(set(self._addresses()) - {address}, self._ping)
 
-        heard = asyncio.Event()
-        listening = self._listen(address, is_relayed=False, heard=heard)
-        return await _first_of(listening, find_detour(heard, dial_others))
+        received = asyncio.Event()
+        listening = self._listen(address, is_relayed=False, received=received)
+        return await _first_of(listening, find_detour(received, dial_others))
 
     async def _dial_until_answered(self) -> str:
         while True:
-            await self._wait_for_news(self._leads(), LAST_RETRY_S)
+            await self._wait_before_retry(self._dial_inputs(), LAST_RETRY_S)
             with suppress(ThunderloomError):
                 return await self._dial()
 
     async def _listen(
-        self, address: str, is_relayed: bool, heard: asyncio.Event | None = None
+        self, address: str, is_relayed: bool, received: asyncio.Event | None = None
     ) -> None:
-        roster = self._around.roster
-        async with aclosing(self.at(address, heard).stream(REPORTS, Empty())) as reports:
+        roster = self._context.roster
+        async with aclosing(self.at(address, received).stream(REPORTS, Empty())) as reports:
             async for report in reports:
-                if self._key not in roster.peers:
+                if self._peer_id not in roster.peers:
                     return
                 self.address, self.is_relayed, self.report = address, is_relayed, report
                 self.version_mismatch = None
                 roster.merge(report.roster)
-                roster.note(self._key, clean_name(report.node.name), report.addresses)
-                if self._is_missed:
-                    self._is_missed = False
-                    self._around.note(absence.came_back(*self._names(), self.own_address))
-                self._around.changes.notify()
-                await self._correct(address, report)
+                roster.note(self._peer_id, clean_name(report.node.name), report.addresses)
+                if self._recorded_offline:
+                    self._recorded_offline = False
+                    self._context.record_event(absence.came_back(*self._names(), self.own_address))
+                self._context.changes.notify()
+                await self._update_own_addresses(address, report)
 
-    async def _correct(self, address: str, report: Report) -> None:
-        """Tell it where this Mac has moved to, since Bonjour may not reach it."""
-        own_id, own = self._around.roster.own_id, self._around.roster.own
+    async def _update_own_addresses(self, address: str, report: Report) -> None:
+        """Send this Mac's addresses if the peer has stale ones, since Bonjour may not reach it."""
+        own_id, own = self._context.roster.own_id, self._context.roster.own
         known = {entry.certificate: entry.addresses for entry in report.roster}
         if not set(known.get(own.certificate, own.addresses)).issuperset(own.addresses):
             with suppress(ThunderloomError):
-                await self.at(address).call(MOVED, Whereabouts(id=own_id, addresses=own.addresses))
+                await self.at(address).call(
+                    UPDATE_ADDRESSES, AddressUpdate(id=own_id, addresses=own.addresses)
+                )
 
     def _names(self) -> tuple[str, str]:
-        names = self._around.roster.names()
-        return names.get(self._key, "An unpaired Mac"), names[self._around.roster.own_id]
+        names = self._context.roster.names()
+        return names.get(self._peer_id, "An unpaired Mac"), names[self._context.roster.own_id]
 
-    async def _wait_for_news(self, tried: object, timeout_s: float) -> None:
-        await self._around.changes.until(lambda: self._leads() != tried, timeout_s)
+    async def _wait_before_retry(self, tried: object, timeout_s: float) -> None:
+        await self._context.changes.until(lambda: self._dial_inputs() != tried, timeout_s)
 
-    def _leads(self) -> object:
-        """All that a new attempt to connect would go by."""
-        route = shortest_route(self._around.reach(), self._around.roster.own_id, self._key)
+    def _dial_inputs(self) -> object:
+        """What a connection attempt depends on. When this changes, the backoff is cut short."""
+        route = shortest_route(
+            self._context.neighbours(), self._context.roster.own_id, self._peer_id
+        )
         return self._addresses(), route
 
     def _addresses(self) -> tuple[str, ...]:
-        found = self._around.discovery.found.get(self._key)
-        entry = self._around.roster.peers.get(self._key)
+        found = self._context.discovery.found.get(self._peer_id)
+        entry = self._context.roster.peers.get(self._peer_id)
         return (found.addresses if found else ()) + (entry.addresses if entry else ())
 
 
-def out_of_reach(roster: Roster, key: str) -> Problem:
-    return absence.lost(roster.names().get(key, "An unpaired Mac"))
-
-
-async def _first_of(*works: Coroutine[None, None, str | None]) -> str | None:
-    tasks = [asyncio.create_task(work) for work in works]
+async def _first_of(*coroutines: Coroutine[None, None, str | None]) -> str | None:
+    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
     try:
         await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         return next(task for task in tasks if task.done()).result()

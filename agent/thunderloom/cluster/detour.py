@@ -1,4 +1,4 @@
-"""Finding another path to a Mac long before its silence would count as a loss."""
+"""Path failover: finding another address for a Mac well before its connection times out."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -7,21 +7,22 @@ from contextlib import suppress
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.protocol.route import KEEP_ALIVE_S
 
-QUIET_S = KEEP_ALIVE_S + 0.5
+_SILENCE_S = KEEP_ALIVE_S + 0.5
 
 
-async def find_detour(heard: asyncio.Event, dial_others: Callable[[], Awaitable[str]]) -> str:
-    """An address that answers while the path in use, whose bytes set `heard`, does not.
+async def find_detour(received: asyncio.Event, dial_others: Callable[[], Awaitable[str]]) -> str:
+    """Returns another address that answers while the current path is silent.
 
-    A Mac that was merely busy is heard again by the time that it answers, and keeps its path.
+    Bytes on the current path set `received`. A Mac that was only busy has sent some by the time
+    that it answers elsewhere, so it keeps its path.
     """
     while True:
-        heard.clear()
+        received.clear()
         with suppress(TimeoutError):
-            async with asyncio.timeout(QUIET_S):
-                await heard.wait()
+            async with asyncio.timeout(_SILENCE_S):
+                await received.wait()
             continue
         with suppress(ThunderloomError):
             address = await dial_others()
-            if not heard.is_set():
+            if not received.is_set():
                 return address

@@ -34,10 +34,10 @@ class Diagnostics:
         self._peers = peers
 
     def bind(self, peer_routes: RouteTable, control_routes: RouteTable) -> None:
-        peer_routes.on_call(RECORDS, self._records)
+        peer_routes.on_call(RECORDS, self._collect_own)
         control_routes.on_call(DIAGNOSTICS, self._export)
 
-    async def _records(self, _: Empty) -> Records:
+    async def _collect_own(self, _: Empty) -> Records:
         def read_logs() -> dict[str, str]:
             return {name: known_lines(tail) for name, tail in log_tails(self._home.logs).items()}
 
@@ -50,18 +50,18 @@ class Diagnostics:
 
     async def _export(self, _: Empty) -> Archive:
         nodes = self._status().nodes
-        answers = await asyncio.gather(*map(self._ask, nodes))
-        return await asyncio.to_thread(pack, list(zip(nodes, answers, strict=True)))
+        answers = await asyncio.gather(*map(self._collect_from, nodes))
+        return await asyncio.to_thread(_build_archive, list(zip(nodes, answers, strict=True)))
 
-    async def _ask(self, node: Node) -> Records | str:
-        """Or why there are none."""
+    async def _collect_from(self, node: Node) -> Records | str:
+        """Returns the node's diagnostics, or the reason why they are missing."""
         try:
             return await self._peers.endpoint(node.id).call(RECORDS, Empty())
         except ThunderloomError as error:
             return node.offline_reason or str(error)
 
 
-def pack(answers: list[tuple[Node, Records | str]]) -> Archive:
+def _build_archive(answers: list[tuple[Node, Records | str]]) -> Archive:
     redactor = Redactor(each.home_folder for _, each in answers if isinstance(each, Records))
     files: dict[str, str] = {}
     macs: list[JsonValue] = []
@@ -81,12 +81,17 @@ def pack(answers: list[tuple[Node, Records | str]]) -> Archive:
     return Archive(zip=buffer.getvalue())
 
 
-def _files(records: Records, redactor: Redactor) -> Mapping[str, str]:
-    events = (redactor.data(event.model_dump(mode="json")) for event in records.events)
+def _files(diagnostics: Records, redactor: Redactor) -> Mapping[str, str]:
+    events = (redactor.data(event.model_dump(mode="json")) for event in diagnostics.events)
     return {
-        "status.json": json.dumps(redactor.data(records.status.model_dump(mode="json")), indent=2),
+        "status.json": json.dumps(
+            redactor.data(diagnostics.status.model_dump(mode="json")), indent=2
+        ),
         "journal.jsonl": "".join(f"{json.dumps(event)}\n" for event in events),
-        **{f"logs/{_file_name(name)}": redactor.lines(log) for name, log in records.logs.items()},
+        **{
+            f"logs/{_file_name(name)}": redactor.lines(log)
+            for name, log in diagnostics.logs.items()
+        },
     }
 
 

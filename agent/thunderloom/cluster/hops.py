@@ -1,4 +1,4 @@
-"""The way from one worker to the next: a single leg, or several with relays between them."""
+"""The hop from one worker to the next: a single leg, or several with relays between them."""
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -29,14 +29,15 @@ async def legs_of(peers: Peers, link: Link) -> list[Leg]:
 async def ring_addresses(
     peers: Peers, incoming: Sequence[Link], ports: Sequence[int]
 ) -> AsyncIterator[list[tuple[str, ...]]]:
-    """From each rank's incoming link and port, every rank's host:port as each rank must see it.
+    """Yields, for each rank, the host:port of every rank in the ring.
 
-    They differ where a link is relayed: its source is given the first relay for its next rank.
+    The lists differ where a link is relayed: its source connects to the first relay instead of
+    the next rank. The relays stay open until the context exits.
     """
     listening = [f"{link.address}:{port}" for link, port in zip(incoming, ports, strict=True)]
-    seen = [list(listening) for _ in listening]
+    addresses = [list(listening) for _ in listening]
     async with AsyncExitStack() as relays:
         for rank, link in enumerate(incoming):
-            entrance = relayed(peers.endpoint, await legs_of(peers, link), ports[rank], single=True)
-            seen[rank - 1][rank] = await relays.enter_async_context(entrance)
-        yield list(map(tuple, seen))
+            relay = relayed(peers.endpoint, await legs_of(peers, link), ports[rank], single=True)
+            addresses[rank - 1][rank] = await relays.enter_async_context(relay)
+        yield list(map(tuple, addresses))

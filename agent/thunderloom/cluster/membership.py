@@ -1,4 +1,4 @@
-"""Adding and removing Macs."""
+"""Pairing and unpairing Macs."""
 
 import asyncio
 import time
@@ -21,7 +21,7 @@ from thunderloom.protocol.peer import MERGE_ROSTER, PING, Entries
 from thunderloom.protocol.route import Empty, Endpoint
 from thunderloom.protocol.version_check import VersionCheck
 
-_CONNECT_S = 5.0
+_CONNECT_TIMEOUT_S = 5.0
 
 
 class Membership:
@@ -42,51 +42,59 @@ class Membership:
         self._changes = changes
 
     async def pair(self, request: Pair) -> str:
-        """Gives the new node's id."""
-        address = await first_to_answer(map(clean_address, request.addresses), self._knock)
-        key = await self._pairing.invite(self._stranger(address), request.code)
-        entry = self._roster.peers[key]
-        self._roster.note(key, entry.name, tuple(dict.fromkeys((address, *entry.addresses[:31]))))
-        await self._changes.until(lambda: key in self._peers.online_reports(), _CONNECT_S)
-        return key
+        """Returns the new node's id."""
+        address = await first_to_answer(
+            map(clean_address, request.addresses), self._check_reachable
+        )
+        node_id = await self._pairing.invite(self._unpaired_endpoint(address), request.code)
+        entry = self._roster.peers[node_id]
+        self._roster.note(
+            node_id, entry.name, tuple(dict.fromkeys((address, *entry.addresses[:31])))
+        )
+        await self._changes.until(
+            lambda: node_id in self._peers.online_reports(), _CONNECT_TIMEOUT_S
+        )
+        return node_id
 
-    def require(self, name: str) -> str:
-        key = self._peers.id_of(name)
-        if key is None:
+    def require_id(self, name: str) -> str:
+        node_id = self._peers.id_of(name)
+        if node_id is None:
             raise ThunderloomError(unknown_node(name, list(self._roster.names().values())))
-        return key
+        return node_id
 
     async def unpair(self, name: str) -> None:
-        """Naming this Mac takes it out of the cluster."""
-        key = self.require(name)
+        """Remove a Mac. Given this Mac's name, it leaves the cluster."""
+        node_id = self.require_id(name)
         if not self._roster.peers:
             raise ThunderloomError.of("input", f"{name} is not paired.", "Nothing needs doing.")
         changed_ms = self._roster.next_change_ms(time.time_ns() // 1_000_000)
-        entry = self._roster.peers.get(key, self._roster.own)
+        entry = self._roster.peers.get(node_id, self._roster.own)
         removal = Entries(
             entries=(entry.model_copy(update={"removed": True, "changed_ms": changed_ms}),)
         )
-        # Told first, while they still trust each other. Those offline learn it from the rest.
-        await asyncio.gather(*(self._tell(peer, removal) for peer in self._peers.online_reports()))
+        # Tell the peers first, while they still trust this Mac. Offline ones learn it from them.
+        await asyncio.gather(
+            *(self._send_removal(peer, removal) for peer in self._peers.online_reports())
+        )
         self._roster.merge(removal.entries)
 
     async def merge(self, message: Entries) -> None:
         self._roster.merge(message.entries)
 
-    async def _tell(self, key: str, removal: Entries) -> None:
+    async def _send_removal(self, node_id: str, removal: Entries) -> None:
         with suppress(ThunderloomError):
-            await self._peers.endpoint(key).call(MERGE_ROSTER, removal)
+            await self._peers.endpoint(node_id).call(MERGE_ROSTER, removal)
 
-    async def _knock(self, address: str) -> None:
-        """An agent answers a stranger's ping with a denial, which costs no pairing try."""
+    async def _check_reachable(self, address: str) -> None:
+        """Check that an agent listens there. It denies the ping, which costs no pairing attempt."""
         try:
-            await self._stranger(address).call(PING, Empty())
+            await self._unpaired_endpoint(address).call(PING, Empty())
         except ThunderloomError as error:
             if error.code != "denied":
                 raise
 
-    def _stranger(self, address: str) -> Endpoint:
-        lost = Problem(
+    def _unpaired_endpoint(self, address: str) -> Endpoint:
+        unreachable = Problem(
             code="pairing",
             cause=f"No Thunderloom agent answers at {address}.",
             fix="Check the address, and that Thunderloom is open on that Mac and allowed to use "
@@ -94,4 +102,6 @@ class Membership:
         )
         check = VersionCheck(self._versions, self._roster.own.name, f"the Mac at {address}")
         url = f"https://{address}"
-        return HttpEndpoint(self._session, url, lost, tls=stranger_tls(), version_check=check)
+        return HttpEndpoint(
+            self._session, url, unreachable, tls=stranger_tls(), version_check=check
+        )

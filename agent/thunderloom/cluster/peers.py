@@ -1,4 +1,4 @@
-"""The paired Macs, what each reports, and how to call it."""
+"""The paired Macs: a connection to each, its latest report, and an endpoint for calling it."""
 
 import asyncio
 from collections.abc import Callable, Collection
@@ -8,7 +8,7 @@ from ipaddress import IPv4Address, IPv4Network
 import aiohttp
 
 from thunderloom.cluster.absence import lost
-from thunderloom.cluster.connection import LAST_RETRY_S, Connection, Surroundings, out_of_reach
+from thunderloom.cluster.connection import LAST_RETRY_S, Connection, Surroundings
 from thunderloom.domain.activity import Event
 from thunderloom.domain.node import Versions
 from thunderloom.domain.problem import Problem, ThunderloomError
@@ -18,8 +18,7 @@ from thunderloom.node.identity import Identity
 from thunderloom.node.roster import Roster
 from thunderloom.node.sleep import SleepWatch
 from thunderloom.planner.paths import shortest_route
-from thunderloom.protocol.peer import Report
-from thunderloom.protocol.presence import Whereabouts
+from thunderloom.protocol.peer import AddressUpdate, Report
 from thunderloom.protocol.route import Endpoint
 
 
@@ -34,15 +33,23 @@ class Peers:
         own_routes: Endpoint,
         changes: Changes,
         sleep: SleepWatch,
-        note: Callable[[Event], None],
+        record_event: Callable[[Event], None],
     ) -> None:
         self.by_id: dict[str, Connection] = {}
         self._identity = identity
         self._roster = roster
         self._own_routes = own_routes
         self._changes = changes
-        self._around = Surroundings(
-            roster, versions, discovery, session, changes, self._reach, self.endpoint, sleep, note
+        self._context = Surroundings(
+            roster,
+            versions,
+            discovery,
+            session,
+            changes,
+            self._neighbours_by_node,
+            self.endpoint,
+            sleep,
+            record_event,
         )
 
     async def follow_roster(self) -> None:
@@ -51,32 +58,38 @@ class Peers:
         async with asyncio.TaskGroup() as group:
             while True:
                 wanted = self._roster.peers
-                for key in tasks.keys() - wanted:
-                    tasks.pop(key).cancel()
-                    del self.by_id[key]
-                for key in wanted.keys() - tasks:
-                    tls = partial(self._identity.client_tls, wanted[key].certificate)
-                    self.by_id[key] = Connection(key, tls, self._around)
-                    tasks[key] = group.create_task(self.by_id[key].keep())
+                for node_id in tasks.keys() - wanted:
+                    tasks.pop(node_id).cancel()
+                    del self.by_id[node_id]
+                for node_id in wanted.keys() - tasks:
+                    tls = partial(self._identity.client_tls, wanted[node_id].certificate)
+                    self.by_id[node_id] = Connection(node_id, tls, self._context)
+                    tasks[node_id] = group.create_task(self.by_id[node_id].run())
                 self._changes.notify()
                 await self._changes.until(lambda: self._roster.peers.keys() != tasks.keys())
 
-    def reconnect(self, left: Collection[IPv4Network] | None = None) -> None:
-        """To all; or to those offline, and those on networks where this Mac lost an address."""
+    def reconnect(self, lost_networks: Collection[IPv4Network] | None = None) -> None:
+        """Reconnect to all peers, or only to those that are offline or on `lost_networks`."""
         for peer in self.by_id.values():
-            if left is None or peer.address is None or _lies_in(peer.address, left):
+            if (
+                lost_networks is None
+                or peer.address is None
+                or _is_in_networks(peer.address, lost_networks)
+            ):
                 peer.reconnect()
 
-    async def moved(self, news: Whereabouts) -> None:
-        if entry := self._roster.peers.get(news.id):
-            self._roster.note(news.id, entry.name, news.addresses)
-            peer = self.by_id.get(news.id)
-            if peer and peer.address in set(entry.addresses) - set(news.addresses):
+    async def update_addresses(self, update: AddressUpdate) -> None:
+        if entry := self._roster.peers.get(update.id):
+            self._roster.note(update.id, entry.name, update.addresses)
+            peer = self.by_id.get(update.id)
+            if peer and peer.address in set(entry.addresses) - set(update.addresses):
                 peer.reconnect()
 
     def online_reports(self) -> dict[str, Report]:
         return {
-            key: peer.report for key, peer in self.by_id.items() if peer.address and peer.report
+            node_id: peer.report
+            for node_id, peer in self.by_id.items()
+            if peer.address and peer.report
         }
 
     @property
@@ -87,18 +100,20 @@ class Peers:
     def neighbours(self) -> dict[str, str]:
         """The address of each peer that is reached without a relay."""
         peers = self.by_id.items()
-        return {key: peer.address for key, peer in peers if peer.address and not peer.is_relayed}
+        return {
+            node_id: peer.address for node_id, peer in peers if peer.address and not peer.is_relayed
+        }
 
-    def relays_to(self, key: str) -> tuple[str, ...]:
-        """Those that tensors pass. Both ends search from the same one, so that they agree."""
-        if key not in self.by_id or not self.by_id[key].is_relayed:
+    def relays_to(self, node_id: str) -> tuple[str, ...]:
+        """The Macs that relay tensors to a peer. Both ends search from the lower id, to agree."""
+        if node_id not in self.by_id or not self.by_id[node_id].is_relayed:
             return ()
-        first, last = sorted((self._roster.own_id, key))
-        via = shortest_route(self._reach(), first, last) or ()
-        return via if last == key else via[::-1]
+        first, last = sorted((self._roster.own_id, node_id))
+        via = shortest_route(self._neighbours_by_node(), first, last) or ()
+        return via if last == node_id else via[::-1]
 
     def forget_deployment(self, deployment_id: str) -> None:
-        """Drop it from the last report of a coordinator that went offline."""
+        """Remove a deployment from the last report of a coordinator that went offline."""
         for peer in self.by_id.values():
             if peer.report:
                 kept = tuple(item for item in peer.report.deployments if item.id != deployment_id)
@@ -106,7 +121,7 @@ class Peers:
         self._changes.notify()
 
     async def await_online(self, names: Collection[str]) -> None:
-        """For a moment: the Mac that named them may have met them just before this one does."""
+        """Wait briefly for these Macs, since the caller may have connected to them first."""
 
         def reachable() -> bool:
             online = {self._roster.own_id, *self.online_reports()}
@@ -115,30 +130,32 @@ class Peers:
         await self._changes.until(reachable, LAST_RETRY_S + 1)
 
     def id_of(self, name: str) -> str | None:
-        return next((key for key, known in self._roster.names().items() if known == name), None)
+        return next(
+            (node_id for node_id, known in self._roster.names().items() if known == name), None
+        )
 
     def named(self, name: str) -> Endpoint:
-        key = self.id_of(name)
-        if key is None:
+        node_id = self.id_of(name)
+        if node_id is None:
             raise ThunderloomError(lost(name))
-        return self.endpoint(key)
+        return self.endpoint(node_id)
 
-    def endpoint(self, key: str) -> Endpoint:
-        """This Mac's own id gives its routes directly."""
-        if key == self._roster.own_id:
+    def endpoint(self, node_id: str) -> Endpoint:
+        """Calls to this Mac's own id go straight to its route table."""
+        if node_id == self._roster.own_id:
             return self._own_routes
-        peer = self.by_id.get(key)
+        peer = self.by_id.get(node_id)
         if peer is None or peer.address is None:
-            raise ThunderloomError(out_of_reach(self._roster, key))
+            raise ThunderloomError(lost(self._roster.names().get(node_id, "An unpaired Mac")))
         return peer.at(peer.address)
 
-    def _reach(self) -> dict[str, dict[str, str]]:
+    def _neighbours_by_node(self) -> dict[str, dict[str, str]]:
         """Each online node's neighbours."""
-        theirs = {key: report.neighbours for key, report in self.online_reports().items()}
+        theirs = {node_id: report.neighbours for node_id, report in self.online_reports().items()}
         return theirs | {self._roster.own_id: self.neighbours}
 
 
-def _lies_in(address: str, networks: Collection[IPv4Network]) -> bool:
+def _is_in_networks(address: str, networks: Collection[IPv4Network]) -> bool:
     try:
         host = IPv4Address(address.rpartition(":")[0])
     except ValueError:  # a host's name

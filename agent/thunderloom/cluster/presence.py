@@ -1,4 +1,4 @@
-"""Keeping this Mac findable while its addresses change, and after it has slept."""
+"""Advertises this Mac's addresses, and reconnects when they change or the Mac wakes."""
 
 import asyncio
 import time
@@ -26,7 +26,7 @@ class Presence:
         discovery: Discovery,
         peers: Peers,
         changes: Changes,
-        note: Callable[[Event], None],
+        record_event: Callable[[Event], None],
     ) -> None:
         self._machine = machine
         self._port = port
@@ -34,7 +34,7 @@ class Presence:
         self._discovery = discovery
         self._peers = peers
         self._changes = changes
-        self._note = note
+        self._record_event = record_event
         self._advertising = asyncio.Lock()
 
     @property
@@ -43,32 +43,32 @@ class Presence:
         hosts.sort(key=lambda host: host.startswith("169.254."))  # these change with the cables
         return tuple(f"{host}:{self._port}" for host in hosts[:32])
 
-    def introduce(self) -> None:
+    def update_own_entry(self) -> None:
         """Bring this Mac's own roster entry up to date."""
         earlier = self._roster.own.addresses
         self._roster.note(self._roster.own_id, self._machine.name, self.addresses)
         if self._roster.peers and earlier and set(earlier) != set(self.addresses):
             now = ", ".join(self.addresses) or "no address"
-            self._tell("changed address", f"is now at {now}, and was at {', '.join(earlier)}.")
+            self._record("changed address", f"is now at {now}, and was at {', '.join(earlier)}.")
 
     async def follow_addresses(self) -> None:
         while True:
             interfaces = self._machine.interfaces
-            self.introduce()
+            self.update_own_entry()
             await self._advertise()
-            if await self._has_moved_from(interfaces):
+            if await self._await_address_change(interfaces):
                 now = {item.address for item in self._machine.interfaces}
                 self._peers.reconnect([i.network for i in interfaces if i.address not in now])
 
-    async def follow_sleep(self, watch: SleepWatch) -> None:
-        async for slept_s in watch.wakes():
-            length = timedelta(seconds=round(slept_s))
-            self._tell("woke from sleep", f"was asleep or suspended for {length}.")
+    async def follow_sleep(self, detector: SleepWatch) -> None:
+        async for slept_s in detector.wakes():
+            duration = timedelta(seconds=round(slept_s))
+            self._record("woke from sleep", f"was asleep or suspended for {duration}.")
             self._peers.reconnect()
             await self._advertise()
 
-    async def _has_moved_from(self, interfaces: tuple[Interface, ...]) -> bool:
-        """Waits until it has, or until Bonjour is due another try."""
+    async def _await_address_change(self, interfaces: tuple[Interface, ...]) -> bool:
+        """Wait until the addresses change, or until a failed Bonjour is due a retry."""
         hosts = [item.address for item in interfaces]
         return await self._changes.until(
             lambda: [item.address for item in self._machine.interfaces] != hosts,
@@ -80,7 +80,7 @@ class Presence:
             hosts = [interface.address for interface in self._machine.interfaces]
             await self._discovery.advertise(self._machine.name, hosts, self._port)
 
-    def _tell(self, title: str, cause: str) -> None:
+    def _record(self, title: str, cause: str) -> None:
         name = self._roster.names()[self._roster.own_id]
         title, cause = f"{name} {title}", f"{name} {cause}"
-        self._note(Event(time_s=time.time(), title=title, cause=cause, node=name))
+        self._record_event(Event(time_s=time.time(), title=title, cause=cause, node=name))

@@ -1,4 +1,4 @@
-"""Both ends of a measurement between two Macs: of one path, or of MLX's all-reduce over it."""
+"""Both ends of a link measurement: a path's latency and rate, or the time of MLX's all-reduce."""
 
 import asyncio
 import secrets
@@ -16,7 +16,13 @@ from thunderloom.node.sum_probe import sum_probe
 from thunderloom.protocol.peer import OPEN_PROBE, OPEN_SUM, Leg, OpenProbe, OpenSum, ProbeNews
 from thunderloom.protocol.worker import SumOrder
 
-_WORST_FIRST: tuple[LinkKind, ...] = ("wifi", "other", "ethernet", "thunderbolt", "loopback")
+_KINDS_SLOWEST_FIRST: tuple[LinkKind, ...] = (
+    "wifi",
+    "other",
+    "ethernet",
+    "thunderbolt",
+    "loopback",
+)
 
 
 class BusyError(Exception):
@@ -25,31 +31,31 @@ class BusyError(Exception):
 
 class Probes:
     def __init__(self, interfaces: Callable[[], Sequence[Interface]], peers: Peers) -> None:
-        self.turn = asyncio.Lock()  # two probes on one Mac would each see half the link
+        self.lock = asyncio.Lock()  # two probes on one Mac would each see half the link
         self._interfaces = interfaces
         self._peers = peers
 
     async def measure(self, legs: Sequence[Leg], kinds: Sequence[LinkKind] = ()) -> Link:
-        """`kinds` are those of a relayed path's legs."""
+        """Measure one path. For a relayed path, `kinds` gives the kind of each leg."""
         last, secret = legs[-1], secrets.token_bytes(16)
         probe = OpenProbe(address=last.address, secret=secret.hex())
-        async with aclosing(self._peers.endpoint(last.target).stream(OPEN_PROBE, probe)) as news:
-            port = (await anext(news, ProbeNews())).port
+        async with aclosing(self._peers.endpoint(last.target).stream(OPEN_PROBE, probe)) as updates:
+            port = (await anext(updates, ProbeNews())).port
             if port is None:
                 raise BusyError
-            async with relayed(self._peers.endpoint, legs, port, single=True) as entrance:
+            async with relayed(self._peers.endpoint, legs, port, single=True) as address:
                 before = read_counts("sent")
-                rtt_ms, local = await asyncio.to_thread(send_probe, entrance, secret)
-                arrived = await anext(news, ProbeNews())
+                rtt_ms, local = await asyncio.to_thread(send_probe, address, secret)
+                arrived = await anext(updates, ProbeNews())
         if not arrived.bytes_per_s:
             raise OSError("no rate was measured")
-        expected = own.name if (own := self._at(local)) else None
+        expected = own.name if (own := self._interface_at(local)) else None
         name = carrier(before, read_counts("sent"), arrived.size_bytes, expected)
         return Link(
             source=legs[0].source,
             target=last.target,
             via=tuple(leg.target for leg in legs[:-1]),
-            kind=min(self._kind_of(name), arrived.kind, *kinds, key=_WORST_FIRST.index),
+            kind=min(self._kind_of(name), arrived.kind, *kinds, key=_KINDS_SLOWEST_FIRST.index),
             interface=name,
             target_interface=arrived.interface,
             address=last.address,
@@ -60,11 +66,11 @@ class Probes:
 
     async def receive(self, probe: OpenProbe) -> AsyncGenerator[ProbeNews, None]:
         """The other end of `measure`. It yields nothing while this Mac is busy."""
-        if self.turn.locked():
+        if self.lock.locked():
             return
-        async with self.turn:
+        async with self.lock:
             try:
-                own, before = self._require(probe.address), read_counts("received")
+                own, before = self._require_interface(probe.address), read_counts("received")
                 with socket.create_server((own.address, 0)) as listener:
                     yield ProbeNews(port=listener.getsockname()[1])
                     secret = bytes.fromhex(probe.secret)
@@ -80,36 +86,36 @@ class Probes:
             misrouted=name != own.name,
         )
 
-    async def time_sum_ms(self, out: Sequence[Leg], back: Sequence[Leg]) -> float:
-        """Between two probe processes, joined as two workers would be."""
+    async def time_all_reduce_ms(self, out: Sequence[Leg], back: Sequence[Leg]) -> float:
+        """Time an all-reduce between two probe processes, connected as workers would be."""
         endpoint, secret = self._peers.endpoint, secrets.token_hex(32)
         async with (
             sum_probe(back[-1].address) as own,
             relayed(endpoint, back, own.port, single=True) as to_here,
         ):
-            wanted = OpenSum(address=out[-1].address, neighbour=to_here, secret=secret)
-            async with aclosing(endpoint(out[-1].target).stream(OPEN_SUM, wanted)) as ports:
+            request = OpenSum(address=out[-1].address, neighbour=to_here, secret=secret)
+            async with aclosing(endpoint(out[-1].target).stream(OPEN_SUM, request)) as ports:
                 if not (port := await anext(ports, None)):
                     raise OSError("the other probe did not start")
                 async with relayed(endpoint, out, port, single=True) as to_there:
                     addresses = to_there, own.address
                     return await own.run(SumOrder(rank=1, addresses=addresses, secret=secret))
 
-    async def join_sum(self, wanted: OpenSum) -> AsyncGenerator[int, None]:
-        """The other end of `time_sum_ms`, which gives its port."""
+    async def join_all_reduce(self, request: OpenSum) -> AsyncGenerator[int, None]:
+        """The other end of `time_all_reduce_ms`. It yields the port of its probe."""
         try:
-            async with sum_probe(self._require(wanted.address).address) as own:
+            async with sum_probe(self._require_interface(request.address).address) as own:
                 yield own.port
-                addresses = own.address, wanted.neighbour
-                await own.run(SumOrder(rank=0, addresses=addresses, secret=wanted.secret))
+                addresses = own.address, request.neighbour
+                await own.run(SumOrder(rank=0, addresses=addresses, secret=request.secret))
         except OSError as error:
             raise _failure(error) from error
 
-    def _at(self, address: str) -> Interface | None:
+    def _interface_at(self, address: str) -> Interface | None:
         return next((item for item in self._interfaces() if item.address == address), None)
 
-    def _require(self, address: str) -> Interface:
-        if own := self._at(address):
+    def _require_interface(self, address: str) -> Interface:
+        if own := self._interface_at(address):
             return own
         raise OSError(f"{address} is not one of this agent's addresses")
 
@@ -118,4 +124,6 @@ class Probes:
 
 
 def _failure(error: OSError) -> ThunderloomError:
-    return ThunderloomError.of("unreachable", f"A probe failed: {error}.", "Measure again.")
+    return ThunderloomError.of(
+        "unreachable", f"A link measurement failed: {error}.", "Measure again."
+    )

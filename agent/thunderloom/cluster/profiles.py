@@ -1,4 +1,4 @@
-"""Any Mac can have any or all of the nodes profiled, each by its own agent, all at once."""
+"""Profiles a model on several nodes at once, and merges their agents' progress into one stream."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable
@@ -16,7 +16,7 @@ from thunderloom.node.changes import Changes
 from thunderloom.planner.memory import working_bytes
 from thunderloom.protocol.profiling import PROFILE_NODE, ProfileOrder
 
-_REPORT_S = 3.0  # for another Mac's new speed to show in this one's status
+_REPORT_TIMEOUT_S = 3.0  # for another Mac's new speed to appear in this Mac's status
 
 
 class Profiles:
@@ -29,7 +29,7 @@ class Profiles:
         status = self._status()
         names = _chosen_nodes(request, status)
         spec, config = await asyncio.to_thread(describe_with_config, request.model, request.bits)
-        orders = [
+        node_requests = [
             ProfileOrder(
                 node=name,
                 spec=spec,
@@ -40,44 +40,52 @@ class Profiles:
             )
             for name in names
         ]
-        heard: asyncio.Queue[ProfileNews] = asyncio.Queue(len(orders))
-        tasks = [asyncio.create_task(self._follow(order, heard)) for order in orders]
+        updates: asyncio.Queue[ProfileNews] = asyncio.Queue(len(node_requests))
+        tasks = [asyncio.create_task(self._profile_node(each, updates)) for each in node_requests]
         try:
-            unfinished = len(orders)
+            unfinished = len(node_requests)
             while unfinished:
-                yield (news := await heard.get())
-                unfinished -= news.is_last
+                yield (update := await updates.get())
+                unfinished -= update.is_last
         finally:
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)
 
-    async def _follow(self, order: ProfileOrder, heard: asyncio.Queue[ProfileNews]) -> None:
+    async def _profile_node(
+        self, request: ProfileOrder, updates: asyncio.Queue[ProfileNews]
+    ) -> None:
         try:
-            last = await self._relay(order, heard)
+            last = await self._forward_progress(request, updates)
         except Exception as error:
             known = (
                 error if isinstance(error, ThunderloomError) else ThunderloomError.unexpected(error)
             )
             problem = known.problems[0]
             last = ProfileNews(
-                node=order.node, problem=problem if problem.node else problem.on(order.node)
+                node=request.node, problem=problem if problem.node else problem.on(request.node)
             )
-        await heard.put(last)
+        await updates.put(last)
 
-    async def _relay(self, order: ProfileOrder, heard: asyncio.Queue[ProfileNews]) -> ProfileNews:
-        """Holds the last news back until a prediction from this Mac's status would use it."""
+    async def _forward_progress(
+        self, request: ProfileOrder, updates: asyncio.Queue[ProfileNews]
+    ) -> ProfileNews:
+        """Forward progress. Return the result once it is in the status that predictions use."""
 
         def is_in_status(profile: Profile) -> bool:
-            node = self._status().node(order.node)
+            node = self._status().node(request.node)
             return node is None or node.speeds.get(profile.fingerprint) == profile.speed
 
-        async with aclosing(self._peers.named(order.node).stream(PROFILE_NODE, order)) as stream:
-            async for news in stream:
-                if news.profile:
-                    await self._changes.until(partial(is_in_status, news.profile), _REPORT_S)
-                    return news
-                await heard.put(news)
+        async with aclosing(
+            self._peers.named(request.node).stream(PROFILE_NODE, request)
+        ) as stream:
+            async for update in stream:
+                if update.profile:
+                    await self._changes.until(
+                        partial(is_in_status, update.profile), _REPORT_TIMEOUT_S
+                    )
+                    return update
+                await updates.put(update)
         raise ThunderloomError.of("stopped", "The profile was stopped.", "Profile again.")
 
 
@@ -90,7 +98,9 @@ def _chosen_nodes(request: ProfileRequest, status: Status) -> list[str]:
 
 
 def _float32_fits(spec: ModelSpec, status: Status) -> bool:
-    """A worker on a CPU widens its share if it has the room, which a plan shares out by memory."""
+    """Whether the cluster can hold the model in float32, which CPU workers use if it fits."""
     working = working_bytes(spec, Workload.default_for(spec))
-    room = sum(max(0, (node.usable_bytes or 0) - working) for node in status.nodes if node.online)
-    return spec.weight_bytes * spec.float32_growth <= room
+    free_bytes = sum(
+        max(0, (node.usable_bytes or 0) - working) for node in status.nodes if node.online
+    )
+    return spec.weight_bytes * spec.float32_growth <= free_bytes

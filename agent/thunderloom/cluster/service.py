@@ -1,4 +1,4 @@
-"""Running an agent: its listeners, and the file by which local commands find it."""
+"""The agent's listeners, who may use each, and the contact file by which local clients find it."""
 
 import asyncio
 import hmac
@@ -32,7 +32,7 @@ _NO_BUNDLE = Origin(release=__version__)
 
 @dataclass(frozen=True)
 class AgentOptions:
-    """A name, device, memory limit or role that is given is also kept for later starts."""
+    """A name, device, memory limit or role that is given is stored for later starts."""
 
     name: str | None = None
     host: str | None = None
@@ -54,29 +54,29 @@ async def listening_agent(
 ) -> AsyncIterator[Agent]:
     async with AsyncExitStack() as stack:
         stack.enter_context(exclusive(home))
-        for_peers = stack.enter_context(listen(options.host, options.port))
-        for_control = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+        peer_socket = stack.enter_context(listen(options.host, options.port))
+        control_socket = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
         session = await stack.enter_async_context(new_session())
-        agent = Agent(home, options.host, for_peers.getsockname()[1], session)
+        agent = Agent(home, options.host, peer_socket.getsockname()[1], session)
         stack.push_async_callback(agent.close)
-        _apply(options, agent)
+        _apply_options(options, agent)
 
         tls = agent.identity.server_tls()
         stack.callback(asyncio.create_task(_trust_peers(agent, tls)).cancel)
-        await stack.enter_async_context(serve(for_peers, _peer_access(agent), tls))
+        await stack.enter_async_context(serve(peer_socket, _peer_access(agent), tls))
         stack.push_async_callback(agent.api.close)
         await agent.api.start()
         token = secrets.token_urlsafe(32)
-        await stack.enter_async_context(serve(for_control, _control_access(agent, token)))
+        await stack.enter_async_context(serve(control_socket, _control_access(agent, token)))
 
-        port = for_control.getsockname()[1]
+        port = control_socket.getsockname()[1]
         contact = Contact(port=port, token=token, pid=os.getpid(), origin=origin)
         write_stored(home.contact_file, contact)
         stack.callback(home.contact_file.unlink, missing_ok=True)
         yield agent
 
 
-def _apply(options: AgentOptions, agent: Agent) -> None:
+def _apply_options(options: AgentOptions, agent: Agent) -> None:
     given = {
         "device": options.device,
         "memory_limit_bytes": options.memory_limit_bytes,
@@ -84,7 +84,7 @@ def _apply(options: AgentOptions, agent: Agent) -> None:
     }
     changes = {key: value for key, value in given.items() if value is not None}
     agent.machine.configure(agent.machine.settings.model_copy(update=changes), options.name)
-    agent.presence.introduce()
+    agent.advertiser.update_own_entry()
 
 
 async def _trust_peers(agent: Agent, tls: ssl.SSLContext) -> None:
@@ -114,7 +114,7 @@ def _peer_access(agent: Agent) -> Access:
 
     cause = f"{agent.machine.name} is not paired with the Mac that called it."
     denial = ThunderloomError.of("denied", cause, "Pair them again.")
-    return Access(is_paired, agent.peer_routes, agent.stranger_routes, denial, version_check)
+    return Access(is_paired, agent.peer_routes, agent.public_routes, denial, version_check)
 
 
 def _control_access(agent: Agent, token: str) -> Access:

@@ -1,4 +1,4 @@
-"""The cluster's status, put together from every agent's own report. Pure."""
+"""Builds the cluster's status from every agent's report. Pure."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -26,30 +26,32 @@ class Sighting:
 def build_status(
     own_id: str,
     names: Mapping[str, str],
-    sightings: Mapping[str, Sighting],
-    found: Mapping[str, Nearby],
+    peer_states: Mapping[str, Sighting],
+    discovered: Mapping[str, Nearby],
     pairing_code: str | None,
     own_problems: Iterable[Problem | None],
 ) -> Status:
-    seen = {key: sightings.get(key, Sighting(None, None, "Connecting…")) for key in names}
-    nodes = tuple(_node(key, names[key], item, key == own_id) for key, item in seen.items())
+    states = {key: peer_states.get(key, Sighting(None, None, "Connecting…")) for key in names}
+    nodes = tuple(_node(key, names[key], item, key == own_id) for key, item in states.items())
     online = {node.id: node for node in nodes if node.online}
     paths = distinct(
-        _named(link, key, online)
-        for key, item in seen.items()
+        _resolve_link(link, key, online)
+        for key, item in states.items()
         if item.report and key in online
         for link in item.report.links
         if online.keys() >= {link.target, *link.via}
     )
     deployments: dict[str, Deployment] = {}
-    for key, item in seen.items():
+    for key, item in states.items():
         for deployment in item.report.deployments if item.report else ():
             if deployment.epoch > getattr(deployments.get(deployment.id), "epoch", -1):
-                deployments[deployment.id] = deployment if key in online else _orphaned(deployment)
+                deployments[deployment.id] = (
+                    deployment if key in online else _without_coordinator(deployment)
+                )
     warnings = [*filter(None, own_problems), *_warnings(nodes)]
     status = Status(
         nodes=nodes,
-        nearby=tuple(found[key] for key in sorted(found) if key not in names),
+        nearby=tuple(discovered[key] for key in sorted(discovered) if key not in names),
         links=choose(paths),
         paths=paths,
         deployments=tuple(deployments.values()),
@@ -58,25 +60,25 @@ def build_status(
     return status.model_copy(update={"warnings": (*warnings, *link_warnings(status))})
 
 
-def _named(link: Link, source_id: str, nodes: Mapping[str, Node]) -> Link:
-    """A Mac reports its links by id, and cannot know alone whether one is ready for RDMA."""
+def _resolve_link(link: Link, source_id: str, nodes: Mapping[str, Node]) -> Link:
+    """Replace a link's node ids with names, and set `rdma`, which depends on both ends."""
     source, target = nodes[source_id], nodes[link.target]
     via = tuple(nodes[key].name for key in link.via)
     names = {"source": source.name, "target": target.name, "via": via}
     return link.model_copy(update={**names, "rdma": carries_rdma(link, source, target)})
 
 
-def _node(key: str, name: str, seen: Sighting, this_mac: bool) -> Node:
-    view = {"id": key, "name": name, "this_mac": this_mac, "address": seen.address}
-    if seen.report and seen.offline_reason is None:
-        return seen.report.node.model_copy(update=view)
-    hardware = seen.report.node.hardware if seen.report else None
+def _node(key: str, name: str, state: Sighting, this_mac: bool) -> Node:
+    identity = {"id": key, "name": name, "this_mac": this_mac, "address": state.address}
+    if state.report and state.offline_reason is None:
+        return state.report.node.model_copy(update=identity)
+    hardware = state.report.node.hardware if state.report else None
     return Node(
-        id=key, name=name, online=False, offline_reason=seen.offline_reason, hardware=hardware
+        id=key, name=name, online=False, offline_reason=state.offline_reason, hardware=hardware
     )
 
 
-def _orphaned(deployment: Deployment) -> Deployment:
+def _without_coordinator(deployment: Deployment) -> Deployment:
     problem = Problem(
         code="unreachable",
         node=deployment.coordinator,

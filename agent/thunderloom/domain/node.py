@@ -29,7 +29,7 @@ LINK_TITLES: dict[LinkKind, str] = {
     "other": "Network",
 }
 
-Role = Literal["dedicated", "if-needed", "never"]  # how readily automatic plans use a Mac
+Role = Literal["dedicated", "if-needed", "never"]  # when automatic plans may use a Mac
 Pressure = Literal["normal", "warning", "critical"]
 
 ReasonToFree = Literal["memory", "battery"]
@@ -40,7 +40,7 @@ REASONS_TO_FREE: dict[ReasonToFree, str] = {  # each takes the Mac's name
 
 
 def clean_name(text: str) -> str:
-    """The nearest name that can stand in a plan and be printed safely."""
+    """The closest name that is valid in a plan and safe to print."""
     text = normalize("NFC", text)  # an accent has two spellings that look alike
     kept = "".join(c if c.isprintable() and c not in RESERVED_CHARACTERS else " " for c in text)
     return " ".join(kept.split())[:MAX_NAME_CHARACTERS].strip() or "Mac"
@@ -109,7 +109,7 @@ class NodeSettings(Frozen):
     device: DevicePin = "auto"
     memory_limit_bytes: Annotated[int, Field(gt=0)] | None = None
     role: Role | None = None  # None: only if needed for a laptop, and otherwise dedicated
-    paused: bool = False  # its owner has it back: running models leave it, and none may come
+    paused: bool = False  # running models move off it, and no plan may use it
     rdma: Literal["auto", "off"] = "auto"
     fast_sync: bool = False  # MLX_METAL_FAST_SYNCH, which can lock the GPU until a restart
     wired_memory: bool = True
@@ -133,7 +133,7 @@ class Node(Frozen):
     usable_bytes: int | None = None
     reserved_bytes: dict[str, int] = Field(default_factory=dict)  # by deployment id
     reason_to_free: ReasonToFree | None = None  # while it is set, offer "Free this Mac"
-    # From its profiles, by the model's fingerprint, the latest last.
+    # Profiled speeds by model fingerprint, oldest first.
     speeds: dict[str, NodeSpeed] = Field(default_factory=dict)
 
     @property
@@ -150,7 +150,7 @@ class Node(Frozen):
         return self.load.crowded_bytes(self.usable_bytes or 0)
 
     def free_bytes(self, replacing: str | None = None) -> int:
-        """Room for a new deployment, counting that of the one it replaces."""
+        """The memory for a new deployment, including that of the deployment it replaces."""
         taken = sum(size for owner, size in self.reserved_bytes.items() if owner != replacing)
         return max(0, (self.usable_bytes or 0) - taken - self.crowded_bytes)
 
@@ -174,7 +174,7 @@ class Link(Frozen):
     rtt_ms: float
     capacity_bytes_per_s: float
     rdma: bool = False  # both ends are ready to use it for JACCL
-    all_reduce_ms: float | None = None  # MLX's sum of one token's hidden state between the two
+    all_reduce_ms: float | None = None  # for one token's hidden state between the two
     target_interface: str | None = None
     via: tuple[str, ...] = ()  # the Macs that relay it, in order
     misrouted: bool = False  # it arrives on another interface than the one with its address
@@ -182,6 +182,6 @@ class Link(Frozen):
 
     @property
     def way(self) -> Hashable:
-        """The same for both directions of one path."""
+        """A key that is equal for both directions of one path."""
         ends = frozenset({(self.source, self.interface), (self.target, self.target_interface)})
         return ends, frozenset(self.via)

@@ -1,1 +1,1 @@
-"""Starting agents on this machine, for the window and the command line alike."""
+"""Starting, stopping and upgrading agents on this machine, for the app and the command line."""

@@ -24,7 +24,7 @@ class Bundle:
 
     @classmethod
     def running(cls) -> Self | None:
-        """None for a clone or an installed wheel."""
+        """The bundle that this process runs from. None for a clone or an installed wheel."""
         prefix = Path(sys.prefix)
         bundle = cls(prefix.parent.parent.parent)
         return bundle if prefix == bundle.python else None
@@ -54,7 +54,7 @@ class Bundle:
         return self.python / "bin" / "python3"
 
     def build(self) -> str | None:
-        """What is on disk now: it changes when the bundle is replaced. None if it is unreadable."""
+        """The build id now on disk, which an update changes. None if it is unreadable."""
         try:
             return str(plistlib.loads(self.info_file.read_bytes())[BUILD_KEY])
         except (OSError, ValueError, KeyError, ExpatError):

@@ -42,7 +42,7 @@ class CommandLink:
         return ("/bin/mkdir", "-p", folder), ("/bin/ln", "-sfn", str(self.target), link)
 
     def check(self) -> None:
-        """A link to another copy of Thunderloom may be replaced, and nothing else."""
+        """Raises if the link cannot be made. Only a link to another Thunderloom is replaced."""
         require_lasting_place(Bundle.running())
         if not self.target.exists():
             cause = f"This copy of Thunderloom has no command at {self.target}."
@@ -53,7 +53,7 @@ class CommandLink:
             raise ThunderloomError.of("input", cause, "Move it away, and try again.")
 
     def install(self) -> None:
-        """As this user."""
+        """Create the link without administrator rights."""
         self.check()
         if self.is_installed:
             return

@@ -1,4 +1,4 @@
-"""Getting a client, and starting whatever it needs to talk to."""
+"""Connecting a client to this Mac's agent, which is started if necessary."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -14,8 +14,8 @@ from thunderloom.protocol.client import Client
 from thunderloom.protocol.home import Home
 from thunderloom.protocol.version_check import VersionMismatchError
 
-_MEET_S = 3.0
-_LOOK_AGAIN_S = 0.5
+_PEERS_TIMEOUT_S = 3.0
+_POLL_INTERVAL_S = 0.5
 
 
 @dataclass(frozen=True)
@@ -30,8 +30,8 @@ async def connect(
 ) -> AsyncIterator[Connection]:
     """Use the running agent, or start local nodes or this Mac's agent.
 
-    With `lasting`, an agent started for this Mac stays on afterwards, and takes the place of one
-    from an older or a vanished copy of Thunderloom. Local nodes never stay.
+    With `keep_running`, an agent started for this Mac keeps running afterwards, and replaces one
+    from another release or a deleted copy of Thunderloom. Local nodes always end.
     """
     async with Client(home) as client, AsyncExitStack() as started:
         contact = home.contact()
@@ -55,22 +55,22 @@ async def connect(
                 started.push_async_callback(agent.stop)
             await agent.started()
             if not lasting:
-                await _meet_peers(client)
+                await _await_peers(client)
             yield Connection(client, temporary=not lasting)
 
 
 async def await_agent(home: Home) -> None:
-    """Until one answers that somebody else has started, or that has started itself again."""
+    """Wait until an agent of this version answers, without starting one."""
     async with Client(home) as client:
         while True:
-            await asyncio.sleep(_LOOK_AGAIN_S)
+            await asyncio.sleep(_POLL_INTERVAL_S)
             with suppress(VersionMismatchError):
                 if await client.is_running():
                     return
 
 
-async def _meet_peers(client: Client) -> None:
-    """A command acts at once, and must not take Macs for offline that it has yet to reach."""
+async def _await_peers(client: Client) -> None:
+    """Give a new agent a moment to connect, or a command would find the other Macs offline."""
     with suppress(TimeoutError):
-        async with asyncio.timeout(_MEET_S):
+        async with asyncio.timeout(_PEERS_TIMEOUT_S):
             await client.wait_for(lambda status: all(node.online for node in status.nodes))

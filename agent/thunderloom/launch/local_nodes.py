@@ -17,7 +17,7 @@ from thunderloom.protocol.client import Client
 from thunderloom.protocol.home import Home
 from thunderloom.protocol.stored import write_stored
 
-_INTRODUCTIONS_S = 60.0
+_CONNECT_TIMEOUT_S = 60.0
 
 
 @asynccontextmanager
@@ -55,7 +55,7 @@ def _start(home: Home, name: str, count: int) -> AgentProcess:
 
 
 async def _pair(homes: list[Home]) -> None:
-    def complete(status: Status) -> bool:
+    def all_online(status: Status) -> bool:
         return sum(node.online for node in status.nodes) == len(homes)
 
     async with AsyncExitStack() as stack:
@@ -64,8 +64,8 @@ async def _pair(homes: list[Home]) -> None:
             status = await other.status()
             await first.pair(status.this_mac.address or "", status.pairing_code or "")
         try:
-            async with asyncio.timeout(_INTRODUCTIONS_S):
-                await asyncio.gather(*(client.wait_for(complete) for client in (first, *others)))
+            async with asyncio.timeout(_CONNECT_TIMEOUT_S):
+                await asyncio.gather(*(client.wait_for(all_online) for client in (first, *others)))
         except TimeoutError:
             cause = "The local nodes did not all find each other."
             fix = f"Their logs are in {homes[0].path.parent}."

@@ -21,18 +21,18 @@ from thunderloom.protocol.home import HOME_VARIABLE, HOST_VARIABLE
 _LABEL = f"{IDENTIFIER}.login"
 _LAUNCHCTL = "/bin/launchctl"
 _LOGIN_WINDOW = "/Library/Preferences/com.apple.loginwindow"
-_WHY = "Thunderloom starts only once you are logged in."
-_WHERE = "System Settings > Users & Groups > Automatically log in as"
+_NEEDS_LOGIN = "Thunderloom starts only once you are logged in."
+_AUTO_LOGIN_SETTING = "System Settings > Users & Groups > Automatically log in as"
 
 
 @dataclass(frozen=True)
 class LoginState:
     is_on: bool
-    advice: str  # on getting a Mac with no screen logged in
+    advice: str  # how to make a Mac with no screen log in by itself
 
 
 class LoginItem(Protocol):
-    """Each call may wait for the system's tools."""
+    """Each call may block on the system's tools."""
 
     def read(self) -> LoginState: ...
 
@@ -49,7 +49,7 @@ def this_login_item() -> LoginItem:
 
 
 class LaunchAgent:
-    """The file is all that it takes, so this works over SSH with nobody at the screen."""
+    """The login item on macOS. It needs only a plist file, so it can be set up over SSH."""
 
     def __init__(
         self, folder: Path, bundle: Bundle | None, run: Callable[..., str] = run_tool
@@ -100,23 +100,26 @@ class LaunchAgent:
         if user and user == self._run("/usr/bin/id", "-un").strip():
             return "This Mac logs you in by itself, so it needs no screen after a restart."
         if self._run("/usr/bin/fdesetup", "isactive").strip() == "true":
-            return f"{_WHY} For a Mac with no screen, turn off FileVault and then set {_WHERE}."
-        return f"{_WHY} For a Mac with no screen, also set {_WHERE}."
+            steps = f"turn off FileVault and then set {_AUTO_LOGIN_SETTING}"
+            return f"{_NEEDS_LOGIN} For a Mac with no screen, {steps}."
+        return f"{_NEEDS_LOGIN} For a Mac with no screen, also set {_AUTO_LOGIN_SETTING}."
 
 
 class Autostart:
-    """The same on a Linux desktop."""
+    """The login item on a Linux desktop."""
 
     def __init__(self, folder: Path) -> None:
         self._path = folder / f"{IDENTIFIER}.desktop"
 
     def read(self) -> LoginState:
-        advice = f"{_WHY} For a computer with no screen, also turn on automatic login."
+        advice = f"{_NEEDS_LOGIN} For a computer with no screen, also turn on automatic login."
         return LoginState(self._path.is_file(), advice)
 
     def turn_on(self) -> None:
         settings = [f"{name}={value}" for name, value in _variables().items()]
-        line = " ".join(map(_desktop_word, ["env", *settings, *app_command(None, background=True)]))
+        line = " ".join(
+            map(_quote_desktop_argument, ["env", *settings, *app_command(None, background=True)])
+        )
         entry = f"[Desktop Entry]\nType=Application\nName=Thunderloom\nExec={line}\n"
         _write(self._path, entry.encode())
 
@@ -125,33 +128,33 @@ class Autostart:
 
 
 def _variables() -> dict[str, str]:
-    """At login there is no shell to set them."""
+    """The environment variables to store, since no shell sets them at login."""
     chosen = {name: value for name in (HOME_VARIABLE, HOST_VARIABLE) if (value := os.getenv(name))}
     if HOME_VARIABLE in chosen:
         chosen[HOME_VARIABLE] = str(Path(chosen[HOME_VARIABLE]).expanduser().absolute())
     return chosen
 
 
-def _desktop_word(word: str) -> str:
-    """A desktop entry is unescaped twice: as a string, and then as a command line."""
-    quoted = re.sub(r'(["`$\\])', r"\\\1", word)
+def _quote_desktop_argument(argument: str) -> str:
+    """Escape twice, since a desktop entry is unescaped as a string and then as a command line."""
+    quoted = re.sub(r'(["`$\\])', r"\\\1", argument)
     return '"' + quoted.replace("\\", "\\\\").replace("\n", "\\n").replace("%", "%%") + '"'
 
 
 def _write(path: Path, content: bytes) -> None:
-    with _explained(path):
+    with _explain_os_errors(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content)
         path.chmod(0o644)  # launchd skips a file that others can change
 
 
 def _remove(path: Path) -> None:
-    with _explained(path):
+    with _explain_os_errors(path):
         path.unlink(missing_ok=True)
 
 
 @contextmanager
-def _explained(path: Path) -> Iterator[None]:
+def _explain_os_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -1,4 +1,4 @@
-"""Whether the app is somewhere that a login item or a link can go on pointing to."""
+"""Checking that the app's location is permanent enough for a login item or a link."""
 
 import os
 
@@ -7,11 +7,11 @@ from thunderloom.launch.bundle import Bundle
 
 
 def require_lasting_place(bundle: Bundle | None) -> None:
-    """macOS runs a download from a hidden copy, until it has been dragged somewhere."""
+    """macOS runs a downloaded app from a temporary copy until it is moved (app translocation)."""
     if bundle and ("AppTranslocation" in bundle.path.parts or _is_on_disk_image(bundle)):
         raise ThunderloomError.of(
             "input",
-            "Thunderloom runs from a download or a disk image, which will not stay.",
+            "Thunderloom runs from a download or a disk image, so its location is temporary.",
             "Drag it to Applications, and open it from there.",
         )
 

@@ -11,8 +11,8 @@ from thunderloom.domain.problem import ThunderloomError
 from thunderloom.node.logs import open_afresh
 from thunderloom.protocol.home import HOME_VARIABLE, Home
 
-_START_S = 60.0
-_STOP_S = 10.0
+_START_TIMEOUT_S = 60.0
+_STOP_TIMEOUT_S = 10.0
 
 
 def agent_command(arguments: Sequence[str]) -> list[str]:
@@ -49,22 +49,22 @@ class AgentProcess:
         return self._process.pid
 
     async def started(self) -> None:
-        """Wait until it answers."""
+        """Wait until the agent has written its contact file."""
         with suppress(TimeoutError):
-            async with asyncio.timeout(_START_S):
+            async with asyncio.timeout(_START_TIMEOUT_S):
                 while self._process.poll() is None:
                     contact = self.home.contact()
                     if contact and contact.pid == self.pid:
                         return
                     await asyncio.sleep(0.02)
-        last_words = self._errors.read_text(errors="replace").strip().rpartition("\n")[2]
-        cause = f"The agent did not start. {last_words.removeprefix('Error: ')}".strip()
+        last_line = self._errors.read_text(errors="replace").strip().rpartition("\n")[2]
+        cause = f"The agent did not start. {last_line.removeprefix('Error: ')}".strip()
         raise ThunderloomError.of("internal", cause, f"Its logs are in {self.home.logs}.")
 
     async def stop(self) -> None:
         self._process.terminate()
         try:
-            await asyncio.to_thread(self._process.communicate, timeout=_STOP_S)
+            await asyncio.to_thread(self._process.communicate, timeout=_STOP_TIMEOUT_S)
         except TimeoutExpired:
             self._process.kill()
             await asyncio.to_thread(self._process.communicate)

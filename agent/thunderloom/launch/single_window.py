@@ -1,4 +1,4 @@
-"""One app to a state folder, so that there is one menu-bar item."""
+"""Allows only one app for each state folder, so that there is one menu-bar item."""
 
 import os
 import signal
@@ -14,7 +14,7 @@ SUMMONS = signal.SIGUSR1
 
 @contextmanager
 def first_window(home: Home, *, summon: bool) -> Iterator[bool]:
-    """Whether no other app runs from `home`. With `summon`, one that does is sent `SUMMONS`."""
+    """Yields whether this is the only app. If not, `summon` makes the other show its window."""
     home.create()
     path = home.path / "window.lock"  # holds the first app's pid
     lock = FileLock(path, blocking=False, preserve_lock_file=True)

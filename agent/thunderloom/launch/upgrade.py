@@ -1,4 +1,4 @@
-"""Noticing that another Thunderloom.app has taken the place of the one that is running."""
+"""Detecting that an update has replaced the running Thunderloom.app."""
 
 import asyncio
 import os
@@ -10,8 +10,8 @@ from thunderloom.launch.bundle import Bundle
 from thunderloom.node.installation import BUILD_AT_START, BUNDLE
 from thunderloom.protocol.home import Origin
 
-_POLL_S = 2.0
-_TRIAL_S = 60.0
+_POLL_INTERVAL_S = 2.0
+_IMPORT_TIMEOUT_S = 60.0
 
 
 def own_origin() -> Origin:
@@ -21,7 +21,7 @@ def own_origin() -> Origin:
 
 
 def is_outdated(origin: Origin) -> bool:
-    """Whether an agent from there should give way to one from this copy of Thunderloom."""
+    """Whether an agent from `origin` should be replaced by one from this copy of Thunderloom."""
     bundle = Bundle(Path(origin.bundle)) if origin.bundle else None
     if bundle and bundle.build() != origin.build:  # replaced, moved or deleted
         return True
@@ -29,21 +29,21 @@ def is_outdated(origin: Origin) -> bool:
 
 
 async def await_replacement(origin: Origin) -> bool:
-    """True once a new bundle is whole and starts. False at once, if `origin` is no bundle."""
+    """Returns True once a new bundle is fully copied and runs, or False if there is no bundle."""
     previous = None
     while origin.bundle:
         bundle = Bundle(Path(origin.bundle))
-        await asyncio.sleep(_POLL_S)
+        await asyncio.sleep(_POLL_INTERVAL_S)
         if await asyncio.to_thread(bundle.build) not in (None, origin.build):
-            extent = await asyncio.to_thread(_extent, bundle.path)
-            if extent == previous and await _starts(bundle):
+            size = await asyncio.to_thread(_folder_size, bundle.path)
+            if size == previous and await _can_import_agent(bundle):
                 return True
-            previous = extent
+            previous = size
     return False
 
 
-def _extent(folder: Path) -> tuple[int, int]:
-    """Files and bytes, which grow for as long as the Finder copies."""
+def _folder_size(folder: Path) -> tuple[int, int]:
+    """The number of files and their bytes, which grow while the Finder is copying."""
     sizes = []
     for parent, _, names in os.walk(folder):
         for name in names:
@@ -52,10 +52,10 @@ def _extent(folder: Path) -> tuple[int, int]:
     return len(sizes), sum(sizes)
 
 
-async def _starts(bundle: Bundle) -> bool:
+async def _can_import_agent(bundle: Bundle) -> bool:
     quiet = asyncio.subprocess.DEVNULL
     try:
-        trial = await asyncio.create_subprocess_exec(
+        process = await asyncio.create_subprocess_exec(
             *(bundle.interpreter, "-P", "-c", "import thunderloom.cli.agent"),
             stdin=quiet,
             stdout=quiet,
@@ -64,10 +64,10 @@ async def _starts(bundle: Bundle) -> bool:
     except OSError:
         return False
     try:
-        return await asyncio.wait_for(trial.wait(), _TRIAL_S) == 0
+        return await asyncio.wait_for(process.wait(), _IMPORT_TIMEOUT_S) == 0
     except TimeoutError:
         return False
     finally:
         with suppress(ProcessLookupError):
-            trial.kill()
-        await trial.wait()
+            process.kill()
+        await process.wait()

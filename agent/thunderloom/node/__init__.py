@@ -1,1 +1,1 @@
-"""One Mac: its identity, trust, discovery, hardware, links and workers."""
+"""This Mac: its identity, pairing, hardware, power and set-up."""

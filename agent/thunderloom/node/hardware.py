@@ -1,4 +1,4 @@
-"""This machine's hardware, load and interfaces. All of this blocks."""
+"""Probes of this machine's hardware, load and network interfaces. They all block."""
 
 import hashlib
 import ipaddress
@@ -22,7 +22,7 @@ from thunderloom.protocol.worker import DeviceFacts
 USABLE_FRACTION = 0.75  # of memory, where no GPU reports a ceiling
 LOCAL_NODES_VARIABLE = "THUNDERLOOM_LOCAL_NODES"
 
-_PROBE_S = 60
+_PROBE_TIMEOUT_S = 60
 
 
 def probe_hardware(system: System) -> Hardware:
@@ -35,7 +35,7 @@ def probe_hardware(system: System) -> Hardware:
         cores=os.cpu_count(),
         laptop=_is_plugged_in() is not None,
         local_nodes=_local_nodes(),
-        machine=_machine(),
+        machine=_machine_id(),
         os=system.release(),
         device=facts.device if facts else None,
     )
@@ -47,7 +47,7 @@ def usable_bytes(hardware: Hardware, settings: NodeSettings) -> int:
 
 
 def probe_load(system: System, state_folder: Path, worker_bytes: int = 0) -> Load:
-    """Rounded, so that an idle Mac has nothing new to report."""
+    """The sizes are rounded, so that an idle Mac has no change to report."""
     try:
         disk_free_bytes = _floor(shutil.disk_usage(state_folder).free, GB // 2)
     except OSError:
@@ -64,7 +64,7 @@ def probe_load(system: System, state_folder: Path, worker_bytes: int = 0) -> Loa
 
 
 def probe_interfaces(system: System, host: str | None) -> tuple[Interface, ...]:
-    """Those that the agent can be reached on. Loopback counts only when nothing else does."""
+    """The interfaces that the agent listens on. Loopback counts only if there is no other."""
     kinds, stats = system.interface_kinds(), psutil.net_if_stats()
     found = [
         Interface(
@@ -87,19 +87,21 @@ def probe_interfaces(system: System, host: str | None) -> tuple[Interface, ...]:
 
 
 def probe_local_network(system: System, interfaces: Sequence[Interface]) -> bool | None:
-    """Whether it is denied. Only real networks are subject to the permission."""
+    """Whether macOS denies Local Network access. Only physical networks need the permission."""
     physical = ("thunderbolt", "ethernet", "wifi")
     return system.denies_local_network([i.address for i in interfaces if i.kind in physical])
 
 
 def versions() -> Versions:
-    return Versions(thunderloom=__version__, mlx=_installed("mlx"), mlx_lm=_installed("mlx-lm"))
+    return Versions(
+        thunderloom=__version__, mlx=_installed_version("mlx"), mlx_lm=_installed_version("mlx-lm")
+    )
 
 
 def _device_facts() -> DeviceFacts | None:
     command = python_command("thunderloom.engine.facts")
     try:
-        done = subprocess.run(command, capture_output=True, timeout=_PROBE_S, check=True)
+        done = subprocess.run(command, capture_output=True, timeout=_PROBE_TIMEOUT_S, check=True)
         return DeviceFacts.model_validate_json(done.stdout)
     except (OSError, ValueError, subprocess.SubprocessError):
         return None
@@ -109,7 +111,7 @@ def _local_nodes() -> int:
     return int(os.environ.get(LOCAL_NODES_VARIABLE) or 0)
 
 
-def _machine() -> str:
+def _machine_id() -> str:
     return hashlib.sha256(f"{socket.gethostname()} {psutil.boot_time()}".encode()).hexdigest()[:12]
 
 
@@ -122,7 +124,7 @@ def _is_plugged_in() -> bool | None:
     return None if battery is None else battery.power_plugged is not False
 
 
-def _installed(package: str) -> str | None:
+def _installed_version(package: str) -> str | None:
     try:
         return version(package)
     except PackageNotFoundError:

@@ -1,4 +1,4 @@
-"""One worker's place on this Mac: its memory, its process, and the watch that is kept on it."""
+"""One worker's lease on this Mac: its memory reservation, its process and its watchdog."""
 
 import asyncio
 import logging
@@ -18,18 +18,18 @@ _log = logging.getLogger(__name__)
 
 
 class Lease:
-    """It lives in a task of its own, so that it ends even if nobody reads its events."""
+    """A lease runs in its own task, so that it ends even if nobody reads its events."""
 
-    def __init__(self, job: Assignment) -> None:
-        self.job = job
-        self.replica = job.replica  # until a move
-        self.is_wide = False  # computes in float32
+    def __init__(self, assignment: Assignment) -> None:
+        self.assignment = assignment
+        self.replica = assignment.replica  # changes when the worker is resharded
+        self.uses_float32 = False
         self.reserved_bytes = 0
         self.process: WorkerProcess | None = None
-        others = tuple(node for node in job.replica.nodes if node != job.node)
-        self.vigil = Vigil(job.node, others, job.patience)
+        others = tuple(node for node in assignment.replica.nodes if node != assignment.node)
+        self.watchdog = Vigil(assignment.node, others, assignment.patience)
         self._weight_bytes = 0  # once they are loaded
-        self._events: asyncio.Queue[WorkerEvent] = asyncio.Queue()  # an unread lease soon lapses
+        self._events: asyncio.Queue[WorkerEvent] = asyncio.Queue()  # an unread lease soon expires
         self._ending = asyncio.Event()
 
     @property
@@ -40,10 +40,12 @@ class Lease:
                 return max(self._weight_bytes, psutil.Process(self.process.pid).memory_info().rss)
         return 0
 
-    def need(self, replica: Replica) -> Footprint:
-        job = self.job
-        need = footprints(job.spec, Plan(replicas=(replica,)), job.workload)[job.node]
-        return need.widened(job.spec) if self.is_wide else need
+    def footprint(self, replica: Replica) -> Footprint:
+        assignment = self.assignment
+        need = footprints(assignment.spec, Plan(replicas=(replica,)), assignment.workload)[
+            assignment.node
+        ]
+        return need.widened(assignment.spec) if self.uses_float32 else need
 
     def report(self, event: WorkerEvent) -> None:
         self._events.put_nowait(event)
@@ -51,8 +53,10 @@ class Lease:
             self._ending.set()
 
     def end(self) -> None:
-        cause = f"{self.job.node} ended its worker."
-        problem = Problem(code="stopped", cause=cause, fix="Deploy again.", node=self.job.node)
+        cause = f"{self.assignment.node} ended its worker."
+        problem = Problem(
+            code="stopped", cause=cause, fix="Deploy again.", node=self.assignment.node
+        )
         self.report(Failed(problem=problem))
 
     async def events(self) -> AsyncGenerator[WorkerEvent, None]:
@@ -60,14 +64,14 @@ class Lease:
             yield event
         yield event
 
-    async def live(
+    async def run(
         self,
         start: Callable[[], Awaitable[WorkerProcess]],
-        overdraft: Callable[[], Problem | None],
+        check_memory: Callable[[], Problem | None],
         on_change: Callable[[], None],
     ) -> None:
-        """Returns once the process has exited."""
-        work = self._run(start, on_change), self._watch(overdraft)
+        """Start and watch the worker. Returns once its process has exited."""
+        work = self._run_process(start, on_change), self._watch(check_memory)
         tasks = [asyncio.create_task(each) for each in work]
         try:
             await self._ending.wait()
@@ -78,7 +82,7 @@ class Lease:
             if self.process:
                 await self.process.end()
 
-    async def _run(
+    async def _run_process(
         self, start: Callable[[], Awaitable[WorkerProcess]], on_change: Callable[[], None]
     ) -> None:
         try:
@@ -86,26 +90,26 @@ class Lease:
             self.report(Progress(phase="checking", pid=self.process.pid))
             async for event in self.process.events():
                 if isinstance(event, Headway):
-                    self.vigil.note_headway(event.allowed_s)
+                    self.watchdog.note_headway(event.allowed_s)
                     continue
                 if isinstance(event, Ready):
                     self._weight_bytes = event.weight_bytes
-                    self.is_wide = event.device.dtype == "float32"
-                    self.reserved_bytes = self.need(self.replica).total_bytes
+                    self.uses_float32 = event.device.dtype == "float32"
+                    self.reserved_bytes = self.footprint(self.replica).total_bytes
                     on_change()
                 self.report(event)
         except Exception as error:
             if not isinstance(error, ThunderloomError):
                 _log.exception("A worker could not be run")
                 error = ThunderloomError.unexpected(error)
-            self.report(Failed(problem=error.problems[0].on(self.job.node)))
+            self.report(Failed(problem=error.problems[0].on(self.assignment.node)))
 
-    async def _watch(self, overdraft: Callable[[], Problem | None]) -> None:
+    async def _watch(self, check_memory: Callable[[], Problem | None]) -> None:
         while True:
             await asyncio.sleep(LOOK_S)
-            if problem := overdraft():
+            if problem := check_memory():
                 self.report(Failed(problem=problem))
-            elif failed := self.vigil.look(self._is_suspended()):
+            elif failed := self.watchdog.look(self._is_suspended()):
                 self.report(failed)
 
     def _is_suspended(self) -> bool:

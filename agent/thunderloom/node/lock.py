@@ -1,4 +1,4 @@
-"""One agent to a state folder."""
+"""The lock that allows only one agent for each state folder."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -19,11 +19,11 @@ from thunderloom.node.roster import Roster
 from thunderloom.protocol.peer import HANDSHAKE, Entry, Handshake
 from thunderloom.protocol.route import Endpoint
 
-_HANDSHAKE_S = 30.0
+_HANDSHAKE_TIMEOUT_S = 30.0
 
 
 @dataclass(frozen=True)
-class _Agreement:
+class _SharedKey:
     key: bytes
     inviter: Entry  # the Mac where the code is typed
     joiner: Entry  # the Mac that shows it
@@ -33,16 +33,18 @@ class _Agreement:
         transcript = "".join(entry.model_dump_json() for entry in entries).encode()
         return hmac.new(self.key, side + transcript, "sha256").hexdigest()
 
-    def proves(self, side: bytes, proof: str | None) -> bool:
+    def verify(self, side: bytes, proof: str | None) -> bool:
         return hmac.compare_digest(self.proof(side), proof or "")
 
 
 class Pairing:
+    """Both sides of the handshake: the inviter calls `invite`, and the joiner responds."""
+
     def __init__(self, roster: Roster, on_change: Callable[[], None]) -> None:
         self._roster = roster
         self._on_change = on_change
         self._code = PairingCode()
-        self._begun: dict[str, tuple[float, _Agreement]] = {}  # by the inviter's first message
+        self._pending: dict[str, tuple[float, _SharedKey]] = {}  # by the inviter's first message
 
     @property
     def code(self) -> str | None:
@@ -54,34 +56,36 @@ class Pairing:
         return code
 
     async def invite(self, joiner: Endpoint, typed_code: str) -> str:
-        """Add the Mac that shows this code, and give its id."""
+        """Add the Mac that shows this code, and return its id."""
         code = clean_code(typed_code)
         if code is None:
-            raise _refusal("A pairing code has six digits.", "Type the one that the Mac shows.")
+            raise _pairing_error(
+                "A pairing code has six digits.", "Type the one that the Mac shows."
+            )
         if len(self._roster.peers) + 1 >= MAX_NODES:
-            raise _refusal(f"A cluster holds at most {MAX_NODES} Macs.", "Unpair one first.")
+            raise _pairing_error(f"A cluster holds at most {MAX_NODES} Macs.", "Unpair one first.")
         pake = SPAKE2_A(code.encode())
         hello = Handshake(entry=self._own_entry(), message=pake.start().hex())
         answer = await joiner.call(HANDSHAKE, hello)
-        agreement = _Agreement(_finish(pake, answer.message), hello.entry, answer.entry)
-        proved = hello.model_copy(update={"proof": agreement.proof(b"inviter")})
-        if not agreement.proves(b"joiner", (await joiner.call(HANDSHAKE, proved)).proof):
-            raise _refusal("That Mac does not know the code.", "Check its address.")
-        self._admit(agreement)
+        shared = _SharedKey(_finish(pake, answer.message), hello.entry, answer.entry)
+        proved = hello.model_copy(update={"proof": shared.proof(b"inviter")})
+        if not shared.verify(b"joiner", (await joiner.call(HANDSHAKE, proved)).proof):
+            raise _pairing_error("That Mac does not know the code.", "Check its address.")
+        self._admit(shared)
         return node_id(answer.entry.certificate)
 
-    async def answer(self, hello: Handshake) -> Handshake:
+    async def handle_handshake(self, hello: Handshake) -> Handshake:
         now = time.monotonic()
-        self._begun = {key: item for key, item in self._begun.items() if item[0] > now}
+        self._pending = {key: item for key, item in self._pending.items() if item[0] > now}
         return self._confirm(hello) if hello.proof else self._begin(hello, now)
 
     def _begin(self, hello: Handshake, now: float) -> Handshake:
         if node_id(hello.entry.certificate) == self._roster.own_id:
-            raise _refusal("That address is this Mac's own.", "Use the other Mac's address.")
+            raise _pairing_error("That address is this Mac's own.", "Use the other Mac's address.")
         code = self._code.take_try(now, bool(self._roster.peers))
         self._on_change()
         if code is None:
-            raise _refusal(
+            raise _pairing_error(
                 f"{self._roster.own.name} has no pairing code now: a code works once, and "
                 f"{MAX_TRIES} wrong tries retire it.",
                 "Get a new one on that Mac, from its window or with `thunderloom code`.",
@@ -90,19 +94,21 @@ class Pairing:
         answer = Handshake(
             entry=self._own_entry(hello.entry.changed_ms), message=pake.start().hex()
         )
-        agreement = _Agreement(_finish(pake, hello.message), hello.entry, answer.entry)
-        self._begun[hello.message] = (now + _HANDSHAKE_S, agreement)
+        shared = _SharedKey(_finish(pake, hello.message), hello.entry, answer.entry)
+        self._pending[hello.message] = (now + _HANDSHAKE_TIMEOUT_S, shared)
         return answer
 
     def _confirm(self, hello: Handshake) -> Handshake:
-        _, agreement = self._begun.pop(hello.message, (0, None))
-        if agreement is None or not agreement.proves(b"inviter", hello.proof):
+        _, shared = self._pending.pop(hello.message, (0, None))
+        if shared is None or not shared.verify(b"inviter", hello.proof):
             name = self._roster.own.name
-            raise _refusal(f"That is not the code that {name} shows.", "Check it and try again.")
+            raise _pairing_error(
+                f"That is not the code that {name} shows.", "Check it and try again."
+            )
         self._code.use()
-        self._begun.clear()
-        self._admit(agreement)
-        return hello.model_copy(update={"proof": agreement.proof(b"joiner")})
+        self._pending.clear()
+        self._admit(shared)
+        return hello.model_copy(update={"proof": shared.proof(b"joiner")})
 
     def _own_entry(self, after_ms: int = 0) -> Entry:
         changed_ms = self._roster.next_change_ms(max(time.time_ns() // 1_000_000, after_ms + 1))
@@ -111,10 +117,10 @@ class Pairing:
             update={"changed_ms": changed_ms, "joined_ms": joined_ms}
         )
 
-    def _admit(self, agreement: _Agreement) -> None:
-        """Both entries are newer than any removal that either Mac remembers."""
-        renewed = {"changed_ms": agreement.joiner.changed_ms, "removed": False}
-        pair = (agreement.inviter, agreement.joiner)
+    def _admit(self, shared: _SharedKey) -> None:
+        """Add both entries, dated later than any removal that either Mac remembers."""
+        renewed = {"changed_ms": shared.joiner.changed_ms, "removed": False}
+        pair = (shared.inviter, shared.joiner)
         self._roster.merge(entry.model_copy(update=renewed) for entry in pair)
 
 
@@ -122,8 +128,8 @@ def _finish(pake: SPAKE2_A | SPAKE2_B, message: str) -> bytes:
     try:
         return bytes(pake.finish(bytes.fromhex(message)))
     except (SPAKEError, NotOnCurve, ValueError, AssertionError) as error:
-        raise _refusal("The pairing handshake was malformed.", "Try again.") from error
+        raise _pairing_error("The pairing handshake was malformed.", "Try again.") from error
 
 
-def _refusal(cause: str, fix: str) -> ThunderloomError:
+def _pairing_error(cause: str, fix: str) -> ThunderloomError:
     return ThunderloomError.of("pairing", cause, fix)

@@ -1,4 +1,4 @@
-"""One run of the profiler, in a process of its own, while no other runs on this machine."""
+"""The profiler process, and the lock that allows only one at a time on this machine."""
 
 import asyncio
 import os
@@ -14,7 +14,7 @@ from thunderloom.node.installation import python_command
 from thunderloom.node.logs import open_afresh
 from thunderloom.protocol.profiling import ProfilerBrief, ProfilerLine
 
-_SILENCE_S = 120.0
+_STALL_TIMEOUT_S = 120.0
 
 
 @contextmanager
@@ -37,8 +37,10 @@ def machine_turn() -> Iterator[Callable[[], bool]]:
         lock.release(force=True)
 
 
-async def run_profiler(brief: ProfilerBrief, log: Path) -> AsyncGenerator[ProfilerLine, None]:
-    """The last line has the timings, or this raises. Closing it ends the process."""
+async def run_profiler(
+    profiler_input: ProfilerBrief, log: Path
+) -> AsyncGenerator[ProfilerLine, None]:
+    """Yields progress and finally the timings, or raises. Closing it ends the process."""
     with open_afresh(log) as errors:
         process = await asyncio.create_subprocess_exec(
             *python_command("thunderloom.engine.profiling"),
@@ -51,10 +53,10 @@ async def run_profiler(brief: ProfilerBrief, log: Path) -> AsyncGenerator[Profil
     assert process.stdin
     assert process.stdout
     try:
-        process.stdin.write(brief.model_dump_json().encode() + b"\n")
-        while (text := await asyncio.wait_for(process.stdout.readline(), _SILENCE_S)).endswith(
-            b"\n"
-        ):
+        process.stdin.write(profiler_input.model_dump_json().encode() + b"\n")
+        while (
+            text := await asyncio.wait_for(process.stdout.readline(), _STALL_TIMEOUT_S)
+        ).endswith(b"\n"):
             line = ProfilerLine.model_validate_json(text)
             if line.problem:
                 raise ThunderloomError(line.problem)
@@ -63,7 +65,7 @@ async def run_profiler(brief: ProfilerBrief, log: Path) -> AsyncGenerator[Profil
                 return
         raise ThunderloomError.of("worker", "The profiler ended early.", f"Its log is {log}.")
     except TimeoutError:
-        cause = f"The profile made no progress for {_SILENCE_S:.0f} seconds."
+        cause = f"The profile made no progress for {_STALL_TIMEOUT_S:.0f} seconds."
         raise ThunderloomError.of("worker", cause, "Close busy apps, and try again.") from None
     finally:
         process.stdin.close()

@@ -8,7 +8,7 @@ from subprocess import DEVNULL, PIPE
 from thunderloom.node.installation import python_command
 from thunderloom.protocol.worker import SumOrder
 
-_DEADLINE_S = 30.0
+_TIMEOUT_S = 30.0
 
 
 class SumProbe:
@@ -17,15 +17,15 @@ class SumProbe:
         self.port = port
         self.address = f"{host}:{port}"
 
-    async def run(self, order: SumOrder) -> float:
-        """The milliseconds that one sum takes."""
-        answer = self._process.communicate(order.model_dump_json().encode() + b"\n")
-        return _number((await asyncio.wait_for(answer, _DEADLINE_S))[0])
+    async def run(self, config: SumOrder) -> float:
+        """Returns the milliseconds that one all-reduce takes."""
+        output = self._process.communicate(config.model_dump_json().encode() + b"\n")
+        return _number((await asyncio.wait_for(output, _TIMEOUT_S))[0])
 
 
 @asynccontextmanager
 async def sum_probe(host: str) -> AsyncIterator[SumProbe]:
-    """It holds a port on that address. Every failure is an `OSError`."""
+    """Start a probe process that reserves a port on `host`. Every failure is an `OSError`."""
     process = await asyncio.create_subprocess_exec(
         *python_command("thunderloom.engine.sum_probe", host),
         stdin=PIPE,
@@ -34,7 +34,7 @@ async def sum_probe(host: str) -> AsyncIterator[SumProbe]:
     )
     assert process.stdout
     try:
-        port = _number(await asyncio.wait_for(process.stdout.readline(), _DEADLINE_S))
+        port = _number(await asyncio.wait_for(process.stdout.readline(), _TIMEOUT_S))
         yield SumProbe(process, host, int(port))
     finally:
         with suppress(ProcessLookupError):
@@ -46,4 +46,4 @@ def _number(line: bytes) -> float:
     try:
         return float(line)
     except ValueError:
-        raise OSError("MLX's probe ended without an answer") from None
+        raise OSError("the all-reduce probe exited without a result") from None

@@ -1,4 +1,4 @@
-"""The workers on this Mac, and the memory promised to them."""
+"""Starts the workers on this Mac, and accounts for the memory reserved for them."""
 
 import asyncio
 from collections.abc import AsyncGenerator
@@ -21,9 +21,9 @@ from thunderloom.protocol.library import Provide
 from thunderloom.protocol.peer import OfWorker, Reserve, Tell
 from thunderloom.protocol.worker import Assignment, Brief, Progress, WorkerEvent
 
-_EXIT_S = 8.0
-_DRIFT = 0.05  # of usable memory: what other apps may have taken since the plan was checked
-_OVERDRAFT = 0.1  # of usable memory: what a prediction may be out by
+_EXIT_TIMEOUT_S = 8.0
+_OTHER_APPS_MARGIN = 0.05  # of usable memory: what other apps took after the plan's check
+_PREDICTION_MARGIN = 0.1  # of usable memory: the allowed error of a prediction
 
 
 class Supervisor:
@@ -56,10 +56,10 @@ class Supervisor:
             async for fraction in fractions:
                 yield fraction
 
-    async def host(self, job: Assignment) -> AsyncGenerator[WorkerEvent, None]:
+    async def host(self, assignment: Assignment) -> AsyncGenerator[WorkerEvent, None]:
         """Run a worker for as long as this stream is open and its lease is renewed."""
-        await self._end_earlier(job)
-        lease = self._admit(job)
+        await self._end_previous_worker(assignment)
+        lease = self._admit(assignment)
         try:
             async with aclosing(lease.events()) as events:
                 async for event in events:
@@ -67,81 +67,94 @@ class Supervisor:
         finally:
             lease.end()
 
-    async def renew(self, worker: OfWorker) -> None:
+    async def renew_lease(self, worker: OfWorker) -> None:
         if lease := self._lease_of(worker):
-            lease.vigil.renew()
+            lease.watchdog.renew()
 
-    async def tell(self, message: Tell) -> None:
-        """A message for an epoch that has ended is dropped."""
+    async def send_command(self, message: Tell) -> None:
+        """Pass a command to a worker. One for an epoch that has ended is dropped."""
         if (lease := self._lease_of(message)) and lease.process:
-            lease.process.tell(message.command)
+            lease.process.send(message.command)
 
-    async def reserve(self, message: Reserve) -> None:
+    async def reserve_memory(self, message: Reserve) -> None:
         lease = self._lease_of(message)
         if lease is None:
             raise ThunderloomError.of("stopped", "The worker has ended.", "Deploy again.")
-        need = lease.need(message.replica)
-        peak = peak_bytes(lease.need(lease.replica), need)
-        self._require_room(lease, need + Footprint(kv_bytes=peak - need.total_bytes))
+        need = lease.footprint(message.replica)
+        peak = peak_bytes(lease.footprint(lease.replica), need)
+        self._require_memory(lease, need + Footprint(kv_bytes=peak - need.total_bytes))
         lease.replica, lease.reserved_bytes = message.replica, max(peak, lease.reserved_bytes)
         self._changes.notify()
 
     async def await_exit(self, worker: OfWorker) -> None:
-        await self._changes.until(lambda: not self._lease_of(worker), _EXIT_S)
+        await self._changes.until(lambda: not self._lease_of(worker), _EXIT_TIMEOUT_S)
 
     async def await_all_exits(self) -> None:
-        await self._changes.until(lambda: not self._leases, _EXIT_S)
+        await self._changes.until(lambda: not self._leases, _EXIT_TIMEOUT_S)
 
     def _lease_of(self, worker: OfWorker) -> Lease | None:
         lease = self._leases.get(worker.deployment)
-        return lease if lease and lease.job.epoch == worker.epoch else None
+        return lease if lease and lease.assignment.epoch == worker.epoch else None
 
-    async def _end_earlier(self, job: Assignment) -> None:
-        """Its coordinator may not have been able to: the link that it came by can be dead."""
-        while earlier := self._leases.get(job.deployment):
-            if earlier.job.epoch > job.epoch:
-                cause = f"{job.node} already runs a later plan of this deployment."
-                raise ThunderloomError.of("stopped", cause, "Deploy again.", job.node)
+    async def _end_previous_worker(self, assignment: Assignment) -> None:
+        """End the deployment's previous worker, which a coordinator on a dead link cannot do."""
+        while earlier := self._leases.get(assignment.deployment):
+            if earlier.assignment.epoch > assignment.epoch:
+                cause = f"{assignment.node} already runs a later plan of this deployment."
+                raise ThunderloomError.of("stopped", cause, "Deploy again.", assignment.node)
             earlier.end()
-            await self._changes.until_other(partial(self._leases.get, job.deployment), earlier)
+            await self._changes.until_other(
+                partial(self._leases.get, assignment.deployment), earlier
+            )
 
-    def _admit(self, job: Assignment) -> Lease:
-        lease = Lease(job)
-        need = lease.need(job.replica)
-        lease.is_wide = need.widened(job.spec).total_bytes <= self._require_room(lease, need)
-        lease.reserved_bytes = lease.need(job.replica).total_bytes
-        self._leases[job.deployment] = lease
-        task = asyncio.create_task(self._keep(lease))
+    def _admit(self, assignment: Assignment) -> Lease:
+        lease = Lease(assignment)
+        need = lease.footprint(assignment.replica)
+        lease.uses_float32 = need.widened(assignment.spec).total_bytes <= self._require_memory(
+            lease, need
+        )
+        lease.reserved_bytes = lease.footprint(assignment.replica).total_bytes
+        self._leases[assignment.deployment] = lease
+        task = asyncio.create_task(self._run_lease(lease))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         self._changes.notify()
         return lease
 
-    async def _keep(self, lease: Lease) -> None:
+    async def _run_lease(self, lease: Lease) -> None:
         try:
-            start, overdraft = partial(self._start, lease), partial(self._overdraft, lease)
-            await lease.live(start, overdraft, self._changes.notify)
+            start, check_memory = (
+                partial(self._start, lease),
+                partial(self._check_memory_limit, lease),
+            )
+            await lease.run(start, check_memory, self._changes.notify)
         finally:
-            del self._leases[lease.job.deployment]
+            del self._leases[lease.assignment.deployment]
             self._changes.notify()
 
-    def _require_room(self, lease: Lease, need: Footprint) -> int:
-        """Gives the free bytes. The coordinator's view of them may have been stale."""
+    def _require_memory(self, lease: Lease, need: Footprint) -> int:
+        """Check that `need` fits, since the coordinator's view may be stale. Returns free bytes."""
         usable = self._machine.usable_bytes
-        crowded = self._machine.load.crowded_bytes(usable)
+        other_apps = self._machine.load.crowded_bytes(usable)
         taken = sum(other.reserved_bytes for other in self._leases.values() if other is not lease)
-        free_bytes = max(0, usable - taken - crowded)
-        if need.total_bytes > free_bytes + min(crowded, _DRIFT * usable):
-            raise ThunderloomError(too_little_memory(lease.job.node, need, free_bytes, crowded))
+        free_bytes = max(0, usable - taken - other_apps)
+        if need.total_bytes > free_bytes + min(other_apps, _OTHER_APPS_MARGIN * usable):
+            raise ThunderloomError(
+                too_little_memory(lease.assignment.node, need, free_bytes, other_apps)
+            )
         return free_bytes
 
-    def _overdraft(self, lease: Lease) -> Problem | None:
-        """A worker that outgrows its promise is at fault; if the limit was lowered, the latest."""
-        usable, node = self._machine.usable_bytes, lease.job.node
+    def _check_memory_limit(self, lease: Lease) -> Problem | None:
+        """Why this worker must end for lack of memory, if it must.
+
+        If the limit was lowered below the reservations, the newest worker ends. Otherwise it is
+        the one that outgrew its reservation.
+        """
+        usable, node = self._machine.usable_bytes, lease.assignment.node
         taken = sum(self.reserved_bytes.values())
         if taken <= usable or lease is not next(reversed(self._leases.values())):
             taken = self.held_bytes if lease.held_bytes > lease.reserved_bytes else 0
-            if taken <= usable * (1 + _OVERDRAFT) + RUNTIME_BYTES:
+            if taken <= usable * (1 + _PREDICTION_MARGIN) + RUNTIME_BYTES:
                 return None
         cause = (
             f"{node} went over its memory limit: {format_bytes(taken)} of {format_bytes(usable)}."
@@ -150,19 +163,24 @@ class Supervisor:
         return Problem(code="memory", cause=cause, fix=fix, node=node)
 
     async def _start(self, lease: Lease) -> WorkerProcess:
-        job, settings = lease.job, self._machine.settings
-        files = Provide(spec=job.spec, replica=job.replica, node=job.node, internet=job.internet)
+        assignment, settings = lease.assignment, self._machine.settings
+        files = Provide(
+            spec=assignment.spec,
+            replica=assignment.replica,
+            node=assignment.node,
+            internet=assignment.internet,
+        )
         async with aclosing(self._models.provide(files)) as fractions:
             async for fraction in fractions:
                 lease.report(Progress(phase="downloading", fraction=fraction))
-        draft = job.spec.draft if job.node == job.replica.leader else None
-        brief = Brief(
-            assignment=job,
-            folder=await self._models.folder_of(job.spec),
-            device=settings.device if job.device == "auto" else job.device,
-            float32_fits=lease.is_wide,
+        draft = assignment.spec.draft if assignment.node == assignment.replica.leader else None
+        config = Brief(
+            assignment=assignment,
+            folder=await self._models.folder_of(assignment.spec),
+            device=settings.device if assignment.device == "auto" else assignment.device,
+            float32_fits=lease.uses_float32,
             draft_folder=await self._models.folder_of(draft) if draft else None,
             fast_sync=settings.fast_sync,
             wired_memory=settings.wired_memory,
         )
-        return await WorkerProcess.start(brief, self._log)
+        return await WorkerProcess.start(config, self._log)

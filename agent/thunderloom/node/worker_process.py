@@ -1,4 +1,4 @@
-"""One worker process: its pipes, its log and its end."""
+"""One worker process: its pipes, its log and its exit."""
 
 import asyncio
 import os
@@ -16,7 +16,7 @@ from thunderloom.node.installation import python_command
 from thunderloom.protocol.route import MAX_MESSAGE_BYTES
 from thunderloom.protocol.worker import Brief, Failed, WorkerEvent
 
-_EXIT_S = 2.0
+_EXIT_TIMEOUT_S = 2.0
 _EVENTS: TypeAdapter[WorkerEvent] = TypeAdapter(WorkerEvent)
 _OFFLINE = {"HF_HUB_OFFLINE": "1", "TOKENIZERS_PARALLELISM": "false"}
 
@@ -30,27 +30,27 @@ class WorkerProcess:
         self.pid = process.pid
 
     @classmethod
-    async def start(cls, brief: Brief, log: Path) -> Self:
+    async def start(cls, config: Brief, log: Path) -> Self:
         with log.open("ab") as errors:
             process = await asyncio.create_subprocess_exec(
                 *python_command("thunderloom.engine"),
                 stdin=asyncio.subprocess.PIPE,
                 stdout=asyncio.subprocess.PIPE,
                 stderr=errors,
-                env=os.environ | _OFFLINE | {"MLX_METAL_FAST_SYNCH": str(int(brief.fast_sync))},
+                env=os.environ | _OFFLINE | {"MLX_METAL_FAST_SYNCH": str(int(config.fast_sync))},
                 limit=MAX_MESSAGE_BYTES,
                 start_new_session=True,  # Ctrl-C is for the agent, which then ends its workers
             )
-        worker = cls(process, brief.assignment.node)
-        worker.tell(brief)
+        worker = cls(process, config.assignment.node)
+        worker.send(config)
         return worker
 
-    def tell(self, message: Frozen) -> None:
+    def send(self, message: Frozen) -> None:
         if not self._input.is_closing():
             self._input.write(message.model_dump_json().encode() + b"\n")
 
     async def events(self) -> AsyncIterator[WorkerEvent]:
-        """Always ends with `Failed`, since a worker never exits of its own accord."""
+        """The last event is always `Failed`, since a healthy worker never exits by itself."""
         async for line in self._output:
             if not line.endswith(b"\n"):
                 break
@@ -61,10 +61,10 @@ class WorkerProcess:
         yield _explain_exit(self._node, await self._process.wait())
 
     async def end(self) -> None:
-        """Ask first: a killed worker can leave memory wired."""
+        """Close its input before killing it, since a killed worker can leave memory wired."""
         self._input.close()
         try:
-            await asyncio.wait_for(self._process.wait(), _EXIT_S)
+            await asyncio.wait_for(self._process.wait(), _EXIT_TIMEOUT_S)
         except TimeoutError:
             with suppress(ProcessLookupError):
                 self._process.kill()
@@ -73,7 +73,7 @@ class WorkerProcess:
 
 def _explain_exit(node: str, status: int) -> Failed:
     if status == -signal.SIGALRM:
-        cause = f"{node} waited in vain for its neighbours to connect."
+        cause = f"{node} timed out connecting to the other workers."
         fix = "Check that no firewall blocks connections between the Macs."
     elif status == -signal.SIGKILL:
         cause = f"The worker on {node} was killed, by a person or for lack of memory."

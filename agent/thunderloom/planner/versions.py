@@ -1,4 +1,4 @@
-"""Macs that run different versions: which is behind, and which cannot work together."""
+"""Finds the Macs that run an older version than others, and those that cannot share a model."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal

@@ -1,1 +1,1 @@
-"""The messages between processes, and the client that sends them."""
+"""What processes share: their messages, the client, and the layout of files on disk."""

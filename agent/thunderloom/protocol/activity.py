@@ -13,8 +13,8 @@ class Records(Frozen):
 
     status: Status
     events: tuple[Event, ...]
-    logs: dict[str, str]  # the end of each, by its file's name
-    home_folder: str  # to be masked, in the other Macs' parts too
+    logs: dict[str, str]  # the tail of each log, by file name
+    home_folder: str  # to be redacted, in the other Macs' parts too
 
 
 class Archive(Frozen):
@@ -29,4 +29,4 @@ DIAGNOSTICS = Call[Empty, Archive]("diagnostics", Empty, Archive)
 
 # Between agents
 JOURNAL = Stream[Empty, tuple[Event, ...]]("journal", Empty, tuple[Event, ...])
-RECORDS = Call[Empty, Records]("records", Empty, Records)
+RECORDS = Call[Empty, Records]("node-diagnostics", Empty, Records)

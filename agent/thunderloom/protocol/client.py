@@ -38,8 +38,8 @@ _NO_AGENT = Problem(
 class Client:
     """Talks to the agent of one state folder. Every failure is a `ThunderloomError`.
 
-    Create it inside the event loop that will use it. It finds the agent afresh for each call, so
-    it outlasts a restart. Close a stream (`contextlib.aclosing`) to cancel the work behind it.
+    Create it inside the event loop that will use it. It looks the agent up for each call, so it
+    survives a restart. Close a stream (`contextlib.aclosing`) to cancel the work behind it.
     """
 
     def __init__(self, home: Home | None = None) -> None:
@@ -103,22 +103,25 @@ class Client:
         await self._agent().call(control.UNPAIR, control.OfNode(node=node))
 
     async def configure(self, node: str, settings: NodeSettings) -> None:
-        """A memory limit and a pause hold at once, and the rest from the next plan applied."""
+        """A memory limit and a pause take effect at once, and the rest with the next plan."""
         await self._agent().call(control.CONFIGURE, control.Configure(node=node, settings=settings))
 
     async def free(self, node: str, force: bool = False) -> None:
-        """Move every model off a node, and pause its sharing. `force`: even if one must wait."""
+        """Move every model off a node, and pause its sharing.
+
+        With `force`, do so even if a model does not fit on the other Macs and has to wait.
+        """
         await self._agent().call(control.FREE, control.Free(node=node, force=force))
 
     async def measure_links(self) -> None:
         await self._agent().call(control.MEASURE_LINKS, Empty())
 
     async def review_setup(self) -> tuple[Undo, ...]:
-        """Probe this Mac afresh, and list the assistant's changes to it that can be undone."""
+        """Probe this Mac again, and list the set-up assistant's changes that can be undone."""
         return await self._agent().call(control.REVIEW_SETUP, Empty())
 
     async def apply_remedy(self, remedy: Remedy) -> tuple[Undo, ...]:
-        """For a finding about this Mac. It waits while macOS asks for an administrator."""
+        """Fix a set-up finding on this Mac. Waits while macOS asks for an administrator."""
         return await self._agent().call(control.APPLY_REMEDY, remedy)
 
     async def undo_remedy(self, undo: Undo) -> tuple[Undo, ...]:
@@ -139,36 +142,36 @@ class Client:
     async def download(
         self, model: str, nodes: Sequence[str] = (), plan: Plan | None = None
     ) -> tuple[Transfer, ...]:
-        """Whole to each of `nodes`, or each node's share of `plan`, or else whole to one Mac.
+        """Download a full copy to each of `nodes`, or to each node of `plan` the files it needs.
 
-        That is the Mac with the most room, unless one has the model whole already. This gives the
-        transfers that it started, which go on without this client and after a restart.
+        With neither, one full copy goes to the Mac with the most disk space, unless a Mac has one.
+        Returns the transfers started, which continue without this client and after a restart.
         """
         message = library.Download(model=model, nodes=tuple(nodes), plan=plan)
         return await self._agent().call(library.DOWNLOAD, message)
 
     async def steer_transfer(self, transfer: Transfer, action: TransferAction) -> None:
-        """Pause, resume or cancel it. Cancelling drops unfinished files and keeps whole ones."""
+        """Pause, resume or cancel a transfer. Cancelling deletes only the unfinished files."""
         message = library.Steer(node=transfer.node, transfer=transfer.id, action=action)
         await self._agent().call(library.STEER, message)
 
     async def delete_model(
         self, ref: str, node: str | None = None, revision: str | None = None
     ) -> int:
-        """From one Mac's store, or from all. Gives the bytes freed. `ref` is `source.ref`."""
+        """Delete from one Mac's store, or all. Returns the bytes freed. `ref` is `source.ref`."""
         message = library.Delete(ref=ref, revision=revision, node=node)
         return await self._agent().call(library.DELETE, message)
 
     async def set_hub_token(self, token: str | None) -> None:
-        """It stays on this Mac, which fetches gated files for the others. None forgets it."""
+        """The token stays on this Mac, which fetches gated files for others. None deletes it."""
         await self._agent().call(library.SET_TOKEN, library.SetToken(token=token))
 
     async def move_store(self, node: str, folder: str | None) -> None:
-        """Into `folder` on that Mac, or with None back to its state folder. Waits for the move."""
+        """Move a Mac's store into `folder`, or with None to its state folder, and wait for it."""
         await self._agent().call(library.MOVE_STORE, library.MoveStore(node=node, folder=folder))
 
     async def keep_whole(self, enabled: bool, node: str | None = None) -> None:
-        """Whether one Mac, or any, may be chosen to keep a whole copy of a deployed model."""
+        """Set whether one Mac, or any, may be chosen to keep a full copy of a deployed model."""
         await self._agent().call(library.KEEP_WHOLE, library.KeepWhole(enabled=enabled, node=node))
 
     def profile(self, request: ProfileRequest) -> AsyncGenerator[ProfileNews, None]:
@@ -176,13 +179,13 @@ class Client:
         return self._agent().stream(PROFILE, request)
 
     async def deploy(self, request: DeployRequest) -> Deployment:
-        """Check the plan, and start loading or changing. That goes on if this client goes away."""
+        """Check the plan and start applying it. That continues if this client disconnects."""
         return await self._agent().call(control.DEPLOY, request)
 
     async def wait_ready(
         self, deployment_id: str, on_progress: Callable[[Deployment], None] = lambda _: None
     ) -> Deployment:
-        """Raises if it fails, has to wait for a Mac, or has gone back to the plan before."""
+        """Raises if the deployment fails, has to wait, or rolls back to its previous plan."""
 
         def settled(status: Status) -> bool:
             deployment = status.deployment(deployment_id)
@@ -199,7 +202,7 @@ class Client:
         return deployment
 
     async def set_improvements(self, deployment_id: str, improvements: Improvements) -> None:
-        """Unlike deploying again, this forgets no plan that waits for a Mac to return."""
+        """Unlike deploying again, this keeps an applied plan that is waiting for a Mac."""
         message = control.SetImprovements(deployment=deployment_id, improvements=improvements)
         await self._agent().call(control.SET_IMPROVEMENTS, message)
 
@@ -218,12 +221,12 @@ class Client:
         return [event.result async for event in events if isinstance(event, Finished)]
 
     async def count_tokens(self, deployment_id: str, request: Request) -> int:
-        """The length of its prompt, after the chat template, even if that would not fit."""
+        """The prompt's length after the chat template, even if it exceeds the context."""
         message = control.Generate(deployment=deployment_id, request=request)
         return await self._agent().call(control.COUNT_TOKENS, message)
 
     async def compare_compressions(self, deployment_id: str) -> tuple[Effect, ...]:
-        """What each would save on the stage links, and how far it would move the output."""
+        """What each compression saves on the stage links, and how much it changes the output."""
         message = control.OfDeployment(deployment=deployment_id)
         return await self._agent().call(control.COMPARE, message)
 
@@ -237,7 +240,7 @@ class Client:
     ) -> AsyncGenerator[tuple[Sample, ...], None]:
         """Recent samples, then new ones in small batches, until the deployment ends.
 
-        To take up a stream that broke, give the `ended_s` of its last sample as `after_s`.
+        To resume a broken stream, give the `ended_s` of its last sample as `after_s`.
         """
         message = control.WatchSamples(deployment=deployment_id, after_s=after_s)
         return self._agent().stream(control.SAMPLES, message)

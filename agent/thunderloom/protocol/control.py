@@ -43,7 +43,7 @@ class OfDeployment(Frozen):
 
 
 class WatchSamples(OfDeployment):
-    after_s: float = 0.0  # the end of the last sample that the watcher has
+    after_s: float = 0.0  # `ended_s` of the last sample that the client has
 
 
 class Generate(OfDeployment):
@@ -73,7 +73,7 @@ API = Call[Empty, ApiState]("api", Empty, ApiState)
 CONFIGURE_API = Call[ApiSettings, ApiState]("configure-api", ApiSettings, ApiState)
 SHUT_DOWN = Call[Empty, None]("shut-down", Empty, None)
 
-# These act on this Mac alone, and no peer can send them. Each gives what can then be undone.
+# These act on this Mac alone, and no peer can send them. Each returns what can be undone.
 REVIEW_SETUP = Call[Empty, tuple[Undo, ...]]("review-setup", Empty, tuple[Undo, ...])
 APPLY_REMEDY = Call[Remedy, tuple[Undo, ...]]("apply-remedy", Remedy, tuple[Undo, ...])
 UNDO_REMEDY = Call[Undo, tuple[Undo, ...]]("undo-remedy", Undo, tuple[Undo, ...])

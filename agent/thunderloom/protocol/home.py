@@ -1,4 +1,4 @@
-"""The folder that holds all state, and how commands find the agent that runs from it."""
+"""The state folder, and the contact file by which clients find the agent that runs from it."""
 
 import os
 from dataclasses import dataclass
@@ -75,12 +75,12 @@ class Home:
 
     @property
     def lasting(self) -> Path:
-        """Where this Mac's settings go. The first local node stands for it, but does not last."""
+        """Where this Mac's settings go. The first local node, being temporary, uses its host's."""
         return self.path.parents[1] if self.path.match(f"{_LOCAL_NODES}/node1") else self.path
 
     @property
     def profiles(self) -> Path:
-        """Those of a local node outlast it, apart from this Mac's own."""
+        """A local node's profiles are kept after it ends, separately from this Mac's own."""
         if self.host:
             return self.host.path / "local-profiles" / self.path.name
         return self.path / "profiles"
@@ -92,7 +92,7 @@ class Home:
 
     @property
     def library(self) -> Path:
-        """Holds the model store and its settings. A local node's outlasts it."""
+        """The folder of the model store and its settings. A local node's is kept after it ends."""
         return self.host.path / "local-models" / self.path.name if self.host else self.path
 
     def create(self) -> None:

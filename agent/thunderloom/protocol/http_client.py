@@ -1,7 +1,8 @@
-"""The calling end of a route: a JSON body out, a line of JSON back for each answer.
+"""The client side of a route: a JSON request body, and a line of JSON for each response.
 
-Blank lines keep a slow answer alive, so every wait has the same short deadline. A route of
-`Bytes` answers with the bytes alone, or with an error status and the line that says why.
+The server sends blank lines as keep-alives, so every read has the same short timeout. An error is
+a line that starts with `!`. A `ByteStream` responds with raw bytes, or with an error status and
+such a line.
 """
 
 import asyncio
@@ -26,13 +27,13 @@ from thunderloom.protocol.route import (
 )
 from thunderloom.protocol.version_check import VersionCheck, VersionMismatchError
 
-_CONNECT_S = 4.0
+_CONNECT_TIMEOUT_S = 4.0
 _BUFFER_BYTES = 1 << 20
-_MAX_ANSWER_BYTES = 256 << 20  # a long reply's log-probabilities run to tens of megabytes
+_MAX_RESPONSE_BYTES = 256 << 20  # a long reply's log-probabilities run to tens of megabytes
 
 
 def new_session() -> aiohttp.ClientSession:
-    timeout = aiohttp.ClientTimeout(total=None, connect=_CONNECT_S, sock_read=SILENCE_S)
+    timeout = aiohttp.ClientTimeout(total=None, connect=_CONNECT_TIMEOUT_S, sock_read=SILENCE_S)
     return aiohttp.ClientSession(timeout=timeout, connector=aiohttp.TCPConnector(limit=0))
 
 
@@ -41,31 +42,31 @@ class HttpEndpoint:
         self,
         session: aiohttp.ClientSession,
         url: str,
-        lost: Problem,
+        unreachable: Problem,
         *,
         token: str | None = None,
         tls: ssl.SSLContext | None = None,
-        heard: asyncio.Event | None = None,
+        received: asyncio.Event | None = None,
         version_check: VersionCheck | None = None,
     ) -> None:
-        """`lost` is what to raise when the other end cannot be reached or falls silent.
+        """`unreachable` is raised when the server cannot be reached or stops responding.
 
-        `heard` is set whenever bytes arrive, even those of a keep-alive.
+        `received` is set whenever bytes arrive, even those of a keep-alive.
         """
         self._session = session
         self._url = url
-        self._lost = lost
+        self._unreachable = unreachable
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
         self._headers |= version_check.headers if version_check else {}
         self._version_check = version_check
         self._tls = tls
-        self._heard = heard or asyncio.Event()
+        self._received = received or asyncio.Event()
 
     async def call(self, route: Call[In, Out], message: In) -> Out:
-        answers = [answer async for answer in self.stream(route, message)]
-        if not answers:
-            raise ThunderloomError(self._lost)
-        return answers[0]
+        responses = [response async for response in self.stream(route, message)]
+        if not responses:
+            raise ThunderloomError(self._unreachable)
+        return responses[0]
 
     async def stream(self, route: Route[In, Out], message: In) -> AsyncGenerator[Out, None]:
         body = _encode(message)
@@ -73,17 +74,17 @@ class HttpEndpoint:
             if isinstance(route, Bytes):
                 async with self._post(route.path, body, read_bufsize=_BUFFER_BYTES) as response:
                     if not response.ok:
-                        raise _refusal(await response.content.readline())
+                        raise _parse_error(await response.content.readline())
                     async for chunk in response.content.iter_any():
                         yield cast(Out, chunk)
                 return
             async with aclosing(self._lines(route.path, body)) as lines:
                 async for line in lines:
                     if line.startswith(b"!"):
-                        raise _refusal(line)
-                    yield route.answer.validate_json(line)
+                        raise _parse_error(line)
+                    yield route.response_adapter.validate_json(line)
         except (aiohttp.ClientError, OSError, ValidationError) as error:
-            raise ThunderloomError(self._lost) from error
+            raise ThunderloomError(self._unreachable) from error
 
     @asynccontextmanager
     async def _post(
@@ -99,24 +100,28 @@ class HttpEndpoint:
         ) as response:
             if self._version_check and (problem := self._version_check.mismatch(response.headers)):
                 is_agent = response.ok or await response.content.read(1) == b"!"
-                raise VersionMismatchError(problem) if is_agent else ThunderloomError(self._lost)
+                raise (
+                    VersionMismatchError(problem)
+                    if is_agent
+                    else ThunderloomError(self._unreachable)
+                )
             yield response
 
     async def _lines(self, path: str, body: bytes) -> AsyncGenerator[bytes, None]:
         async with self._post(path, body) as response:
             pending = bytearray()
             async for chunk in response.content.iter_any():
-                self._heard.set()
+                self._received.set()
                 pending += chunk
-                if len(pending) > _MAX_ANSWER_BYTES:
-                    raise ThunderloomError(self._lost)
+                if len(pending) > _MAX_RESPONSE_BYTES:
+                    raise ThunderloomError(self._unreachable)
                 if b"\n" in chunk:
                     *lines, pending = pending.split(b"\n")
                     for line in filter(None, lines):
                         yield bytes(line)
 
 
-def _refusal(line: bytes) -> ThunderloomError:
+def _parse_error(line: bytes) -> ThunderloomError:
     return ThunderloomError(*Refusal.model_validate_json(line[1:]).problems)
 
 

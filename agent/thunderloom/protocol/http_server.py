@@ -1,4 +1,4 @@
-"""The answering end of a route. `http_client` describes the format."""
+"""The server side of a route. `http_client` describes the format."""
 
 import asyncio
 import logging
@@ -25,14 +25,14 @@ from thunderloom.protocol.route import (
 from thunderloom.protocol.route_table import Binding, RouteTable
 from thunderloom.protocol.version_check import VersionCheck
 
-MAX_STRANGER_BYTES = 16 << 10
+_MAX_PUBLIC_REQUEST_BYTES = 16 << 10
 
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Access:
-    """What trusted callers may use, and what anyone may."""
+    """A listener's routes: those for trusted callers, and those for anyone."""
 
     trusts: Callable[[web.BaseRequest], bool]
     trusted: RouteTable
@@ -41,10 +41,11 @@ class Access:
     version_check: Callable[[web.BaseRequest], VersionCheck] | None = None
 
 
-class _Lines:
-    """Streams between Macs are deflated: they repeat themselves, on the tensors' own cable.
+class _LineWriter:
+    """Writes a response line by line, deflating it if asked.
 
-    aiohttp's own compression would hold a line back until it had more.
+    Streams between Macs are repetitive and share a cable with the tensors, so they are deflated.
+    aiohttp's own compression would buffer a line until it had more.
     """
 
     def __init__(self, compressed: bool, headers: dict[str, str]) -> None:
@@ -85,11 +86,11 @@ async def _handle(access: Access, request: web.BaseRequest) -> web.StreamRespons
     if binding is None or request.method != "POST":
         cause, fix = "The agent has no such route.", "Check the request's path and method."
         return _refuse(404, ThunderloomError.of("input", cause, fix), headers)
-    limit = MAX_STRANGER_BYTES if public else MAX_MESSAGE_BYTES
+    limit = _MAX_PUBLIC_REQUEST_BYTES if public else MAX_MESSAGE_BYTES
     try:
         async with asyncio.timeout(SILENCE_S):
             body = await request.clone(client_max_size=limit).read()
-        message = binding.route.takes.model_validate_json(body or b"{}")
+        message = binding.route.request_type.model_validate_json(body or b"{}")
     except (web.HTTPRequestEntityTooLarge, TimeoutError):
         cause = f"The request is larger than {limit:,} bytes, or came too slowly."
         return _refuse(413, ThunderloomError.of("input", cause, "Shorten it."), headers)
@@ -100,23 +101,23 @@ async def _handle(access: Access, request: web.BaseRequest) -> web.StreamRespons
 
     if isinstance(binding.route, Bytes):
         return await _send_bytes(binding, message, request, access, headers)
-    lines = _Lines(request.secure and isinstance(binding.route, Stream), headers)
+    lines = _LineWriter(request.secure and isinstance(binding.route, Stream), headers)
     try:
         await lines.response.prepare(request)
-    except ConnectionError:  # the caller has left already
+    except ConnectionError:  # the caller has disconnected
         return lines.response
-    answering = asyncio.create_task(_answer(binding, message, lines))
+    responding = asyncio.create_task(_respond(binding, message, lines))
     try:
         # Trust is checked for as long as a stream lasts, so that unpairing ends it.
         with suppress(ConnectionError):
-            while (await asyncio.wait([answering], timeout=KEEP_ALIVE_S))[1]:
+            while (await asyncio.wait([responding], timeout=KEEP_ALIVE_S))[1]:
                 if not public and not access.trusts(request):
                     await lines.write(_error_line(access.denial))
                     break
                 await lines.write(b"\n")
     finally:
-        answering.cancel()
-        await asyncio.wait([answering])
+        responding.cancel()
+        await asyncio.wait([responding])
     with suppress(ConnectionError):
         await lines.write(b"", last=True)
     return lines.response
@@ -129,10 +130,10 @@ async def _send_bytes(
     access: Access,
     headers: dict[str, str],
 ) -> web.StreamResponse:
-    """Never deflated. After the first byte, an error can only end the answer early."""
+    """Raw bytes are never deflated. After the first, an error can only truncate the response."""
     response = web.StreamResponse(headers=headers)
     try:
-        async with aclosing(binding.answers(message)) as chunks:
+        async with aclosing(binding.handler(message)) as chunks:
             async for chunk in chunks:
                 if not access.trusts(request):
                     raise access.denial
@@ -142,16 +143,16 @@ async def _send_bytes(
         if not response.prepared:
             return _refuse(400, error, headers)
     except ConnectionError:
-        pass  # the caller left
+        pass  # the caller disconnected
     return response
 
 
-async def _answer(binding: Binding, message: object, lines: _Lines) -> None:
-    with suppress(ConnectionError):  # the caller left
+async def _respond(binding: Binding, message: object, lines: _LineWriter) -> None:
+    with suppress(ConnectionError):  # the caller disconnected
         try:
-            async with aclosing(binding.answers(message)) as answers:
-                async for answer in answers:
-                    await lines.write(binding.route.answer.dump_json(answer) + b"\n")
+            async with aclosing(binding.handler(message)) as results:
+                async for result in results:
+                    await lines.write(binding.route.response_adapter.dump_json(result) + b"\n")
         except ThunderloomError as error:
             await lines.write(_error_line(error))
         except ConnectionError:

@@ -37,14 +37,21 @@ class Entries(Frozen):
 
 
 class Report(Frozen):
-    """What an agent knows at first hand. Its links name their ends by node id."""
+    """An agent's own state, which it streams to its peers. Links name their ends by node id."""
 
     node: Node
     addresses: Addresses
     roster: tuple[Entry, ...]
-    links: tuple[Link, ...]  # every path from it
+    links: tuple[Link, ...]  # every path that starts at this node
     deployments: tuple[Deployment, ...]
-    neighbours: dict[str, str] = Field(default_factory=dict)  # host:port by id, without a relay
+    neighbours: dict[str, str] = Field(default_factory=dict)  # directly reached peers, by id
+
+
+class AddressUpdate(Frozen):
+    """Tells a peer the sender's new addresses."""
+
+    id: str
+    addresses: Addresses
 
 
 class Handshake(Frozen):
@@ -56,17 +63,21 @@ class Handshake(Frozen):
 
 
 class FindLink(Frozen):
+    """Asks a node about the paths from itself to `target`."""
+
     target: str  # a node id
-    afresh: bool = False
+    afresh: bool = False  # even if a measurement is cached
 
 
 class OpenProbe(Frozen):
+    """Asks a node to listen for a link probe on one of its addresses."""
+
     address: str
     secret: _Hex
 
 
 class ProbeNews(Frozen):
-    """First the port to connect to, and then what arrived there, and on which interface."""
+    """The first update has the port to connect to. The second has what arrived, and where."""
 
     port: int | None = None
     bytes_per_s: float | None = None
@@ -81,7 +92,7 @@ class OpenSum(OpenProbe):
 
 
 class Leg(Frozen):
-    """From one node to another that it reaches without a relay."""
+    """A direct connection between two nodes. A relayed path has several."""
 
     source: str
     target: str
@@ -93,12 +104,12 @@ class Leg(Frozen):
 
 
 class OpenRelay(Frozen):
-    """Asks the node between two legs to join them."""
+    """Asks the node between two legs to forward traffic from one to the other."""
 
     inward: Leg
     onward: Leg
     port: _Port  # at the end of the onward leg
-    single: bool  # for one connection, as MLX and the probes make
+    single: bool  # accept only one connection, which is all that MLX or a probe makes
 
 
 class Order(Intent):
@@ -108,20 +119,22 @@ class Order(Intent):
 
 
 class Handover(Frozen):
-    """The coordinator's role. Each request follows by itself, from the Mac that asked."""
+    """Passes a deployment to a new coordinator. Each session then resubmits its own request."""
 
     epoch: int
     intent: Intent  # what a person last applied
-    good: Order  # what to run, or to go back to
+    good: Order  # what to run, or to roll back to
     wanted: Order | None  # a change that is under way
-    undone: tuple[Problem, ...]
+    undone: tuple[Problem, ...]  # why the latest change was rolled back
     samples: tuple[Sample, ...] = ()
 
 
 class Ask(Frozen):
+    """A request for the coordinator's router."""
+
     deployment: str
     request: Request
-    written: Written | None = None  # by an earlier coordinator
+    written: Written | None = None  # the output so far, under an earlier coordinator
 
 
 class Concluded(Frozen):
@@ -134,6 +147,8 @@ ReplyNews = Annotated[Prefill | Token | Interrupted | Concluded, Field(discrimin
 
 
 class OfWorker(Frozen):
+    """Identifies a node's worker."""
+
     deployment: str
     epoch: int
 
@@ -143,7 +158,7 @@ class Tell(OfWorker):
 
 
 class Reserve(OfWorker):
-    """Room for a running worker to move to other layers."""
+    """Reserves the memory that a running worker needs to reshard to `replica`."""
 
     replica: Replica
 
@@ -152,21 +167,22 @@ HANDSHAKE = Call[Handshake, Handshake]("handshake", Handshake, Handshake)
 
 PING = Call[Empty, None]("ping", Empty, None)
 REPORTS = Stream[Empty, Report]("reports", Empty, Report)
+UPDATE_ADDRESSES = Call[AddressUpdate, None]("update-addresses", AddressUpdate, None)
 MERGE_ROSTER = Call[Entries, None]("merge-roster", Entries, None)
 SET_SETTINGS = Call[NodeSettings, None]("set-settings", NodeSettings, None)
 FIND_LINK = Call[FindLink, Link]("find-link", FindLink, Link)
 OPEN_PROBE = Stream[OpenProbe, ProbeNews]("open-probe", OpenProbe, ProbeNews)
 FIND_PATHS = Call[FindLink, tuple[Link, ...]]("find-paths", FindLink, tuple[Link, ...])
-TIME_SUM = Call[FindLink, None]("time-sum", FindLink, None)
-OPEN_SUM = Stream[OpenSum, int]("open-sum", OpenSum, int)
+TIME_SUM = Call[FindLink, None]("time-all-reduce", FindLink, None)
+OPEN_SUM = Stream[OpenSum, int]("open-all-reduce-probe", OpenSum, int)
 OPEN_RELAY = Stream[OpenRelay, int]("open-relay", OpenRelay, int)  # lasts as long as the stream
 COORDINATE = Call[Order, Deployment]("coordinate", Order, Deployment)
 TAKE_OVER = Call[Handover, None]("take-over", Handover, None)
-REPLY = Stream[Ask, ReplyNews]("reply", Ask, ReplyNews)
+REPLY = Stream[Ask, ReplyNews]("generate", Ask, ReplyNews)
 
 # The stream is the worker's lease: when it closes, or is not renewed, the worker is ended.
 HOST_WORKER = Stream[Assignment, WorkerEvent]("host-worker", Assignment, WorkerEvent)
-RENEW = Call[OfWorker, None]("renew", OfWorker, None)
-RESERVE = Call[Reserve, None]("reserve", Reserve, None)
-TELL_WORKER = Call[Tell, None]("tell-worker", Tell, None)
+RENEW = Call[OfWorker, None]("renew-lease", OfWorker, None)
+RESERVE = Call[Reserve, None]("reserve-memory", Reserve, None)
+TELL_WORKER = Call[Tell, None]("send-command", Tell, None)
 AWAIT_EXIT = Call[OfWorker, None]("await-exit", OfWorker, None)

@@ -1,4 +1,4 @@
-"""The routes of the profiler, and what an agent says to the process that does the timing."""
+"""The profiling routes, and the messages between an agent and its profiler process."""
 
 from typing import Any
 
@@ -11,18 +11,18 @@ from thunderloom.protocol.route import Stream
 
 
 class ProfileOrder(Frozen):
-    """It carries the config, so that the node needs neither the model nor the Hub."""
+    """Asks one node for a profile. With the config, it needs neither the model nor the Hub."""
 
     node: str
     spec: ModelSpec
     config: dict[str, Any]
     context_tokens: ContextTokens
     float32_fits: bool  # in the cluster as a whole, since no plan is known yet
-    again: bool
+    again: bool  # even if a profile is cached
 
 
 class ProfilerBrief(Frozen):
-    """The profiler's one line of input."""
+    """The one line that the profiler process reads."""
 
     order: ProfileOrder
     device: DevicePin
@@ -30,7 +30,7 @@ class ProfilerBrief(Frozen):
 
 
 class ProfilerLine(Frozen):
-    """Progress, until a last line with the timings or a problem."""
+    """A line that the profiler process writes: progress, and finally the timings or a problem."""
 
     doing: str = ""
     fraction: float | None = None

@@ -12,7 +12,7 @@ from thunderloom.domain.problem import Problem
 
 MAX_MESSAGE_BYTES = 16 << 20
 KEEP_ALIVE_S = 2.0
-SILENCE_S = 10.0  # after this long without a byte, the other end is taken for lost
+SILENCE_S = 10.0  # after this long without a byte, the other end counts as unreachable
 
 In = TypeVar("In", bound=Frozen)
 Out = TypeVar("Out")
@@ -23,7 +23,7 @@ class Empty(Frozen):
 
 
 class Refusal(Frozen):
-    """How an error travels. On the wire it is a line that starts with `!`."""
+    """An error on the wire, where it is a line that starts with `!`."""
 
     problems: tuple[Problem, ...]
 
@@ -31,8 +31,8 @@ class Refusal(Frozen):
 @dataclass(frozen=True)
 class Route(Generic[In, Out]):
     name: str
-    takes: type[In]
-    gives: Any
+    request_type: type[In]
+    response_type: Any
 
     @property
     def path(self) -> str:
@@ -40,16 +40,16 @@ class Route(Generic[In, Out]):
         return f"/control/1/{self.name}"
 
     @cached_property
-    def answer(self) -> TypeAdapter[Out]:
-        return TypeAdapter(self.gives)
+    def response_adapter(self) -> TypeAdapter[Out]:
+        return TypeAdapter(self.response_type)
 
 
 class Call(Route[In, Out]):
-    """Answers once."""
+    """A route with one response."""
 
 
 class Stream(Route[In, Out]):
-    """Answers until either end closes it. Closing it cancels the work behind it."""
+    """A route that responds until either end closes it, which cancels its handler."""
 
 
 class Bytes(Stream[In, bytes]):

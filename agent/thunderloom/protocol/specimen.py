@@ -1,4 +1,4 @@
-"""What the self-test knows of its tiny model, which a process of the engine makes."""
+"""A test prompt and its expected output, from the process that builds the self-test model."""
 
 from thunderloom.domain.base import Frozen
 
