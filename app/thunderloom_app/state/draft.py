@@ -15,7 +15,7 @@ from thunderloom_app.state.background import BackgroundJob, BackgroundRunner, Pr
 from thunderloom_app.state.constraints import PlanConstraints
 from thunderloom_app.state.draft_models import DraftModelSpecs
 from thunderloom_app.state.edit_history import EditHistory, PlanConfig
-from thunderloom_app.state.macs import DescribeModel, MacSource
+from thunderloom_app.state.macs import MacSource, SpecReader
 from thunderloom_app.state.pins import Pins, kept_by
 from thunderloom_app.state.placement import Placement
 from thunderloom_app.state.plan_search import PlanSearch
@@ -29,7 +29,7 @@ class Draft(QObject):
     spec_failed = Signal(object)  # carries the problems
 
     def __init__(
-        self, macs: MacSource, describe: DescribeModel, background: BackgroundRunner, goal: Goal
+        self, macs: MacSource, describe: SpecReader, background: BackgroundRunner, goal: Goal
     ) -> None:
         super().__init__()
         self.macs = macs

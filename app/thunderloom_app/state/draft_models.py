@@ -7,13 +7,13 @@ from PySide6.QtCore import QObject, Signal
 from thunderloom.domain.model import ModelSpec
 from thunderloom.planner.drafting import unreadable_draft
 from thunderloom_app.state.background import Problems
-from thunderloom_app.state.macs import DescribeModel
+from thunderloom_app.state.macs import SpecReader
 
 
 class DraftModelSpecs(QObject):
     changed = Signal()
 
-    def __init__(self, describe: DescribeModel) -> None:
+    def __init__(self, describe: SpecReader) -> None:
         super().__init__()
         self.problems: dict[str | None, Problems] = {}
         self._describe = describe

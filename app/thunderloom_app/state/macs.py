@@ -17,4 +17,4 @@ class MacSource(QObject):
         self.status = Status()  # without nodes until they are known
 
 
-DescribeModel = Callable[[str, Callable[[ModelSpec], object], OnProblems], BackgroundJob]
+SpecReader = Callable[[str, Callable[[ModelSpec], object], OnProblems], BackgroundJob]
