@@ -63,10 +63,10 @@ def test_thunderbolt_4_chips_never_get_rdma():
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_file_is_read_as_people_write_it(tmp_path, encoding):
-    text = """{"Version": "1", "Link": " Thunderbolt 5 RDMA", "TOPOLOGY": "Daisy chain",
-      "nodes ": [{"name": " a ", "Chip": "apple m3  ultra", "Memory GB": "512 GB"},
-                 {"name": "b", "chip": "M3 Ultra", "memoryGB": 512.0, "note": "upstairs"}]}"""
+def test_values_ignore_case_and_spacing_and_comments_are_skipped(tmp_path, encoding):
+    text = """{"version": 1, "link": " Thunderbolt 5 RDMA", "topology": "Chain", "$schema": "",
+      "nodes": [{"name": " a ", "chip": "apple m3  ultra", "memory_gb": 512, "usable_gb": null},
+                {"name": "b", "chip": "M3 Ultra", "memory_gb": 512.0, "note": "upstairs"}]}"""
     (tmp_path / "c.json").write_text(text, encoding, newline="\r\n")
     assert imagine(read_cluster(tmp_path / "c.json")) == imagined(topology="chain")
     (tmp_path / "c.json").write_text(text.replace(" a ", "Zoe\u0301"), encoding)
@@ -83,6 +83,10 @@ def test_a_file_is_read_as_people_write_it(tmp_path, encoding):
         (described(nodes=[]), "no list of nodes"),
         (described(version=2), "Update Thunderloom"),
         (described(links="wifi"), "'links'.*Its fields are"),
+        (described(Link="wifi"), "unknown field, 'Link'"),
+        (described(nodes=[{"chip": "M1", "memoryGB": 8}]), "Node 1 .*'memoryGB'.*memory_gb"),
+        (described(nodes=[3]), "nodes.0.*object"),
+        (described(memory_gb="512 GB"), "memory_gb.*number"),
         (described(link="string"), "no preset.*thunderbolt5-rdma"),
         (described(topology="blob"), "topology.*'ring'"),
         (described(chip="M9"), "no preset.*M3 Ultra"),
@@ -100,6 +104,11 @@ def test_mistakes_name_the_file_the_cause_and_the_fix(tmp_path, content, words):
     (tmp_path / "c.json").write_text(content if isinstance(content, str) else json.dumps(content))
     with pytest.raises(ThunderloomError, match=rf"c\.json: .*{words}"):
         read_cluster(tmp_path / "c.json")
+
+
+def test_a_file_in_another_encoding_says_how_to_save_it():
+    with pytest.raises(ThunderloomError, match=r"not UTF-8.*Save it again"):
+        parse_cluster('{"note": "Zoé"}'.encode("mac-roman"))
 
 
 def test_a_missing_file_lists_the_presets(tmp_path):

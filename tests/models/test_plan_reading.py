@@ -13,7 +13,7 @@ from thunderloom.models.plan_reading import MAX_FILE_BYTES, parse_plan_file, rea
 PLAN = "Zoé #2:0-9,b:10-29"
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 @pytest.mark.parametrize(
     "text",
     [
@@ -41,7 +41,8 @@ def test_auto_is_no_plan():
         (b"{\\rtf1\\ansi a:0-9}", "Make Plain Text"),
         (b'{"plan": "a:0-9",}', "not valid JSON"),
         (b'{"plans": []}', 'no "plan"'),
-        ("Zoé:0-9".encode("mac-roman"), "not UTF-8"),
+        ("Zoé:0-9".encode("mac-roman"), "not UTF-8.*Save it again"),
+        ("a:0-9".encode("utf-16"), "not UTF-8.*Save it again"),
         (b" " * (MAX_FILE_BYTES + 1), "over 1 MB"),
         (None, "no plan file"),
     ],

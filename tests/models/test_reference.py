@@ -1,7 +1,5 @@
 """The many ways in which people name a model."""
 
-from unicodedata import normalize
-
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -43,12 +41,11 @@ def test_a_hub_model_may_be_named_in_many_ways(typed):
         lambda folder: f" {folder}/\n",
         lambda folder: f'"{folder}"',
         lambda folder: str(folder).replace(" ", "\\ ").replace("'", "\\'") + " ",
-        lambda folder: normalize("NFD", str(folder)),
         lambda folder: folder.as_uri(),
         lambda folder: f"~/{folder.name}",
         lambda folder: str(folder / "config.json"),
     ],
-    ids=["spaces", "quotes", "dragged", "decomposed", "URL", "home", "its config"],
+    ids=["spaces", "quotes", "dragged", "URL", "home", "its config"],
 )
 def test_so_may_a_folder(type_it, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))

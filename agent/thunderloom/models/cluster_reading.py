@@ -1,8 +1,6 @@
-"""Reading a cluster file as people write one: in any Unicode encoding, case and spacing."""
+"""Reads a cluster file or preset, which describes a simulated cluster."""
 
 import json
-import re
-from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 from unicodedata import normalize
@@ -13,18 +11,17 @@ from thunderloom.domain.cluster_file import ClusterFile, ImaginedNode
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.models.imagining import imagine
 from thunderloom.models.presets import cluster_presets, find_cluster_preset, find_link_preset
-from thunderloom.models.typed_paths import existing_path, unwrapped
+from thunderloom.models.typed_paths import existing_path, strip_quotes
 
 MAX_FILE_BYTES = 1 << 20
 
 _EXAMPLE = '{"nodes": [{"name": "a", "chip": "M3 Ultra", "memory_gb": 512}], "link": "wifi"}'
-_GIGABYTES = re.compile(r"\s*gi?b$", re.IGNORECASE)
-_TOPOLOGIES = {"daisy_chain": "chain", "full_mesh": "mesh"}
+_COMMENT_PREFIXES = ("$", "_", "comment", "note", "description")
 
 
 def read_cluster(path_or_preset: str | Path) -> ClusterFile:
     """Blocks. A file that exists wins over a preset of the same name."""
-    text = unwrapped(str(path_or_preset))
+    text = strip_quotes(str(path_or_preset))
     try:
         with (existing_path(str(path_or_preset)) or Path(text)).open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
@@ -44,67 +41,67 @@ def read_cluster(path_or_preset: str | Path) -> ClusterFile:
 
 def parse_cluster(content: bytes) -> ClusterFile:
     if len(content) > MAX_FILE_BYTES:
-        raise _misshapen("The file is over 1 MB, which no cluster needs.")
+        raise _malformed("The file is over 1 MB, which no cluster needs.")
     try:
-        loaded = json.loads(content, object_pairs_hook=_without_repeats)
+        text = json.dumps(_cluster_fields(json.loads(content, object_pairs_hook=_object_fields)))
+    except UnicodeDecodeError:
+        fix = "Save it again with UTF-8 as its encoding."
+        raise ThunderloomError.of("input", "The file is not UTF-8 text.", fix) from None
     except (ValueError, RecursionError) as error:
-        raise _misshapen(f"This is not valid JSON: {error}.") from None
-    fields = _fields(loaded, ClusterFile.model_fields, "The cluster")
-    if fields.get("version") not in (None, 1, "1"):
-        cause = f"The format's version is {fields['version']!r:.20}, and only 1 is known."
-        raise ThunderloomError.of("input", cause, "Update Thunderloom, or set it to 1.")
-    fields["version"] = 1
-    if not (isinstance(nodes := fields.get("nodes"), list) and nodes):
-        raise _misshapen("The cluster has no list of nodes.")
-    fields["nodes"] = [_node(node, number) for number, node in enumerate(nodes, 1)]
-    if isinstance(topology := fields.get("topology"), str):
-        fields["topology"] = _TOPOLOGIES.get(_word(topology), _word(topology))
-    if isinstance(link := fields.get("link"), str) and (preset := find_link_preset(link)):
-        fields["link"] = preset.name
+        raise _malformed(f"This is not valid JSON: {error}.") from None
     try:
-        cluster = ClusterFile.model_validate(fields)
+        # A misspelt field is refused, since its default would give a plausible, wrong answer.
+        cluster = ClusterFile.model_validate_json(text, strict=True, extra="forbid")
     except ValidationError as error:
-        raise ThunderloomError.invalid(error) from None
-    imagine(cluster)  # which knows the chips and links
+        raise _invalid(error) from None
+    imagine(cluster)  # checks the names, chips and link
     return cluster
 
 
-def _node(loaded: object, number: int) -> dict[str, Any]:
-    fields = _fields(loaded, ImaginedNode.model_fields, f"Node {number}")
-    for size in ("memory_gb", "usable_gb"):
-        if size in fields:  # as text, so that `true` is not taken for 1
-            fields[size] = _GIGABYTES.sub("", str(fields[size]))
-    return {"name": f"node{number}"} | fields
-
-
-def _fields(loaded: object, known: Collection[str], what: str) -> dict[str, Any]:
-    """A misspelt field is refused, since its default would give a plausible, wrong answer."""
-    if not isinstance(loaded, dict):
-        raise _misshapen(f"{what} is not a JSON object.")
-    fields = {}
-    for key, value in loaded.items():
-        if key not in known and not key.startswith(("$", "_", "comment", "note", "description")):
-            cause = f"{what} has a field {key[:60]!r}, which means nothing here."
-            raise ThunderloomError.of("input", cause, f"Its fields are {', '.join(known)}.")
-        if isinstance(value, str):
-            fields[key] = normalize("NFC", " ".join(value.split()))
-        elif value is not None:
-            fields[key] = value
-    return fields
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _object_fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """One JSON object without its comments and nulls, and with its text values tidied."""
     fields: dict[str, Any] = {}
     for key, value in pairs:
-        if _word(key) in fields:
+        if key in fields:
             raise ThunderloomError.of("input", f"{key[:60]!r} is given twice.", "Remove one.")
-        fields[_word(key)] = value
+        fields[key] = normalize("NFC", " ".join(value.split())) if isinstance(value, str) else value
+    return {
+        key: value
+        for key, value in fields.items()
+        if value is not None and not key.startswith(_COMMENT_PREFIXES)
+    }
+
+
+def _cluster_fields(fields: object) -> dict[str, Any]:
+    """Check the version, name the unnamed nodes, and normalise the link and the topology."""
+    if not isinstance(fields, dict):
+        raise _malformed("The cluster is not a JSON object.")
+    if fields.get("version", 1) != 1:
+        cause = f"The format's version is {fields['version']!r:.20}, and only 1 is known."
+        raise ThunderloomError.of("input", cause, "Update Thunderloom, or set it to 1.")
+    if not (isinstance(nodes := fields.get("nodes"), list) and nodes):
+        raise _malformed("The cluster has no list of nodes.")
+    for number, node in enumerate(nodes, 1):
+        if isinstance(node, dict):
+            node.setdefault("name", f"node{number}")
+    if isinstance(topology := fields.get("topology"), str):
+        fields["topology"] = topology.casefold()
+    if isinstance(link := fields.get("link"), str) and (preset := find_link_preset(link)):
+        fields["link"] = preset.name
     return fields
 
 
-def _word(text: str) -> str:
-    return re.sub(r"[\s-]+|(?<=[a-z])(?=[A-Z][Bb]$)", "_", text.strip()).casefold()
+def _invalid(error: ValidationError) -> ThunderloomError:
+    """An unknown field is reported alone, since it usually explains a missing one."""
+    for item in error.errors():
+        if item["type"] == "extra_forbidden":
+            *parents, key = item["loc"]
+            known = (ImaginedNode if parents else ClusterFile).model_fields
+            owner = f"Node {int(parents[-1]) + 1}" if parents else "The cluster"
+            cause = f"{owner} has an unknown field, {str(key)[:60]!r}."
+            return ThunderloomError.of("input", cause, f"Its fields are {', '.join(known)}.")
+    return ThunderloomError.invalid(error)
 
 
-def _misshapen(cause: str) -> ThunderloomError:
+def _malformed(cause: str) -> ThunderloomError:
     return ThunderloomError.of("input", cause, f"Write it like {_EXAMPLE}.")

@@ -4,7 +4,7 @@ import json
 
 from thunderloom.domain.plan import AUTO, Plan
 from thunderloom.domain.problem import ThunderloomError
-from thunderloom.models.typed_paths import existing_path, unwrapped
+from thunderloom.models.typed_paths import existing_path, strip_quotes
 
 MAX_FILE_BYTES = 1 << 20
 
@@ -13,7 +13,7 @@ _FIX = "Give a file with a plan such as node1:0-9,node2:10-29, or the output of 
 
 def read_plan(text_or_path: str) -> Plan | None:
     """Blocks. None for `auto`."""
-    if unwrapped(text_or_path).casefold() == AUTO:
+    if strip_quotes(text_or_path).casefold() == AUTO:
         return None
     path = existing_path(text_or_path)
     if path is None:
@@ -34,16 +34,17 @@ def parse_plan_file(content: bytes) -> Plan | None:
     if len(content) > MAX_FILE_BYTES:
         raise _refusal("The file is over 1 MB, which no plan needs.")
     try:
-        text = content.decode(json.detect_encoding(content)).strip()
-    except ValueError:
-        raise _refusal("The file is not UTF-8 or UTF-16 text.") from None
+        text = content.decode("utf-8-sig").strip()
+    except UnicodeDecodeError:
+        fix = "Save it again with UTF-8 as its encoding."
+        raise ThunderloomError.of("plan", "The file is not UTF-8 text.", fix) from None
     if text.startswith("{\\rtf"):
         fix = "In TextEdit, choose Format > Make Plain Text and save it again."
         raise ThunderloomError.of("plan", "The file is rich text.", fix)
     if text.startswith("{"):
         text = _plan_in_json(text)
     text = "\n".join(line for line in text.splitlines() if not line.lstrip().startswith("#"))
-    return None if unwrapped(text).casefold() == AUTO else Plan.parse(text)
+    return None if strip_quotes(text).casefold() == AUTO else Plan.parse(text)
 
 
 def _plan_in_json(text: str) -> str:

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.models.catalogue import catalogue
 from thunderloom.models.checkpoint import refuse_other_formats
-from thunderloom.models.typed_paths import existing_path, unwrapped
+from thunderloom.models.typed_paths import existing_path, strip_quotes
 
 _HUB = re.compile(
     r"(?:(?i:(?:https?://)?(?:www\.)?(?:huggingface\.co|hf\.co)/|hf://))?"
@@ -25,7 +25,7 @@ def resolve_reference(text: str) -> str:
     """Blocks. A folder that exists wins over a Hub id of the same spelling, as in mlx-lm."""
     if path := existing_path(text):
         return str(_model_folder(path).resolve())
-    text = unwrapped(text)
+    text = strip_quotes(text)
     for entry in catalogue():
         if text.casefold() == entry.name:
             return entry.ref

@@ -1,41 +1,26 @@
-"""Paths as people type, paste or drag them."""
+"""Finds a path that a person typed or pasted: plain, with `~`, quoted, dragged or as a file URL."""
 
-import shlex
-import unicodedata
-from collections.abc import Iterator
+import re
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
 
-_LONGEST = 4096  # macOS allows a path 1,024 bytes, and a URL may treble them
-_WRAPPING = "\"'“”‘’`<> \t\r\n\u00a0\u200b\ufeff"
-_FILE_URLS = ("file://localhost/", "file:///")
+_QUOTES_AND_SPACES = "\"'“”‘’`<> \t\r\n\u00a0\u200b\ufeff"
+_FILE_URL = re.compile(r"file://(?:localhost)?(/.*)")
 
 
-def unwrapped(text: str) -> str:
-    """Without the quotes and unseen spaces that come along when text is copied."""
-    return text.strip().strip(_WRAPPING)
+def strip_quotes(text: str) -> str:
+    """Remove the quotes and invisible spaces that come along when text is copied."""
+    return text.strip().strip(_QUOTES_AND_SPACES)
 
 
 def existing_path(text: str) -> Path | None:
-    """Blocks. The text as it stands wins over any other reading of it."""
-    if len(text) > _LONGEST:
-        return None
-    for reading in filter(None, _readings(text)):
-        # APFS takes an accent in either form, but not every disk or file server does.
-        forms = (unicodedata.normalize(form, reading) for form in ("NFC", "NFD"))
-        for spelling in (reading, *forms):
-            with suppress(OSError, ValueError, RuntimeError):  # too long or odd for a path
-                if (path := Path(spelling).expanduser()).exists():
-                    return path.absolute()
+    """Blocks. A file that has exactly this name wins over the other forms."""
+    bare = strip_quotes(text)
+    url = _FILE_URL.fullmatch(bare)
+    dragged = re.sub(r"\\(.)", r"\1", text.strip())  # Terminal adds backslashes, for the shell
+    for form in filter(None, (text, unquote(url[1]) if url else bare, dragged)):
+        with suppress(OSError, ValueError, RuntimeError):  # too long or invalid for a path
+            if (path := Path(form).expanduser()).exists():
+                return path.absolute()
     return None
-
-
-def _readings(text: str) -> Iterator[str]:
-    bare = unwrapped(text)
-    yield from (text, text.strip(), bare)
-    for start in _FILE_URLS:
-        if bare.startswith(start):
-            yield "/" + unquote(bare.removeprefix(start))
-    with suppress(ValueError):  # Terminal escapes what is dragged into it, for a shell
-        yield " ".join(shlex.split(text))
