@@ -1,4 +1,6 @@
+import errno
 from contextlib import aclosing
+from unittest.mock import Mock
 
 import pytest
 
@@ -61,6 +63,14 @@ def test_events_that_could_not_be_written_are_written_later(tmp_path):
     home.create()
     journal.note(event(2))
     assert Journal(home).events == (event(1), event(2))
+
+
+def test_a_failed_rewrite_keeps_the_old_file_and_leaves_no_other(home, monkeypatch):
+    Journal(home).note(event(1))
+    monkeypatch.setattr("os.fsync", Mock(side_effect=OSError(errno.ENOSPC, "No space left")))
+    Journal(home).note(event(2))
+    assert [path.name for path in home.path.iterdir()] == [JOURNAL_FILE]
+    assert Journal(home).events == (event(1),)
 
 
 async def test_a_watcher_gets_the_past_and_then_what_is_new(home):

@@ -16,7 +16,7 @@ from typing import Self
 from thunderloom.domain.manifest import Manifest, ModelFile
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.models.copies import Copy
-from thunderloom.protocol.stored import read_stored, write_stored
+from thunderloom.protocol.stored import read_stored, write_atomically, write_stored
 
 _OWN = ".thunderloom"
 _MANIFEST = f"{_OWN}/manifest.json"
@@ -78,7 +78,7 @@ class Entry:
     def finish(self, file: ModelFile, checksum: str) -> None:
         path = self._unfinished(file).replace(self.folder / file.name)
         self._seal(file).parent.mkdir(exist_ok=True)
-        self._seal(file).write_text(f"{checksum} {path.stat().st_mtime_ns}")
+        write_atomically(self._seal(file), f"{checksum} {path.stat().st_mtime_ns}".encode())
 
     def unseal(self, file: ModelFile) -> None:
         self._seal(file).unlink(missing_ok=True)

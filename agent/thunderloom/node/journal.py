@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from thunderloom.domain.activity import KEPT_EVENTS, Event
 from thunderloom.node.changes import Changes
 from thunderloom.protocol.home import Home
+from thunderloom.protocol.stored import write_atomically
 
 JOURNAL_FILE = "journal.jsonl"
 MAX_REPEATS = 5  # of one event, word for word
@@ -90,9 +91,7 @@ class Journal:
                 file.write(_line(event))
             self._appends_left -= 1
         else:
-            draft = self._path.with_suffix(".draft")
-            draft.write_bytes(b"".join((_HEADER, b"\n", *map(_line, self._kept))))
-            draft.replace(self._path)
+            write_atomically(self._path, b"".join((_HEADER, b"\n", *map(_line, self._kept))))
             self._appends_left = KEPT_EVENTS
 
 
