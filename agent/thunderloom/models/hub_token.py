@@ -5,24 +5,29 @@ It goes to the Hub and nowhere else, not even to a paired Mac.
 
 import hashlib
 import re
-import subprocess
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol, TypeVar
 
 from huggingface_hub import constants
 from pydantic import Field
 
 from thunderloom.domain.base import Frozen
 from thunderloom.domain.problem import ThunderloomError
+from thunderloom.models.daemon_thread import in_daemon_thread
 from thunderloom.protocol.home import Home
 from thunderloom.protocol.stored import read_stored, write_stored
 
-_TOKEN = re.compile(r"[\w.-]{8,1024}", re.ASCII)  # so it needs no quoting for `security`
+if TYPE_CHECKING:
+    from keyring.backend import KeyringBackend
+
+_TOKEN = re.compile(r"[\w.-]{8,1024}", re.ASCII)
 _SERVICE = "Thunderloom-Hugging-Face"
 _PROMPT_S = 120.0  # macOS may ask for the keychain to be unlocked
+
+T = TypeVar("T")
 
 
 class Vault(Protocol):
@@ -31,32 +36,53 @@ class Vault(Protocol):
     def write(self, token: str | None) -> None: ...
 
 
-def run_security(arguments: Sequence[str], typed: str = "") -> str:
-    """What it printed, or nothing if it failed."""
-    with suppress(OSError, subprocess.SubprocessError):
-        command = ["/usr/bin/security", *arguments]
-        return subprocess.run(
-            command, input=typed, capture_output=True, text=True, timeout=_PROMPT_S, check=True
-        ).stdout
-    return ""
+def macos_keyring() -> "KeyringBackend":
+    """The backend is named explicitly, so that a user's keyring settings cannot replace it."""
+    from keyring.backends.macOS import Keyring  # slow to import
+
+    return Keyring()  # type: ignore[no-untyped-call]
 
 
 class Keychain:
-    def __init__(self, account: str, run: Callable[..., str] = run_security) -> None:
-        self._item = ("-s", _SERVICE, "-a", account)
-        self._run = run
+    def __init__(
+        self, account: str, backend: Callable[[], "KeyringBackend"] = macos_keyring
+    ) -> None:
+        self._account = account
+        self._backend = backend
 
     def read(self) -> str | None:
-        return self._run(["find-generic-password", *self._item, "-w"]).strip() or None
+        return self._try(lambda keyring: keyring.get_password(_SERVICE, self._account)) or None
 
     def write(self, token: str | None) -> None:
-        if token:  # typed to `security -i`, since any process can read a command line
-            self._run(["-i"], f"add-generic-password -U {' '.join(self._item)} -w {token}\n")
+        if token:
+            is_done = self._try(lambda keyring: self._set(keyring, token))
         else:
-            self._run(["delete-generic-password", *self._item])
-        if self.read() != token:
-            cause = "The keychain did not take the change."
-            raise ThunderloomError.of("token", cause, "Unlock the login keychain, and try again.")
+            is_done = self._try(self._delete)
+        if not is_done:
+            cause = "The keychain did not accept the change."
+            fix = (
+                "Unlock the login keychain, and try again. "
+                f"If that fails, delete {_SERVICE} in Keychain Access."
+            )
+            raise ThunderloomError.of("token", cause, fix)
+
+    def _set(self, keyring: "KeyringBackend", token: str) -> bool:
+        keyring.set_password(_SERVICE, self._account, token)
+        return True
+
+    def _delete(self, keyring: "KeyringBackend") -> bool:
+        """keyring raises the same error for a missing item as for a failure, so look first."""
+        if keyring.get_password(_SERVICE, self._account) is not None:
+            keyring.delete_password(_SERVICE, self._account)
+        return True
+
+    def _try(self, call: Callable[["KeyringBackend"], T]) -> T | None:
+        """None if the keychain refused, or if nobody answered its prompt in time."""
+        from keyring.errors import KeyringError
+
+        with suppress(KeyringError, TimeoutError):
+            return in_daemon_thread(lambda: call(self._backend())).result(_PROMPT_S)
+        return None
 
 
 class _Kept(Frozen):
