@@ -67,6 +67,7 @@ def configure(folder, **changes):
         (lambda f: (f / WEIGHTS).rename(f / "pytorch_model.bin"), "PyTorch"),
         (lambda f: (f / "config.json").unlink(), "no config.json"),
         (lambda f: (f / "config.json").write_text("[" * 100_000), "not valid JSON"),
+        (lambda f: (f / "config.json").write_bytes(b'{"a": "\x8e"}'), "not UTF-8.*Save it"),
         (lambda f: configure(f, num_hidden_layers=7), "no weights for layer 6"),
         (lambda f: configure(f, hidden_size="64"), "hidden_size is in quotes"),
         (lambda f: configure(f, hidden_size=None), "hidden_size is None"),

@@ -22,6 +22,10 @@ class Hub:
         self.sent = Counter()  # by id and file name
         self.requests = 0
         self.is_down = False
+        self.page_size = 1000  # of a listing, as on the real Hub
+        self.next_page_origin = None  # a mirror's next link may name the Hub and not the mirror
+        self.stalls = False  # whether a listing never arrives
+        self.authorizations = []  # the header of each request, or None
         self.listed_sizes = {}  # by id and file name, in place of the true ones
         # Each of these is keyed by id and file name, and spares the requests for a header.
         self.cuts = {}  # the offset at which to drop the connection, once
@@ -40,11 +44,14 @@ class Hub:
 
     def _model(self, request):
         self.requests += 1
+        self.authorizations.append(request.headers.get("Authorization"))
         ref = "{owner}/{model}".format(**request.match_info)
         if self.is_down:
             raise web.HTTPServiceUnavailable
         if ref not in self.models:
             raise web.HTTPUnauthorized(headers={"X-Error-Code": "RepoNotFound"})
+        if request.match_info.get("revision", REVISION) not in (REVISION, "main"):
+            raise web.HTTPNotFound(headers={"X-Error-Code": "RevisionNotFound"})
         return ref, self.models[ref]
 
     async def _info(self, request):
@@ -52,14 +59,29 @@ class Hub:
 
     async def _tree(self, request):
         ref, files = self._model(request)
-        listing = [_listed(name, files[name], self.listed_sizes.get((ref, name))) for name in files]
-        return web.json_response(listing)
+        if self.stalls:
+            await asyncio.Future()
+        folders = sorted({name.partition("/")[0] for name in files if "/" in name})
+        listing = [{"type": "directory", "path": name, "oid": REVISION} for name in folders]
+        listing += [
+            _listed(name, data, self.listed_sizes.get((ref, name)))
+            for name, data in files.items()
+            if "/" not in name
+        ]
+        start = int(request.query.get("cursor", 0))
+        stop, headers = start + self.page_size, {}
+        if stop < len(listing):
+            following = request.rel_url.update_query(cursor=stop)
+            headers["Link"] = f'<{self.next_page_origin or self.url}{following}>; rel="next"'
+        return web.json_response(listing[start:stop], headers=headers)
 
     async def _resolve(self, request):
         ref, files = self._model(request)
         if ref in self.gated and request.headers.get("Authorization") != f"Bearer {TOKEN}":
             raise web.HTTPUnauthorized(headers={"X-Error-Code": "GatedRepo"})
         key, span = (ref, request.match_info["name"]), request.http_range
+        if key[1] not in files:
+            raise web.HTTPNotFound(headers={"X-Error-Code": "EntryNotFound"})
         data, is_header = files[key[1]][span], span.stop is not None
         if self.flips[key] and not is_header:
             self.flips[key] -= 1
@@ -82,7 +104,8 @@ class Hub:
 
 def _listed(name, data, size):
     git = hashlib.sha1(b"blob %d\0%b" % (len(data), data)).hexdigest()
-    large = {"lfs": {"oid": hashlib.sha256(data).hexdigest()}} if "safetensors" in name else {}
+    lfs = {"oid": hashlib.sha256(data).hexdigest(), "size": size or len(data), "pointerSize": 134}
+    large = {"lfs": lfs} if "safetensors" in name else {}
     return {"type": "file", "path": name, "size": size or len(data), "oid": git} | large
 
 

@@ -3,38 +3,27 @@
 import hashlib
 import json
 import re
-import struct
 from collections.abc import Collection
 from dataclasses import dataclass
-from math import prod
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from thunderloom.domain.problem import ThunderloomError
+from thunderloom.models.safetensors_header import (
+    TensorInfo,
+    TruncatedFileError,
+    parse_header,
+    read_header,
+)
 
 WEIGHT_FILES = "model*.safetensors"  # the only ones that mlx-lm reads
 
-_MAX_JSON_BYTES = 100 << 20  # safetensors' own limit for a header
+MAX_JSON_BYTES = 100 << 20
 _AGAIN = "Download or copy the model again."
 _CONVERT = "Use an MLX or safetensors version of the model, or make one with `mlx_lm.convert`."
 _LFS_POINTER = re.compile(rb"(?:\xef\xbb\xbf)?version https://git-lfs")
 _SHARD = re.compile(r"model-(\d{1,5})-of-(\d{1,5})\.safetensors")
-_MALFORMED = (
-    *(struct.error, ValueError, TypeError, KeyError),
-    *(AttributeError, OverflowError, RecursionError),
-)
 _VOCABULARY = re.compile(r"(?!\.)(?:tokenizer\.json|tekken\.json|.*vocab|.*\.(?:model|tiktoken)$)")
-
-
-@dataclass(frozen=True)
-class TensorInfo:
-    dtype: str  # as safetensors names it: BF16, U32, ...
-    shape: tuple[int, ...]
-    bytes: int
-
-    @property
-    def elements(self) -> int:
-        return prod(self.shape)
 
 
 @dataclass(frozen=True)
@@ -58,7 +47,7 @@ def read_checkpoint(folder: Path) -> Checkpoint:
         if folder / "config.json" not in folder.iterdir():
             raise _refusal(f"{folder} has no config.json.", _AGAIN)
         config = read_json(folder / "config.json")
-        tensors = {name: info for file in files for name, info in _read_header(file).items()}
+        tensors = {name: info for file in files for name, info in _read_tensors(file).items()}
         _check_index(folder, tensors)
         _check_numbering(folder, [file.name for file in files])
         _check_tokenizer(folder)
@@ -71,7 +60,10 @@ def read_json(path: Path) -> dict[str, Any]:
     _refuse_lfs_pointer(path)
     try:
         with path.open("rb") as file:
-            value = json.loads(file.read(_MAX_JSON_BYTES))  # as bytes, so a byte-order mark is fine
+            value = json.loads(file.read(MAX_JSON_BYTES))  # as bytes, so a byte-order mark is fine
+    except UnicodeDecodeError as error:
+        fix = "Save it as UTF-8, or download or copy the model again."
+        raise _refusal(f"{path} is not UTF-8 text.", fix) from error
     except (ValueError, RecursionError) as error:
         fix = "Correct it, or download or copy the model again."
         raise _refusal(f"{path} is not valid JSON: {error}.", fix) from error
@@ -90,29 +82,14 @@ def refuse_other_formats(place: object, names: Collection[str]) -> None:
         raise _refusal(f"{place} holds only PyTorch pickles, which are unsafe to load.", _CONVERT)
 
 
-def _read_header(path: Path) -> dict[str, TensorInfo]:
+def _read_tensors(path: Path) -> dict[str, TensorInfo]:
     _refuse_lfs_pointer(path)
-    with path.open("rb") as file:
-        try:
-            (length,) = struct.unpack("<Q", file.read(8))
-            header = json.loads(file.read(min(length, _MAX_JSON_BYTES)))
-            header.pop("__metadata__", None)
-            spans = {name: entry["data_offsets"] for name, entry in header.items()}
-            tensors = {
-                name: TensorInfo(str(header[name]["dtype"]), _shape(header[name]), int(end - begin))
-                for name, (begin, end) in spans.items()
-            }
-        except _MALFORMED:
-            cause = f"{path} is cut off, or is not a whole safetensors file."
-            raise _refusal(cause, _AGAIN) from None
-    expected = 8 + length + max((end for _, end in spans.values()), default=0)
-    if (size := path.stat().st_size) < expected:
-        raise _refusal(f"{path} is cut off: it has {size:,} of {expected:,} bytes.", _AGAIN)
-    return tensors
-
-
-def _shape(entry: dict[str, Any]) -> tuple[int, ...]:
-    return tuple(int(size) for size in entry["shape"])
+    try:
+        return parse_header(read_header(path), path.stat().st_size)
+    except TruncatedFileError as error:
+        raise _refusal(f"{path} is cut off: {error}.", _AGAIN) from None
+    except ValueError:
+        raise _refusal(f"{path} is cut off, or is not a whole safetensors file.", _AGAIN) from None
 
 
 def _check_index(folder: Path, tensors: dict[str, TensorInfo]) -> None:

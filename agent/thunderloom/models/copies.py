@@ -3,7 +3,6 @@
 import hashlib
 import json
 import re
-import struct
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,6 +18,7 @@ from thunderloom.domain.model import ModelSource
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.models.architectures import architecture_of
 from thunderloom.models.checkpoint import WEIGHT_FILES, read_checkpoint
+from thunderloom.models.safetensors_header import read_header
 
 _Listing = tuple[tuple[str, int, int], ...]  # each file's name, size and time of change in ns
 _BLOB = re.compile(r"(?P<sha256>[0-9a-f]{64})|(?P<git>[0-9a-f]{40})")
@@ -123,17 +123,11 @@ def _manifest(
             name=name,
             size_bytes=size,
             checksum=_blob_checksum(folder / name) if named_by_checksum else None,
-            header=_header(folder / name) if fnmatchcase(name, WEIGHT_FILES) else None,
+            header=read_header(folder / name) if fnmatchcase(name, WEIGHT_FILES) else None,
         )
         for name, size, _ in listing
     )
     return Manifest(source=source, config=json.dumps(config), files=files)
-
-
-def _header(path: Path) -> str:
-    with path.open("rb") as file:
-        (length,) = struct.unpack("<Q", file.read(8))
-        return file.read(length).decode()
 
 
 def _blob_checksum(path: Path) -> str | None:

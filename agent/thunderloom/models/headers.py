@@ -2,20 +2,17 @@
 
 import json
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from thunderloom.domain.manifest import Manifest, ModelFile
 from thunderloom.domain.plan import Replica
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.models.architectures import architecture_of
-from thunderloom.models.checkpoint import Checkpoint, TensorInfo
+from thunderloom.models.checkpoint import Checkpoint
+from thunderloom.models.safetensors_header import TensorInfo, parse_header
 from thunderloom.models.shape import Shape
 from thunderloom.models.weights import sort_weights
 
-MAX_HEADER_BYTES = 100 << 20  # safetensors' own limit
-
-_MALFORMED = (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError)
 _FINAL_NORM = re.compile(r"(?:^|model\.|transformer\.|backbone\.)(?:norm|norm_f|ln_f)\.\w+$")
 
 
@@ -29,13 +26,13 @@ def checkpoint_of(manifest: Manifest) -> Checkpoint:
     name = manifest.source.name
     try:
         config = dict(json.loads(manifest.config).items())
-    except _MALFORMED:
+    except (ValueError, AttributeError, RecursionError):
         raise _damaged(f"{name}'s config.json does not hold a JSON object.") from None
     tensors: dict[str, TensorInfo] = {}
     for file in sorted(manifest.files, key=lambda file: file.name):
         try:
-            tensors |= dict(_tensors(file))
-        except _MALFORMED:
+            tensors |= _tensors(file)
+        except ValueError:
             raise _damaged(f"{name}'s {file.name} is not a whole safetensors file.") from None
     return Checkpoint(config, tensors)
 
@@ -65,7 +62,9 @@ def needed_files(manifest: Manifest, replica: Replica, node: str) -> frozenset[s
 
 
 def _filed_tensors(manifest: Manifest) -> dict[str, TensorInfo]:
-    found = {name: (info, file.name) for file in manifest.files for name, info in _tensors(file)}
+    found = {
+        name: (info, file.name) for file in manifest.files for name, info in _tensors(file).items()
+    }
     filed: dict[str, TensorInfo] = {}
     for name, (info, file) in found.items():
         _, scales = found.get(f"{name}_scale_inv", (info, file))
@@ -73,17 +72,8 @@ def _filed_tensors(manifest: Manifest) -> dict[str, TensorInfo]:
     return filed
 
 
-def _tensors(file: ModelFile) -> Iterator[tuple[str, TensorInfo]]:
-    if file.header is None:
-        return
-    data_bytes = file.size_bytes - 8 - len(file.header.encode())
-    for name, entry in json.loads(file.header).items():
-        if name != "__metadata__":
-            begin, end = entry["data_offsets"]
-            if end > data_bytes:
-                raise ValueError("cut off")
-            shape = tuple(int(size) for size in entry["shape"])
-            yield name, TensorInfo(str(entry["dtype"]), shape, int(end - begin))
+def _tensors(file: ModelFile) -> dict[str, TensorInfo]:
+    return {} if file.header is None else parse_header(file.header, file.size_bytes)
 
 
 def _damaged(cause: str) -> ThunderloomError:

@@ -1,38 +1,43 @@
-"""Reading from Hugging Face's Hub.
+"""Lists and reads a model's files on the Hugging Face Hub.
 
-`huggingface_hub` downloads whole files into its own cache, and cannot be paused or slowed. So this
-asks for ranges itself, and takes only its settings and the login from there.
+Listing goes through `HfApi`. File contents are fetched here with range requests, because
+`huggingface_hub` downloads whole files into its own cache and cannot be paused or throttled.
 """
 
 import asyncio
 import json
 import os
 import ssl
-import struct
 from collections.abc import AsyncGenerator, AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, asynccontextmanager
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 import aiohttp
 import truststore
 from huggingface_hub import constants
 
-from thunderloom.domain.manifest import Manifest, ModelFile, is_model_file
+from thunderloom.domain.manifest import MAX_FILES, Manifest, ModelFile, is_model_file
 from thunderloom.domain.model import ModelSource
 from thunderloom.models import hub_refusals as refusals
-from thunderloom.models.checkpoint import WEIGHT_FILES, Checkpoint
+from thunderloom.models.checkpoint import MAX_JSON_BYTES, WEIGHT_FILES, Checkpoint
 from thunderloom.models.checksums import CHUNK_BYTES
-from thunderloom.models.headers import MAX_HEADER_BYTES, checkpoint_of
+from thunderloom.models.daemon_thread import in_daemon_thread
+from thunderloom.models.headers import checkpoint_of
 from thunderloom.models.hub_token import HubToken
+from thunderloom.models.safetensors_header import LENGTH_BYTES, header_length
 from thunderloom.protocol.home import Home
 
-_SILENCE_S = max(30.0, constants.HF_HUB_DOWNLOAD_TIMEOUT)  # a mirror may have to fetch it first
-_TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=4.0, sock_read=_SILENCE_S)
+if TYPE_CHECKING:
+    from huggingface_hub import RepoFile
+
+_CONNECT_S = 4.0
+_READ_S = max(30.0, constants.HF_HUB_DOWNLOAD_TIMEOUT)  # a mirror may have to fetch it first
+_TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_S, sock_read=_READ_S)
 _CONNECTIONS = 8
-_MAX_PAGES = 20  # of a thousand files each
+_MAX_PAGE_BYTES = 16 << 20
 
 
 class Hub:
@@ -41,55 +46,25 @@ class Hub:
 
     async def manifest(self, source: ModelSource) -> Manifest:
         """Fetches only the config and the weight files' headers. With no revision, of main."""
-        async with self._session() as session:
-            try:
-                return await self._manifest(session, source)
-            except (ValueError, LookupError, TypeError, RecursionError, struct.error) as error:
-                raise refusals.unreadable(source.ref) from error
+        token = await asyncio.to_thread(self._token.for_requests)
+        try:
+            listing = in_daemon_thread(lambda: _list_files(source, token))
+            pinned, listed = await asyncio.wrap_future(listing)
+            async with _session(token) as session:
+                return await _fetch_manifest(session, pinned, listed)
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+            raise refusals.unreadable(source.ref) from error
 
     async def read(
         self, source: ModelSource, name: str, offset: int
     ) -> AsyncGenerator[bytes, None]:
+        token = await asyncio.to_thread(self._token.for_requests)
         async with (
-            self._session() as session,
+            _session(token) as session,
             aclosing(_read(session, source, name, offset)) as chunks,
         ):
             async for chunk in chunks:
                 yield chunk
-
-    async def _manifest(self, session: aiohttp.ClientSession, source: ModelSource) -> Manifest:
-        ref, api = source.ref, f"{_endpoint()}/api/models/{quote(source.ref)}"
-        if source.revision is None:
-            async with _get(session, ref, api) as response:
-                source = ModelSource(ref=ref, revision=json.loads(await response.read())["sha"])
-        listed = await _listing(session, ref, f"{api}/tree/{quote(str(source.revision), safe='')}")
-        refusals.require_checkpoint(ref, [item["path"] for item in listed])
-        files = [_file(item) for item in listed if is_model_file(item["path"])]
-        config = await _part(session, source, "config.json", 0, MAX_HEADER_BYTES)
-        tasks = [asyncio.create_task(_with_header(session, source, file)) for file in files]
-        try:
-            files = await asyncio.gather(*tasks)
-        finally:
-            for task in tasks:
-                task.cancel()
-        return Manifest(source=source, config=json.dumps(json.loads(config)), files=tuple(files))
-
-    @asynccontextmanager
-    async def _session(self) -> AsyncIterator[aiohttp.ClientSession]:
-        """aiohttp drops the token when a redirect leads to another host."""
-        token = await asyncio.to_thread(self._token.for_requests)
-        headers = {"Accept-Encoding": "identity"}
-        if token:
-            headers["Authorization"] = f"Bearer {token}"
-        tls = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        async with aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(ssl=tls, limit=_CONNECTIONS),
-            headers=headers,
-            timeout=_TIMEOUT,
-            trust_env=any(name.lower() in ("https_proxy", "http_proxy") for name in os.environ),
-            read_bufsize=CHUNK_BYTES,
-        ) as session:
-            yield session
 
 
 def read_remote(ref: str) -> tuple[ModelSource, Checkpoint]:
@@ -102,6 +77,67 @@ def read_remote(ref: str) -> tuple[ModelSource, Checkpoint]:
 
 def _endpoint() -> str:
     return os.environ.get("HF_ENDPOINT", constants.ENDPOINT).rstrip("/")
+
+
+def _list_files(source: ModelSource, token: str | None) -> tuple[ModelSource, list["RepoFile"]]:
+    """Blocks. The source with its revision filled in, and the files in its top folder."""
+    from huggingface_hub import RepoFile  # slow to import
+    from huggingface_hub.errors import HFValidationError
+
+    from thunderloom.models.hub_api import HubConnectionError, HubStatusError, bounded_api
+
+    ref, revision = source.ref, source.revision
+    if constants.HF_HUB_OFFLINE:
+        raise refusals.switched_off(ref)
+    limits = {"connect_s": _CONNECT_S, "read_s": _READ_S}
+    try:
+        if revision is None:
+            with bounded_api(_endpoint(), token, max_page_bytes=_MAX_PAGE_BYTES, **limits) as api:
+                revision = api.model_info(ref).sha
+        if revision is None:
+            raise refusals.unreadable(ref)
+        with bounded_api(_endpoint(), token, max_page_bytes=_MAX_PAGE_BYTES, **limits) as api:
+            listed = list(api.list_repo_tree(ref, revision=revision))
+    except HFValidationError:  # no repository can have this id
+        raise refusals.refused(ref, 404, None, bool(token)) from None
+    except HubStatusError as error:
+        raise refusals.refused(ref, error.status, error.code, bool(token)) from None
+    except HubConnectionError as error:
+        raise refusals.out_of_reach(ref, error.__cause__ or error) from None
+    files = [item for item in listed if isinstance(item, RepoFile)]
+    return ModelSource(ref=ref, revision=revision), files
+
+
+async def _fetch_manifest(
+    session: aiohttp.ClientSession, source: ModelSource, listed: list["RepoFile"]
+) -> Manifest:
+    refusals.require_checkpoint(source.ref, [item.path for item in listed])
+    config = await _part(session, source, "config.json", 0, MAX_JSON_BYTES)
+    files = [_file(item) for item in listed if is_model_file(item.path)]
+    if len(files) > MAX_FILES:
+        raise ValueError("too many files")
+    tasks = [asyncio.create_task(_with_header(session, source, file)) for file in files]
+    try:
+        files = await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+    return Manifest(source=source, config=json.dumps(json.loads(config)), files=tuple(files))
+
+
+def _session(token: str | None) -> aiohttp.ClientSession:
+    """aiohttp drops the token when a redirect leads to another host."""
+    headers = {"Accept-Encoding": "identity"}
+    if token:
+        headers["Authorization"] = f"Bearer {token}"
+    tls = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(ssl=tls, limit=_CONNECTIONS),
+        headers=headers,
+        timeout=_TIMEOUT,
+        trust_env=any(name.lower() in ("https_proxy", "http_proxy") for name in os.environ),
+        read_bufsize=CHUNK_BYTES,
+    )
 
 
 @asynccontextmanager
@@ -123,20 +159,9 @@ async def _get(
         raise refusals.out_of_reach(ref, error) from None  # its text may hold a signed address
 
 
-async def _listing(session: aiohttp.ClientSession, ref: str, url: str) -> list[dict[str, Any]]:
-    listed = []
-    for _ in range(_MAX_PAGES):
-        async with _get(session, ref, url) as response:
-            listed += json.loads(await response.read())
-            if "next" not in response.links:
-                return [item for item in listed if item["type"] == "file"]
-            url = str(response.url.with_query(str(response.links["next"]["url"]).partition("?")[2]))
-    raise ValueError("too many files")
-
-
-def _file(item: dict[str, Any]) -> ModelFile:
-    checksum = f"sha256:{item['lfs']['oid']}" if item.get("lfs") else f"git:{item['oid']}"
-    return ModelFile(name=item["path"], size_bytes=item["size"], checksum=checksum)
+def _file(item: "RepoFile") -> ModelFile:
+    checksum = f"sha256:{item.lfs.sha256}" if item.lfs else f"git:{item.blob_id}"
+    return ModelFile(name=item.path, size_bytes=item.size, checksum=checksum)
 
 
 async def _with_header(
@@ -144,10 +169,8 @@ async def _with_header(
 ) -> ModelFile:
     if not fnmatchcase(file.name, WEIGHT_FILES):
         return file
-    (length,) = struct.unpack("<Q", await _part(session, source, file.name, 0, 8))
-    if not 0 < length <= MAX_HEADER_BYTES:
-        raise ValueError("not a safetensors file")
-    header = await _part(session, source, file.name, 8, length)
+    length = header_length(await _part(session, source, file.name, 0, LENGTH_BYTES))
+    header = await _part(session, source, file.name, LENGTH_BYTES, length)
     return file.model_copy(update={"header": header.decode()})
 
 

@@ -34,7 +34,7 @@ def refused(ref: str, status: int, code: str | None, has_token: bool) -> Thunder
     return ThunderloomError.of("model", cause, "Check that its page opens in a browser.")
 
 
-def out_of_reach(ref: str, error: Exception) -> ThunderloomError:
+def out_of_reach(ref: str, error: BaseException) -> ThunderloomError:
     cause = f"{ref} could not be fetched from Hugging Face ({type(error).__name__})."
     return ThunderloomError.of("unreachable", cause, "Check that one Mac can reach the internet.")
 

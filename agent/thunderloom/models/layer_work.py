@@ -3,7 +3,7 @@
 import re
 
 from thunderloom.domain.model import Experts, LayerWork, Quantisation, Selection
-from thunderloom.models.checkpoint import TensorInfo
+from thunderloom.models.safetensors_header import TensorInfo
 from thunderloom.models.shape import Shape
 from thunderloom.models.sharing import EXPERTS
 from thunderloom.models.weights import Tensors, total_bytes

@@ -2,9 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from itertools import islice
-
-from pydantic import Field, TypeAdapter, ValidationError
 
 from thunderloom.domain.base import Frozen
 from thunderloom.domain.catalogue import Listing, Variant
@@ -15,8 +12,8 @@ MAX_QUERY_CHARACTERS = 200
 MAX_REPOSITORIES = 100
 MAX_LISTINGS = 30
 
-_PATIENCE_S = 10
-_MAX_ANSWER_BYTES = 1 << 20
+_TIMEOUT_S = 10.0
+_MAX_RESPONSE_BYTES = 1 << 20
 _USUAL_OWNER = "mlx-community"
 _WRITES_TEXT = (None, "text-generation", "image-text-to-text", "any-to-any")
 _ID = re.compile(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}", re.ASCII)
@@ -29,7 +26,7 @@ _PRECISION = re.compile(  # the words that a conversion adds to the end of a mod
 class _Repository(Frozen):
     id: str
     gated: bool | str = False  # or how access is granted
-    task: str | None = Field(None, alias="pipeline_tag")
+    task: str | None = None
 
 
 def look_up(text: str) -> tuple[Listing, ...]:
@@ -45,15 +42,10 @@ def search_hub(query: str) -> tuple[Listing, ...]:
     if not (0 < len(query) <= MAX_QUERY_CHARACTERS and query.isprintable()):
         cause = f"A search takes from 1 to {MAX_QUERY_CHARACTERS} characters of text."
         raise ThunderloomError.of("input", cause, "Give part of a model's name, such as qwen 8b.")
-    try:
-        found = TypeAdapter(list[_Repository]).validate_json(_ask(query))
-    except ValidationError as error:
-        cause = "Hugging Face's answer was not a list of models."
-        fix = "If this network has a sign-in page, sign in and search again."
-        raise ThunderloomError.of("model", cause, fix) from error
+    found = _list_models(query)
     usable = (each for each in found if each.task in _WRITES_TEXT and _ID.fullmatch(each.id))
     variants = (variant_of(each.id, bool(each.gated)) for each in usable)
-    return grouped(islice(variants, MAX_REPOSITORIES))[:MAX_LISTINGS]
+    return grouped(variants)[:MAX_LISTINGS]
 
 
 def variant_of(ref: str, gated: bool = False) -> Variant:
@@ -80,27 +72,37 @@ def _title(ref: str) -> str:
     return _PRECISION.sub("", ref.rpartition("/")[2])
 
 
-def _ask(query: str) -> bytes:
-    """`list_models` sends the same, but with no deadline, and tries for 23 s while offline."""
-    from huggingface_hub import constants, get_session
-    from huggingface_hub.utils._headers import build_hf_headers
+def _list_models(query: str) -> list[_Repository]:
+    """Searches are anonymous: the token is not sent."""
+    from huggingface_hub import constants  # slow to import
 
-    url, headers = f"{constants.ENDPOINT}/api/models", build_hf_headers(token=False)
-    asked = {"search": query, "filter": "mlx", "sort": "downloads", "limit": str(MAX_REPOSITORIES)}
-    params = [*asked.items(), ("expand", "gated"), ("expand", "pipeline_tag")]
-    answer = b""
+    from thunderloom.models.hub_api import HubConnectionError, HubStatusError, bounded_api
+
+    limits = {"connect_s": _TIMEOUT_S, "read_s": _TIMEOUT_S}
     try:
-        with get_session().stream(
-            "GET", url, params=tuple(params), headers=headers, timeout=_PATIENCE_S
-        ) as response:
-            for chunk in response.iter_bytes():
-                if len(answer := answer + chunk) > _MAX_ANSWER_BYTES:
-                    break
-    except Exception as error:  # the client raises its transport's errors as they are
+        with bounded_api(
+            constants.ENDPOINT, None, max_page_bytes=_MAX_RESPONSE_BYTES, **limits
+        ) as api:
+            models = api.list_models(
+                search=query,
+                filter="mlx",
+                sort="downloads",
+                limit=MAX_REPOSITORIES,
+                expand=["gated", "pipeline_tag"],
+            )
+            return [
+                _Repository(id=model.id, gated=model.gated or False, task=model.pipeline_tag)
+                for model in models
+            ]
+    except HubConnectionError as error:
         cause = "Hugging Face cannot be reached, so it cannot be searched."
         fix = "Check this Mac's connection. The catalogue and stored models work without one."
         raise ThunderloomError.of("model", cause, fix) from error
-    if not response.is_success:
-        cause = f"Hugging Face refused the search (HTTP {response.status_code})."
-        raise ThunderloomError.of("model", cause, "Try again in a minute, or give the model's id.")
-    return answer
+    except HubStatusError as error:
+        cause = f"Hugging Face refused the search (HTTP {error.status})."
+        fix = "Try again in a minute, or give the model's id."
+        raise ThunderloomError.of("model", cause, fix) from error
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        cause = "Hugging Face's answer was not a list of models."
+        fix = "If this network has a sign-in page, sign in and search again."
+        raise ThunderloomError.of("model", cause, fix) from error

@@ -9,8 +9,9 @@ from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.shares import whole_group_heads
 from thunderloom.models.architectures import architecture_of, caching_of, splitting_of
 from thunderloom.models.cache_size import CacheSize, cache_size
-from thunderloom.models.checkpoint import Checkpoint, TensorInfo
+from thunderloom.models.checkpoint import Checkpoint
 from thunderloom.models.layer_work import layer_work
+from thunderloom.models.safetensors_header import TensorInfo
 from thunderloom.models.shape import Shape
 from thunderloom.models.sharing import EXPERTS, mlp_units, with_sharing
 from thunderloom.models.weights import Tensors, Weights, sort_weights, total_bytes

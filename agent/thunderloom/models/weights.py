@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from thunderloom.models.checkpoint import TensorInfo
+from thunderloom.models.safetensors_header import TensorInfo
 from thunderloom.models.shape import Shape
 
 Tensors = Mapping[str, TensorInfo]

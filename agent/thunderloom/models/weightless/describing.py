@@ -7,11 +7,11 @@ from typing import Any
 from thunderloom.domain.catalogue import CatalogueEntry, CatalogueVariant
 from thunderloom.domain.model import ModelSource, ModelSpec
 from thunderloom.domain.problem import ThunderloomError
-from thunderloom.models import hub
 from thunderloom.models.architectures import architecture_of
 from thunderloom.models.catalogue import find_planning_model, planning_models
 from thunderloom.models.checkpoint import WEIGHT_FILES, Checkpoint, read_checkpoint, read_json
 from thunderloom.models.headers import checkpoint_of
+from thunderloom.models.hub import read_remote
 from thunderloom.models.reference import nearest_names, resolve_reference
 from thunderloom.models.shape import Shape
 from thunderloom.models.spec import describe, main_dtype
@@ -81,7 +81,7 @@ def _find(text: str) -> tuple[ModelSource, Checkpoint, bool]:
     source = ModelSource(ref=_resolve(text))
     if source.is_folder:
         return source, *_read_folder(Path(source.ref))
-    return _on_disk(source) or (*hub.read_remote(source.ref), False)
+    return _on_disk(source) or (*read_remote(source.ref), False)
 
 
 def _resolve(text: str) -> str:

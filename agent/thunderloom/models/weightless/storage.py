@@ -8,7 +8,7 @@ from typing import Any
 
 from thunderloom.domain.model import Quantisation
 from thunderloom.domain.problem import ThunderloomError
-from thunderloom.models.checkpoint import TensorInfo
+from thunderloom.models.safetensors_header import TensorInfo
 from thunderloom.models.shape import Shape
 from thunderloom.models.sharing import EXPERTS
 from thunderloom.models.spec import quantisation_of

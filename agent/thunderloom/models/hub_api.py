@@ -1,0 +1,105 @@
+"""`huggingface_hub.HfApi` with deadlines and limits. Blocks, and is slow to import.
+
+By default HfApi's listings have no timeout, retry for 23 s or more, and send the token to whatever
+host a "next page" link names. The HTTP client that is installed here changes all three.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+import httpx2
+from huggingface_hub import HfApi, constants, set_client_factory
+from huggingface_hub.errors import OfflineModeIsEnabled
+
+MAX_PAGES = 20  # the Hub lists a thousand files on each
+
+
+class HubStatusError(Exception):
+    """The Hub answered with an HTTP error. `code` is the response's X-Error-Code."""
+
+    def __init__(self, status: int, code: str | None) -> None:
+        self.status = status
+        self.code = code
+
+
+class HubConnectionError(Exception):
+    """No response arrived. `__cause__` says why. HfApi does not retry this type."""
+
+
+@dataclass
+class _Call:
+    timeout: httpx2.Timeout
+    max_page_bytes: int
+    pages: int = 0
+    last_url: httpx2.URL | None = None
+    next_link: str | None = None
+
+
+_current_call: ContextVar[_Call | None] = ContextVar("hub_call", default=None)
+
+
+@contextmanager
+def bounded_api(
+    endpoint: str, token: str | None, *, connect_s: float, read_s: float, max_page_bytes: int
+) -> Iterator[HfApi]:
+    """An HfApi for one call, whose results must be consumed inside the block.
+
+    Raises HubStatusError, HubConnectionError, or ValueError for a response that is too large.
+    """
+    reset = _current_call.set(_Call(httpx2.Timeout(read_s, connect=connect_s), max_page_bytes))
+    try:
+        yield HfApi(endpoint=endpoint, token=token or False)
+    finally:
+        _current_call.reset(reset)
+
+
+class _BoundedClient(httpx2.Client):
+    """Outside `bounded_api`, this behaves like huggingface_hub's default client."""
+
+    def __init__(self) -> None:
+        hooks = {"request": [_refuse_if_offline]}
+        super().__init__(event_hooks=hooks, follow_redirects=True, timeout=None)
+
+    def request(self, method: str, url: httpx2.URL | str, **options: Any) -> httpx2.Response:
+        if (call := _current_call.get()) is None:
+            return super().request(method, url, **options)
+        call.pages += 1
+        if call.pages > MAX_PAGES:
+            raise ValueError("too many pages")
+        target = httpx2.URL(url)
+        if call.last_url and url == call.next_link:
+            # A mirror's next link may name another host, so only its query is used.
+            target = call.last_url.copy_with(query=target.query)
+        options["timeout"] = call.timeout
+        try:
+            with self.stream(method, target, **options) as response:
+                page = _read_page(response, call.max_page_bytes)
+        except (httpx2.HTTPError, OSError) as error:
+            raise HubConnectionError from error
+        call.last_url, call.next_link = target, page.links.get("next", {}).get("url")
+        return page
+
+
+def _read_page(response: httpx2.Response, max_bytes: int) -> httpx2.Response:
+    if not response.is_success:
+        raise HubStatusError(response.status_code, response.headers.get("X-Error-Code"))
+    body = bytearray()
+    for chunk in response.iter_bytes():
+        body += chunk
+        if len(body) > max_bytes:
+            raise ValueError("the response is too large")
+    links = [("Link", link) for link in response.headers.get_list("Link")]
+    return httpx2.Response(200, headers=links, content=bytes(body), request=response.request)
+
+
+def _refuse_if_offline(_: httpx2.Request) -> None:
+    if constants.HF_HUB_OFFLINE:
+        raise OfflineModeIsEnabled("HF_HUB_OFFLINE is set.")
+
+
+set_client_factory(_BoundedClient)
+# Telemetry makes a request of its own, to fill in the user agent, whatever the call's endpoint is.
+constants.HF_HUB_DISABLE_TELEMETRY = True
