@@ -74,7 +74,8 @@ def test_an_unanswered_keychain_prompt_times_out(monkeypatch):
 
 
 def test_keyring_and_hf_api_are_imported_only_when_needed():
-    code = "import sys, thunderloom.models.hub, thunderloom.models.search; print(*sys.modules)"
+    imports = "thunderloom.models.hub, thunderloom.models.search"
+    code = f"import sys, {imports}; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"keyring", "huggingface_hub.hf_api"} & set(modules)
 

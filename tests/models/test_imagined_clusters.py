@@ -15,17 +15,17 @@ def described(count=2, chip="M3 Ultra", memory_gb=512, **fields):
     return {"nodes": nodes, "link": "thunderbolt5-rdma"} | fields
 
 
-def imagined(**fields):
+def simulated(**fields):
     return imagine(parse_cluster(json.dumps(described(**fields)).encode()))
 
 
 def test_every_preset_is_found_by_its_name():
     assert all(find_chip(f"Apple {chip.name}".upper()) == chip for chip in chip_presets())
-    assert all(imagined(link=link.title) == imagined(link=link.name) for link in link_presets())
+    assert all(simulated(link=link.title) == simulated(link=link.name) for link in link_presets())
     assert [len(imagine(read_cluster(item.name)).nodes) for item in cluster_presets()] == [4, 8]
 
 
-def test_a_binned_chip_is_told_by_its_cpu_or_its_memory():
+def test_a_binned_chip_is_identified_by_its_cpu_or_its_memory():
     assert find_chip("Apple M4 Max").bandwidth_gb_per_s == 546
     assert find_chip("Apple M4 Max", cpu_cores=14).bandwidth_gb_per_s == 410
     assert find_chip("m3max", memory_gb=96).bandwidth_gb_per_s == 300
@@ -34,31 +34,31 @@ def test_a_binned_chip_is_told_by_its_cpu_or_its_memory():
 
 def test_rates_are_in_bytes():
     for name, rate in [("Ethernet 2.5", 2.5e9 / 8), ("25GbE", 25e9 / 8), ("pcie", 64e9)]:
-        assert imagined(link=name).links[0].capacity_bytes_per_s == pytest.approx(rate, rel=0.07)
+        assert simulated(link=name).links[0].capacity_bytes_per_s == pytest.approx(rate, rel=0.07)
 
 
 @pytest.mark.parametrize(("memory_gb", "usable_gb"), [(24, 16), (64, 48), (512, 384)])
 def test_memory_is_what_macos_lets_the_gpu_use(memory_gb, usable_gb):
-    assert imagined(memory_gb=memory_gb).nodes[0].usable_bytes == usable_gb * GB
+    assert simulated(memory_gb=memory_gb).nodes[0].usable_bytes == usable_gb * GB
 
 
 @pytest.mark.parametrize(
     ("topology", "relays"), [("mesh", ""), ("ring", "a"), ("chain", "cd"), ("star", "a")]
 )
 def test_macs_without_a_cable_between_them_are_relayed(topology, relays):
-    status = imagined(count=5, topology=topology)
+    status = simulated(count=5, topology=topology)
     there, back = status.link("b", "e"), status.link("e", "b")
     assert there.via == back.via[::-1] == tuple(relays)
     assert there.rdma == (not relays)
 
 
 def test_an_ethernet_star_is_a_switch():
-    assert not any(link.via for link in imagined(count=4, link="10gbe", topology="star").links)
+    assert not any(link.via for link in simulated(count=4, link="10gbe", topology="star").links)
 
 
 def test_thunderbolt_4_chips_never_get_rdma():
-    status = imagined(chip="M2 Ultra")
-    assert status.links == imagined(chip="M2 Ultra", link="thunderbolt4").links
+    status = simulated(chip="M2 Ultra")
+    assert status.links == simulated(chip="M2 Ultra", link="thunderbolt4").links
     assert "no RDMA" in status.warnings[0].cause
 
 
@@ -68,7 +68,7 @@ def test_values_ignore_case_and_spacing_and_comments_are_skipped(tmp_path, encod
       "nodes": [{"name": " a ", "chip": "apple m3  ultra", "memory_gb": 512, "usable_gb": null},
                 {"name": "b", "chip": "M3 Ultra", "memory_gb": 512.0, "note": "upstairs"}]}"""
     (tmp_path / "c.json").write_text(text, encoding, newline="\r\n")
-    assert imagine(read_cluster(tmp_path / "c.json")) == imagined(topology="chain")
+    assert imagine(read_cluster(tmp_path / "c.json")) == simulated(topology="chain")
     (tmp_path / "c.json").write_text(text.replace(" a ", "Zoe\u0301"), encoding)
     assert read_cluster(f"'{tmp_path}/c.json' ").nodes[0].name == "Zoé"
 

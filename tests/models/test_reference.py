@@ -47,7 +47,7 @@ def test_a_hub_model_may_be_named_in_many_ways(typed):
     ],
     ids=["spaces", "quotes", "dragged", "URL", "home", "its config"],
 )
-def test_so_may_a_folder(type_it, tmp_path, monkeypatch):
+def test_a_folder_may_be_typed_pasted_or_dragged(type_it, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     folder = model_at(tmp_path / "Zoé's 100% model")
     assert folder.samefile(resolve_reference(type_it(folder)))

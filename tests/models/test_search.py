@@ -1,4 +1,4 @@
-"""Hub search, on a stand-in that answers as `/api/models` does."""
+"""Hub search, against a fake server that answers as `/api/models` does."""
 
 import asyncio
 

@@ -67,7 +67,7 @@ def test_modules_keep_their_own_bits(tmp_path):
     assert spec.head_bytes / spec.embedding_bytes == 9 / 16
 
 
-def test_real_weights_of_any_architecture_can_be_imagined_in_other_bits(tmp_path):
+def test_real_weights_of_any_architecture_can_be_sized_in_other_bits(tmp_path):
     folder = str(save_model(tmp_path, tiny_config("starcoder2")))
     stored, halved = describe_for_planning(folder), describe_for_planning(folder, "16")
     assert halved.weight_bytes == stored.weight_bytes / 2
@@ -77,7 +77,7 @@ def test_real_weights_of_any_architecture_can_be_imagined_in_other_bits(tmp_path
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"model_type": "mamba"}, "mamba model, which its config cannot size"),
+        ({"model_type": "mamba"}, "mamba model, whose size its config does not give"),
         ({"intermediate_size": None}, "intermediate_size is missing"),
         ({"hidden_size": "64"}, "in quotes"),
         ({"num_hidden_layers": 10**9}, "the limit is"),

@@ -3,11 +3,11 @@ from thunderloom.node.counters import carrier
 BEFORE = {"wifi": 5_000, "cable": 100}
 
 
-def test_the_counters_overrule_an_address():
+def test_the_counters_override_the_expected_interface():
     assert carrier(BEFORE, {"wifi": 1_100_000, "cable": 900}, 1_000_000, "cable") == "wifi"
 
 
-def test_other_traffic_and_silent_counters_overrule_nothing():
+def test_other_traffic_and_unchanged_counters_keep_the_expected_interface():
     assert carrier(BEFORE, {"wifi": 1_005_000, "cable": 3_000_000}, 1_000_000, "cable") == "cable"
     assert carrier(BEFORE, BEFORE, 1_000_000, "cable") == "cable"
 

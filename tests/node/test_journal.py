@@ -5,7 +5,13 @@ from unittest.mock import Mock
 import pytest
 
 from thunderloom.domain.activity import KEPT_EVENTS, Event
-from thunderloom.node.journal import JOURNAL_FILE, MAX_ALIKE, MAX_REPEATS, REPEAT_WINDOW_S, Journal
+from thunderloom.node.journal import (
+    JOURNAL_FILE,
+    MAX_REPEATS,
+    MAX_SIMILAR,
+    REPEAT_WINDOW_S,
+    Journal,
+)
 from thunderloom.protocol.home import Home
 
 
@@ -46,7 +52,7 @@ def test_repeats_do_not_flood_it(home):
         journal.note(event(number, title="Alike", cause=f"Try {number}."))
     journal.note(event(REPEAT_WINDOW_S + 1, title="Same"))
     titles = [item.title for item in journal.events]
-    assert (titles.count("Same"), titles.count("Alike")) == (MAX_REPEATS + 1, MAX_ALIKE)
+    assert (titles.count("Same"), titles.count("Alike")) == (MAX_REPEATS + 1, MAX_SIMILAR)
 
 
 def test_a_newer_journal_is_set_aside_whole(home):

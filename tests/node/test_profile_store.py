@@ -21,7 +21,7 @@ def keep(store, fingerprint, measured_s=0):
     speed = NodeSpeed(weight_bytes_per_s=1, cache_bytes_per_s=1, flops_per_s=1, layer_ms=0)
     profile = Profile(fingerprint=fingerprint, measured_s=measured_s, timings=timings, speed=speed)
     subject = Subject(rig=RIG, fingerprint=fingerprint, dtype="bfloat16", context_tokens=512)
-    store.keep(subject, profile)
+    store.save(subject, profile)
     return subject, profile
 
 

@@ -30,7 +30,7 @@ ANSWERING = Deployment(
 )
 
 
-def news_of(folder, *deployments):
+def profile_updates(folder, *deployments):
     node = make_node("a", this_mac=True, versions=Versions(thunderloom="1", protocol=1))
     status = Status(nodes=(node,), deployments=deployments)
     order = ProfileOrder(
@@ -40,21 +40,21 @@ def news_of(folder, *deployments):
 
 
 async def test_it_waits_for_replies_to_end_and_then_refuses(tmp_path, monkeypatch):
-    monkeypatch.setattr(profiler, "_PATIENCE_S", 0.01)
-    doings = []
+    monkeypatch.setattr(profiler, "_IDLE_WAIT_S", 0.01)
+    activities = []
 
     async def listen():
-        async with news_of(tmp_path, ANSWERING) as stream:
-            async for news in stream:
-                doings.append(news.doing)
+        async with profile_updates(tmp_path, ANSWERING) as stream:
+            async for update in stream:
+                activities.append(update.doing)
 
     with pytest.raises(ThunderloomError, match="loading or answering"):
         await listen()
-    assert doings[-1] == "Waiting for its model to be idle"
+    assert activities[-1] == "Waiting for its model to be idle"
 
 
 async def test_nodes_on_one_machine_take_turns(tmp_path):
-    async with news_of(tmp_path) as stream:
+    async with profile_updates(tmp_path) as stream:
         with machine_turn() as take_turn:
             take_turn()
             assert (await anext(stream)).doing == "Waiting for another profile"

@@ -58,7 +58,7 @@ async def echo():
     server.close()
 
 
-async def test_one_connection_is_passed_on_until_the_lease_ends(echo):
+async def test_one_connection_is_forwarded_until_the_lease_ends(echo):
     message = bytes(range(256)) * 10_000
     async with aclosing(relay_between().serve(request(echo.port))) as lease:
         port = await anext(lease)
@@ -72,7 +72,7 @@ async def test_one_connection_is_passed_on_until_the_lease_ends(echo):
     assert echo.connections == 1
 
 
-async def test_a_caller_from_another_address_is_turned_away(echo):
+async def test_a_caller_from_another_address_is_refused(echo):
     async with (
         aclosing(relay_between(a=ELSEWHERE).serve(request(echo.port))) as lease,
         calling(await anext(lease)) as (reader, _),

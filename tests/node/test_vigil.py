@@ -1,49 +1,49 @@
-"""How an agent tells a stall from long work, and how long the leader says that work may take."""
+"""How the watchdog tells a stall from slow work, and the leader's timeout for a step."""
 
 from thunderloom.engine.generation.patience import LEAST_S, UNTIMED_S, Patience
 from thunderloom.engine.loop.step import Step
 from thunderloom.node.vigil import Vigil
 
 
-def first_failure(vigil, renewed=True, suspended=False, looks=1000):
-    for look in range(1, looks + 1):
+def first_failure(watchdog, renewed=True, suspended=False, checks=1000):
+    for count in range(1, checks + 1):
         if renewed:
-            vigil.renew()
-        if failed := vigil.look(suspended):
-            return look, failed
+            watchdog.renew()
+        if failed := watchdog.look(suspended):
+            return count, failed
     return None
 
 
-def leader(allowed_s, patience=1):
-    vigil = Vigil("studio", ("mini",), patience)
-    vigil.note_headway(allowed_s)
-    return vigil
+def leader(allowed_s, timeout_factor=1):
+    watchdog = Vigil("studio", ("mini",), timeout_factor)
+    watchdog.note_headway(allowed_s)
+    return watchdog
 
 
-def test_a_worker_at_rest_or_making_headway_is_left_alone():
+def test_a_worker_that_is_idle_or_making_progress_does_not_fail():
     assert first_failure(leader(None)) is None
-    vigil = leader(10)
+    watchdog = leader(10)
     for _ in range(10):
-        assert first_failure(vigil, looks=9) is None
-        vigil.note_headway(10)
+        assert first_failure(watchdog, checks=9) is None
+        watchdog.note_headway(10)
 
 
-def test_work_that_stands_still_past_its_allowance_names_every_mac_and_blames_none():
-    looks, failed = first_failure(leader(10))
-    assert (looks, failed.second_hand) == (11, True)
-    assert "studio and mini has stood still for 11 s" in failed.problem.cause
-    assert first_failure(leader(10, patience=4))[0] == 41
+def test_a_stall_past_its_timeout_names_every_mac_and_blames_none():
+    checks, failed = first_failure(leader(10))
+    assert (checks, failed.second_hand) == (11, True)
+    assert "studio and mini has made no progress for 11 s" in failed.problem.cause
+    assert first_failure(leader(10, timeout_factor=4))[0] == 41
 
 
-def test_a_suspended_worker_and_a_silent_coordinator_are_noticed_even_at_rest():
-    looks, failed = first_failure(leader(None), suspended=True)
-    assert (looks, failed.problem.node, failed.second_hand) == (4, "studio", False)
-    looks, failed = first_failure(leader(None), renewed=False)
-    assert looks == 11
+def test_a_suspended_worker_and_a_silent_coordinator_are_noticed_even_when_idle():
+    checks, failed = first_failure(leader(None), suspended=True)
+    assert (checks, failed.problem.node, failed.second_hand) == (4, "studio", False)
+    checks, failed = first_failure(leader(None), renewed=False)
+    assert checks == 11
     assert "stopped hearing" in failed.problem.cause
 
 
-def test_a_long_prompt_on_a_slow_mac_gets_its_time_and_a_token_does_not():
+def test_a_long_prompt_on_a_slow_mac_gets_a_long_timeout_and_a_token_a_short_one():
     token, chunk = Step(tokens=((1,),), samples=True), Step(tokens=((1,) * 512,), samples=False)
     patience = Patience()
     assert patience.allow_s(chunk) > UNTIMED_S

@@ -1,4 +1,4 @@
-"""A stand-in for the Hub that counts the bytes it sends, and can be made to misbehave."""
+"""A fake Hugging Face Hub that counts the bytes it sends, and can inject faults."""
 
 import asyncio
 import hashlib
@@ -27,7 +27,7 @@ class Hub:
         self.stalls = False  # whether a listing never arrives
         self.authorizations = []  # the header of each request, or None
         self.listed_sizes = {}  # by id and file name, in place of the true ones
-        # Each of these is keyed by id and file name, and spares the requests for a header.
+        # These faults are keyed by id and file name, and do not affect requests for a header.
         self.cuts = {}  # the offset at which to drop the connection, once
         self.holds = {}  # the offset at which to wait, for as long as it stays here
         self.flips = Counter()  # how many times to send a wrong last byte

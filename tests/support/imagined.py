@@ -1,4 +1,4 @@
-"""Clusters of preset Macs."""
+"""Simulated clusters of preset Macs."""
 
 from itertools import cycle
 

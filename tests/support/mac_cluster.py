@@ -1,4 +1,4 @@
-"""Made-up Macs cabled together, and real agents that believe they run on them."""
+"""Fake Macs cabled together, and real agents that run on them."""
 
 import asyncio
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -34,7 +34,7 @@ def nodes(group):
 
 
 def set_up(group, choice=0):
-    """Take the assistant's advice on one Mac after another, looking afresh for each."""
+    """Apply the assistant's remedies on each Mac in turn, probing again before each."""
     for mac in group:
         for finding in examine(nodes(group)):
             if finding.node == mac.name and finding.remedies:
@@ -44,7 +44,7 @@ def set_up(group, choice=0):
 
 @contextmanager
 def agents_on(group, folder):
-    """Their state folders. They are paired, on loopback, and run in a thread of this process."""
+    """Yield the state folders of paired agents that run on loopback, in a thread."""
     homes, started = [Home(folder / mac.name) for mac in group], Future()
 
     async def serve():

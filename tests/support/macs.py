@@ -1,4 +1,4 @@
-"""Made-up Macs that answer as macOS's tools do, and obey the set-up assistant's commands.
+"""Fake Macs that answer as macOS's tools do, and run the set-up assistant's commands.
 
 The fields of the Thunderbolt profile follow real `system_profiler SPThunderboltDataType -json`
 output published in jasonpaulso/omlx-plus. No value was recorded on a Mac.
@@ -40,7 +40,7 @@ class Mac(MacOS):
     lan: str | None = None
     bridge_up: bool = True
     plugged: dict = field(default_factory=dict)  # by receptacle: what is there, and its Gb/s
-    passing_addresses: dict = field(default_factory=dict)  # by device, as `ifconfig` sets them
+    temporary_addresses: dict = field(default_factory=dict)  # by device, as `ifconfig` sets them
     refuses: str | None = None  # a word in a command, or "prompt"
 
     def __post_init__(self):
@@ -73,7 +73,7 @@ class Mac(MacOS):
         return Node(id=self.name, name=self.name, online=True, **known | changes)
 
     def restart(self):
-        self.bridge_up, self.passing_addresses, self.ceiling_mb = True, {}, 0
+        self.bridge_up, self.temporary_addresses, self.ceiling_mb = True, {}, 0
 
     def denies_local_network(self, addresses):
         return self.denied
@@ -99,9 +99,9 @@ class Mac(MacOS):
                 case "ifconfig", "bridge0", state:
                     self.bridge_up = state == "up"
                 case "ifconfig", device, "inet", address, "netmask", mask:
-                    self.passing_addresses[device] = f"{address}/{mask}"
+                    self.temporary_addresses[device] = f"{address}/{mask}"
                 case "ifconfig", device, "inet", _, "-alias":
-                    del self.passing_addresses[device]
+                    del self.temporary_addresses[device]
                 case "sysctl", setting:
                     self.ceiling_mb = int(setting.removeprefix("iogpu.wired_limit_mb="))
                 case unknown:
@@ -168,7 +168,7 @@ class Mac(MacOS):
         text = f"{device}: flags=8863<{'UP,' * is_up}BROADCAST,SMART,SIMPLEX,MULTICAST> mtu 1500\n"
         services = (item for item in self.services.values() if item.device == device)
         chosen = next((item.address or "169.254.9.9/16" for item in services if item.enabled), None)
-        if is_active and (chosen := self.passing_addresses.get(device, chosen)):
+        if is_active and (chosen := self.temporary_addresses.get(device, chosen)):
             address = IPv4Interface(chosen)
             text += f"\tinet {address.ip} netmask 0x{int(address.netmask):08x} broadcast 0.0.0.0\n"
         return f"{text}\tstatus: {'active' if is_active else 'inactive'}\n"

@@ -1,4 +1,4 @@
-"""Real agents, and real workers, on made-up Macs."""
+"""Real agents and real workers, on fake Macs."""
 
 import json
 from unittest.mock import AsyncMock, patch

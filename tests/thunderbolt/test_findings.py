@@ -1,4 +1,4 @@
-"""What the set-up assistant finds, and that its commands put it right and can be taken back."""
+"""What the set-up assistant finds, and that its commands fix it and can be undone."""
 
 from ipaddress import IPv4Interface, IPv4Network
 
@@ -30,7 +30,7 @@ def snapshot(mac):
     return Snapshot(thunderbolt=mac.thunderbolt(afresh=True), wired_limit_mb=mac.wired_limit_mb())
 
 
-def test_a_bridge_that_does_its_job_is_left_alone_and_thunderbolt_4_hears_nothing_of_rdma():
+def test_a_working_bridge_on_thunderbolt_4_has_no_findings():
     a, b, c = group = macs(3, generation=4, rdma=False)
     cable(a, b)
     cable(b, c)
@@ -44,7 +44,7 @@ def test_bridged_cables_in_a_loop_are_found_on_every_mac(group):
 
 def test_the_exact_commands_are_shown():
     finding, _ = examine(nodes(mesh(macs(2))))
-    lasting, passing = finding.remedies
+    lasting, temporary = finding.remedies
     address = lasting.changes[1].address.ip
     assert as_typed(lasting.commands).splitlines() == [
         "sudo /usr/sbin/networksetup -setnetworkserviceenabled 'Pont Thunderbolt' off",
@@ -52,7 +52,7 @@ def test_the_exact_commands_are_shown():
         "sudo /usr/sbin/networksetup -createnetworkservice 'Thunderloom 1' 'Thunderbolt 1'",
         f"sudo /usr/sbin/networksetup -setmanual 'Thunderloom 1' {address} 255.255.255.252",
     ]
-    assert as_typed(passing.commands).splitlines() == [
+    assert as_typed(temporary.commands).splitlines() == [
         "sudo /sbin/ifconfig bridge0 down",
         f"sudo /sbin/ifconfig en4 inet {address} netmask 255.255.255.252",
     ]

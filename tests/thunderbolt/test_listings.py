@@ -121,7 +121,7 @@ def test_a_failed_probe_gives_unknown(broken, garbage):
         assert (facts.rdma_enabled if broken == "status" else facts.ports[0].device) is None
 
 
-def test_slow_probes_rest_until_an_interface_changes():
+def test_slow_probes_are_skipped_until_an_interface_changes():
     mac = Mac("A")
     for _ in range(5):
         mac.thunderbolt()

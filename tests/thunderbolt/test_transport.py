@@ -144,7 +144,7 @@ def test_nine_macs_in_a_mesh_form_a_ring():
     group = mesh(macs(9))
     for mac in group:
         mac.bridge_up = False
-        mac.passing_addresses = dict.fromkeys(DEVICES.values(), "169.254.1.1/16")
+        mac.temporary_addresses = dict.fromkeys(DEVICES.values(), "169.254.1.1/16")
     assert str(choose_transport(nodes(group))) == "RDMA (ring). A mesh holds at most 8 Macs."
 
 
@@ -155,7 +155,7 @@ def test_a_spare_cable_is_left_out_so_that_all_pairs_have_as_many():
     assert {len(cell) for row in devices for cell in row} == {0, 1}
 
 
-def test_the_ranks_meet_where_all_of_them_can_reach_the_first():
+def test_the_rendezvous_is_an_address_of_rank_0_that_every_rank_reaches():
     def hosts(group):
         return choose_transport(nodes(set_up(group))).fabric.meeting_hosts
 
@@ -174,7 +174,7 @@ def test_only_the_path_over_a_ready_cable_is_marked():
     assert marked == {"thunderbolt": True, "wifi": False}
 
 
-def test_a_meshs_sums_are_counted_on_every_cable():
+def test_a_meshs_all_reduces_are_counted_on_every_cable():
     assert bytes_received("jaccl-mesh", "reduce", 2, 1 << 20) == (0, 1 << 20)
     assert bytes_received("jaccl-mesh", "reduce", 4, 1 << 20) == (1 << 19, 1 << 19)
     assert bytes_received("jaccl-ring", "reduce", 4, 1000) == (750, 750)

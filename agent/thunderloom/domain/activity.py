@@ -1,4 +1,4 @@
-"""Something that happened in the cluster, for the Activity screen and the marks on the plots."""
+"""The events of the Activity screen, which are also marked on the plots."""
 
 from time import strftime, struct_time
 from typing import Literal
@@ -11,9 +11,9 @@ Level = Literal["info", "warning", "error"]
 
 
 class Event(Frozen):
-    """It never holds a prompt, a reply or a key."""
+    """Something that happened in the cluster. It never holds a prompt, a reply or a key."""
 
-    time_s: float  # Unix time on the Mac that noted it
+    time_s: float  # Unix time on the Mac that recorded it
     level: Level = "info"
     title: str  # a few words, short enough for a plot
     cause: str = ""

@@ -14,10 +14,10 @@ ApiKey = Annotated[str, Field(pattern=r"^[!-~]{8,256}$")]
 
 class ApiSettings(Frozen):
     enabled: bool = False
-    port: Annotated[int, Field(ge=0, le=65535)] = DEFAULT_API_PORT  # 0 takes any
-    on_network: bool = False  # otherwise loopback alone
+    port: Annotated[int, Field(ge=0, le=65535)] = DEFAULT_API_PORT  # 0: any free port
+    on_network: bool = False  # False: loopback only
     key: ApiKey | None = None
-    default_model: str | None = None  # answers for unknown names; None: the first deployment
+    default_model: str | None = None  # serves unknown model names; None: the first deployment
 
     @model_validator(mode="after")
     def _has_key_if_public(self) -> Self:
@@ -29,4 +29,4 @@ class ApiSettings(Frozen):
 class ApiState(Frozen):
     settings: ApiSettings
     urls: tuple[str, ...] = ()  # without /v1, loopback first; empty while it is not listening
-    problem: Problem | None = None  # why it is enabled and yet not listening
+    problem: Problem | None = None  # why it is not listening, although enabled

@@ -4,6 +4,6 @@ from pydantic import BaseModel, ConfigDict
 
 
 class Frozen(BaseModel):
-    """Immutable and validated. Unknown fields are ignored, so that a newer peer may add some."""
+    """An immutable, validated model. Unknown fields are ignored."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)

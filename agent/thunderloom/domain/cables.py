@@ -1,4 +1,4 @@
-"""Which port of which Mac each Thunderbolt cable joins, from the buses' UUIDs."""
+"""Works out which ports of which Macs each Thunderbolt cable joins, from the buses' UUIDs."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class Cable:
 
     @property
     def is_mutual(self) -> bool:
-        """A Mac behind a hub may be seen from one end only."""
+        """Whether both ends see each other. A Mac behind a hub may be seen from one end only."""
         near, far = self.near.port, self.far.port
         return (near.far_bus, far.far_bus) == (far.bus, near.bus)
 
@@ -54,6 +54,6 @@ def find_cables(nodes: Iterable[Node]) -> list[Cable]:
 
 
 def cables_between(source: Node, target: Node) -> list[Cable]:
-    """As seen from `source`. Both Macs list them in the same order, as JACCL needs."""
+    """The cables with `source` as the near end. Both Macs get one order, as JACCL needs."""
     cables = find_cables([source, target])
     return [cable if cable.near.node.id == source.id else cable.reversed() for cable in cables]

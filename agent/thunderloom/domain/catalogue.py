@@ -1,4 +1,4 @@
-"""Models on offer, from the catalogue or from a search, each with its quantisations."""
+"""Models from the catalogue or from a Hub search, each with its quantisations."""
 
 from typing import Any
 
@@ -21,16 +21,17 @@ class Listing(Frozen):
 class CatalogueVariant(Variant):
     about_bytes: int  # an estimate; the weight headers give the exact size
     bits: str | None = None  # None: as its entry's config says
-    spared_bits: int | None = None  # of what a release with 4-bit experts keeps in 16
+    spared_bits: int | None = None  # bits of the non-expert weights, if the experts are MXFP4
 
 
 class CatalogueEntry(Frozen):
-    """One with no variants is only for planning."""
+    """A built-in model. One with no variants can be planned for, but not downloaded."""
 
-    name: str  # stands for the first variant
+    name: str  # as a model reference, it means the first variant
     title: str
     note: str = ""
-    aliases: tuple[str, ...] = ()  # for planning, since they may be other models of the same shape
+    # For planning only: they may name other models of the same dimensions.
+    aliases: tuple[str, ...] = ()
     variants: tuple[CatalogueVariant, ...] = ()
     config: dict[str, Any]  # the architectural numbers of its config.json
 

@@ -1,4 +1,4 @@
-"""What `thunderloom doctor` finds, as the command prints it and the window lists it."""
+"""The result of one check by `thunderloom doctor`, for the terminal and the window."""
 
 from typing import Literal, Self
 

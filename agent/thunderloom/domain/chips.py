@@ -1,4 +1,4 @@
-"""Apple's chips, by their nominal figures. docs/prediction.md says where these come from."""
+"""Apple's chips, with their nominal figures. The manual gives the sources."""
 
 import re
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ _CORE_FLOPS = {"M1": 0.33e12, "M2": 0.36e12, "M3": 0.36e12, "M4": 0.4e12, "M5": 
 
 @dataclass(frozen=True)
 class Chip:
-    family: str  # as macOS names it, whichever its number of cores
+    family: str  # as macOS names it, whatever its number of cores
     gpu_cores: int
     cpu_cores: int
     bandwidth_gb_per_s: int
@@ -17,7 +17,7 @@ class Chip:
 
     @property
     def name(self) -> str:
-        """The fullest of a family goes by the family's name."""
+        """The family's name for its largest variant, and the full name for a binned one."""
         return self.family if self == _variants(self.family)[0] else self.full_name
 
     @property
@@ -81,7 +81,7 @@ _NAME = re.compile(r"(?:apple)?(m\d)(pro|max|ultra)?(?:(\d{1,3})(?:cores?|c)?(?:
 
 
 def find_chip(name: str, cpu_cores: int | None = None, memory_gb: float = 0) -> Chip | None:
-    """macOS names a chip alike with all its cores or fewer, so the CPU and the memory tell."""
+    """Find a chip by name. CPU cores and memory identify a binned one, which has the same name."""
     match = _NAME.fullmatch(re.sub(r"[\W_]", "", name.casefold()))
     if not match:
         return None

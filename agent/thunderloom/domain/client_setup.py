@@ -4,7 +4,7 @@ import json
 import shlex
 from dataclasses import dataclass
 
-# Their instructions and tool definitions alone fill many thousands of tokens.
+# A coding agent's system prompt and tool definitions alone take many thousands of tokens.
 AGENT_CONTEXT_TOKENS = 65_536
 
 _PROVIDER = "thunderloom"
@@ -29,7 +29,7 @@ def claude_code(url: str, key: str | None, model: str, context_tokens: int) -> S
         "ANTHROPIC_DEFAULT_HAIKU_MODEL": model,
         "CLAUDE_CODE_MAX_CONTEXT_TOKENS": str(context_tokens),
         "CLAUDE_CODE_MAX_OUTPUT_TOKENS": str(_reply_tokens(context_tokens)),
-        # That header varies and opens the prompt, which would defeat the prompt cache.
+        # This header changes and is at the start of the prompt, which defeats the prefix cache.
         "CLAUDE_CODE_ATTRIBUTION_HEADER": "0",
         "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
     }
@@ -73,10 +73,10 @@ CODING_AGENTS = {"Claude Code": claude_code, "Codex": codex, "OpenCode": opencod
 
 
 def _reply_tokens(context_tokens: int) -> int:
-    """An agent keeps this much of the context free, so most must be left for the prompt."""
+    """The output limit. A coding agent reserves this much context, so most is left for prompts."""
     return min(context_tokens // 4, _LONGEST_REPLY_TOKENS)
 
 
 def _toml(text: str) -> str:
-    """JSON's escapes are TOML's too, but TOML takes no surrogate pairs and no bare DEL."""
+    """A TOML string. JSON's escapes work, except that TOML forbids surrogates and a bare DEL."""
     return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")

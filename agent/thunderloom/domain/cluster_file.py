@@ -1,4 +1,4 @@
-"""A cluster that a person does not own yet, as a file or a preset describes it."""
+"""A simulated cluster, as a cluster file or a preset describes it."""
 
 from typing import Annotated, Literal
 
@@ -18,7 +18,7 @@ class ImaginedNode(Frozen):
     name: str
     chip: str
     memory_gb: _Gigabytes
-    usable_gb: _Gigabytes | None = None  # where the GPU's ceiling is not macOS's default
+    usable_gb: _Gigabytes | None = None  # if the GPU memory limit is not macOS's default
 
 
 class ClusterFile(Frozen):
@@ -33,8 +33,8 @@ class LinkPreset(Frozen):
     title: str
     aliases: tuple[str, ...] = ()
     kind: LinkKind
-    rtt_ms: float  # over TCP, unless the link has no such thing
-    gigabits_per_s: float  # what a transfer reaches, one way
+    rtt_ms: float  # over TCP, if the link carries TCP
+    gigabits_per_s: float  # achieved throughput, one way
     rdma: bool = False
     note: str = ""
 

@@ -1,4 +1,4 @@
-"""What each compression does to one deployment, as measured on a fixed passage."""
+"""The measured effect of each kind of compression on one deployment, over a fixed passage."""
 
 from typing import get_args
 
@@ -14,16 +14,16 @@ NO_STAGE_LINKS = Problem(
 
 
 class Effect(Frozen):
-    """Against the same passage sent uncompressed, over all of its positions."""
+    """One compression compared with none, over every position of the passage."""
 
     compression: Compression
-    link_bytes_per_token: float  # on all links, headers and tensor stages' sums included
-    saved: float  # the part of the uncompressed bytes
+    link_bytes_per_token: float  # on all links, including headers and all-reduces
+    saved: float  # as a fraction of the uncompressed bytes
     kl_divergence: float | None  # mean, in nats; None if the logits were no longer finite
-    top1_agreement: float  # the part of the positions whose likeliest token stayed the same
+    top1_agreement: float  # the fraction of positions whose top token is unchanged
 
 
 def every_kind(own: Compression) -> tuple[Compression, ...]:
-    """Each at its default amount, but for the kind that the deployment uses."""
+    """One compression of each kind: the deployment's own, and the others at their defaults."""
     kinds = (kind for kind in get_args(CompressionKind) if kind != "none")
     return tuple(own if kind == own.kind else Compression(kind=kind) for kind in kinds)

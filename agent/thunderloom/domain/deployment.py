@@ -1,4 +1,4 @@
-"""A model running, or starting, under a plan."""
+"""A deployment: a model that is running or starting under a plan."""
 
 from typing import Annotated, Any, Literal
 
@@ -22,12 +22,12 @@ WorkerPhase = Literal[
 DeploymentState = Literal[
     "loading",  # for the first time
     "ready",
-    "changing",  # going over to another plan
+    "changing",  # switching to another plan
     "recovering",  # from a fault
-    "waiting",  # for a Mac, for room or for consent, with no workers
-    "failed",  # for good: it never ran, or its coordinator is lost
+    "waiting",  # for a Mac, for memory or for consent; it has no workers
+    "failed",  # permanently: it never ran, or its coordinator is lost
 ]
-Improvements = Literal["offer", "use"]  # a Mac that has come back, or a better link
+Improvements = Literal["offer", "use"]  # when a Mac returns or a link improves
 
 
 class Workload(Frozen):
@@ -44,13 +44,14 @@ class Workload(Frozen):
 
 
 class DeployRequest(Frozen):
-    """Deploying a model that is already deployed changes that deployment, while it answers."""
+    """Deploying a model that is already deployed changes that deployment while it serves."""
 
     model: str  # a Hub id or URL, a catalogue name or an absolute folder
     plan: Plan | None = None  # None: the best that the search finds
-    goal: Goal | None = None  # None: the fastest reply, but local nodes all take a part
-    spread: bool = False  # with no plan: give every Mac a part, whatever the goal
-    pins: dict[int, str] = Field(default_factory=dict)  # for the search: a layer, and its node
+    goal: Goal | None = None  # None: the fastest reply, but every local node is used
+    spread: bool = False  # with no plan: use every Mac, whatever the goal
+    # For the search: the node that each pinned layer must be on.
+    pins: dict[int, str] = Field(default_factory=dict)
     context_tokens: Annotated[int, Field(ge=16, le=1 << 24)] | None = None
     concurrency: Annotated[int, Field(ge=1, le=64)] = 1
     tuning: Tuning = Tuning()
@@ -65,14 +66,14 @@ class Worker(Frozen):
     progress: float | None = None  # 0 to 1 within the phase
     pid: int | None = None
     weight_bytes: int | None = None  # as the worker's allocator counts them once loaded
-    peak_bytes: int | None = None  # likewise, the most that it held while loading
+    peak_bytes: int | None = None  # the allocator's peak while loading
     device: DeviceChoice | None = None
 
 
 class Intent(Frozen):
     """What a deployment is asked to run."""
 
-    id: str  # lasts while one plan replaces another
+    id: str  # stays the same when the plan changes
     epoch: int  # grows with each change and each recovery
     model: str  # the Hub id or folder
     plan: Plan
@@ -89,17 +90,17 @@ class Intent(Frozen):
 
     @property
     def terms(self) -> dict[str, Any]:
-        """These fields alone, whatever a subclass adds."""
+        """The spec's own fields, without those that a subclass adds."""
         return {name: getattr(self, name) for name in Intent.model_fields}
 
     def request(self, plan: Plan | None) -> DeployRequest:
-        """To go on under another plan, or the best that there is, with all else the same."""
+        """A request to redeploy with the same settings under `plan`, or the best plan if None."""
         kept = {name: self.terms[name] for name in self.terms.keys() & DeployRequest.model_fields}
         return DeployRequest(**kept | dict(self.workload) | {"plan": plan})
 
 
 class Offer(Frozen):
-    """A plan that the deployment could go over to, if a person agrees."""
+    """A plan that the deployment will switch to if a person accepts it."""
 
     plan: Plan
     reason: str
@@ -120,12 +121,12 @@ class Deployment(Intent):
 
     @property
     def is_starting(self) -> bool:
-        """It will settle by itself, and requests wait for that."""
+        """Whether it is loading, changing or recovering. Requests wait until that ends."""
         return self.state in ("loading", "changing", "recovering")
 
     @property
     def takes_requests(self) -> bool:
-        """It has run, and answers now or after a short pause."""
+        """Whether it has been ready before, and serves now or after a short pause."""
         return self.state in ("ready", "changing", "recovering")
 
     @property
@@ -133,6 +134,6 @@ class Deployment(Intent):
         return self.is_live and any(tally.running for tally in self.tallies)
 
     def failed(self, *problems: Problem) -> "Deployment":
-        """A failed deployment has no workers: they have been ended, and their memory freed."""
+        """A failed copy. It lists no workers: they have been ended, and their memory freed."""
         update = {"state": "failed", "problems": problems, "workers": (), "offer": None}
         return self.model_copy(update=update)

@@ -1,4 +1,4 @@
-"""The library by model and not by Mac, and the words for it that window and terminal share."""
+"""The model store grouped by model, and the text that the window and the terminal show for it."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -7,7 +7,7 @@ from thunderloom.domain.library import PLACE_TITLES, Inventory, StoredModel, Tra
 from thunderloom.domain.units import format_bytes
 
 _STATE_WORDS = {
-    "yielding": "slowed for an answer",
+    "yielding": "slowed while a model is generating",
     "waiting": "waiting",
     "paused": "paused",
     "failed": "failed",
@@ -30,7 +30,7 @@ class Copy(NamedTuple):
 
 @dataclass(frozen=True)
 class Holding:
-    """Every copy of one model, whole or not."""
+    """Every copy of one model in the cluster, complete or partial."""
 
     ref: str
     copies: tuple[Copy, ...]
@@ -54,7 +54,7 @@ class Holding:
 
 
 def holdings(inventory: Inventory) -> dict[str, Holding]:
-    """By reference, smallest first."""
+    """The copies of each model, keyed by its reference, the smallest model first."""
     copies: dict[str, list[Copy]] = {}
     for shelf in inventory.shelves:
         for model in shelf.models:

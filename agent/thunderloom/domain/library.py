@@ -1,4 +1,4 @@
-"""The models that each Mac holds, and those on their way to it."""
+"""The models that each Mac stores, and the transfers of model files to it."""
 
 from typing import Literal
 
@@ -17,11 +17,11 @@ PLACE_TITLES: dict[Place, str] = {
 Purpose = Literal[
     "deployment",  # a plan that is loading or changing waits for it
     "download",  # the user asked for it
-    "whole",  # the one whole copy that the cluster keeps
+    "whole",  # the one complete copy that the cluster keeps
 ]
 TransferState = Literal[
     "running",
-    "yielding",  # slowed down, since an answer is being written
+    "yielding",  # throttled while a model is generating
     "waiting",  # for a source to come back; `problem` says which
     "paused",
     "failed",  # until it is resumed or cancelled
@@ -37,7 +37,7 @@ class StoredModel(Frozen):
     folder: str
     held_bytes: int  # unfinished files included
     total_bytes: int
-    held_files: int  # whole and checked
+    held_files: int  # complete, with a verified checksum
     total_files: int
     in_use: bool = False  # by a deployment on this Mac
 
@@ -47,12 +47,12 @@ class StoredModel(Frozen):
 
     @property
     def deletable(self) -> bool:
-        """What other programs or the user put on the disk is never changed."""
+        """Only an unused copy in the store can be deleted. Other folders are never changed."""
         return self.place == "store" and not self.in_use
 
 
 class Transfer(Frozen):
-    """Files of one model coming to one Mac. A transfer that has finished is no longer listed."""
+    """A transfer of one model's files to one Mac. It is no longer listed once it finishes."""
 
     id: str
     node: str
@@ -75,7 +75,7 @@ class Transfer(Frozen):
 
 
 class Shelf(Frozen):
-    """One Mac's part of the library. Of a Mac that is offline only the name is known."""
+    """One Mac's model store. For a Mac that is offline, only the name is known."""
 
     node: str
     online: bool = True
@@ -84,7 +84,7 @@ class Shelf(Frozen):
     moving: float | None = None  # the fraction done, while the store moves to another folder
     used_bytes: int = 0  # by its store
     free_bytes: int | None = None  # on the store's disk
-    keeps_whole: bool = True  # whether it may be the Mac that keeps a deployed model whole
+    keeps_whole: bool = True  # whether it may keep a deployed model's complete copy
     has_token: bool = False  # for Hugging Face
     problem: Problem | None = None  # such as a store whose disk is not connected
     models: tuple[StoredModel, ...] = ()

@@ -1,6 +1,6 @@
-"""What one revision of a model consists of: enough to describe it, and to fetch any part of it.
+"""The files of one revision of a model: enough to describe it, and to fetch any part of it.
 
-A manifest comes from the Hub or from a peer, so every name in it is checked before it is a path.
+A manifest comes from the Hub or from a peer, so each name is checked before it is used as a path.
 """
 
 import re
@@ -13,7 +13,7 @@ from thunderloom.domain.base import Frozen
 from thunderloom.domain.model import ModelSource
 
 MAX_FILES = 4096
-LOCAL_REVISION = "local-"  # starts the revision of files that did not come from the Hub
+LOCAL_REVISION = "local-"  # the revision's prefix for files that are not from the Hub
 
 _WANTED = ("*.json", "*.jinja", "*.model", "*.tiktoken", "*.txt", "model*.safetensors")  # no code
 _PLAIN_NAME = re.compile(r"[^./\\\x00-\x1f][^/\\\x00-\x1f]{0,199}")
@@ -21,7 +21,7 @@ _REVISION = re.compile(r"\w[\w-]{0,79}", re.ASCII)
 
 
 def is_model_file(name: str) -> bool:
-    """Whether mlx-lm may read a file of this name, which then lies in the model's own folder."""
+    """Whether this names a file that mlx-lm may read, directly in the model's folder."""
     return bool(_PLAIN_NAME.fullmatch(name)) and any(fnmatchcase(name, kind) for kind in _WANTED)
 
 
@@ -39,14 +39,14 @@ Checksum = Annotated[str, Field(pattern=r"^(sha256:[0-9a-f]{64}|git:[0-9a-f]{40}
 class ModelFile(Frozen):
     name: FileName
     size_bytes: Annotated[int, Field(ge=0, lt=1 << 50)]
-    checksum: Checksum | None = None  # None: the Mac that sends it works it out
-    header: str | None = None  # a weight file's, exactly as it is stored
+    checksum: Checksum | None = None  # None: the Mac that sends the file computes it
+    header: str | None = None  # a weight file's safetensors header, exactly as stored
 
 
 class Manifest(Frozen):
     version: Literal[1] = 1
     source: ModelSource
-    config: str  # as text, since a config may hold numbers that JSON lacks
+    config: str  # as text, since a config may hold NaN or Infinity
     files: Annotated[tuple[ModelFile, ...], Field(min_length=1, max_length=MAX_FILES)]
 
     @property

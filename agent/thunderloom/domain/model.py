@@ -9,7 +9,7 @@ _SNAPSHOT = re.compile(r"/models--[^/]+?--([^/]+)/snapshots/[^/]+/?$")
 
 
 class ModelSource(Frozen):
-    """A Hub id at one revision, or an absolute folder, whose files' sizes and times make one."""
+    """A Hub id or an absolute folder. A folder's revision is a hash of its files' metadata."""
 
     ref: str
     revision: str | None = None
@@ -20,7 +20,7 @@ class ModelSource(Frozen):
 
     @property
     def name(self) -> str:
-        """A snapshot in a Hugging Face cache goes by its model's name, and not by its hash."""
+        """The short name. For a Hugging Face cache snapshot it is the model's, not the hash."""
         cached = _SNAPSHOT.search(self.ref)
         return cached[1] if cached else self.ref.rstrip("/").rpartition("/")[2]
 
@@ -39,7 +39,7 @@ class Attention(Frozen):
 
 
 class Experts(Frozen):
-    """A layer's routed experts. Shared ones count among its ordinary weights."""
+    """A layer's routed experts. Shared experts count as ordinary weights."""
 
     count: int
     per_token: int
@@ -47,12 +47,12 @@ class Experts(Frozen):
     parameters: int
 
     def idle(self, amount: int) -> int:
-        """The part of some amount that belongs to the experts that a token does not use."""
+        """The part of `amount` that belongs to the experts that a token does not use."""
         return amount * (self.count - self.per_token) // self.count
 
 
 class Selection(Frozen):
-    """Sparse attention scans a small index of every token, and attends to the best few."""
+    """Sparse attention scores every token with a small index, and attends to the top `tokens`."""
 
     tokens: int
     heads: int
@@ -63,18 +63,18 @@ PLAIN_LAYER_KERNELS = 17
 
 
 class LayerWork(Frozen):
-    """What running a layer takes, besides reading its weights and its cache."""
+    """The compute cost of a layer, apart from reading its weights and its KV cache."""
 
-    parameters: int = 0  # all of them, every expert's included
+    parameters: int = 0  # including every expert's
     kernels: int = PLAIN_LAYER_KERNELS  # operations that run one after another
     head_width: int = 256  # of one head's key and value together
-    latent_width: int = 0  # MLA: of the cached vector that those are made from
+    latent_width: int = 0  # MLA: the width of the cached latent vector
     experts: Experts | None = None
     selection: Selection | None = None
 
 
 class LayerSpec(Frozen):
-    """A layer's size as stored. A tensor stage divides the named parts and copies the rest."""
+    """A layer's size as stored. A tensor stage shards query, KV and MLP, and copies the rest."""
 
     weight_bytes: int
     query_bytes: int = 0
@@ -110,15 +110,15 @@ class Splitting(Frozen):
 
 
 class Caching(Frozen):
-    """What the architecture's caches were seen to do, without a change in its logits."""
+    """What the architecture's KV cache supports, as tested by comparing logits."""
 
     batches: bool = False  # sequences of unequal length can be decoded together
-    resumes: bool = False  # a sequence can start from blocks and a state, and go back to a mark
+    resumes: bool = False  # a sequence can resume from the prefix cache, and be rolled back
     quantises: bool = False  # keys and values can be kept in fewer bits
 
 
 def cache_group(vector_size: int) -> int | None:
-    """How many values of a cached key or value share a scale. None: it cannot be quantised."""
+    """The KV cache's quantisation group size, or None if it cannot be quantised."""
     return next((group for group in (64, 32) if vector_size and vector_size % group == 0), None)
 
 
@@ -142,7 +142,7 @@ class ModelSpec(Frozen):
     attention: Attention = Attention()
     splitting: Splitting = Splitting()
     caching: Caching = Caching()
-    draft: "ModelSpec | None" = None  # a small model that each replica's leader also runs, whole
+    draft: "ModelSpec | None" = None  # the draft model, which each replica's leader runs unsplit
 
     def drafted_by(self, draft: "ModelSpec | None") -> "ModelSpec":
         return self.model_copy(update={"draft": draft})

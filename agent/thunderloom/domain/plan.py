@@ -124,7 +124,9 @@ def _parse_replicas(text: str) -> tuple[Replica, ...]:
         text = quoted[1]
     replicas = []
     for part in text.split(";"):
-        stages = [_parse_stage(stage) for stage in map(_as_seen, _STAGE_END.split(part)) if stage]
+        stages = [
+            _parse_stage(stage) for stage in map(_normalised, _STAGE_END.split(part)) if stage
+        ]
         if stages:
             replicas.append(Replica(stages=tuple(sorted(stages, key=lambda stage: stage.first))))
     if not replicas:
@@ -132,8 +134,8 @@ def _parse_replicas(text: str) -> tuple[Replica, ...]:
     return tuple(replicas)
 
 
-def _as_seen(text: str) -> str:
-    """With plain, single spaces, composed accents and nothing unseen, as a node's name has."""
+def _normalised(text: str) -> str:
+    """Normalise text as node names are: NFC, single spaces and no invisible characters."""
     text = normalize("NFC", text)
     return " ".join("".join(c for c in text if c.isprintable() or c.isspace()).split())
 

@@ -24,7 +24,7 @@ ProblemCode = Literal[
     "link",  # a path that works, but worse than it should
     "worker",
     "stopped",
-    "moved",  # between agents alone: ask `node`, which has taken over as coordinator
+    "moved",  # between agents only: ask `node`, which is now the coordinator
     "internal",
 ]
 
@@ -39,7 +39,7 @@ class Problem(Frozen):
     field: str | None = None  # of the request, such as `sampling.logit_bias`
 
     def on(self, node: str) -> "Problem":
-        """The same, for a reader who may be at another Mac."""
+        """A copy that names the node, for a reader who may be at another Mac."""
         return self.model_copy(update={"cause": f"On {node}: {self.cause}", "node": node})
 
     def __str__(self) -> str:
@@ -47,7 +47,7 @@ class Problem(Frozen):
 
 
 class ThunderloomError(Exception):
-    """One or more problems. They cross process boundaries whole."""
+    """One or more problems, which are serialised intact across process boundaries."""
 
     def __init__(self, *problems: Problem) -> None:
         super().__init__("\n".join(map(str, problems)))
@@ -88,5 +88,5 @@ class ThunderloomError(Exception):
 
     @property
     def is_fault(self) -> bool:
-        """Whether something broke, as opposed to the user asking for the impossible."""
+        """Whether something failed, as opposed to the request being invalid or impossible."""
         return self.code in _FAULTS

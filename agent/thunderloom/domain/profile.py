@@ -69,7 +69,7 @@ class Breakdown(Frozen):
 
     @property
     def shares(self) -> dict[Component, float]:
-        """In the order in which a token meets them."""
+        """Each component's fraction of the step's time, in the order of execution."""
         present = (component for component in COMPONENT_TITLES if component in self.component_ms)
         return {component: self.component_ms[component] / self.total_ms for component in present}
 
@@ -77,11 +77,11 @@ class Breakdown(Frozen):
 class Timings(Frozen):
     device: Device
     dtype: str
-    context_tokens: ContextTokens  # in the cache, the step's own included
+    context_tokens: ContextTokens  # in the KV cache, including the step's own
     decode: Breakdown
     prefill: Breakdown
-    weights_ms: float  # the part of a decode step that goes on applying matrices
-    cache_ms: float  # and the part of its attention that grows with the context
+    weights_ms: float  # the time in a decode step for matrix multiplications
+    cache_ms: float  # the time in a decode step that grows with the context
     crowding: float = 1.0  # the time of two decode steps at once, over that of one
     scaled: tuple[str, ...] = ()  # what was timed in part and scaled up, as noun phrases
 
@@ -114,11 +114,11 @@ class ProfileRequest(Frozen):
     nodes: tuple[str, ...] = ()  # none: all that are online
     context_tokens: ContextTokens = DEFAULT_CONTEXT_TOKENS
     bits: str | None = None  # None: as the model is stored
-    again: bool = False  # pass over what is cached
+    again: bool = False  # ignore a cached profile
 
 
 class ProfileNews(Frozen):
-    """How one node's profile is going. Its last news has the profile or a problem."""
+    """The progress of one node's profiling. The last update has the profile or a problem."""
 
     node: str
     doing: str = ""

@@ -1,4 +1,4 @@
-"""Whether a Mac, and a cable, are really ready for RDMA. Each reason is a sentence."""
+"""Checks whether a Mac or a cable is ready for RDMA. Each reason is a sentence for the user."""
 
 from thunderloom.domain.cables import Cable, End, cables_between
 from thunderloom.domain.node import Link, Node
@@ -44,7 +44,7 @@ def ready_cables(source: Node, target: Node) -> list[Cable]:
 
 
 def carries_rdma(link: Link, source: Node, target: Node) -> bool:
-    """Whether this path is a ready cable."""
+    """Whether this path is a direct cable that is ready for RDMA."""
     if link.kind != "thunderbolt" or link.via:
         return False
     far_ends = (cable.far.port.address for cable in ready_cables(source, target))
@@ -52,7 +52,7 @@ def carries_rdma(link: Link, source: Node, target: Node) -> bool:
 
 
 def _why_mixed(near: End, far: End) -> str | None:
-    """JACCL frames its messages in one way on 26.2, and in another since."""
+    """macOS 26.2 cannot be mixed with later releases, on which JACCL's framing differs."""
     if (near.thunderbolt.macos == FIRST_MACOS) == (far.thunderbolt.macos == FIRST_MACOS):
         return None
     old, new = (near, far) if near.thunderbolt.macos == FIRST_MACOS else (far, near)

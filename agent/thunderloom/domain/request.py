@@ -16,7 +16,7 @@ MAX_TOOLS = 512
 FinishReason = Literal["end_of_sequence", "max_tokens", "stop_sequence", "cancelled"]
 
 
-def _shallow(value: dict[str, JsonValue]) -> dict[str, JsonValue]:
+def _check_depth(value: dict[str, JsonValue]) -> dict[str, JsonValue]:
     level: list[JsonValue] = [value]
     for _ in range(MAX_JSON_DEPTH):
         inner = (item.values() if isinstance(item, dict) else item for item in _containers(level))
@@ -30,7 +30,7 @@ def _containers(values: list[JsonValue]) -> list[dict[str, JsonValue] | list[Jso
     return [value for value in values if isinstance(value, dict | list)]
 
 
-JsonObject = Annotated[dict[str, JsonValue], AfterValidator(_shallow)]
+JsonObject = Annotated[dict[str, JsonValue], AfterValidator(_check_depth)]
 
 
 class Tool(Frozen):
@@ -75,7 +75,7 @@ class Request(Frozen):
 
 
 class Logprob(Frozen):
-    """The model's own, before any penalty, temperature or filter."""
+    """A token's raw log-probability, before any penalty, temperature or filter."""
 
     id: int
     token: str
@@ -103,7 +103,7 @@ class Result(Frozen):
 
 
 class Prefill(Frozen):
-    """Progress through the prompt. The first one comes when the request leaves the queue."""
+    """Prefill progress. The first event comes when the request leaves the queue."""
 
     type: Literal["prefill"] = "prefill"
     done_tokens: int
@@ -112,7 +112,7 @@ class Prefill(Frozen):
 
 
 class Token(Frozen):
-    """A sampled token and what it releases: nothing in the middle of a character or a tool call."""
+    """A sampled token and its output, which is empty inside a character or a tool call."""
 
     type: Literal["token"] = "token"
     sequence: int = 0
@@ -127,7 +127,7 @@ class Token(Frozen):
 class Finished(Frozen):
     """Ends one sequence. Sequences come in order, and a cancelled one is the last.
 
-    Only then may `result.text` end with a little text that no token had released.
+    If it was cancelled, `result.text` may end with held-back text that no token event carried.
     """
 
     type: Literal["finished"] = "finished"
@@ -136,7 +136,7 @@ class Finished(Frozen):
 
 
 class Interrupted(Frozen):
-    """Why the reply has paused. It goes on by itself, with no token lost or repeated."""
+    """Why the reply has paused. It resumes by itself, with no token lost or repeated."""
 
     type: Literal["interrupted"] = "interrupted"
     problem: Problem

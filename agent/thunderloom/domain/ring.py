@@ -7,10 +7,10 @@ from thunderloom.domain.plan import Replica, Stage
 
 @dataclass(frozen=True)
 class Ring:
-    """Groups of neighbours, in rank order, and what each group runs on each lap.
+    """Groups of adjacent ranks, and the stage that each runs on each lap (trip round the ring).
 
-    The last stage always falls to the last group, whose last node leads. So when the stages do
-    not fill a whole number of laps, the first groups sit out the first lap.
+    The last group always runs the last stage, and its last node is the leader. So if the stages do
+    not fill a whole number of laps, the first groups have no stage on the first lap.
     """
 
     groups: tuple[tuple[str, ...], ...]
@@ -47,7 +47,7 @@ class Ring:
         return next(group for group in self.groups if node in group)
 
     def ranks_of(self, node: str) -> range:
-        """Those of the node's group."""
+        """The ranks of the node's group."""
         group = self.group_of(node)
         first = self.nodes.index(group[0])
         return range(first, first + len(group))

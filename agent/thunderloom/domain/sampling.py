@@ -20,7 +20,7 @@ _Bias = dict[_Count, Annotated[float, Field(ge=-100, le=100)]]
 class Sampling(Frozen):
     """None takes the model's own default; failing that, temperature 0.7, top-p 0.9 and top-k 50.
 
-    The logits meet the bias and the penalties, the temperature, and then each filter in turn.
+    The bias and the penalties are applied first, then the temperature, then each filter in turn.
     """
 
     max_tokens: Annotated[int, Field(ge=1)] | None = None  # None: until the context is full
@@ -45,7 +45,7 @@ class Sampling(Frozen):
     logprobs: Annotated[int, Field(ge=0, le=MAX_TOP_LOGPROBS)] | None = None
     num_sequences: Annotated[int, Field(ge=1, le=MAX_SEQUENCES)] = 1
 
-    # Beam search draws nothing, so it ignores the seed, the temperature and the filters.
+    # Beam search is deterministic: it ignores the seed, the temperature and the filters.
     num_beams: Annotated[int, Field(ge=1, le=MAX_SEQUENCES)] = 1
     length_penalty: Annotated[float, Field(ge=-10, le=10)] = 1.0
     early_stopping: bool = False

@@ -11,7 +11,7 @@ from thunderloom.domain.base import Frozen
 from thunderloom.domain.problem import Problem
 from thunderloom.domain.thunderbolt import Thunderbolt
 
-# Private, and away from the ranges that home routers hand out. The second is for a full first.
+# Private ranges that home routers rarely use. The second is used if the first is taken.
 CABLE_RANGES = (IPv4Network("10.213.0.0/16"), IPv4Network("172.29.0.0/16"))
 CABLE_PREFIX = 30
 
@@ -53,11 +53,11 @@ Change = Annotated[BridgeOff | PortAddress | GpuCeiling, Field(discriminator="ty
 
 
 class Remedy(Frozen):
-    """Changes to one Mac, made under one prompt."""
+    """A set of changes to one Mac, made under one administrator prompt."""
 
     changes: Annotated[tuple[Change, ...], Field(min_length=1, max_length=32)]
     lasting: bool  # whether it survives a restart
-    commands: tuple[Argv, ...]  # for a person to read: the Mac that runs them writes its own
+    commands: tuple[Argv, ...]  # for display only: the Mac that runs them builds its own
 
 
 class Finding(Frozen):
@@ -66,7 +66,7 @@ class Finding(Frozen):
     cause: str
     fix: str
     remedies: tuple[Remedy, ...] = ()  # the better one first
-    steps: tuple[str, ...] = ()  # for what no command can do
+    steps: tuple[str, ...] = ()  # manual steps, for what no command can do
 
     @property
     def is_urgent(self) -> bool:
@@ -74,19 +74,19 @@ class Finding(Frozen):
         return self.topic in ("local-network", "bridge-loop")
 
     def as_warning(self) -> Problem:
-        fix = "The Set-up Assistant, or `thunderloom doctor`, shows how to put it right."
+        fix = "The Set-up Assistant, or `thunderloom doctor`, shows how to fix it."
         return Problem(code="unreachable", node=self.node, cause=self.cause, fix=fix)
 
 
 class Snapshot(Frozen):
-    """Everything that a change can touch, at one moment."""
+    """The current state of everything that the set-up assistant can change."""
 
     thunderbolt: Thunderbolt | None = None
-    wired_limit_mb: int | None = None  # 0 is macOS's own choice
+    wired_limit_mb: int | None = None  # 0: macOS's default
 
 
 class Undo(Frozen):
-    """A remedy that is in force on this Mac, and the commands that would take it back."""
+    """A remedy that was applied on this Mac, and the commands that revert it."""
 
     id: str
     title: str
@@ -94,7 +94,7 @@ class Undo(Frozen):
 
 
 def as_typed(commands: Iterable[Argv]) -> str:
-    """As one would type them in Terminal."""
+    """The commands as one would type them in Terminal."""
     return "\n".join(f"sudo {shlex.join(command)}" for command in commands)
 
 

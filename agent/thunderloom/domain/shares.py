@@ -22,8 +22,8 @@ class Heads:
 def apportion(units: int, shares: tuple[int, ...], turn: int = 0) -> tuple[int, ...] | None:
     """Give each share at least one unit, or None if there are too few.
 
-    Leftover units go to different members on each turn, so that over a stage's layers every
-    member comes close to its share.
+    `turn` changes from layer to layer and rotates the leftover units among the members, so that
+    over a stage's layers every member comes close to its share.
     """
     if units < len(shares):
         return None
@@ -66,8 +66,8 @@ def divide_heads(
     if kv_unit > 1:
         return None
     heads: list[Heads] = []
-    for kv, team in enumerate(_teams(shares, kv_heads, per_kv // query_unit, turn)):
-        queries = divide(per_kv, query_unit, team, turn)
+    for kv, group in enumerate(_member_groups(shares, kv_heads, per_kv // query_unit, turn)):
+        queries = divide(per_kv, query_unit, group, turn)
         if queries is None:
             return None
         base = kv * per_kv
@@ -75,16 +75,18 @@ def divide_heads(
     return heads
 
 
-def _teams(shares: Sequence[int], count: int, largest: int, turn: int) -> list[tuple[int, ...]]:
-    """Group neighbours into `count` teams, by merging the smallest adjacent pair each time."""
-    teams: list[tuple[int, ...]] = [(share,) for share in shares]
-    while len(teams) > count:
-        seams = [
-            (turn + shift) % (len(teams) - 1) for shift in range(len(teams) - 1)
+def _member_groups(
+    shares: Sequence[int], count: int, largest: int, turn: int
+) -> list[tuple[int, ...]]:
+    """Split the members into `count` groups, by merging the smallest adjacent pair each time."""
+    groups: list[tuple[int, ...]] = [(share,) for share in shares]
+    while len(groups) > count:
+        boundaries = [
+            (turn + shift) % (len(groups) - 1) for shift in range(len(groups) - 1)
         ]  # ties rotate
-        at = min(seams, key=lambda seam: sum(teams[seam] + teams[seam + 1]))
-        teams[at : at + 2] = [teams[at] + teams[at + 1]]
-    if max(map(len, teams)) > largest:  # then even numbers matter more than even shares
+        at = min(boundaries, key=lambda boundary: sum(groups[boundary] + groups[boundary + 1]))
+        groups[at : at + 2] = [groups[at] + groups[at + 1]]
+    if max(map(len, groups)) > largest:  # then equal group sizes matter more than equal shares
         edges = (len(shares) * index // count for index in range(count + 1))
-        teams = [tuple(shares[start:stop]) for start, stop in pairwise(edges)]
-    return teams
+        groups = [tuple(shares[start:stop]) for start, stop in pairwise(edges)]
+    return groups

@@ -10,7 +10,7 @@ class Status(Frozen):
     nodes: tuple[Node, ...] = ()  # in the order that they joined, the same on every Mac
     nearby: tuple[Nearby, ...] = ()
     links: tuple[Link, ...] = ()  # the paths that tensors take: one in each direction
-    paths: tuple[Link, ...] = ()  # all that were measured, the links among them
+    paths: tuple[Link, ...] = ()  # every measured path, including the links
     deployments: tuple[Deployment, ...] = ()
     warnings: tuple[Problem, ...] = ()
     pairing_code: str | None = None  # this Mac's, while it accepts one
@@ -26,7 +26,7 @@ class Status(Frozen):
 
     @property
     def is_idle(self) -> bool:
-        """Whether this Mac has no model to load or to answer with, so that it can be measured."""
+        """Whether no model is loading or generating on this Mac, so that it can be measured."""
         own = (item for item in self.deployments if self.this_mac.name in item.plan.nodes)
         return not any(item.is_starting or item.is_answering for item in own)
 

@@ -6,7 +6,7 @@ from thunderloom.domain.plan import Plan
 
 
 class Strategy(StrEnum):
-    PIPELINE = "pipeline"  # which one Mac alone also is
+    PIPELINE = "pipeline"  # includes a plan with one Mac
     TENSOR = "tensor"
     HYBRID = "hybrid"
     COPIES = "copies"

@@ -41,7 +41,7 @@ class Thunderbolt(Frozen):
     bridge_on: bool | None = None
     bridge_address: IPv4Interface | None = None
     bridge_service: Service | None = None
-    rdma_enabled: bool | None = None  # as `rdma_ctl` says, which it may on Thunderbolt 4 too
+    rdma_enabled: bool | None = None  # from `rdma_ctl`, which may say so on Thunderbolt 4 too
     macos: Release | None = None
 
     @property
@@ -53,5 +53,5 @@ class Thunderbolt(Frozen):
         return next((port for port in self.ports if port.receptacle == receptacle), None)
 
     def in_bridge(self, port: Port) -> bool:
-        """Whether the bridge carries this port's traffic, under the bridge's own address."""
+        """Whether the bridge carries this port's traffic, using the bridge's address."""
         return port.bridged and bool(self.bridge_on)

@@ -15,23 +15,24 @@ TRANSPORT_TITLES: dict[TransportKind, str] = {
 
 
 class Fabric(Frozen):
-    """All that JACCL needs to form a group, by rank."""
+    """Everything that JACCL needs to form a group, indexed by rank."""
 
     ring: bool
-    devices: tuple[tuple[tuple[RdmaDevice, ...], ...], ...]  # from each rank to each, by cable
-    meeting_hosts: tuple[str, ...]  # where rank 0 listens over TCP, and where each other finds it
+    devices: tuple[tuple[tuple[RdmaDevice, ...], ...], ...]  # [source rank][target rank][cable]
+    # The TCP rendezvous: where rank 0 listens, and where each other rank connects.
+    meeting_hosts: tuple[str, ...]
 
     @property
     def kind(self) -> TransportKind:
         return "jaccl-ring" if self.ring else "jaccl-mesh"
 
     def device_file(self) -> str:
-        """A cell is null, one device's name, or a list of them."""
+        """The JSON for MLX_IBV_DEVICES. A cell is null, one device's name, or a list of them."""
         rows = [[c[0] if len(c) == 1 else c or None for c in row] for row in self.devices]
         return json.dumps(rows)
 
     def environment(self, rank: int, coordinator: str, device_path: str) -> dict[str, str]:
-        """MLX takes any value of MLX_JACCL_RING for a yes, so a mesh must not have one."""
+        """MLX treats any value of MLX_JACCL_RING as true, so a mesh must leave it unset."""
         return {
             "MLX_RANK": str(rank),
             "MLX_JACCL_COORDINATOR": coordinator,
@@ -41,7 +42,7 @@ class Fabric(Frozen):
 
 
 class Transport(Frozen):
-    """For one replica of several nodes."""
+    """The transport of one multi-node replica, and why it was chosen."""
 
     leader: str
     kind: TransportKind

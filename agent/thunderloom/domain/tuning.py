@@ -1,4 +1,4 @@
-"""How a deployment's engine runs. The defaults suit most; docs/engine.md explains each."""
+"""The engine settings of a deployment. The defaults suit most; the manual explains each."""
 
 from typing import Annotated, Literal, Self
 
@@ -20,10 +20,10 @@ SPARSE_KINDS: tuple[CompressionKind, ...] = ("top-k", "random-k", "threshold")  
 
 
 class Compression(Frozen):
-    """What happens to the hidden state on its way from one stage to the next."""
+    """How the hidden state is compressed between one stage and the next."""
 
     kind: CompressionKind = "none"
-    # top-k and random-k: the part of each vector that is sent.
+    # top-k and random-k: the fraction of each vector that is sent.
     # threshold: values below this many times the vector's root mean square are not sent.
     amount: Annotated[float, Field(gt=0, le=1)] = 0.25
 
@@ -35,7 +35,7 @@ class Tuning(Frozen):
     depth: Annotated[int, Field(ge=1, le=MAX_DEPTH)] | None = None  # micro-batches in flight
     chunk_tokens: Annotated[int, Field(ge=1, le=MAX_CHUNK_TOKENS)] | None = None
     batch_limit: Annotated[int, Field(ge=1, le=MAX_BATCH)] = 64  # sequences at once, per replica
-    block_tokens: Annotated[int, Field(ge=4, le=1024)] = 64  # of a cached prefix
+    block_tokens: Annotated[int, Field(ge=4, le=1024)] = 64  # the prefix cache's block size
     kv_bits: Literal[8, 4] | None = None
     speculation: Speculation = "lookup"
     draft_model: str | None = None  # a Hub id or URL, a catalogue name or an absolute folder
@@ -46,7 +46,7 @@ class Tuning(Frozen):
         return self.chunk_tokens or MAX_AUTO_CHUNK_TOKENS
 
     def over(self, base: "Tuning") -> "Tuning":
-        """`base`, with the values that this one was explicitly given."""
+        """`base`, overridden by the fields that were explicitly set on this one."""
         given = self.model_dump(exclude_unset=True)
         compression = base.compression.model_dump() | given.get("compression", {})
         return Tuning.model_validate(base.model_dump() | given | {"compression": compression})

@@ -1,4 +1,4 @@
-"""Tuning and tallies in a few words each, as the terminal and the window both show them."""
+"""Short summaries of tuning and engine statistics, for the terminal and the window."""
 
 from collections.abc import Sequence
 from statistics import fmean
@@ -9,7 +9,7 @@ from thunderloom.domain.tuning import SPARSE_KINDS, Tuning
 
 
 def describe_tuning(tuning: Tuning) -> list[str]:
-    """Only what differs from the defaults."""
+    """A phrase for each setting that differs from its default."""
     usual, compression = Tuning(), tuning.compression
     amount = f" at {compression.amount:g}" if compression.kind in SPARSE_KINDS else ""
     drafter = ModelSource(ref=tuning.draft_model).name if tuning.draft_model else None
@@ -29,31 +29,29 @@ def describe_tuning(tuning: Tuning) -> list[str]:
     return unusual + lossy
 
 
-def describe_tallies(tallies: Sequence[Tally], with_bubbles: bool = True) -> list[str]:
-    """Over these replicas together. What has not been measured is left out."""
-    if not tallies:
+def describe_tallies(stats: Sequence[Tally], with_bubbles: bool = True) -> list[str]:
+    """Phrases for these replicas combined. What has not been measured is left out."""
+    if not stats:
         return []
-    running, waiting = sum(t.running for t in tallies), sum(t.waiting for t in tallies)
-    in_use, cached = fmean(t.running_kv for t in tallies), fmean(t.cached_kv for t in tallies)
+    running, waiting = sum(t.running for t in stats), sum(t.waiting for t in stats)
+    in_use, cached = fmean(t.running_kv for t in stats), fmean(t.cached_kv for t in stats)
     phrases = [
         f"{running} running, {waiting} waiting",
         f"KV {in_use:.0%} used, {cached:.0%} cached",
     ]
-    if with_bubbles and (bubbles := bubble_ratio(tallies)) is not None:
+    if with_bubbles and (bubbles := bubble_ratio(stats)) is not None:
         phrases.append(f"bubble ratio {bubbles:.0%}")
-    if drafted := sum(t.drafted_tokens for t in tallies):
-        phrases.append(
-            f"{sum(t.accepted_tokens for t in tallies) / drafted:.0%} of drafts accepted"
-        )
+    if drafted := sum(t.drafted_tokens for t in stats):
+        phrases.append(f"{sum(t.accepted_tokens for t in stats) / drafted:.0%} of drafts accepted")
     return phrases
 
 
-def bubble_ratio(tallies: Sequence[Tally]) -> float | None:
-    known = [ratio for ratio in map(_bubble_ratio, tallies) if ratio is not None]
+def bubble_ratio(stats: Sequence[Tally]) -> float | None:
+    known = [ratio for ratio in map(_bubble_ratio, stats) if ratio is not None]
     return fmean(known) if known else None
 
 
-def _bubble_ratio(tally: Tally) -> float | None:
-    """The latest while it works, and the whole run's while it rests."""
-    recent = tally.recent_bubble_ratio if tally.running else None
-    return tally.bubble_ratio_since(None) if recent is None else recent
+def _bubble_ratio(replica: Tally) -> float | None:
+    """The recent bubble ratio while the replica is busy, and the overall one while it is idle."""
+    recent = replica.recent_bubble_ratio if replica.running else None
+    return replica.bubble_ratio_since(None) if recent is None else recent

@@ -32,7 +32,7 @@ def format_bytes(size: float) -> str:
 
 
 def format_rate(bytes_per_s: float) -> str:
-    """In bits a second, as cables are sold."""
+    """Format a rate in bits per second, as links are specified."""
     bits = bytes_per_s * 8
     for prefix, scale in (("G", 1e9), ("M", 1e6), ("k", 1e3)):
         if bits >= scale:

@@ -18,6 +18,8 @@ _CHOOSE_ANOTHER = "Choose a model of another architecture; docs/architectures.md
 
 
 class Verdict(Frozen):
+    """The result of comparing one architecture's split and unsplit output."""
+
     status: Literal["passed", "refused", "untested"]
     reason: str = ""  # why it did not pass
     loads: bool = True  # whether it runs at all, unsplit
@@ -38,7 +40,7 @@ def architecture_table() -> ArchitectureTable:
 
 
 def architecture_of(config: Mapping[str, Any], model_name: str) -> str:
-    """The name of mlx-lm's module for this config."""
+    """The name of mlx-lm's module for this config. Raises if the model cannot run."""
     if config.get("model_file") is not None:
         cause = f"{model_name} needs to run its own code, which Thunderloom never does."
         raise ThunderloomError.of("model", cause, _CHOOSE_ANOTHER)
@@ -59,7 +61,10 @@ def architecture_of(config: Mapping[str, Any], model_name: str) -> str:
 
 
 def splitting_of(architecture: str, config: Mapping[str, Any], layer_count: int) -> Splitting:
-    """A wrong split gives fluent, wrong text, so only what passed the comparison is ever split."""
+    """The cuts that are allowed.
+
+    A wrong split gives fluent but wrong text, so only architectures that passed are ever split.
+    """
     reason = f"Splitting {architecture} models has not been checked against the whole model."
     verdict = architecture_table().verdicts.get(architecture)
     if verdict and verdict.status == "passed":
@@ -69,7 +74,7 @@ def splitting_of(architecture: str, config: Mapping[str, Any], layer_count: int)
 
 
 def caching_of(architecture: str, settings: Mapping[str, Any]) -> Caching:
-    """Dynamic rotary scaling takes its base from one position, which a batch does not have."""
+    """What the KV cache supports. Dynamic RoPE needs one position, so it rules out batching."""
     caching = architecture_table().verdicts[architecture].caching
     if any(_is_dynamic(settings.get(name)) for name in ("rope_scaling", "rope_parameters")):
         return caching.model_copy(update={"batches": False})

@@ -10,24 +10,25 @@ from thunderloom.domain.catalogue import CatalogueEntry, CatalogueVariant
 
 STARTER_MODEL = "smollm2-135m"
 
-_HEADROOM = 1.25  # for the KV cache and working room, where a menu cannot wait for a search
+_HEADROOM = 1.25  # for the KV cache and activations, where a full plan search is too slow
 
 
 @cache
 def planning_models() -> tuple[CatalogueEntry, ...]:
+    """Every built-in model, including those that can only be planned for."""
     text = files("thunderloom_resources").joinpath("catalogue.json").read_bytes()
     return TypeAdapter(tuple[CatalogueEntry, ...]).validate_json(text)
 
 
 @cache
 def catalogue() -> tuple[CatalogueEntry, ...]:
-    """Those worth downloading."""
+    """The built-in models that can be downloaded."""
     return tuple(entry for entry in planning_models() if entry.variants)
 
 
 def find_planning_model(text: str) -> CatalogueEntry | None:
     for model in planning_models():
-        if _plain(text) in map(_plain, (model.name, model.title, *model.aliases)):
+        if _normalised(text) in map(_normalised, (model.name, model.title, *model.aliases)):
             return model
     return None
 
@@ -38,13 +39,15 @@ def find_variant(ref: str) -> tuple[CatalogueEntry, CatalogueVariant] | None:
 
 
 def matches(query: str, *names: str) -> bool:
-    """Whether each word is somewhere in these names, however it is spelt or punctuated."""
-    return all(any(_plain(word) in _plain(name) for name in names) for word in query.split())
+    """Whether each word of the query is in one of the names, ignoring case and punctuation."""
+    return all(
+        any(_normalised(word) in _normalised(name) for name in names) for word in query.split()
+    )
 
 
 def likely_to_fit(weight_bytes: int, free_bytes: int) -> bool:
     return weight_bytes * _HEADROOM <= free_bytes
 
 
-def _plain(name: str) -> str:
+def _normalised(name: str) -> str:
     return re.sub(r"[\s._-]", "", name.casefold())

@@ -19,7 +19,7 @@ from thunderloom.models.safetensors_header import (
 WEIGHT_FILES = "model*.safetensors"  # the only ones that mlx-lm reads
 
 MAX_JSON_BYTES = 100 << 20
-_AGAIN = "Download or copy the model again."
+_DOWNLOAD_AGAIN = "Download or copy the model again."
 _CONVERT = "Use an MLX or safetensors version of the model, or make one with `mlx_lm.convert`."
 _LFS_POINTER = re.compile(rb"(?:\xef\xbb\xbf)?version https://git-lfs")
 _SHARD = re.compile(r"model-(\d{1,5})-of-(\d{1,5})\.safetensors")
@@ -39,13 +39,13 @@ class Checkpoint:
 
 
 def read_checkpoint(folder: Path) -> Checkpoint:
-    """Refuses a folder whose weight files are missing, cut off or not what they claim to be."""
+    """Blocks. Raises if a weight file is missing, truncated or not in safetensors format."""
     try:
         files = sorted(folder.glob(WEIGHT_FILES))
         if not files:
             raise _no_weights(folder)
         if folder / "config.json" not in folder.iterdir():
-            raise _refusal(f"{folder} has no config.json.", _AGAIN)
+            raise _refusal(f"{folder} has no config.json.", _DOWNLOAD_AGAIN)
         config = read_json(folder / "config.json")
         tensors = {name: info for file in files for name, info in _read_tensors(file).items()}
         _check_index(folder, tensors)
@@ -68,12 +68,12 @@ def read_json(path: Path) -> dict[str, Any]:
         fix = "Correct it, or download or copy the model again."
         raise _refusal(f"{path} is not valid JSON: {error}.", fix) from error
     if not isinstance(value, dict):
-        raise _refusal(f"{path} does not hold a JSON object.", _AGAIN)
+        raise _refusal(f"{path} does not hold a JSON object.", _DOWNLOAD_AGAIN)
     return value
 
 
 def refuse_other_formats(place: object, names: Collection[str]) -> None:
-    """For a model whose files, with these names, include no weights that mlx-lm reads."""
+    """Raise a specific error if these file names show a GGUF or PyTorch-only model."""
     suffixes = {PurePosixPath(name).suffix.lower() for name in names if not name.startswith(".")}
     if ".gguf" in suffixes:
         fix = "Use the model's MLX version; mlx-community on Hugging Face has most."
@@ -87,13 +87,18 @@ def _read_tensors(path: Path) -> dict[str, TensorInfo]:
     try:
         return parse_header(read_header(path), path.stat().st_size)
     except TruncatedFileError as error:
-        raise _refusal(f"{path} is cut off: {error}.", _AGAIN) from None
+        raise _refusal(f"{path} is cut off: {error}.", _DOWNLOAD_AGAIN) from None
     except ValueError:
-        raise _refusal(f"{path} is cut off, or is not a whole safetensors file.", _AGAIN) from None
+        raise _refusal(
+            f"{path} is cut off, or is not a whole safetensors file.", _DOWNLOAD_AGAIN
+        ) from None
 
 
 def _check_index(folder: Path, tensors: dict[str, TensorInfo]) -> None:
-    """Name a missing file if the index knows it. Converters leave stale indexes, so only then."""
+    """Report a weight file that the index lists and the folder lacks.
+
+    Converters leave stale indexes, so an index that names none of the files here is ignored.
+    """
     index = folder / "model.safetensors.index.json"
     weight_map = read_json(index).get("weight_map") if index.exists() else None
     if not isinstance(weight_map, dict):
@@ -106,26 +111,28 @@ def _check_index(folder: Path, tensors: dict[str, TensorInfo]) -> None:
             raise _refusal(cause, "Get the model from a source that you trust.")
     lost = {str(file) for name, file in weight_map.items() if name not in tensors} - present
     if lost and listed & present:
-        raise _refusal(f"{folder} lacks the weight file {min(lost)}.", _AGAIN)
+        raise _refusal(f"{folder} lacks the weight file {min(lost)}.", _DOWNLOAD_AGAIN)
 
 
 def _check_numbering(folder: Path, names: Collection[str]) -> None:
-    """With no index, the files' own names still tell how many there should be."""
+    """Report a missing shard from names such as model-00001-of-00003, which needs no index."""
     shards = [match for match in map(_SHARD.fullmatch, names) if match]
     if len(shards) == len(names) and len({shard[2] for shard in shards}) == 1:
         total, numbers = shards[0][2], {int(shard[1]) for shard in shards}
         if len(numbers) < int(total):
             lost = min(set(range(1, int(total) + 1)) - numbers)
             name = f"model-{lost:0{len(shards[0][1])}}-of-{total}.safetensors"
-            raise _refusal(f"{folder} lacks the weight file {name}.", _AGAIN)
+            raise _refusal(f"{folder} lacks the weight file {name}.", _DOWNLOAD_AGAIN)
 
 
 def _check_tokenizer(folder: Path) -> None:
-    """With no vocabulary, transformers makes an empty tokenizer and says nothing."""
+    """Require a vocabulary: without one, transformers silently makes an empty tokenizer."""
     names = {path.name for path in folder.iterdir()}
     vocabularies = names & {"tokenizer.json"} or set(filter(_VOCABULARY.match, names))
     if "tokenizer_config.json" in names and not vocabularies:
-        raise _refusal(f"{folder} lacks its tokenizer's vocabulary, tokenizer.json.", _AGAIN)
+        raise _refusal(
+            f"{folder} lacks its tokenizer's vocabulary, tokenizer.json.", _DOWNLOAD_AGAIN
+        )
     settings = {"tokenizer_config.json", "generation_config.json", "chat_template.jinja"}
     for name in sorted(vocabularies | names & settings):
         _refuse_lfs_pointer(folder / name)
@@ -147,7 +154,7 @@ def _no_weights(folder: Path) -> ThunderloomError:
     if other := next((name for name in names if name.endswith(".safetensors")), None):
         cause = f"{folder} has {other}, but mlx-lm reads only {WEIGHT_FILES}."
         return _refusal(cause, "Use a newer conversion of the model, or rename the weight files.")
-    fix = _AGAIN if "config.json" in names else "Choose the folder that holds config.json."
+    fix = _DOWNLOAD_AGAIN if "config.json" in names else "Choose the folder that holds config.json."
     if inner := next(folder.glob("*/config.json"), None):
         fix = f"Choose the folder that holds config.json, such as {inner.parent}."
     return _refusal(f"{folder} has no weight files ({WEIGHT_FILES}).", fix)

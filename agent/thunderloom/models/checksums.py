@@ -9,7 +9,7 @@ CHUNK_BYTES = 1 << 20
 
 
 class Digest:
-    """Of the kind that the file's own checksum has, and otherwise SHA-256."""
+    """Hashes a file with the algorithm of its expected checksum, or SHA-256 if it has none."""
 
     def __init__(self, file: ModelFile) -> None:
         self._kind = (file.checksum or "sha256").partition(":")[0]
@@ -25,7 +25,7 @@ class Digest:
         self._hash.update(data)
 
     def add_rest(self, opened: BinaryIO) -> str:
-        """Blocks. Gives the checksum so far."""
+        """Blocks. Hash the rest of the open file, and return the checksum so far."""
         while data := opened.read(CHUNK_BYTES):
             self.add(data)
         return self.checksum

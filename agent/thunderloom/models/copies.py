@@ -1,4 +1,7 @@
-"""Whole models in folders that are not Thunderloom's. They are read and never changed. Blocks."""
+"""Finds models outside the store: the Hugging Face cache, LM Studio and the user's folders.
+
+These files are only read, never changed. Everything here blocks.
+"""
 
 import hashlib
 import json
@@ -20,13 +23,13 @@ from thunderloom.models.architectures import architecture_of
 from thunderloom.models.checkpoint import WEIGHT_FILES, read_checkpoint
 from thunderloom.models.safetensors_header import read_header
 
-_Listing = tuple[tuple[str, int, int], ...]  # each file's name, size and time of change in ns
+_Listing = tuple[tuple[str, int, int], ...]  # each file's name, size and mtime in ns
 _BLOB = re.compile(r"(?P<sha256>[0-9a-f]{64})|(?P<git>[0-9a-f]{40})")
 
 
 @dataclass(frozen=True)
 class Copy:
-    """What one folder on this Mac has of one revision."""
+    """One revision of a model in one folder on this Mac. `held` names the files present."""
 
     manifest: Manifest
     place: Place
@@ -44,7 +47,7 @@ class Copy:
 
 
 def in_folder(folder: Path, ref: str, place: Place, revision: str | None = None) -> Copy:
-    """Without a revision from the Hub, the files' sizes and times make one."""
+    """Read a model's folder. With no revision, one is made from the files' sizes and mtimes."""
     try:
         files = sorted(path for path in folder.iterdir() if is_model_file(path.name))
         stats = {path.name: path.stat() for path in files if path.is_file()}
@@ -52,15 +55,15 @@ def in_folder(folder: Path, ref: str, place: Place, revision: str | None = None)
         source = ModelSource(ref=ref, revision=revision or _revision(listing))
         manifest = _manifest(folder, source, listing, named_by_checksum=place == "hugging-face")
     except (OSError, ValueError) as error:
-        read_checkpoint(folder)  # which knows the usual causes
+        read_checkpoint(folder)  # raises a more specific error for the usual causes
         cause = f"{folder} cannot be read as a model ({type(error).__name__})."
         raise ThunderloomError.of("model", cause, "Download or copy the model again.") from error
     changed_s = max(stat.st_mtime for stat in stats.values())
     return Copy(manifest, place, folder, manifest.names, changed_s)
 
 
-def of_other_programs(ref: str | None = None) -> Iterator[Copy]:
-    """In the Hugging Face cache and LM Studio's folder: those of one Hub id, or all."""
+def external_models(ref: str | None = None) -> Iterator[Copy]:
+    """The models in the Hugging Face cache and in LM Studio: all, or those with one Hub id."""
     for folder, found, place, revision in (*_in_cache(), *_in_lm_studio()):
         if ref in (None, found) and _has_tokenizer(folder):
             with suppress(ThunderloomError):  # an unfinished download, or another format
@@ -68,7 +71,7 @@ def of_other_programs(ref: str | None = None) -> Iterator[Copy]:
 
 
 def is_runnable(copy: Copy) -> bool:
-    """Other programs' folders also hold models for pictures, speech and embeddings."""
+    """Whether mlx-lm runs it. Other programs also keep image, speech and embedding models."""
     with suppress(ThunderloomError):
         return bool(architecture_of(json.loads(copy.manifest.config), copy.source.name))
     return False
@@ -82,7 +85,7 @@ def subfolders(folder: Path) -> list[Path]:
 
 
 def _in_cache() -> Iterator[tuple[Path, str, Place, str | None]]:
-    """Only main, since that is what an id stands for."""
+    """Each cached model's snapshot of main, which is the revision that a bare id means."""
     for model in subfolders(Path(constants.HF_HUB_CACHE)):
         kind, _, name = model.name.partition("--")
         with suppress(OSError, ValueError):
@@ -108,7 +111,7 @@ def _has_tokenizer(folder: Path) -> bool:
 
 
 def _revision(listing: _Listing) -> str:
-    """In whole seconds, which a copy made by Finder or rsync keeps."""
+    """A hash of the listing. Times are in whole seconds, which Finder and rsync preserve."""
     text = json.dumps([(name, size, changed_ns // 10**9) for name, size, changed_ns in listing])
     return LOCAL_REVISION + hashlib.sha256(text.encode()).hexdigest()[:16]
 
@@ -131,6 +134,6 @@ def _manifest(
 
 
 def _blob_checksum(path: Path) -> str | None:
-    """The cache's files are links to blobs, which are named as the Hub knows them."""
+    """The checksum of a file in the Hugging Face cache, which links to a blob named by it."""
     match = _BLOB.fullmatch(path.readlink().name) if path.is_symlink() else None
     return f"{match.lastgroup}:{match[0]}" if match else None

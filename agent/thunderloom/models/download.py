@@ -1,4 +1,4 @@
-"""One file coming into the store, from wherever its bytes come: resumed, checked, then named."""
+"""Downloads one file into the store from the Hub or a peer, with resuming and a checksum test."""
 
 import asyncio
 import os
@@ -15,15 +15,15 @@ from thunderloom.models.store import saving
 
 Chunks = AsyncGenerator[bytes, None]
 
-_SYNC_BYTES = 16 << 20  # or the link would stand idle while the disk takes a whole file at its end
+_SYNC_BYTES = 16 << 20  # one fsync of a whole file at the end would leave the link idle
 
 
 class CorruptFileError(Exception):
-    """The file had the wrong checksum, and has been thrown away."""
+    """The file had the wrong checksum, and has been deleted."""
 
 
-class _Part:
-    """The unfinished file. All of this blocks, and runs on one thread, in order."""
+class _PartialFile:
+    """A partial download. Every method blocks, and all run in order on one thread."""
 
     def __init__(self, entry: Entry, file: ModelFile) -> None:
         self._entry, self._file = entry, file
@@ -32,7 +32,7 @@ class _Part:
         self._unsynced_bytes = 0
 
     def open(self) -> int:
-        """Gives the bytes that an earlier attempt left."""
+        """Open the file, and return the number of bytes that an earlier attempt left."""
         with saving(self._entry.folder):
             path = self._entry.begin(self._file)
             self._opened = path.open("a+b")
@@ -71,8 +71,8 @@ class _Part:
 async def download(
     entry: Entry, file: ModelFile, read_from: Callable[[int], Chunks], checksum: Awaitable[str]
 ) -> None:
-    """`read_from` takes an offset. However this ends, what was written stays for the next try."""
-    part, loop = _Part(entry, file), asyncio.get_running_loop()
+    """`read_from` takes a byte offset. After an interruption, the next call resumes the file."""
+    part, loop = _PartialFile(entry, file), asyncio.get_running_loop()
     disk = ThreadPoolExecutor(1)
     writing = loop.run_in_executor(disk, lambda: None)
     try:

@@ -1,8 +1,8 @@
-"""One revision of a model in Thunderloom's store. All of this blocks.
+"""One revision of a model in Thunderloom's store. Everything here blocks.
 
-The folder is an ordinary model folder that may lack files. A file gets its name only once it has
-passed its checksum, and is then *sealed*: its checksum and its time of change are noted. A file
-that no longer matches its seal counts as missing until it has been checked again.
+The folder is an ordinary model folder that may lack files. A file gets its final name only once it
+has passed its checksum. Its checksum and mtime are then recorded in a small file, its *seal*. A
+file that no longer matches its seal counts as missing until it has been checked again.
 """
 
 import shutil
@@ -18,8 +18,8 @@ from thunderloom.domain.problem import ThunderloomError
 from thunderloom.models.copies import Copy
 from thunderloom.protocol.stored import read_stored, write_atomically, write_stored
 
-_OWN = ".thunderloom"
-_MANIFEST = f"{_OWN}/manifest.json"
+_METADATA = ".thunderloom"
+_MANIFEST = f"{_METADATA}/manifest.json"
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Entry:
 
     @classmethod
     def at(cls, folder: Path) -> Self | None:
-        """None for any other folder, and for one whose manifest this version cannot read."""
+        """The entry in this folder, or None if it has no readable manifest."""
         with suppress(OSError, ThunderloomError):
             path = folder / _MANIFEST
             if manifest := _read_manifest(path, path.stat().st_mtime_ns):
@@ -38,7 +38,7 @@ class Entry:
 
     @classmethod
     def create(cls, folder: Path, manifest: Manifest) -> Self:
-        (folder / _OWN).mkdir(parents=True, exist_ok=True)
+        (folder / _METADATA).mkdir(parents=True, exist_ok=True)
         if (known := read_stored(folder / _MANIFEST, Manifest)) is None:
             write_stored(folder / _MANIFEST, manifest)
         return cls(folder, known or manifest)
@@ -49,7 +49,7 @@ class Entry:
         return Copy(self.manifest, "store", self.folder, held, stored_s)
 
     def checksum(self, file: ModelFile) -> str | None:
-        """None unless the file is here as it was sealed."""
+        """The file's checksum, or None if the file is missing or no longer matches its seal."""
         with suppress(OSError, ValueError):
             checksum, changed_ns = self._seal(file).read_text().split()
             stat = (self.folder / file.name).stat()
@@ -58,14 +58,14 @@ class Entry:
         return None
 
     def present_bytes(self, files: Iterable[ModelFile]) -> int:
-        """Of these files, whole or not."""
+        """How many bytes of these files are on disk, including partial downloads."""
         return sum(
             min(file.size_bytes, _size(self.folder / file.name) or _size(self._unfinished(file)))
             for file in files
         )
 
     def begin(self, file: ModelFile) -> Path:
-        """Where the file grows. One that has lost its seal goes back there, to be checked."""
+        """The path to download to. A file with no valid seal is moved there to be checked again."""
         path = self._unfinished(file)
         path.parent.mkdir(exist_ok=True)
         self.unseal(file)
@@ -88,7 +88,7 @@ class Entry:
             self._unfinished(file).unlink(missing_ok=True)
 
     def delete(self) -> None:
-        """The manifest goes last, so that whatever an interruption leaves is still listed."""
+        """Delete the manifest last, so that an interrupted deletion is still listed."""
         for file in self.manifest.files:
             (self.folder / file.name).unlink(missing_ok=True)
         self.discard_unfinished(self.manifest.files)
@@ -97,10 +97,10 @@ class Entry:
             self.folder.parent.rmdir()
 
     def _unfinished(self, file: ModelFile) -> Path:
-        return self.folder / _OWN / "unfinished" / f"{file.name}.part"
+        return self.folder / _METADATA / "unfinished" / f"{file.name}.part"
 
     def _seal(self, file: ModelFile) -> Path:
-        return self.folder / _OWN / "seals" / f"{file.name}.seal"
+        return self.folder / _METADATA / "seals" / f"{file.name}.seal"
 
 
 @lru_cache(maxsize=128)

@@ -1,4 +1,4 @@
-"""A checkpoint as its manifest's headers give it, and the files that a node needs of it. Pure."""
+"""Derives a checkpoint's layout from its manifest, and the files that each node needs. Pure."""
 
 import json
 import re
@@ -11,18 +11,18 @@ from thunderloom.models.architectures import architecture_of
 from thunderloom.models.checkpoint import Checkpoint
 from thunderloom.models.safetensors_header import TensorInfo, parse_header
 from thunderloom.models.shape import Shape
-from thunderloom.models.weights import sort_weights
+from thunderloom.models.weights import group_weights
 
 _FINAL_NORM = re.compile(r"(?:^|model\.|transformer\.|backbone\.)(?:norm|norm_f|ln_f)\.\w+$")
 
 
 @dataclass(frozen=True)
-class _Filed(TensorInfo):
-    files: frozenset[str]  # its own, and that of the scales which loading multiplies into it
+class _LocatedTensor(TensorInfo):
+    files: frozenset[str]  # the file with the tensor, and the file with its FP8 scales
 
 
 def checkpoint_of(manifest: Manifest) -> Checkpoint:
-    """The same as `read_checkpoint` gives for the whole model."""
+    """What `read_checkpoint` would return if all the model's files were here."""
     name = manifest.source.name
     try:
         config = dict(json.loads(manifest.config).items())
@@ -40,11 +40,11 @@ def checkpoint_of(manifest: Manifest) -> Checkpoint:
 def needed_files(manifest: Manifest, replica: Replica, node: str) -> frozenset[str]:
     """The small files, and the weight files with a tensor that the node's stages evaluate."""
     config = checkpoint_of(manifest).config
-    shape = Shape(architecture_of(config, manifest.source.name), config)
-    tensors = _filed_tensors(manifest)
-    weights = sort_weights(tensors, shape)
+    dims = Shape(architecture_of(config, manifest.source.name), config)
+    tensors = _located_tensors(manifest)
+    weights = group_weights(tensors, dims)
     layers = {index for stage in replica.stages if node in stage.nodes for index in stage.layers}
-    embeds, answers = 0 in layers, len(weights.layers) - 1 in layers
+    is_first, is_last = 0 in layers, len(weights.layers) - 1 in layers
 
     own = [
         found
@@ -52,24 +52,26 @@ def needed_files(manifest: Manifest, replica: Replica, node: str) -> frozenset[s
         if index in layers
         for found in layer.values()
     ]
-    own += [info for name, info in weights.other.items() if answers or not _FINAL_NORM.search(name)]
-    if embeds or shape.layers_read_embedding or (answers and not weights.head):
+    own += [info for name, info in weights.other.items() if is_last or not _FINAL_NORM.search(name)]
+    if is_first or dims.layers_read_embedding or (is_last and not weights.head):
         own += weights.embedding.values()
-    if answers:  # some models read a head that their config calls tied
+    if is_last:  # some models read a head that their config calls tied
         own += [*weights.head.values(), *(tensors[name] for name in tensors if "lm_head." in name)]
     small = frozenset(file.name for file in manifest.files if file.header is None)
-    return small.union(*(info.files for info in own if isinstance(info, _Filed)))
+    return small.union(*(info.files for info in own if isinstance(info, _LocatedTensor)))
 
 
-def _filed_tensors(manifest: Manifest) -> dict[str, TensorInfo]:
+def _located_tensors(manifest: Manifest) -> dict[str, TensorInfo]:
     found = {
         name: (info, file.name) for file in manifest.files for name, info in _tensors(file).items()
     }
-    filed: dict[str, TensorInfo] = {}
+    located: dict[str, TensorInfo] = {}
     for name, (info, file) in found.items():
         _, scales = found.get(f"{name}_scale_inv", (info, file))
-        filed[name] = _Filed(info.dtype, info.shape, info.bytes, frozenset({file, scales}))
-    return filed
+        located[name] = _LocatedTensor(
+            info.dtype, info.shape, info.bytes, frozenset({file, scales})
+        )
+    return located
 
 
 def _tensors(file: ModelFile) -> dict[str, TensorInfo]:

@@ -21,7 +21,7 @@ from huggingface_hub import constants
 
 from thunderloom.domain.manifest import MAX_FILES, Manifest, ModelFile, is_model_file
 from thunderloom.domain.model import ModelSource
-from thunderloom.models import hub_refusals as refusals
+from thunderloom.models import hub_refusals as errors
 from thunderloom.models.checkpoint import MAX_JSON_BYTES, WEIGHT_FILES, Checkpoint
 from thunderloom.models.checksums import CHUNK_BYTES
 from thunderloom.models.daemon_thread import in_daemon_thread
@@ -45,7 +45,7 @@ class Hub:
         self._token = token
 
     async def manifest(self, source: ModelSource) -> Manifest:
-        """Fetches only the config and the weight files' headers. With no revision, of main."""
+        """Fetch only the config and the weight files' headers. With no revision, use main."""
         token = await asyncio.to_thread(self._token.for_requests)
         try:
             listing = in_daemon_thread(lambda: _list_files(source, token))
@@ -53,7 +53,7 @@ class Hub:
             async with _session(token) as session:
                 return await _fetch_manifest(session, pinned, listed)
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-            raise refusals.unreadable(source.ref) from error
+            raise errors.malformed_response(source.ref) from error
 
     async def read(
         self, source: ModelSource, name: str, offset: int
@@ -68,9 +68,9 @@ class Hub:
 
 
 def read_remote(ref: str) -> tuple[ModelSource, Checkpoint]:
-    """Blocks. For describing a model without an agent."""
+    """Blocks. Read a model's layout from the Hub, without an agent."""
     reading = Hub(HubToken(Home.default())).manifest(ModelSource(ref=ref))
-    with ThreadPoolExecutor(1) as thread:  # the caller's own may have a loop
+    with ThreadPoolExecutor(1) as thread:  # the caller's thread may be running an event loop
         manifest = thread.submit(asyncio.run, reading).result()
     return manifest.source, checkpoint_of(manifest)
 
@@ -88,22 +88,22 @@ def _list_files(source: ModelSource, token: str | None) -> tuple[ModelSource, li
 
     ref, revision = source.ref, source.revision
     if constants.HF_HUB_OFFLINE:
-        raise refusals.switched_off(ref)
+        raise errors.offline_error(ref)
     limits = {"connect_s": _CONNECT_S, "read_s": _READ_S}
     try:
         if revision is None:
             with bounded_api(_endpoint(), token, max_page_bytes=_MAX_PAGE_BYTES, **limits) as api:
                 revision = api.model_info(ref).sha
         if revision is None:
-            raise refusals.unreadable(ref)
+            raise errors.malformed_response(ref)
         with bounded_api(_endpoint(), token, max_page_bytes=_MAX_PAGE_BYTES, **limits) as api:
             listed = list(api.list_repo_tree(ref, revision=revision))
     except HFValidationError:  # no repository can have this id
-        raise refusals.refused(ref, 404, None, bool(token)) from None
+        raise errors.http_error(ref, 404, None, bool(token)) from None
     except HubStatusError as error:
-        raise refusals.refused(ref, error.status, error.code, bool(token)) from None
+        raise errors.http_error(ref, error.status, error.code, bool(token)) from None
     except HubConnectionError as error:
-        raise refusals.out_of_reach(ref, error.__cause__ or error) from None
+        raise errors.connection_error(ref, error.__cause__ or error) from None
     files = [item for item in listed if isinstance(item, RepoFile)]
     return ModelSource(ref=ref, revision=revision), files
 
@@ -111,8 +111,8 @@ def _list_files(source: ModelSource, token: str | None) -> tuple[ModelSource, li
 async def _fetch_manifest(
     session: aiohttp.ClientSession, source: ModelSource, listed: list["RepoFile"]
 ) -> Manifest:
-    refusals.require_checkpoint(source.ref, [item.path for item in listed])
-    config = await _part(session, source, "config.json", 0, MAX_JSON_BYTES)
+    errors.require_checkpoint(source.ref, [item.path for item in listed])
+    config = await _read_range(session, source, "config.json", 0, MAX_JSON_BYTES)
     files = [_file(item) for item in listed if is_model_file(item.path)]
     if len(files) > MAX_FILES:
         raise ValueError("too many files")
@@ -145,7 +145,7 @@ async def _get(
     session: aiohttp.ClientSession, ref: str, url: str, span: str | None = None
 ) -> AsyncIterator[aiohttp.ClientResponse]:
     if constants.HF_HUB_OFFLINE:
-        raise refusals.switched_off(ref)
+        raise errors.offline_error(ref)
     try:
         async with session.get(url, headers={"Range": f"bytes={span}"} if span else {}) as response:
             if not response.ok:
@@ -153,10 +153,10 @@ async def _get(
                     response.headers.get("X-Error-Code"),
                     "Authorization" in session.headers,
                 )
-                raise refusals.refused(ref, response.status, code, has_token)
+                raise errors.http_error(ref, response.status, code, has_token)
             yield response
     except (aiohttp.ClientError, OSError) as error:
-        raise refusals.out_of_reach(ref, error) from None  # its text may hold a signed address
+        raise errors.connection_error(ref, error) from None  # its text may hold a signed URL
 
 
 def _file(item: "RepoFile") -> ModelFile:
@@ -169,12 +169,12 @@ async def _with_header(
 ) -> ModelFile:
     if not fnmatchcase(file.name, WEIGHT_FILES):
         return file
-    length = header_length(await _part(session, source, file.name, 0, LENGTH_BYTES))
-    header = await _part(session, source, file.name, LENGTH_BYTES, length)
+    length = header_length(await _read_range(session, source, file.name, 0, LENGTH_BYTES))
+    header = await _read_range(session, source, file.name, LENGTH_BYTES, length)
     return file.model_copy(update={"header": header.decode()})
 
 
-async def _part(
+async def _read_range(
     session: aiohttp.ClientSession, source: ModelSource, name: str, offset: int, size: int
 ) -> bytes:
     data = bytearray()

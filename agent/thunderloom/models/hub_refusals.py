@@ -1,4 +1,4 @@
-"""What went wrong with the Hub, for a person."""
+"""The error messages for failed requests to the Hub."""
 
 from collections.abc import Collection
 from fnmatch import filter as matching
@@ -10,8 +10,8 @@ _GIVE = "give a Hugging Face token on the Models screen, or with `thunderloom mo
 _OTHER_VERSION = "Use an MLX or safetensors version of the model."
 
 
-def refused(ref: str, status: int, code: str | None, has_token: bool) -> ThunderloomError:
-    """`code` is the answer's X-Error-Code."""
+def http_error(ref: str, status: int, code: str | None, has_token: bool) -> ThunderloomError:
+    """The error for an HTTP status. `code` is the response's X-Error-Code."""
     if code == "GatedRepo":
         cause = f"{ref} is gated{', and the token does not open it' if has_token else ''}."
         return ThunderloomError.of(
@@ -34,17 +34,17 @@ def refused(ref: str, status: int, code: str | None, has_token: bool) -> Thunder
     return ThunderloomError.of("model", cause, "Check that its page opens in a browser.")
 
 
-def out_of_reach(ref: str, error: BaseException) -> ThunderloomError:
+def connection_error(ref: str, error: BaseException) -> ThunderloomError:
     cause = f"{ref} could not be fetched from Hugging Face ({type(error).__name__})."
     return ThunderloomError.of("unreachable", cause, "Check that one Mac can reach the internet.")
 
 
-def switched_off(ref: str) -> ThunderloomError:
+def offline_error(ref: str) -> ThunderloomError:
     cause = f"{ref} would have to come from Hugging Face, and HF_HUB_OFFLINE is set."
     return ThunderloomError.of("unreachable", cause, "Unset it, and restart Thunderloom.")
 
 
-def unreadable(ref: str) -> ThunderloomError:
+def malformed_response(ref: str) -> ThunderloomError:
     cause = f"What Hugging Face sent for {ref} is not a config.json with safetensors weights."
     fix = "Sign in to the network if it asks for that, or use another conversion of the model."
     return ThunderloomError.of("model", cause, fix)

@@ -30,7 +30,7 @@ _PROMPT_S = 120.0  # macOS may ask for the keychain to be unlocked
 T = TypeVar("T")
 
 
-class Vault(Protocol):
+class TokenStorage(Protocol):
     def read(self) -> str | None: ...
 
     def write(self, token: str | None) -> None: ...
@@ -85,7 +85,7 @@ class Keychain:
         return None
 
 
-class _Kept(Frozen):
+class _StoredToken(Frozen):
     version: Literal[1] = 1
     token: str = Field(repr=False)
 
@@ -95,40 +95,40 @@ class PrivateFile:
         self._path = path
 
     def read(self) -> str | None:
-        with suppress(ThunderloomError):  # a damaged one is as none, and the next replaces it
-            if kept := read_stored(self._path, _Kept):
-                return kept.token
+        with suppress(ThunderloomError):  # a damaged file counts as no token
+            if stored := read_stored(self._path, _StoredToken):
+                return stored.token
         return None
 
     def write(self, token: str | None) -> None:
         if token:
-            write_stored(self._path, _Kept(token=token))
+            write_stored(self._path, _StoredToken(token=token))
         else:
             self._path.unlink(missing_ok=True)
 
 
 class HubToken:
     def __init__(self, home: Home) -> None:
-        self._vault: Vault = PrivateFile(home.lasting / "hub-token.json")
+        self._storage: TokenStorage = PrivateFile(home.lasting / "hub-token.json")
         if sys.platform == "darwin":
-            self._vault = Keychain(hashlib.sha256(bytes(home.lasting)).hexdigest()[:16])
-        self._read: list[str | None] = []  # once, since the keychain may ask the user
+            self._storage = Keychain(hashlib.sha256(bytes(home.lasting)).hexdigest()[:16])
+        self._cached: list[str | None] = []  # read once, since the keychain may prompt the user
 
     @property
     def kept(self) -> str | None:
-        self._read = self._read or [self._vault.read()]
-        return self._read[0]
+        self._cached = self._cached or [self._storage.read()]
+        return self._cached[0]
 
     def keep(self, text: str | None) -> None:
         token = None if text is None else text.strip()
         if token is not None and not _TOKEN.fullmatch(token):
             fix = "Copy one from huggingface.co/settings/tokens. It starts with hf_."
             raise ThunderloomError.in_field("token", "That is not a Hugging Face token.", fix)
-        self._vault.write(token)
-        self._read = [token]
+        self._storage.write(token)
+        self._cached = [token]
 
     def for_requests(self) -> str | None:
-        """The one that is kept, or else that of `HF_TOKEN` or `hf auth login`."""
+        """The saved token, or else the one from `HF_TOKEN` or `hf auth login`."""
         if self.kept or constants.HF_HUB_DISABLE_IMPLICIT_TOKEN:
             return self.kept
         from huggingface_hub import get_token  # slow to import

@@ -1,4 +1,4 @@
-"""The status that a cluster would have, if it were bought and cabled."""
+"""Builds the `Status` of a simulated cluster, so that the planner can treat it as a real one."""
 
 from collections.abc import Sequence
 from itertools import permutations
@@ -11,11 +11,11 @@ from thunderloom.domain.status import Status
 from thunderloom.domain.units import GB
 from thunderloom.models.presets import find_link_preset, link_presets
 
-_SMALL_MAC_GB = 32  # macOS lets the GPU have two thirds of this much, and three quarters of more
+_SMALL_MAC_GB = 32  # the GPU may use two thirds of memory up to this size, and then 3/4
 
 
 def imagine(cluster: ClusterFile) -> Status:
-    """Raises if it names a chip or a link that has no preset."""
+    """Raises if the cluster names a chip or a link that has no preset."""
     preset, names = _link_preset(cluster.link), [node.name for node in cluster.nodes]
     _check_names(names)
     chips = {node.name: _chip(node) for node in cluster.nodes}
@@ -28,8 +28,8 @@ def imagine(cluster: ClusterFile) -> Status:
     links = []
     for source, target in permutations(range(len(names)), 2):
         relays = _relays("mesh" if is_shared else cluster.topology, len(names), source, target)
-        way = [names[index] for index in (source, *relays, target)]
-        links.append(_link(way, _link_preset("thunderbolt4") if set(way) & {*older} else preset))
+        path = [names[index] for index in (source, *relays, target)]
+        links.append(_link(path, _link_preset("thunderbolt4") if set(path) & {*older} else preset))
     nodes = (_node(node, chips[node.name], node.name == names[0]) for node in cluster.nodes)
     warnings = (_lacks_thunderbolt5(name, chips[name]) for name in older)
     return Status(nodes=tuple(nodes), links=tuple(links), warnings=tuple(warnings))
@@ -60,7 +60,7 @@ def _node(node: ImaginedNode, chip: Chip, is_first: bool) -> Node:
 
 
 def _relays(topology: Cabling, count: int, source: int, target: int) -> list[int]:
-    """The Macs between two that have no cable of their own. A star's hub is the first Mac."""
+    """The Macs that relay between two with no direct cable. A star's hub is the first Mac."""
     if topology == "mesh":
         return []
     if topology == "star":
@@ -68,12 +68,12 @@ def _relays(topology: Cabling, count: int, source: int, target: int) -> list[int
     distance = target - source
     if topology == "ring" and 2 * abs(distance) > count:
         distance -= count if distance > 0 else -count
-    way = 1 if distance > 0 else -1
-    return [(source + offset) % count for offset in range(way, distance, way)]
+    direction = 1 if distance > 0 else -1
+    return [(source + offset) % count for offset in range(direction, distance, direction)]
 
 
-def _link(way: Sequence[str], preset: LinkPreset) -> Link:
-    source, *via, target = way
+def _link(path: Sequence[str], preset: LinkPreset) -> Link:
+    source, *via, target = path
     return Link(
         source=source,
         target=target,

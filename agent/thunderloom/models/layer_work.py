@@ -1,4 +1,4 @@
-"""What a layer computes, as its tensors show: parameters, experts and kernels."""
+"""Counts a layer's parameters, experts and kernels from its tensors, to predict its speed."""
 
 import re
 
@@ -13,33 +13,34 @@ _PACKED = re.compile(r"(?:weight_packed|qweight)$")  # eight to a 32-bit word
 _EXPERT_NUMBER = re.compile(r"(?<=experts)\.\d+")
 _AFFINE_GROUP = 64
 
-# Each weight and bias is applied by one kernel. These others have no tensor of their own, and
-# are counted in mlx-lm's code by a tensor that marks their presence.
+# Each weight and bias is applied by one kernel. The kernels below have no weights. Their counts
+# come from mlx-lm's code, and each pattern matches a tensor that shows the layer has them.
 _RESIDUAL_KERNELS = 2
-_WEIGHTLESS_KERNELS = {
+_EXTRA_KERNELS = {
     re.compile(r"(?:up_proj|w[13]|fc1|c_fc)[._]"): 1,  # the activation
-    re.compile(r"(?:o_proj|out_proj|c_proj|wo|dense)\."): 5,  # rotate and cache twice, and attend
+    # RoPE twice, two cache writes, attention.
+    re.compile(r"(?:o_proj|out_proj|c_proj|wo|dense)\."): 5,
     re.compile(r"kv_a_proj"): 6,  # MLA attends without the fused kernel
     re.compile(r"indexer\."): 4,
     re.compile(r"A_log$"): 6,  # a recurrence's gates and state
-    EXPERTS: 7,  # choose, gather, weigh and add up
+    EXPERTS: 7,  # routing, gather, weighting and summing
     re.compile(r"shared_expert"): 2,
     re.compile(r"e_score_correction_bias"): 6,  # choosing among groups of experts first
 }
 
 
-def layer_work(shape: Shape, tensors: Tensors, quantisation: Quantisation | None) -> LayerWork:
+def layer_work(dims: Shape, tensors: Tensors, quantisation: Quantisation | None) -> LayerWork:
     parameters = {name: _parameters(name, tensors, quantisation) for name in tensors}
     applied = {_EXPERT_NUMBER.sub("", name) for name, count in parameters.items() if count}
-    weightless = (n for mark, n in _WEIGHTLESS_KERNELS.items() if any(map(mark.search, applied)))
-    key_size = shape.number("qk_nope_head_dim") + shape.number("qk_rope_head_dim")
+    extra = (n for mark, n in _EXTRA_KERNELS.items() if any(map(mark.search, applied)))
+    key_size = dims.number("qk_nope_head_dim") + dims.number("qk_rope_head_dim")
     return LayerWork(
         parameters=sum(parameters.values()),
-        kernels=len(applied) + _RESIDUAL_KERNELS + sum(weightless),
-        head_width=(key_size or shape.head_size) + shape.value_size,
-        latent_width=shape.latent_size,
-        experts=_experts(shape, tensors, parameters),
-        selection=_selection(shape),
+        kernels=len(applied) + _RESIDUAL_KERNELS + sum(extra),
+        head_width=(key_size or dims.head_size) + dims.value_size,
+        latent_width=dims.latent_size,
+        experts=_experts(dims, tensors, parameters),
+        selection=_selection(dims),
     )
 
 
@@ -57,13 +58,13 @@ def _parameters(name: str, tensors: Tensors, quantisation: Quantisation | None) 
 
 
 def _group_size(scales: TensorInfo, quantisation: Quantisation | None) -> int:
-    """A model in a floating-point mode may keep some modules affine, with scales in floats."""
+    """In an MXFP or NVFP model, a module whose scales are floats is still affine-quantised."""
     if quantisation and (quantisation.mode == "affine" or scales.dtype == "U8"):
         return quantisation.group_size
     return _AFFINE_GROUP
 
 
-def _experts(shape: Shape, tensors: Tensors, parameters: dict[str, int]) -> Experts | None:
+def _experts(dims: Shape, tensors: Tensors, parameters: dict[str, int]) -> Experts | None:
     routed = [name for name in tensors if EXPERTS.search(name)]
     if not routed:
         return None
@@ -71,13 +72,13 @@ def _experts(shape: Shape, tensors: Tensors, parameters: dict[str, int]) -> Expe
     count = len(numbered) or max(tensors[name].shape[:1] for name in routed)[0]
     return Experts(
         count=count,
-        per_token=min(count, shape.experts_per_token or count),
+        per_token=min(count, dims.experts_per_token or count),
         weight_bytes=total_bytes(tensors, EXPERTS),
         parameters=sum(parameters[name] for name in routed),
     )
 
 
-def _selection(shape: Shape) -> Selection | None:
-    tokens, heads = shape.number("index_topk"), shape.number("index_n_heads")
-    head_size = shape.number("index_head_dim")
+def _selection(dims: Shape) -> Selection | None:
+    tokens, heads = dims.number("index_topk"), dims.number("index_n_heads")
+    head_size = dims.number("index_head_dim")
     return Selection(tokens=tokens, heads=heads, head_size=head_size) if tokens and heads else None

@@ -1,6 +1,6 @@
-"""Moving the store to another folder. Blocks.
+"""Moves the model store to another folder. Blocks.
 
-The old store stays whole and in force until the new one has everything.
+The old store stays complete and in use until every file has been copied.
 """
 
 import os
@@ -12,16 +12,16 @@ from pathlib import Path
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.models.checksums import CHUNK_BYTES
 from thunderloom.models.entry import Entry
-from thunderloom.models.store import Store, require_room, room_bytes, saving
+from thunderloom.models.store import Store, require_room, saving, usable_disk_bytes
 
 
 def store_within(chosen: str, node: str) -> Path:
-    """A folder of the store's own, so that deleting a model can touch nothing of the user's."""
+    """The store's subfolder of `chosen`, so that deleting a model cannot touch a user's file."""
     with suppress(OSError, ValueError, RuntimeError):
         parent = Path(chosen.strip()).expanduser()
         if parent.is_absolute() and parent.is_dir():
             own = parent.resolve()
-            if own.parent.name == "Thunderloom Models":  # a store that is chosen again
+            if own.parent.name == "Thunderloom Models":  # the user chose an existing store
                 return own
             return own / "Thunderloom Models" / node.replace("/", "-").replace(".", "-")
     fix = "Connect the disk, and give the whole path of a folder on it."
@@ -29,7 +29,7 @@ def store_within(chosen: str, node: str) -> Path:
 
 
 def move_store(store: Store, folder: Path | None, on_progress: Callable[[float], None]) -> None:
-    """None is the default folder. A store whose disk is not connected is left where it is."""
+    """None means the default folder. A store whose disk is not connected is left as it is."""
     old, new = store.folder, folder or store.default_folder
     if new.resolve() == old.resolve():
         return
@@ -46,7 +46,7 @@ def move_store(store: Store, folder: Path | None, on_progress: Callable[[float],
     with saving(new):
         new.mkdir(parents=True, exist_ok=True)
         if entries and old.stat().st_dev != new.stat().st_dev:
-            require_room("The store", total_bytes, room_bytes(new), new)
+            require_room("The store", total_bytes, usable_disk_bytes(new), new)
         for entry in entries:
             _copy(entry, new / entry.folder.relative_to(old), advance)
     store.configure(folder=str(folder) if folder else None)
@@ -60,7 +60,7 @@ def _held_bytes(entry: Entry) -> int:
 
 
 def _copy(entry: Entry, folder: Path, advance: Callable[[int], None]) -> None:
-    """Whole files only. Those that an interrupted move has brought are not copied again."""
+    """Copy the complete files, except those that an interrupted move has already copied."""
     target = Entry.create(folder, entry.manifest)
     for file in entry.manifest.files:
         if not (checksum := entry.checksum(file)):

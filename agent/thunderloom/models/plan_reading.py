@@ -1,4 +1,4 @@
-"""Reading a plan as people give one: typed out, or in a file."""
+"""Reads a plan from its one-line form, or from a plan file."""
 
 import json
 
@@ -12,7 +12,7 @@ _FIX = "Give a file with a plan such as node1:0-9,node2:10-29, or the output of 
 
 
 def read_plan(text_or_path: str) -> Plan | None:
-    """Blocks. None for `auto`."""
+    """Blocks. Returns None for `auto`."""
     if strip_quotes(text_or_path).casefold() == AUTO:
         return None
     path = existing_path(text_or_path)
@@ -48,7 +48,7 @@ def parse_plan_file(content: bytes) -> Plan | None:
 
 
 def _plan_in_json(text: str) -> str:
-    """`plan --json` lists its best plan first. The other commands each give one."""
+    """The plan in a command's `--json` output. `plan --json` lists several, the best first."""
     try:
         loaded = json.loads(text)
     except (ValueError, RecursionError) as error:

@@ -1,4 +1,4 @@
-"""Chips, links and whole clusters to choose from."""
+"""Presets of chips, links and whole clusters, for simulated clusters."""
 
 import re
 from functools import cache
@@ -28,17 +28,19 @@ def cluster_presets() -> tuple[ClusterPreset, ...]:
 
 def find_link_preset(text: str) -> LinkPreset | None:
     for preset in link_presets():
-        if _plain(text) in map(_plain, (preset.name, preset.title, *preset.aliases)):
+        if _normalised(text) in map(_normalised, (preset.name, preset.title, *preset.aliases)):
             return preset
     return None
 
 
 def find_cluster_preset(text: str) -> ClusterPreset | None:
-    return next((item for item in cluster_presets() if _plain(item.name) == _plain(text)), None)
+    return next(
+        (item for item in cluster_presets() if _normalised(item.name) == _normalised(text)), None
+    )
 
 
-def _plain(name: str) -> str:
-    """A point stays, since Ethernet at 2.5 is not Ethernet at 25."""
+def _normalised(name: str) -> str:
+    """Keeps dots, so that Ethernet 2.5 differs from Ethernet 25."""
     return re.sub(r"[^a-z0-9.]", "", name.casefold())
 
 

@@ -1,4 +1,4 @@
-"""What a person typed for a model, as a Hub id or an absolute folder."""
+"""Resolves what a person typed for a model to a Hub id or an absolute folder."""
 
 import re
 from collections.abc import Sequence
@@ -40,7 +40,7 @@ def resolve_reference(text: str) -> str:
 
 
 def nearest_names(text: str, names: Sequence[str]) -> str:
-    """A few to suggest: all of them would fill a screen."""
+    """The closest few names, to suggest in an error message."""
     return ", ".join(get_close_matches(text[:200].casefold(), names, cutoff=0.5) or names[:1])
 
 
@@ -64,7 +64,7 @@ def _model_folder(path: Path) -> Path:
 
 
 def _current_snapshot(snapshots: Path) -> Path:
-    """Of a model's folder in a Hugging Face cache, which has a snapshot for each revision."""
+    """The snapshot of main in a model's Hugging Face cache folder, or else its only snapshot."""
     found = {path.name: path for path in sorted(snapshots.iterdir()) if path.is_dir()}
     with suppress(OSError, ValueError, KeyError):
         return found[(snapshots.parent / "refs" / "main").read_text().strip()]
@@ -78,7 +78,7 @@ def _current_snapshot(snapshots: Path) -> Path:
 
 
 def _cached_revision(ref: str, revision: str) -> str:
-    """An id alone would stand for main, which may be another model altogether."""
+    """The cached folder of a revision. A bare id would mean main, which may be another model."""
     from huggingface_hub import try_to_load_from_cache  # slow to import
 
     with suppress(OSError, ValueError):

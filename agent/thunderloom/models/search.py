@@ -1,4 +1,4 @@
-"""Searching Hugging Face for MLX models. It blocks, and imports `huggingface_hub` when called."""
+"""Searches Hugging Face for MLX models. Blocks."""
 
 import re
 from collections.abc import Iterable
@@ -15,7 +15,7 @@ MAX_LISTINGS = 30
 _TIMEOUT_S = 10.0
 _MAX_RESPONSE_BYTES = 1 << 20
 _USUAL_OWNER = "mlx-community"
-_WRITES_TEXT = (None, "text-generation", "image-text-to-text", "any-to-any")
+_TEXT_GENERATION_TASKS = (None, "text-generation", "image-text-to-text", "any-to-any")
 _ID = re.compile(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}", re.ASCII)
 _PRECISION = re.compile(  # the words that a conversion adds to the end of a model's name
     r"(?:[-_.](?:mlx|\d(?:[._]\d+)?-?bits?|(?:b?f|fp|mxfp|nvfp|int|o?q)\d+|[da]wq|qat|optiq))+$",
@@ -37,19 +37,21 @@ def look_up(text: str) -> tuple[Listing, ...]:
 
 
 def search_hub(query: str) -> tuple[Listing, ...]:
-    """The most downloaded first, with the quantisations of each model together."""
+    """Models by number of downloads, each with its quantisations grouped under it."""
     query = " ".join(query.split())
     if not (0 < len(query) <= MAX_QUERY_CHARACTERS and query.isprintable()):
         cause = f"A search takes from 1 to {MAX_QUERY_CHARACTERS} characters of text."
         raise ThunderloomError.of("input", cause, "Give part of a model's name, such as qwen 8b.")
     found = _list_models(query)
-    usable = (each for each in found if each.task in _WRITES_TEXT and _ID.fullmatch(each.id))
+    usable = (
+        each for each in found if each.task in _TEXT_GENERATION_TASKS and _ID.fullmatch(each.id)
+    )
     variants = (variant_of(each.id, bool(each.gated)) for each in usable)
     return grouped(variants)[:MAX_LISTINGS]
 
 
 def variant_of(ref: str, gated: bool = False) -> Variant:
-    """Labelled by what its name says of its precision, and by its owner or parent folder."""
+    """A variant labelled with the precision in its name, and with its owner or parent folder."""
     *_, owner, name = ref.split("/")
     ending = re.sub(r"(?i)[-_.]mlx", "", name.removeprefix(_title(ref)))[1:]
     precision = re.sub(r"(?i)(\d)-?bits?", r"\1_bit", ending).replace("-", " ").replace("_b", "-b")
@@ -58,7 +60,7 @@ def variant_of(ref: str, gated: bool = False) -> Variant:
 
 
 def grouped(variants: Iterable[Variant]) -> tuple[Listing, ...]:
-    """Models keep the order in which they first come."""
+    """Group variants by model, in order of first appearance."""
     groups: dict[str, dict[str, Variant]] = {}
     for variant in variants:
         groups.setdefault(_title(variant.ref).casefold(), {})[variant.ref] = variant

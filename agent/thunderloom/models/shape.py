@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-# What mlx-lm assumes where a config is silent, as those of Gemma's vision checkpoints are.
+# mlx-lm's defaults for missing fields. Gemma's vision checkpoints omit many.
 _GEMMA3 = {"head_dim": 256, "sliding_window": 512, "sliding_window_pattern": 6}
 _GEMMA4 = _GEMMA3 | {
     "sliding_window_pattern": 5,
@@ -21,11 +21,13 @@ _DEFAULTS = {
     "pixtral": {"num_attention_heads": 32},
 }
 
-# Latent attention that caches whole keys and values, as ordinary attention does.
+# MLA architectures that cache full keys and values, as ordinary attention does.
 _EXPANDS_LATENT = frozenset({"deepseek_v2", "minicpm3", "youtu_llm"})
 
 
 class Shape:
+    """Reads dimensions from a config, including its nested `text_config`."""
+
     def __init__(self, architecture: str, config: Mapping[str, Any]) -> None:
         self.architecture = architecture
         nested = {**config.get("attn_config", {}), **(config.get("text_config") or {})}
@@ -48,7 +50,7 @@ class Shape:
 
     @property
     def layers(self) -> int:
-        """0 if the config does not say."""
+        """The number of layers, or 0 if the config does not say."""
         if self.architecture == "nemotron_h":
             lists = ("hybrid_override_pattern", "layers_block_type", "layer_types")
             return len(next(filter(None, map(self.settings.get, lists)), ()))
@@ -59,13 +61,13 @@ class Shape:
         )
 
     @property
-    def borrowing_layers(self) -> int:
+    def kv_shared_layers(self) -> int:
         """How many of the last layers read an earlier layer's KV cache and keep none."""
         return self.number("num_kv_shared_layers", "num_kv_reuse_layers")
 
     @property
     def passes(self) -> int:
-        """How often a token goes through all the layers."""
+        """How many times a token goes through all the layers: more than 1 in a looped model."""
         if weights := self.settings.get("loop_loss_weights"):
             return len(weights) + 1
         return self.number("num_loops") or 1
@@ -91,7 +93,7 @@ class Shape:
 
     @property
     def layers_read_embedding(self) -> bool:
-        """Whether every stage needs the embedding, and not the first alone."""
+        """Whether every stage needs the embedding, and not only the first."""
         return self.architecture == "talkie" or bool(self.number("hidden_size_per_layer_input"))
 
     @property
@@ -127,6 +129,6 @@ class Shape:
         names = ("num_experts_per_tok", "num_experts_per_token", "experts_per_token")
         return self.number(*names, "moe_top_k", "moe_topk", "moe_k", "top_k_experts")
 
-    def kind(self, layer: int) -> str:
+    def layer_type(self, layer: int) -> str:
         kinds = self.settings.get("layer_types") or ()
         return str(kinds[layer]) if layer < len(kinds) else ""

@@ -1,4 +1,4 @@
-"""State that one layer leaves for a much later one, and the cuts that it rules out.
+"""Finds the pipeline cuts that are forbidden because layers share state.
 
 Whatever a layer returns to the next is carried between stages, so it needs no rule here. These
 architectures also reach back to an earlier layer's whole cache, or run their layers in a loop.
@@ -10,40 +10,40 @@ from typing import Any
 from thunderloom.domain.model import Splitting
 from thunderloom.models.shape import Shape
 
-_Ties = Iterator[tuple[int, int]]  # an earlier and a later layer that must be in one stage
+_LayerPairs = Iterator[tuple[int, int]]  # an earlier and a later layer that must be in one stage
 
 
 def safe_splitting(architecture: str, config: Mapping[str, Any], layer_count: int) -> Splitting:
     if architecture not in _RULES:
         return Splitting()
-    ties, reason = _RULES[architecture]
+    find_pairs, reason = _RULES[architecture]
     cuts = frozenset(
         cut
-        for earlier, later in ties(Shape(architecture, config), layer_count)
+        for earlier, later in find_pairs(Shape(architecture, config), layer_count)
         for cut in range(earlier + 1, later + 1)
     )
     return Splitting(forbidden_cuts=cuts, cut_reason=reason if cuts else "")
 
 
-def _afm7(shape: Shape, count: int) -> _Ties:
-    yield count - shape.borrowing_layers - 1, count - 1
+def _afm7(dims: Shape, count: int) -> _LayerPairs:
+    yield count - dims.kv_shared_layers - 1, count - 1
 
 
-def _gemma(shape: Shape, count: int) -> _Ties:
-    """The last layers have no cache. Each reads the latest one of its kind, sliding or full."""
-    period = shape.number("sliding_window_pattern")
-    kinds = [shape.kind(layer) or (layer + 1) % period == 0 for layer in range(count)]
-    first_reader = count - shape.borrowing_layers
+def _gemma(dims: Shape, count: int) -> _LayerPairs:
+    """The last layers have no KV cache. Each reads the last cache of its type, sliding or full."""
+    period = dims.number("sliding_window_pattern")
+    kinds = [dims.layer_type(layer) or (layer + 1) % period == 0 for layer in range(count)]
+    first_reader = count - dims.kv_shared_layers
     writers = {kinds[layer]: layer for layer in range(first_reader)}
     for reader in range(first_reader, count):
         yield writers[kinds[reader]], reader
 
 
-def _deepseek_v41(shape: Shape, count: int) -> _Ties:
+def _deepseek_v41(dims: Shape, count: int) -> _LayerPairs:
     """A layer that compresses reads the latest compressed cache, index keys and selection."""
-    ratios = shape.settings.get("compress_ratios") or ()
-    compressors = shape.settings.get("kv_source_layer_ids") or ()
-    indexers = shape.settings.get("index_source_layer_ids") or ()
+    ratios = dims.settings.get("compress_ratios") or ()
+    compressors = dims.settings.get("kv_source_layer_ids") or ()
+    indexers = dims.settings.get("index_source_layer_ids") or ()
     writers: dict[str, int] = {}
     for layer in (layer for layer, ratio in enumerate(ratios[:count]) if ratio):
         if layer in compressors:
@@ -52,25 +52,25 @@ def _deepseek_v41(shape: Shape, count: int) -> _Ties:
             writers["selection"] = layer
             if layer in compressors:
                 writers["keys"] = layer
-            if layer == shape.settings.get("candidate_source_layer_id"):
+            if layer == dims.settings.get("candidate_source_layer_id"):
                 writers["candidates"] = layer
         reads = ("cache", "keys", "candidates") if layer in indexers else ("cache", "selection")
         yield from ((writers[name], layer) for name in reads if name in writers)
 
 
-def _iquestloopcoder(_: Shape, count: int) -> _Ties:
+def _iquestloopcoder(_: Shape, count: int) -> _LayerPairs:
     yield 0, count - 1
 
 
-def _nanbeige(shape: Shape, count: int) -> _Ties:
-    if shape.passes > 1:
+def _nanbeige(dims: Shape, count: int) -> _LayerPairs:
+    if dims.passes > 1:
         yield 0, count - 1
 
 
 _SHARED_CACHE = "Layers that read an earlier layer's KV cache must be in the same stage as it."
 _LOOPED = "The model runs all its layers more than once for each token, so they must stay together."
 
-_RULES: dict[str, tuple[Callable[[Shape, int], _Ties], str]] = {
+_RULES: dict[str, tuple[Callable[[Shape, int], _LayerPairs], str]] = {
     "afm7": (_afm7, _SHARED_CACHE),
     "deepseek_v41": (_deepseek_v41, _SHARED_CACHE),
     "gemma3n": (_gemma, _SHARED_CACHE),

@@ -1,4 +1,4 @@
-"""Which architectures can run as tensor stages. The tests compare each one shared and whole."""
+"""Which architectures support tensor parallelism. Tests compare sharded and unsharded output."""
 
 import re
 from math import gcd
@@ -7,9 +7,9 @@ from thunderloom.domain.model import Splitting
 from thunderloom.models.shape import Shape
 from thunderloom.models.weights import Tensors, Weights
 
-EXPERTS = re.compile(r"(?<!shared_)experts\.|switch_")  # the routed ones
+EXPERTS = re.compile(r"(?<!shared_)experts\.|switch_")  # routed experts, not shared ones
 
-# Cut by `engine/tensor/blocks.py`.
+# Sharded in any proportions, by `engine/tensor/blocks.py`.
 ANY_SHARES = frozenset(
     {
         "cohere2",
@@ -52,7 +52,7 @@ ANY_SHARES = frozenset(
     }
 )
 
-# Cut by mlx-lm's own `shard`.
+# Sharded only equally, by mlx-lm's own `shard`.
 EQUAL_SHARES = frozenset(
     {
         "deepseek_v41",
@@ -66,11 +66,11 @@ EQUAL_SHARES = frozenset(
 )
 
 
-def with_sharing(splitting: Splitting, shape: Shape, weights: Weights) -> Splitting:
-    if shape.architecture in ANY_SHARES:
+def with_tensor_parallelism(splitting: Splitting, dims: Shape, weights: Weights) -> Splitting:
+    if dims.architecture in ANY_SHARES:
         return splitting.model_copy(update={"shares": "any"})
-    if shape.architecture in EQUAL_SHARES:
-        parts = _equal_parts(shape, weights)
+    if dims.architecture in EQUAL_SHARES:
+        parts = _equal_parts(dims, weights)
         return splitting.model_copy(update={"shares": "equal", "equal_parts": parts})
     return splitting
 
@@ -78,7 +78,7 @@ def with_sharing(splitting: Splitting, shape: Shape, weights: Weights) -> Splitt
 def input_units(tensors: Tensors, projection: str) -> dict[str, int]:
     """For each projection of this name, how many pieces its inputs can be cut into."""
     units = {}
-    for kind in ("weight", "scales"):  # the scales of a quantised one, which count its groups
+    for kind in ("weight", "scales"):  # if quantised, the scales count its groups
         for name, info in tensors.items():
             if name.endswith(f".{projection}.{kind}"):
                 units[name.removesuffix(f".{kind}")] = info.shape[-1]
@@ -93,13 +93,13 @@ def mlp_units(tensors: Tensors) -> int | None:
     return units[max(units, key=lambda name: (bool(EXPERTS.search(name)), units[name]))]
 
 
-def _equal_parts(shape: Shape, weights: Weights) -> int:
-    linear = shape.settings.get("linear_attn_config") or {}
-    sparse = shape.settings.get("sparse_attention_config") or {}
-    heads = [shape.query_heads, shape.number("o_groups"), linear.get("num_heads", 0)]
-    heads.append(sparse.get("sparse_num_index_heads") or shape.number("index_n_heads"))
-    if not shape.latent_size and not shape.number("o_groups"):
-        heads.append(shape.kv_heads)
+def _equal_parts(dims: Shape, weights: Weights) -> int:
+    linear = dims.settings.get("linear_attn_config") or {}
+    sparse = dims.settings.get("sparse_attention_config") or {}
+    heads = [dims.query_heads, dims.number("o_groups"), linear.get("num_heads", 0)]
+    heads.append(sparse.get("sparse_num_index_heads") or dims.number("index_n_heads"))
+    if not dims.latent_size and not dims.number("o_groups"):
+        heads.append(dims.kv_heads)
     inputs = (
         units
         for tensors in weights.layers

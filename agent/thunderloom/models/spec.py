@@ -1,4 +1,4 @@
-"""From a checkpoint's config and tensor layout to the sizes that the planner needs. Pure."""
+"""Builds a `ModelSpec`, the sizes that the planner needs, from a config and tensor layout. Pure."""
 
 import re
 from collections import Counter
@@ -13,8 +13,8 @@ from thunderloom.models.checkpoint import Checkpoint
 from thunderloom.models.layer_work import layer_work
 from thunderloom.models.safetensors_header import TensorInfo
 from thunderloom.models.shape import Shape
-from thunderloom.models.sharing import EXPERTS, mlp_units, with_sharing
-from thunderloom.models.weights import Tensors, Weights, sort_weights, total_bytes
+from thunderloom.models.sharing import EXPERTS, mlp_units, with_tensor_parallelism
+from thunderloom.models.weights import Tensors, Weights, group_weights, total_bytes
 
 _QUERY = re.compile(r"attn(?:\.\d+)?\.(?:(?:q|q_b|kv_b|o)_proj|embed_q|unembed_out)\.")
 _KV = re.compile(r"attn\.[kv]_proj\.")
@@ -22,7 +22,7 @@ _MLP = re.compile(r"\.(?:gate_proj|up_proj|gate_up_proj|down_proj|w[123])[._]")
 _DELTA = re.compile(r"^linear_attn\.")
 _DELTA_FUSED = re.compile(r"^linear_attn\.(?:in_proj_qkv|conv1d)\.")
 _FLOATS = {"BF16": "bfloat16", "F16": "float16", "F32": "float32"}
-_RELEASED = {  # the forms of other libraries that mlx-lm keeps packed
+_FOREIGN_QUANTISATIONS = {  # other libraries' formats that mlx-lm keeps packed
     "mxfp4": Quantisation(bits=4, group_size=32, mode="mxfp4"),
     "mxfp8": Quantisation(bits=8, group_size=32, mode="mxfp8"),
     "pack-quantized": Quantisation(bits=4, group_size=32),
@@ -52,49 +52,53 @@ def _architecture(source: ModelSource, checkpoint: Checkpoint) -> str:
         raise ThunderloomError.of("model", cause, problem.fix) from error
 
 
-def _describe(source: ModelSource, checkpoint: Checkpoint, family: str, on_disk: bool) -> ModelSpec:
-    shape = Shape(family, checkpoint.config)
-    for name, size in {"hidden_size": shape.hidden_size, "vocab_size": shape.vocab_size}.items():
-        if name in shape.settings and not size:
-            raise ValueError(f"{name} is {shape.settings[name]!r:.20}, and should be a number")
-    weights = sort_weights(checkpoint.tensors, shape)
-    _require_layers(source, shape, weights)
+def _describe(
+    source: ModelSource, checkpoint: Checkpoint, architecture: str, on_disk: bool
+) -> ModelSpec:
+    dims = Shape(architecture, checkpoint.config)
+    for name, size in {"hidden_size": dims.hidden_size, "vocab_size": dims.vocab_size}.items():
+        if name in dims.settings and not size:
+            raise ValueError(f"{name} is {dims.settings[name]!r:.20}, and should be a number")
+    weights = group_weights(checkpoint.tensors, dims)
+    _require_layers(source, dims, weights)
     dtype = main_dtype(weights)
     embedding, other = total_bytes(weights.embedding), total_bytes(weights.other)
-    if shape.layers_read_embedding:
+    if dims.layers_read_embedding:
         embedding, other = 0, other + embedding
-    quantisation = quantisation_of(shape)
+    quantisation = quantisation_of(dims)
     count = len(weights.layers)
     layers = []
     for index, tensors in enumerate(weights.layers):
-        layer = _layer(tensors, cache_size(shape, index, count, tensors), dtype)
-        layer = layer.model_copy(update={"work": layer_work(shape, tensors, quantisation)})
-        layers.append(_with_delta_heads(layer, tensors, shape, quantisation))
+        layer = _layer(tensors, cache_size(dims, index, count, tensors), dtype)
+        layer = layer.model_copy(update={"work": layer_work(dims, tensors, quantisation)})
+        layers.append(_with_delta_heads(layer, tensors, dims, quantisation))
     return ModelSpec(
         source=source,
         fingerprint=checkpoint.fingerprint,
         on_disk=on_disk,
-        architecture=family,
+        architecture=architecture,
         layers=tuple(layers),
         embedding_bytes=embedding,
         head_bytes=total_bytes(weights.head) or embedding,
         tied=not weights.head,
         other_bytes=other,
         float32_growth=_float32_growth(weights),
-        hidden_size=shape.hidden_size,
-        vocab_size=shape.vocab_size,
-        max_context=shape.max_context,
+        hidden_size=dims.hidden_size,
+        vocab_size=dims.vocab_size,
+        max_context=dims.max_context,
         dtype=dtype,
         quantisation=quantisation,
         has_experts=any(total_bytes(tensors, EXPERTS) for tensors in weights.layers),
-        attention=_attention(shape, quantisation),
-        splitting=with_sharing(splitting_of(family, checkpoint.config, count), shape, weights),
-        caching=caching_of(family, shape.settings),
+        attention=_attention(dims, quantisation),
+        splitting=with_tensor_parallelism(
+            splitting_of(architecture, checkpoint.config, count), dims, weights
+        ),
+        caching=caching_of(architecture, dims.settings),
     )
 
 
-def _require_layers(source: ModelSource, shape: Shape, weights: Weights) -> None:
-    pruned = shape.architecture == "nemotron-nas"  # some of its layers do nothing at all
+def _require_layers(source: ModelSource, dims: Shape, weights: Weights) -> None:
+    pruned = dims.architecture == "nemotron-nas"  # some of its layers do nothing at all
     if {} in weights.layers and not pruned:
         cause = f"{source.name} has no weights for layer {weights.layers.index({})}."
         raise ThunderloomError.of("model", cause, "Download or copy the model again.")
@@ -115,13 +119,13 @@ def _layer(tensors: Tensors, cache: CacheSize, dtype: str) -> LayerSpec:
 
 
 def _with_delta_heads(
-    layer: LayerSpec, tensors: Tensors, shape: Shape, quantisation: Quantisation | None
+    layer: LayerSpec, tensors: Tensors, dims: Shape, quantisation: Quantisation | None
 ) -> LayerSpec:
-    """A gated delta layer is divided by value heads and key heads, as attention is by its own."""
-    values, keys = shape.number("linear_num_value_heads"), shape.number("linear_num_key_heads")
+    """A gated delta layer is sharded by value and key heads, as attention is by its heads."""
+    values, keys = dims.number("linear_num_value_heads"), dims.number("linear_num_key_heads")
     value_size, key_size = (
-        shape.number("linear_value_head_dim"),
-        shape.number("linear_key_head_dim"),
+        dims.number("linear_value_head_dim"),
+        dims.number("linear_key_head_dim"),
     )
     fused_bytes = total_bytes(tensors, _DELTA_FUSED)
     if not (fused_bytes and values and keys):
@@ -139,25 +143,27 @@ def _unit(head_size: int, quantisation: Quantisation | None) -> int:
     return whole_group_heads(head_size, quantisation.group_size if quantisation else 1)
 
 
-def _attention(shape: Shape, quantisation: Quantisation | None) -> Attention:
+def _attention(dims: Shape, quantisation: Quantisation | None) -> Attention:
     return Attention(
-        query_heads=shape.query_heads,
-        kv_heads=shape.query_heads if shape.latent_size else shape.kv_heads,
-        query_unit=_unit(shape.value_size, quantisation),
-        shared_cache=bool(shape.latent_size),
+        query_heads=dims.query_heads,
+        kv_heads=dims.query_heads if dims.latent_size else dims.kv_heads,
+        query_unit=_unit(dims.value_size, quantisation),
+        shared_cache=bool(dims.latent_size),
     )
 
 
-def quantisation_of(shape: Shape) -> Quantisation | None:
-    if settings := shape.settings.get("quantization"):
+def quantisation_of(dims: Shape) -> Quantisation | None:
+    if settings := dims.settings.get("quantization"):
         return Quantisation.model_validate(settings)
-    released = shape.settings.get("quantization_config") or {}
+    released = dims.settings.get("quantization_config") or {}
     method = released.get("quant_method")
     if method in ("awq", "gptq"):
         return Quantisation(
             bits=released.get("bits", 4), group_size=released.get("group_size", 128)
         )
-    return _RELEASED.get(str(released.get("format") if method == "compressed-tensors" else method))
+    return _FOREIGN_QUANTISATIONS.get(
+        str(released.get("format") if method == "compressed-tensors" else method)
+    )
 
 
 def main_dtype(tensors: Iterable[TensorInfo]) -> str:

@@ -1,4 +1,4 @@
-"""The models on this Mac: those in Thunderloom's store, and those used where they lie. Blocks."""
+"""The models on this Mac: those in Thunderloom's store, and those used in place. Blocks."""
 
 import errno
 import hashlib
@@ -16,7 +16,7 @@ from thunderloom.domain.manifest import Manifest
 from thunderloom.domain.model import ModelSource
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.units import GB, format_bytes
-from thunderloom.models.copies import Copy, in_folder, of_other_programs, subfolders
+from thunderloom.models.copies import Copy, external_models, in_folder, subfolders
 from thunderloom.models.entry import Entry
 from thunderloom.protocol.home import Home
 from thunderloom.protocol.stored import read_stored, write_stored
@@ -51,11 +51,11 @@ class Store:
             self.settings = settings
 
     def copies(self, ref: str | None = None) -> list[Copy]:
-        """Of one model, or of all that have a known place. Those outside the store come first."""
+        """The copies of one model, or of all. Those outside the store come first."""
         found: list[Copy] = []
         with suppress(OSError, ValueError, ThunderloomError):
             if ref is None or not ModelSource(ref=ref).is_folder:
-                found += of_other_programs(ref)
+                found += external_models(ref)
             elif Path(ref).is_dir():
                 found.append(in_folder(Path(ref), ref, "folder"))
         if host := self._home.host:
@@ -64,14 +64,14 @@ class Store:
         return found + self._stored(ref)
 
     def find(self, source: ModelSource) -> Copy | None:
-        """The fullest copy. With no revision, that of any revision."""
+        """The most complete copy of this revision, or of any if the source names none."""
         copies = [
             c for c in self.copies(source.ref) if source.revision in (None, c.source.revision)
         ]
         return max(copies, key=lambda copy: len(copy.held) / len(copy.manifest.files), default=None)
 
     def resolve(self, ref: str) -> Copy | None:
-        """What a person means by `ref` today. A folder that holds no model is refused."""
+        """The copy that `ref` now refers to. Raises for a folder that holds no model."""
         source = ModelSource(ref=ref)
         return in_folder(Path(ref), ref, "folder") if source.is_folder else self.find(source)
 
@@ -84,21 +84,21 @@ class Store:
         return next((e for e in self.entries(source.ref) if e.manifest.source == source), None)
 
     def add(self, manifest: Manifest) -> Entry:
-        """Its entry, which is made if there is none."""
+        """The manifest's entry, which is created if it does not exist."""
         folder = self.folder / _folder_name(manifest.source.ref) / str(manifest.source.revision)
         self.require_connected()
         with self._changing, saving(folder):
             return Entry.create(folder, manifest)
 
     def require_connected(self) -> None:
-        """A missing folder is never made again: it would lie on the startup disk, unnoticed."""
+        """Raise if the store's folder is missing. Recreating it would fill the startup disk."""
         if self.settings.folder and not self.folder.is_dir():
             cause = f"The model store is in {self.folder}, and that disk is not connected."
             raise ThunderloomError.of("disk", cause, "Connect it, or choose another folder.")
 
     def room_bytes(self) -> int:
         self.require_connected()
-        return room_bytes(self.folder)
+        return usable_disk_bytes(self.folder)
 
     def _stored(self, ref: str | None) -> list[Copy]:
         found = []
@@ -108,8 +108,8 @@ class Store:
         return found
 
 
-def room_bytes(folder: Path) -> int:
-    """What models may take of the disk that holds `folder`, or would hold it."""
+def usable_disk_bytes(folder: Path) -> int:
+    """The free space that models may use on the disk of `folder`, which need not exist yet."""
     disk = shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists()))
     return max(0, disk.free - min(_SPARE_BYTES, int(disk.total * _SPARE_PART)))
 
@@ -125,6 +125,7 @@ def require_room(what: str, needed_bytes: int, free_bytes: int, folder: Path) ->
 
 @contextmanager
 def saving(path: Path) -> Iterator[None]:
+    """Turn an OSError from writing to `path` into an error with a cause and a fix."""
     try:
         yield
     except OSError as error:

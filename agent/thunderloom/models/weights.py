@@ -1,4 +1,4 @@
-"""A checkpoint's tensors as mlx-lm will hold them, sorted by the part of the model that uses them.
+"""Groups a checkpoint's tensors by layer, embedding and head, as mlx-lm will load them.
 
 Names may be mlx-lm's own or those of the original Hugging Face checkpoint.
 """
@@ -25,7 +25,7 @@ _EMBEDDING = re.compile(r"(?:^|\.)(?:embed|embed_tokens|embed_in|\w*embeddings?|
 
 @dataclass(frozen=True)
 class Weights:
-    layers: list[dict[str, TensorInfo]]  # named from within the layer
+    layers: list[dict[str, TensorInfo]]  # names are relative to the layer
     embedding: dict[str, TensorInfo]
     head: dict[str, TensorInfo]  # empty if the embedding serves as the head
     other: dict[str, TensorInfo]
@@ -35,13 +35,13 @@ class Weights:
             yield from tensors.values()
 
 
-def sort_weights(stored: Tensors, shape: Shape) -> Weights:
-    """Leaves out what mlx-lm drops or never reads: towers, drafting layers and buffers."""
+def group_weights(stored: Tensors, dims: Shape) -> Weights:
+    """Leaves out what mlx-lm never loads: vision and audio towers, MTP layers and buffers."""
     by_layer: dict[int, dict[str, TensorInfo]] = {}
     embedding, head, other = {}, {}, {}
-    for name, info in _as_loaded(stored, shape):
+    for name, info in _as_loaded(stored, dims):
         if match := _LAYER.search(name):
-            first = shape.layers - shape.borrowing_layers if match[1] == "kv_reuse_layers" else 0
+            first = dims.layers - dims.kv_shared_layers if match[1] == "kv_reuse_layers" else 0
             by_layer.setdefault(first + int(match[2]), {})[match[3]] = info
         elif _HEAD.search(name):
             head[name] = info
@@ -49,19 +49,19 @@ def sort_weights(stored: Tensors, shape: Shape) -> Weights:
             embedding[name] = info
         else:
             other[name] = info
-    count = shape.layers or len(by_layer)
+    count = dims.layers or len(by_layer)
     if not 0 < count <= MAX_LAYERS:
         raise ValueError(f"it has {count} layers, and the limit is {MAX_LAYERS}")
     layers = [by_layer.get(index, {}) for index in range(count)]
-    return Weights(layers, embedding, {} if shape.tied else head, other)
+    return Weights(layers, embedding, {} if dims.tied else head, other)
 
 
 def total_bytes(tensors: Tensors, named: re.Pattern[str] | None = None) -> int:
     return sum(info.bytes for name, info in tensors.items() if not named or named.search(name))
 
 
-def _as_loaded(stored: Tensors, shape: Shape) -> Iterator[tuple[str, TensorInfo]]:
-    widens = _widens_fp8(shape)
+def _as_loaded(stored: Tensors, dims: Shape) -> Iterator[tuple[str, TensorInfo]]:
+    widens = _widens_fp8(dims)
     for name, info in stored.items():
         if _NOT_TEXT.search(name) or _BUFFER.search(name):
             continue
@@ -71,8 +71,8 @@ def _as_loaded(stored: Tensors, shape: Shape) -> Iterator[tuple[str, TensorInfo]
             yield name, info
 
 
-def _widens_fp8(shape: Shape) -> bool:
+def _widens_fp8(dims: Shape) -> bool:
     """mlx-lm multiplies FP8 weights by their scales as it loads them, unless they are MXFP8."""
-    stored = shape.settings.get("quantization_config") or {}
+    stored = dims.settings.get("quantization_config") or {}
     is_mxfp8 = stored.get("scale_fmt") == "ue8m0" and stored.get("weight_block_size") == [32, 32]
     return stored.get("quant_method") == "fp8" and not is_mxfp8

@@ -1,4 +1,4 @@
-"""Agents' addresses, as people type them and as sockets need them."""
+"""Parses agents' addresses, opens the listening socket, and finds an address that answers."""
 
 import asyncio
 import ipaddress
@@ -16,7 +16,7 @@ _ADDRESS = re.compile(rf"(?:https?://)?({_HOST})(?::(\d{{1,5}}))?/?", re.ASCII |
 
 
 def clean_address(text: str) -> str:
-    """As host:port."""
+    """Normalise a typed address to host:port."""
     match = _ADDRESS.fullmatch(text.strip())
     port = int(match[2] or DEFAULT_PORT) if match else 0
     if not match or not 0 < port < 1 << 16:
@@ -28,7 +28,7 @@ def clean_address(text: str) -> str:
 
 
 def listen(host: str | None, port: int | None) -> socket.socket:
-    """With no port, the usual one, or any if another agent has it."""
+    """With no port, listen on the default one, or on any free one if that is taken."""
     try:
         if host is not None:
             ipaddress.IPv4Address(host)  # MLX's links are IPv4 only
@@ -49,7 +49,7 @@ def listen(host: str | None, port: int | None) -> socket.socket:
 async def first_to_answer(
     addresses: Iterable[str], attempt: Callable[[str], Awaitable[object]]
 ) -> str:
-    """Try all at once, since a Mac has many addresses and a wrong one can hang for seconds."""
+    """Try all addresses at once, since a Mac has many and a wrong one can hang for seconds."""
 
     async def tried(address: str) -> str:
         await attempt(address)
@@ -67,6 +67,6 @@ async def first_to_answer(
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
-    # A refusal says more than silence does.
-    silence = ThunderloomError.of("unreachable", "Its address is not known.", "Pair it again.")
-    raise next((error for error in errors if error.code != "unreachable"), [*errors, silence][0])
+    # Prefer an explicit refusal to "unreachable", since it says more.
+    no_address = ThunderloomError.of("unreachable", "Its address is not known.", "Pair it again.")
+    raise next((error for error in errors if error.code != "unreachable"), [*errors, no_address][0])

@@ -9,7 +9,7 @@ from thunderloom.protocol.home import Home
 
 
 def this_mac_alone(home: Home) -> Status:
-    """Blocks. It has the agent's own settings and profiles, and touches no network."""
+    """Blocks. Uses the agent's settings and profiles, and makes no connections."""
     machine = Machine(home, "127.0.0.1", on_change=lambda: None)
     node = Node(
         id=machine.name,

@@ -1,4 +1,4 @@
-"""Making and undoing the set-up assistant's changes. No route from a peer leads here."""
+"""Applies and undoes the set-up assistant's changes. Peers cannot call this."""
 
 import asyncio
 import secrets
@@ -16,7 +16,7 @@ from thunderloom.planner.setup.findings import examine
 from thunderloom.protocol.home import Home
 from thunderloom.protocol.stored import read_stored, write_stored
 
-_MOST_RECORDS = 64
+_MAX_RECORDS = 64
 
 
 class _Record(Frozen):
@@ -35,7 +35,7 @@ class _Stored(Frozen):
 
 
 class Assistant:
-    """A request only picks among what this Mac would do anyway. Its own commands are never run."""
+    """Runs only commands that this Mac builds itself. A request merely selects among them."""
 
     def __init__(self, home: Home, machine: Machine, status: Callable[[], Status]) -> None:
         self._path = home.lasting / "setup.json"
@@ -44,13 +44,13 @@ class Assistant:
         self._prompting = asyncio.Lock()
 
     async def review(self) -> tuple[Undo, ...]:
-        """Probe afresh, and list what can be undone, the latest first."""
+        """Probe the Mac again, and list what can be undone, the latest first."""
         now = await self._machine.snapshot()
         undos = (record.undo(now) for record in reversed(self._records()))
         return tuple(undo for undo in undos if undo.commands)
 
     async def apply(self, agreed: Remedy) -> tuple[Undo, ...]:
-        async with self._turn():
+        async with self._exclusive_prompt():
             before, status = await self._machine.snapshot(), self._status()
             own = (item for item in examine(status.nodes) if item.node == status.this_mac.name)
             remedy = next((each for item in own for each in item.remedies if each == agreed), None)
@@ -58,8 +58,8 @@ class Assistant:
                 raise _outdated()
             # Written first, so that even a change that fails half-way can be undone.
             record = _Record(id=secrets.token_hex(8), remedy=remedy, before=before)
-            earlier = [item for item in self._records() if _still_counts(item, remedy, before)]
-            self._keep([*earlier, record])
+            earlier = [item for item in self._records() if _is_still_relevant(item, remedy, before)]
+            self._save([*earlier, record])
             try:
                 await self._machine.run_as_administrator(remedy.commands)
             except ThunderloomError:
@@ -69,7 +69,7 @@ class Assistant:
         return await self.review()
 
     async def undo(self, agreed: Undo) -> tuple[Undo, ...]:
-        async with self._turn():
+        async with self._exclusive_prompt():
             undo = next((each for each in await self.review() if each == agreed), None)
             if undo is None:
                 raise _outdated()
@@ -78,7 +78,7 @@ class Assistant:
         return await self.review()
 
     @asynccontextmanager
-    async def _turn(self) -> AsyncIterator[None]:
+    async def _exclusive_prompt(self) -> AsyncIterator[None]:
         if self._prompting.locked():
             cause = f"Another change is waiting for an administrator on {self._machine.name}."
             raise ThunderloomError.of("busy", cause, "Answer or cancel that prompt first.")
@@ -89,18 +89,18 @@ class Assistant:
         return (read_stored(self._path, _Stored) or _Stored()).records
 
     def _forget(self, key: str) -> None:
-        self._keep([record for record in self._records() if record.id != key])
+        self._save([record for record in self._records() if record.id != key])
 
-    def _keep(self, records: Sequence[_Record]) -> None:
-        write_stored(self._path, _Stored(records=tuple(records[-_MOST_RECORDS:])))
+    def _save(self, records: Sequence[_Record]) -> None:
+        write_stored(self._path, _Stored(records=tuple(records[-_MAX_RECORDS:])))
 
 
-def _still_counts(record: _Record, remedy: Remedy, now: Snapshot) -> bool:
-    """A record with nothing left to undo must not come back to life with a later change."""
+def _is_still_relevant(record: _Record, remedy: Remedy, now: Snapshot) -> bool:
+    """Whether to keep a record. One with nothing left to undo must not be revived later."""
     may_be_covered = record.remedy.lasting and record.remedy.changes != remedy.changes
     return may_be_covered or bool(record.undo(now).commands)
 
 
 def _outdated() -> ThunderloomError:
-    cause = "That is not a change which this Mac now needs, so nothing was run."
+    cause = "This Mac does not need that change now, so nothing was run."
     return ThunderloomError.of("input", cause, "Check again, and read the new commands.")

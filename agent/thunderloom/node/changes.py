@@ -1,4 +1,4 @@
-"""One signal for everything that an agent knows, and streams of snapshots from it."""
+"""Notifies waiters whenever any of an agent's state changes, and streams snapshots of it."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable
@@ -19,7 +19,7 @@ class Changes:
         self._next = asyncio.Event()
 
     async def until(self, condition: Callable[[], object], timeout_s: float | None = None) -> bool:
-        """False if the time ran out first."""
+        """Wait until the condition holds. Returns False on timeout."""
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout_s):
                 while not condition():
@@ -29,10 +29,11 @@ class Changes:
     async def until_other(
         self, take: Callable[[], object], known: object, timeout_s: float | None = None
     ) -> bool:
+        """Wait until `take()` differs from `known`. Returns False on timeout."""
         return await self.until(lambda: take() != known, timeout_s)
 
     async def snapshots(self, take: Callable[[], T]) -> AsyncGenerator[T, None]:
-        """The current one, and then each that differs from the one before."""
+        """Yield the current snapshot, and then each one that differs from the previous."""
         last: list[T] = []
         while True:
             changed, snapshot = self._next, take()

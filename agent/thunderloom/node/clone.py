@@ -1,4 +1,4 @@
-"""A state folder that was copied from another Mac, as Migration Assistant does."""
+"""Detects a state folder that was copied from another Mac, and gives it a new identity."""
 
 import hashlib
 import shutil
@@ -20,19 +20,19 @@ from thunderloom.protocol.stored import read_stored, write_stored
 
 REMINDER_S = 7 * 24 * 3600
 
-_OF_THE_ORIGINAL = (ROSTER_FILE, JOURNAL_FILE, "deployments.json", "setup.json", "profiles")
+_PER_MAC_FILES = (ROSTER_FILE, JOURNAL_FILE, "deployments.json", "setup.json", "profiles")
 
 
 class Origin(Frozen):
     """Which computer a state folder belongs to."""
 
     version: Literal[1] = 1
-    hardware: str | None = None  # a hash of its lasting id
+    hardware: str | None = None  # a hash of its hardware id
     copied_from: str | None = None  # the original's name
     copied_s: float = 0
 
     def reminder(self, name: str, now_s: float) -> Problem | None:
-        """For a Mac that has not been paired since."""
+        """The warning for a copied Mac that has not been paired since, shown for a week."""
         if self.copied_from is None or now_s - self.copied_s > REMINDER_S:
             return None
         cause = (
@@ -43,12 +43,12 @@ class Origin(Frozen):
 
 
 def claim_folder(home: Home, machine: Machine) -> Origin:
-    """Call before the identity is read. If it is cut short, the next start finishes it."""
+    """Call before the identity is read. If it is interrupted, the next start finishes it."""
     path = home.path / "origin.json"
     stored = read_stored(path, Origin) or Origin()
-    if (lasting_id := machine.system.hardware_id()) is None:
+    if (hardware_id := machine.system.hardware_id()) is None:
         return stored
-    hardware = hashlib.sha256(f"thunderloom {lasting_id}".encode()).hexdigest()[:32]
+    hardware = hashlib.sha256(f"thunderloom {hardware_id}".encode()).hexdigest()[:32]
     if stored.hardware == hardware:
         return stored
     origin = Origin(hardware=hardware)
@@ -62,11 +62,11 @@ def claim_folder(home: Home, machine: Machine) -> Origin:
 
 
 def _set_aside(folder: Path) -> None:
-    """The original's private key is not kept."""
+    """Move the original Mac's files aside, and delete its private key."""
     (folder / IDENTITY_FILE).unlink(missing_ok=True)
     aside = folder / "from-original"
     aside.mkdir(mode=0o700, exist_ok=True)
-    for name in _OF_THE_ORIGINAL:
+    for name in _PER_MAC_FILES:
         with suppress(FileNotFoundError):
             if (folder / name).is_dir():
                 shutil.rmtree(aside / name, ignore_errors=True)
@@ -74,7 +74,7 @@ def _set_aside(folder: Path) -> None:
 
 
 def _fresh_name(computer_name: str, taken: set[str]) -> str:
-    """Migration Assistant may have copied the computer's name too."""
+    """An unused node name. Migration Assistant may have copied the computer's name too."""
     if computer_name not in taken:
         return computer_name
     numbered = (f"{computer_name[: MAX_NAME_CHARACTERS - 3]} {n}" for n in count(2))

@@ -1,4 +1,4 @@
-"""Which interface carried a burst of traffic, by the system's own byte counters.
+"""Finds which interface carried a burst of traffic, from the system's byte counters.
 
 An address does not say: macOS may route 169.254/16 over Wi-Fi, and Linux answers for any of its
 addresses on any interface.
@@ -16,7 +16,7 @@ Counts = Mapping[str, int]
 
 
 def read_counts(direction: Literal["sent", "received"]) -> Counts:
-    """Of interfaces with an address, which leaves out the members of a bridge."""
+    """The counters of interfaces that have an IPv4 address, which excludes bridge members."""
     addresses = psutil.net_if_addrs()
     return {
         name: counts.bytes_sent if direction == "sent" else counts.bytes_recv
@@ -26,7 +26,7 @@ def read_counts(direction: Literal["sent", "received"]) -> Counts:
 
 
 def carrier(before: Counts, after: Counts, burst_bytes: int, expected: str | None) -> str | None:
-    """The expected interface stands unless the counters show that it was another."""
+    """The expected interface, unless the counters show that another carried the burst."""
     grown = {name: after[name] - before[name] for name in before.keys() & after.keys()}
     grown = {name: size if size >= 0 else size % _WRAP_BYTES for name, size in grown.items()}
     busy = [name for name, size in grown.items() if size >= burst_bytes / 2]

@@ -67,13 +67,13 @@ class Discovery:
         await self._zeroconf.async_register_service(info, cooperating_responders=True)
 
     async def _browse(self, zeroconf: AsyncZeroconf) -> None:
-        """A new browser asks at once, where an old one waits until its records grow stale."""
+        """Replace the browser: a new one queries at once, an old one only when records expire."""
         earlier = self._browser
-        self._browser = AsyncServiceBrowser(zeroconf.zeroconf, SERVICE, [self._heard])
+        self._browser = AsyncServiceBrowser(zeroconf.zeroconf, SERVICE, [self._on_service_change])
         if earlier:
             await earlier.async_cancel()
 
-    def _heard(
+    def _on_service_change(
         self, zeroconf: Zeroconf, service_type: str, name: str, state_change: ServiceStateChange
     ) -> None:
         match = _INSTANCE.fullmatch(name)

@@ -1,4 +1,4 @@
-"""A node's lasting key and certificate, and the TLS that uses them."""
+"""A node's persistent key and certificate, and the TLS contexts that use them."""
 
 import hashlib
 import secrets
@@ -45,7 +45,7 @@ class Identity:
         return cls(home, keys)
 
     def server_tls(self) -> ssl.SSLContext:
-        """A stranger may connect without a certificate, to pair. Add peers with `trust`."""
+        """An unpaired Mac may connect without a certificate, to pair. Add peers with `trust`."""
         context = self._context(ssl.PROTOCOL_TLS_SERVER)
         context.verify_mode = ssl.CERT_OPTIONAL
         return context
@@ -68,7 +68,7 @@ class Identity:
 
 
 def stranger_tls() -> ssl.SSLContext:
-    """For pairing alone, where the code authenticates both certificates."""
+    """TLS without verification, only for pairing, where the code authenticates both sides."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname = False
     context.verify_mode = ssl.CERT_NONE

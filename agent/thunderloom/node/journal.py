@@ -1,4 +1,4 @@
-"""This Mac's latest events, on disk: a line with the format's version, then a line for each."""
+"""This Mac's recent events on disk: a line with the format's version, then one line each."""
 
 import json
 import logging
@@ -14,8 +14,8 @@ from thunderloom.protocol.home import Home
 from thunderloom.protocol.stored import write_atomically
 
 JOURNAL_FILE = "journal.jsonl"
-MAX_REPEATS = 5  # of one event, word for word
-MAX_ALIKE = 60  # with one title, about one Mac
+MAX_REPEATS = 5  # identical events
+MAX_SIMILAR = 60  # events with the same title and Mac
 REPEAT_WINDOW_S = 600.0
 
 _HEADER = json.dumps({"version": 1}).encode()
@@ -25,28 +25,28 @@ _log = logging.getLogger(__name__)
 
 
 class Journal:
-    """It never raises: a full disk must not stop the recovery that it tells of."""
+    """An event log that never raises: a full disk must not stop the recovery being logged."""
 
     def __init__(self, home: Home) -> None:
         self._path = home.path / JOURNAL_FILE
-        self._kept: deque[Event] = deque(maxlen=KEPT_EVENTS)
+        self._events: deque[Event] = deque(maxlen=KEPT_EVENTS)
         self._count = 0
-        self._appends_left = 0  # before the file is written afresh, which also mends it
-        self._news = Changes()
+        self._appends_left = 0  # until the file is rewritten, which also repairs it
+        self._changes = Changes()
         with suppress(OSError):
             self._read()
 
     @property
     def events(self) -> tuple[Event, ...]:
-        return tuple(self._kept)
+        return tuple(self._events)
 
     def note(self, event: Event) -> None:
         event = _shortened(event)
         if self._is_flood(event):
             return
-        self._kept.append(event)
+        self._events.append(event)
         self._count += 1
-        self._news.notify()
+        self._changes.notify()
         try:
             self._write(event)
         except OSError as error:
@@ -54,27 +54,27 @@ class Journal:
             _log.warning("The journal cannot be written: %s", error.strerror)
 
     async def watch(self) -> AsyncGenerator[tuple[Event, ...], None]:
-        """All that are kept, even if there are none, and then new ones."""
+        """Yield all stored events (possibly none), and then each batch of new ones."""
         seen, fresh = self._count, self.events
 
-        def has_news() -> bool:
+        def has_new_events() -> bool:
             return self._count > seen
 
         while True:
             yield fresh
-            await self._news.until(has_news)
+            await self._changes.until(has_new_events)
             seen, fresh = self._count, self.events[seen - self._count :]
 
     def _is_flood(self, event: Event) -> bool:
-        alike = [
+        similar = [
             (other.cause, other.deployment)
-            for other in self._kept
+            for other in self._events
             if other.title == event.title
             and other.node == event.node
             and abs(other.time_s - event.time_s) < REPEAT_WINDOW_S
         ]
-        repeats = alike.count((event.cause, event.deployment))
-        return repeats >= MAX_REPEATS or len(alike) >= MAX_ALIKE
+        repeats = similar.count((event.cause, event.deployment))
+        return repeats >= MAX_REPEATS or len(similar) >= MAX_SIMILAR
 
     def _read(self) -> None:
         header, *lines = self._path.read_bytes().splitlines() or [_HEADER]
@@ -83,7 +83,7 @@ class Journal:
             return
         for line in lines:
             with suppress(ValidationError):  # cut off by a crash
-                self._kept.append(Event.model_validate_json(line))
+                self._events.append(Event.model_validate_json(line))
 
     def _write(self, event: Event) -> None:
         if self._appends_left:
@@ -91,7 +91,7 @@ class Journal:
                 file.write(_line(event))
             self._appends_left -= 1
         else:
-            write_atomically(self._path, b"".join((_HEADER, b"\n", *map(_line, self._kept))))
+            write_atomically(self._path, b"".join((_HEADER, b"\n", *map(_line, self._events))))
             self._appends_left = KEPT_EVENTS
 
 
@@ -100,7 +100,7 @@ def _line(event: Event) -> bytes:
 
 
 def _shortened(event: Event) -> Event:
-    """A file's name can hold bytes that are not Unicode, which JSON cannot carry."""
+    """Truncate the texts, and replace what JSON cannot encode, as in a non-Unicode file name."""
     texts = {
         field: value[:_MAX_CHARACTERS].encode(errors="replace").decode()
         for field, value in event

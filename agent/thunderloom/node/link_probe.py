@@ -1,4 +1,4 @@
-"""Timing one path with plain TCP, as MLX's ring uses it. Both ends block."""
+"""Measures a path's latency and bandwidth over plain TCP, as MLX's ring uses. Both ends block."""
 
 import hmac
 import socket
@@ -14,13 +14,13 @@ _BLOCK_BYTES = 1 << 20
 
 
 def receive_probe(listener: socket.socket, secret: bytes) -> tuple[float, int]:
-    """Echo the pings, then give the bytes a second that arrive, and how many were timed."""
+    """Echo the pings, then return the bytes received per second and the bytes counted."""
     listener.settimeout(2 * _CONNECT_S)
     with listener.accept()[0] as peer:
         _prepare(peer)
         with peer.makefile("rb", buffering=0) as stream:
             if not hmac.compare_digest(stream.read(len(secret)) or b"", secret):
-                raise ConnectionError("a stranger connected to the probe")
+                raise ConnectionError("the probe's caller sent the wrong secret")
         for _ in range(_PINGS + 1):
             peer.sendall(b".")
             peer.recv(1)
@@ -30,7 +30,7 @@ def receive_probe(listener: socket.socket, secret: bytes) -> tuple[float, int]:
 
 
 def send_probe(address: str, secret: bytes) -> tuple[float, str]:
-    """Gives the round trip in milliseconds, and the local address that the system chose."""
+    """Return the round-trip time in milliseconds, and the local address that the system chose."""
     host, _, port = address.rpartition(":")
     with socket.create_connection((host, int(port)), _CONNECT_S) as peer:
         _prepare(peer)

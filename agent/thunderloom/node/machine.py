@@ -1,4 +1,4 @@
-"""This Mac as a node: its settings, and facts that are kept fresh."""
+"""This Mac as a node: its settings, and its hardware and load, which are probed regularly."""
 
 import asyncio
 import time
@@ -83,7 +83,7 @@ class Machine:
             self.thunderbolt = await in_thread(system.thunderbolt, afresh=afresh)
             self.local_network_denied = hardware.probe_local_network(system, self.interfaces)
             limit_mb = await in_thread(system.wired_limit_mb)
-            if limit_mb != self._wired_limit_mb:  # only a new process sees the new ceiling
+            if limit_mb != self._wired_limit_mb:  # only a new process sees the new GPU memory limit
                 self.hardware = await in_thread(hardware.probe_hardware, system)
                 self._wired_limit_mb = limit_mb
         self._on_change()

@@ -1,4 +1,4 @@
-"""What the supervisor asks of the model library."""
+"""What the supervisor needs from the model store."""
 
 from collections.abc import AsyncGenerator
 from typing import Protocol
@@ -9,7 +9,7 @@ from thunderloom.protocol.library import Provide
 
 class ModelSupply(Protocol):
     def provide(self, need: Provide) -> AsyncGenerator[float, None]:
-        """Yields the fraction done. Closing it stops the transfer, and keeps what has come."""
+        """Yield the fraction done. Closing it stops the transfer, and keeps the partial files."""
 
     async def folder_of(self, spec: ModelSpec) -> str:
-        """Once it has been provided. The folder stays, and gains whatever is provided later."""
+        """The model's folder, once provided. Files provided later go into the same folder."""

@@ -1,4 +1,4 @@
-"""The short code that lets one other Mac in. Pure: time is passed in."""
+"""The six-digit code with which one other Mac can pair. Pure: time is passed in."""
 
 import secrets
 
@@ -10,7 +10,7 @@ _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 10.0, 3600.0
 
 
 class PairingCode:
-    """An unpaired Mac always has a code, except for a pause, ever longer, after wrong guesses.
+    """An unpaired Mac always has a code, except during a growing back-off after wrong guesses.
 
     A paired Mac has one only for a while after its user asks.
     """
@@ -26,15 +26,15 @@ class PairingCode:
         if paired and now_s >= self._expires_s:
             self._code = None
         elif self._code is None and not paired and now_s >= self._paused_until_s:
-            self._draw()
+            self._generate()
         return self._code
 
     def renew(self, now_s: float) -> str:
         self._expires_s, self._pause_s = now_s + LIFETIME_S, _FIRST_PAUSE_S
-        return self._draw()
+        return self._generate()
 
     def take_try(self, now_s: float, paired: bool) -> str | None:
-        """Each handshake tests one guess, so it counts as wrong until `use` says otherwise."""
+        """The code for one handshake, which counts as a wrong guess until `use` is called."""
         code = self.current(now_s, paired)
         if code:
             self._tries += 1
@@ -46,7 +46,7 @@ class PairingCode:
     def use(self) -> None:
         self._code, self._expires_s, self._paused_until_s = None, 0.0, 0.0
 
-    def _draw(self) -> str:
+    def _generate(self) -> str:
         self._code, self._tries = f"{secrets.randbelow(10**_DIGITS):0{_DIGITS}}", 0
         return self._code
 

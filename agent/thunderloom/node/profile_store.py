@@ -1,4 +1,4 @@
-"""This node's profiles on disk, one to a file. They can be made again, so a bad one is a miss."""
+"""This node's cache of profiles, one file each. An unreadable file is a cache miss."""
 
 import hashlib
 import logging
@@ -28,6 +28,8 @@ class Rig(Frozen):
 
 
 class Subject(Frozen):
+    """The cache key of a profile."""
+
     rig: Rig
     fingerprint: str  # of the model, its quantisation included
     dtype: str
@@ -51,7 +53,7 @@ class ProfileStore:
         return self._profiles.get(subject)
 
     def speeds(self, rig: Rig) -> dict[str, NodeSpeed]:
-        """By fingerprint, the latest last."""
+        """This setup's speeds by model fingerprint, the latest last."""
         speeds: dict[str, NodeSpeed] = {}
         for subject, profile in self._profiles.items():
             if subject.rig == rig:
@@ -59,8 +61,8 @@ class ProfileStore:
                 speeds[subject.fingerprint] = profile.speed
         return speeds
 
-    def keep(self, subject: Subject, profile: Profile) -> None:
-        """If the disk refuses it, it still lasts as long as the agent."""
+    def save(self, subject: Subject, profile: Profile) -> None:
+        """Cache a profile. If it cannot be written, it is still kept in memory."""
         others = [item for item in self._profiles.items() if item[0] != subject]
         self._profiles = dict([*others, (subject, profile)][-MAX_PROFILES:])
         try:

@@ -1,4 +1,4 @@
-"""Profiling this node: from the cache, or as soon as the machine is free to be timed."""
+"""Profiles this node: from the cache, or as soon as the machine is idle."""
 
 import asyncio
 import os
@@ -18,7 +18,7 @@ from thunderloom.planner.prediction.profiled_speed import speed_from
 from thunderloom.protocol.home import Home
 from thunderloom.protocol.profiling import ProfileOrder, ProfilerBrief
 
-_PATIENCE_S = 30.0  # for replies to end
+_IDLE_WAIT_S = 30.0  # for replies to end
 _POLL_S = 0.1
 
 
@@ -39,7 +39,7 @@ class Profiler:
     async def profile(self, order: ProfileOrder) -> AsyncGenerator[ProfileNews, None]:
         node, subject = order.node, self._subject(order)
         if not order.again and (cached := self._store.find(subject)):
-            self._keep(subject, cached)  # as the latest, which predictions use
+            self._save(subject, cached)  # as the latest, which predictions use
             yield ProfileNews(node=node, profile=cached, cached=True)
             return
         with machine_turn() as take_turn:
@@ -49,7 +49,7 @@ class Profiler:
                     await asyncio.sleep(_POLL_S)
             if not self._status().is_idle:
                 yield ProfileNews(node=node, doing="Waiting for its model to be idle")
-                await self._changes.until(lambda: self._status().is_idle, _PATIENCE_S)
+                await self._changes.until(lambda: self._status().is_idle, _IDLE_WAIT_S)
             self._require_idle()
             yield ProfileNews(node=node, doing="Starting", fraction=0)
             async with aclosing(run_profiler(self._brief(order), self._log)) as lines:
@@ -58,11 +58,11 @@ class Profiler:
                     if line.timings is None:
                         yield ProfileNews(node=node, doing=line.doing, fraction=line.fraction)
                     else:
-                        self._keep(subject, profile := _profile_of(order, line.timings))
+                        self._save(subject, profile := _profile_of(order, line.timings))
                         yield ProfileNews(node=node, profile=profile)
 
-    def _keep(self, subject: Subject, profile: Profile) -> None:
-        self._store.keep(subject, profile)
+    def _save(self, subject: Subject, profile: Profile) -> None:
+        self._store.save(subject, profile)
         self._changes.notify()
 
     def _require_idle(self) -> None:

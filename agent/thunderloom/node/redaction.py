@@ -1,4 +1,4 @@
-"""What may leave this Mac in a diagnostics export. Pure.
+"""Removes private data from a diagnostics export. Pure.
 
 An exception's message can quote a prompt. So a log gives only lines of known kinds, and a message
 is kept only if MLX or the system wrote it, which a tag such as [ring] or [Errno 28] shows.
@@ -24,7 +24,7 @@ _LINES = re.compile(
             r"During handling of the above exception, another exception occurred:$",
             r"The above exception was the direct cause of the following exception:$",
             rf"{_TIME} thunderloom[\w.]*: .*",
-            rf"{_TIME} [\w.]+: [A-Za-z ]{{0,60}}",  # a library goes on to quote values
+            rf"{_TIME} [\w.]+: [A-Za-z ]{{0,60}}",  # the rest of a library's line may quote values
             rf"(?:libc\+\+abi: [\w :]+: | *what\(\): +)?{_TAGGED}.*",
             rf"[ |]*[\w.]*{_EXCEPTION}(?:: .*)?$",
         )
@@ -47,7 +47,7 @@ def known_lines(log: str) -> str:
 
 class Redactor:
     def __init__(self, home_folders: Iterable[str]) -> None:
-        """Their names are masked in every path, since a user's folders elsewhere often share it."""
+        """Mask these folders' names in every path, since the user name often appears elsewhere."""
         names = filter(None, (PurePath(folder).name for folder in home_folders))
         longest_first = sorted(names, key=len, reverse=True)
         self._names = [re.compile(rf"(?<=/){re.escape(name)}(?!\w)") for name in longest_first]

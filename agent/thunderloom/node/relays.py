@@ -1,4 +1,4 @@
-"""Relaying between paired Macs that cannot reach each other: both the asking and the serving."""
+"""Relays TCP between paired Macs that cannot reach each other: the server and its client."""
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
@@ -15,14 +15,14 @@ MAX_RELAYS = 128
 
 
 class Relays:
-    """Those that this Mac serves."""
+    """Serves the relays that other Macs open through this one."""
 
     def __init__(self, roster: Roster) -> None:
         self._roster = roster
         self._count = 0
 
     async def serve(self, wanted: OpenRelay) -> AsyncGenerator[int, None]:
-        """Gives the port, and relays for as long as this stream is open."""
+        """Yield the relay's port, and keep relaying for as long as this stream is open."""
         splice = self._allowed(wanted)
         self._count += 1
         try:
@@ -57,7 +57,7 @@ class Relays:
 async def relayed(
     endpoint: Callable[[str], Endpoint], legs: Sequence[Leg], port: int, *, single: bool
 ) -> AsyncIterator[str]:
-    """The host:port at which the first leg's source reaches that port at the last leg's end."""
+    """Open a relay at each hop. Yields the host:port that leads to `port` on the last Mac."""
     async with AsyncExitStack() as stack:
         for inward, onward in reversed(list(pairwise(legs))):
             wanted = OpenRelay(inward=inward, onward=onward, port=port, single=single)
@@ -69,7 +69,7 @@ async def relayed(
 @asynccontextmanager
 async def _leased(ports: AsyncGenerator[int, None]) -> AsyncIterator[int]:
     async def read_keep_alives() -> None:
-        with suppress(ThunderloomError):  # those who use the relay notice its end for themselves
+        with suppress(ThunderloomError):  # the relay's users see their connections close
             await anext(ports, None)
 
     async with aclosing(ports):

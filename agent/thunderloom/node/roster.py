@@ -1,4 +1,4 @@
-"""Who is in the cluster. Agents merge each other's rosters, so a Mac is paired only once."""
+"""The cluster's member list. Agents merge each other's rosters, so a Mac is paired only once."""
 
 from collections.abc import Callable, Iterable
 from itertools import count
@@ -24,7 +24,7 @@ def stored_entries(home: Home) -> tuple[Entry, ...]:
 
 
 class Roster:
-    """A removed node keeps its entry, so that a Mac that was asleep cannot bring it back."""
+    """A removed node keeps a tombstone, so that a Mac that was asleep cannot bring it back."""
 
     def __init__(self, home: Home, own: Entry, on_change: Callable[[], None]) -> None:
         self._path = home.path / ROSTER_FILE
@@ -51,7 +51,7 @@ class Roster:
         }
 
     def names(self) -> dict[str, str]:
-        """By id, in order of joining. Of two Macs with one name, the later gets a number."""
+        """Names by id, in order of joining. Of two Macs with one name, the later gets a number."""
         members = {self.own_id: self.own} | self.peers
         names: dict[str, str] = {}
         for key in sorted(members, key=lambda key: (members[key].joined_ms, key)):
@@ -62,7 +62,7 @@ class Roster:
         return names
 
     def next_change_ms(self, now_ms: int) -> int:
-        """Later than every change so far, whatever the clocks say."""
+        """A timestamp later than every change so far, even if the clocks disagree."""
         return max(now_ms, *(entry.changed_ms + 1 for entry in self._entries.values()))
 
     def merge(self, entries: Iterable[Entry]) -> None:
@@ -71,12 +71,12 @@ class Roster:
             key = node_id(entry.certificate)
             if key not in merged or _order(entry) > _order(merged[key]):
                 merged[key] = entry
-        told = merged[self.own_id]
-        own = self.own.model_copy(update=told.model_dump(include={"joined_ms", "changed_ms"}))
-        self._save(({} if told.removed else merged) | {self.own_id: own})
+        reported = merged[self.own_id]
+        own = self.own.model_copy(update=reported.model_dump(include={"joined_ms", "changed_ms"}))
+        self._save(({} if reported.removed else merged) | {self.own_id: own})
 
     def note(self, key: str, name: str, addresses: tuple[str, ...]) -> None:
-        """What a node says of itself is no change of membership."""
+        """Update a node's name and addresses. This does not count as a change of membership."""
         if key in self._entries:
             entry = self._entries[key].model_copy(update={"name": name, "addresses": addresses})
             self._save(self._entries | {key: entry})

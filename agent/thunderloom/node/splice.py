@@ -1,4 +1,4 @@
-"""A port whose connections are passed on to another, byte for byte."""
+"""TCP port forwarding: connections to a local port are passed on to another address."""
 
 import asyncio
 from collections.abc import AsyncIterator, Collection
@@ -22,24 +22,24 @@ class Splice:
 
 
 @asynccontextmanager
-async def spliced(splice: Splice) -> AsyncIterator[int]:
-    """Gives the port. Nothing connects onward until a caller has: MLX would take it as a rank."""
+async def spliced(forward: Splice) -> AsyncIterator[int]:
+    """Yield the port. It connects onward only once a caller has, or MLX would count a rank."""
     tasks: set[asyncio.Task[None]] = set()
-    limit = 1 if splice.single else MAX_CONNECTIONS
+    limit = 1 if forward.single else MAX_CONNECTIONS
 
     def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         caller = writer.get_extra_info("peername")
-        if not caller or caller[0] not in splice.callers or len(tasks) >= limit:
+        if not caller or caller[0] not in forward.callers or len(tasks) >= limit:
             writer.transport.abort()
             return
-        task = asyncio.create_task(_pass_on(splice, reader, writer))
+        task = asyncio.create_task(_forward(forward, reader, writer))
         tasks.add(task)
-        if splice.single:
+        if forward.single:
             server.close()
         else:
             task.add_done_callback(tasks.discard)
 
-    server = await asyncio.start_server(accept, splice.address, 0, limit=_BLOCK_BYTES)
+    server = await asyncio.start_server(accept, forward.address, 0, limit=_BLOCK_BYTES)
     try:
         yield server.sockets[0].getsockname()[1]
     finally:
@@ -49,13 +49,13 @@ async def spliced(splice: Splice) -> AsyncIterator[int]:
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
-async def _pass_on(
-    splice: Splice, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+async def _forward(
+    forward: Splice, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
 ) -> None:
     ends = [writer]
     try:
         with suppress(OSError):  # the caller learns of it as its connection closes
-            far_reader, far_writer = await _connect(splice)
+            far_reader, far_writer = await _connect(forward)
             ends.append(far_writer)
             await asyncio.gather(_pump(reader, far_writer), _pump(far_reader, writer))
     finally:
@@ -63,13 +63,13 @@ async def _pass_on(
             end.transport.abort()
 
 
-async def _connect(splice: Splice) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-    async with asyncio.timeout(_AWAIT_LISTENER_S if splice.single else _CONNECT_S):
+async def _connect(forward: Splice) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    async with asyncio.timeout(_AWAIT_LISTENER_S if forward.single else _CONNECT_S):
         while True:
             try:
-                return await asyncio.open_connection(*splice.onward, limit=_BLOCK_BYTES)
+                return await asyncio.open_connection(*forward.onward, limit=_BLOCK_BYTES)
             except ConnectionRefusedError:
-                if not splice.single:
+                if not forward.single:
                     raise
                 await asyncio.sleep(_RETRY_S)
 

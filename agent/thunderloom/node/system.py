@@ -1,4 +1,4 @@
-"""The few facts that only the operating system's own tools give. A failed probe gives None."""
+"""Facts that only the operating system's own tools give. A failed probe returns None."""
 
 import os
 import platform
@@ -30,7 +30,7 @@ class System(Protocol):
     def computer_name(self) -> str | None: ...
 
     def hardware_id(self) -> str | None:
-        """It lasts as long as the computer, and does not move with its files."""
+        """An id that is fixed for the computer, and is not copied with its files."""
 
     def kept_awake(self) -> AbstractContextManager[None]: ...
 
@@ -80,7 +80,7 @@ class MacOS:
 
     @contextmanager
     def kept_awake(self) -> Iterator[None]:
-        """From idle sleep, and no longer than this process lives. A closed lid still sleeps."""
+        """Prevent idle sleep, at most while this process lives. Closing the lid still sleeps."""
         with ExitStack() as stack:
             with suppress(OSError):
                 command = [CAFFEINATE, "-i", "-w", str(os.getpid())]

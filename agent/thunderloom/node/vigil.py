@@ -1,6 +1,6 @@
-"""What an agent sees of one worker from outside, a second at a time. Pure.
+"""Detects a suspended or stalled worker, or an expired lease, from outside the worker. Pure.
 
-It counts looks and not the clock, so an agent that was itself held up or asleep blames nobody.
+It counts checks and not elapsed time, so a delay or sleep of the agent itself is not a failure.
 """
 
 from thunderloom.domain.problem import Problem
@@ -8,39 +8,41 @@ from thunderloom.protocol.worker import Failed
 
 LOOK_S = 1.0
 RENEW_S = 2.0
-_UNRENEWED_LOOKS = 10
-_SUSPENDED_LOOKS = 4
+_MAX_UNRENEWED_CHECKS = 10
+_MAX_SUSPENDED_CHECKS = 4
 
 
 class Vigil:
-    def __init__(self, node: str, others: tuple[str, ...], patience: float) -> None:
+    def __init__(self, node: str, others: tuple[str, ...], timeout_factor: float) -> None:
         self._node = node
         self._others = others
-        self._patience = patience
+        self._timeout_factor = timeout_factor
         self._allowed_s: float | None = None
-        self._unrenewed = self._suspended = self._without_headway = 0
+        self._unrenewed = self._suspended = self._without_progress = 0
 
     def renew(self) -> None:
         self._unrenewed = 0
 
     def note_headway(self, allowed_s: float | None) -> None:
-        self._allowed_s, self._without_headway = allowed_s, 0
+        """Record progress. The next must come within `allowed_s`; None means that it is idle."""
+        self._allowed_s, self._without_progress = allowed_s, 0
 
     def look(self, is_suspended: bool) -> Failed | None:
+        """Call once per interval. Returns the failure, if there is one."""
         node = self._node
         self._unrenewed += 1
-        self._without_headway += 1
+        self._without_progress += 1
         self._suspended = self._suspended + 1 if is_suspended else 0
-        if self._suspended >= _SUSPENDED_LOOKS:
+        if self._suspended >= _MAX_SUSPENDED_CHECKS:
             fix = "If no person or debugger paused it, report it with the diagnostics."
             return self._failed(f"The worker on {node} is suspended.", fix)
-        if self._unrenewed > _UNRENEWED_LOOKS:
+        if self._unrenewed > _MAX_UNRENEWED_CHECKS:
             cause = f"{node} stopped hearing from the Mac that coordinates the model."
             return self._failed(cause, "Check the network between them.", second_hand=True)
-        waited_s = self._without_headway * LOOK_S
-        if self._allowed_s is not None and waited_s > self._allowed_s * self._patience:
+        waited_s = self._without_progress * LOOK_S
+        if self._allowed_s is not None and waited_s > self._allowed_s * self._timeout_factor:
             between = f" and {', '.join(self._others)}" if self._others else ""
-            cause = f"Work on {node}{between} has stood still for {waited_s:.0f} s."
+            cause = f"Work on {node}{between} has made no progress for {waited_s:.0f} s."
             fix = "Check the cables, and that no Mac is short of memory."
             return self._failed(cause, fix, second_hand=bool(self._others))
         return None

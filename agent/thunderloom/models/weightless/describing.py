@@ -1,4 +1,4 @@
-"""From whatever names a model to its spec: real headers where there are some, else its config."""
+"""Builds a spec for any model reference: from real headers if there are any, else its config."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -17,8 +17,13 @@ from thunderloom.models.shape import Shape
 from thunderloom.models.spec import describe, main_dtype
 from thunderloom.models.store import Store
 from thunderloom.models.weightless.families import FAMILIES
-from thunderloom.models.weightless.layout import lay_out
-from thunderloom.models.weightless.storage import Storage, check_bits, with_bits, with_spared_bits
+from thunderloom.models.weightless.layout import weight_shapes
+from thunderloom.models.weightless.storage import (
+    Storage,
+    check_bits,
+    with_bits,
+    with_non_expert_bits,
+)
 from thunderloom.protocol.home import Home
 
 
@@ -28,32 +33,32 @@ def describe_for_planning(reference: str, bits: str | None = None) -> ModelSpec:
 
 
 def describe_variant(entry: CatalogueEntry, variant: CatalogueVariant) -> ModelSpec:
-    """From the catalogue alone, with neither the disk nor the network."""
+    """Describe a variant from the catalogue alone, without the disk or the network."""
     source, config = ModelSource(ref=variant.ref), entry.config
     if variant.spared_bits:
-        shape = Shape(architecture_of(config, source.name), config)
-        config = with_spared_bits(
-            config, lay_out(shape, FAMILIES[shape.architecture]), variant.spared_bits
+        dims = Shape(architecture_of(config, source.name), config)
+        config = with_non_expert_bits(
+            config, weight_shapes(dims, FAMILIES[dims.architecture]), variant.spared_bits
         )
-    return describe(source, _in_bits(source, Checkpoint(config, {}), variant.bits), on_disk=False)
+    return describe(source, _converted(source, Checkpoint(config, {}), variant.bits), on_disk=False)
 
 
 def describe_with_config(reference: str, bits: str | None) -> tuple[ModelSpec, dict[str, Any]]:
     bits = check_bits(bits)
     source, found, on_disk = _find(reference.strip())
     try:
-        wanted = found if found.tensors and bits is None else _in_bits(source, found, bits)
+        wanted = found if found.tensors and bits is None else _converted(source, found, bits)
     except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError) as error:
         cause = f"{source.name}'s config.json does not give the model's size: {error}."
         raise ThunderloomError.of("model", cause, "Use the model's own config.json.") from error
     return describe(source, wanted, on_disk and wanted is found), wanted.config
 
 
-def _in_bits(source: ModelSource, found: Checkpoint, bits: str | None) -> Checkpoint:
-    """The checkpoint as it would be in those bits. The same one, if it is whole and has them."""
+def _converted(source: ModelSource, found: Checkpoint, bits: str | None) -> Checkpoint:
+    """The checkpoint converted to `bits`, or `found` itself if its tensors already match."""
     config = found.config
-    shape = Shape(architecture_of(config, source.name), config)
-    stored = Storage.of(shape)
+    dims = Shape(architecture_of(config, source.name), config)
+    stored = Storage.of(dims)
     if found.tensors:
         stored = replace(stored, dtype=main_dtype(found.tensors.values()))
     if bits and bits != stored.bits:
@@ -62,20 +67,22 @@ def _in_bits(source: ModelSource, found: Checkpoint, bits: str | None) -> Checkp
         return found
     if found.tensors and stored.quantisation is None:
         shapes = {name: info.shape for name, info in found.tensors.items()}
-    elif family := FAMILIES.get(shape.architecture):
-        shapes = lay_out(shape, family)
+    elif family := FAMILIES.get(dims.architecture):
+        shapes = weight_shapes(dims, family)
     else:
-        cause = f"{source.name} is a {shape.architecture} model, which its config cannot size."
+        cause = (
+            f"{source.name} is a {dims.architecture} model, whose size its config does not give."
+        )
         fix = "Give its Hugging Face id, or a folder with its weights, in the bits that you want."
         raise ThunderloomError.of("model", cause, fix)
-    return Checkpoint(config, Storage.of(Shape(shape.architecture, config)).store(shapes))
+    return Checkpoint(config, Storage.of(Shape(dims.architecture, config)).store(shapes))
 
 
 def _find(text: str) -> tuple[ModelSource, Checkpoint, bool]:
-    """A checkpoint has no tensors if only its config is known."""
+    """The source, its checkpoint (with no tensors if config-only), and whether it is on disk."""
     built_in = find_planning_model(text)
     if built_in and not Path(text).is_dir():
-        # One that can be downloaded may be here, and may then have profiles.
+        # Prefer a downloaded copy, because profiles are keyed by its fingerprint.
         here = _on_disk(ModelSource(ref=built_in.ref)) if built_in.variants else None
         return here or (ModelSource(ref=built_in.name), Checkpoint(built_in.config, {}), False)
     source = ModelSource(ref=_resolve(text))
@@ -106,7 +113,7 @@ def _read_folder(folder: Path) -> tuple[Checkpoint, bool]:
 
 
 def _on_disk(source: ModelSource) -> tuple[ModelSource, Checkpoint, bool] | None:
-    """This Mac's share of a model is enough, since that comes with every file's header."""
+    """Look in the store. A partial copy is enough, since its manifest has every header."""
     if copy := Store(Home.default()).find(source):
         return copy.source, checkpoint_of(copy.manifest), copy.is_whole
     return None

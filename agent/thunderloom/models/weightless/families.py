@@ -12,13 +12,13 @@ class Family:
     norms: int = 2  # of the hidden state, in each layer
     head_norms: Literal["none", "each", "all"] = "none"  # of queries and keys
     biases: str = ""  # the attention projections, of q, k, v and o, that always have one
-    tied: bool = False  # where the config is silent
+    tied: bool = False  # the default for tie_word_embeddings
     fused: bool = False  # one projection for queries, keys and values, and one for gate and up
     gated: bool = False  # the query projection also makes a gate for attention's output
     fused_delta: bool = False  # a gated delta layer has two input projections, and not four
     sinks: bool = False
     expert_biases: bool = False
-    score_bias: bool = False  # the router's correction for balancing experts
+    score_bias: bool = False  # the router's bias for load balancing
     expands_latent: bool = False
 
 

@@ -1,4 +1,4 @@
-"""How weights of known shapes are stored: in which float, and which of them in fewer bits."""
+"""The dtype and quantisation in which weights of known shapes are stored."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -46,8 +46,10 @@ def with_bits(config: dict[str, Any], bits: str, dtype: str) -> dict[str, Any]:
     return changed
 
 
-def with_spared_bits(config: dict[str, Any], weights: Iterable[str], bits: int) -> dict[str, Any]:
-    """A release with MXFP4 experts, once mlx-lm has put its other weights in `bits`."""
+def with_non_expert_bits(
+    config: dict[str, Any], weights: Iterable[str], bits: int
+) -> dict[str, Any]:
+    """The config of a model with MXFP4 experts, after mlx-lm quantises the rest to `bits`."""
     spared = (name.removesuffix(".weight") for name in weights if not EXPERTS.search(name))
     by_module = {module: {"bits": bits, "group_size": _GROUP_SIZE} for module in spared}
     return config | {"quantization": _MXFP4 | by_module}
@@ -61,19 +63,21 @@ class Storage:
     by_module: Mapping[str, Quantisation | None] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, shape: Shape) -> "Storage":
-        """FP8 with scales of its own counts as 16 bits, to which mlx-lm widens it."""
-        named = shape.settings.get("torch_dtype") or shape.settings.get("dtype")
+    def of(cls, dims: Shape) -> "Storage":
+        """Block-scaled FP8 counts as 16 bits, because mlx-lm widens it when loading."""
+        named = dims.settings.get("torch_dtype") or dims.settings.get("dtype")
         dtype = str(named) if named in _FLOATS else "bfloat16"
-        quantisation = quantisation_of(shape)
+        quantisation = quantisation_of(dims)
         if quantisation and not (2 <= quantisation.bits <= 8 and quantisation.group_size > 0):
             raise ValueError("its quantization needs from 2 to 8 bits, and a group size")
         by_module = {
             _LAYER_NAMES.sub("", module): Quantisation.model_validate(own) if own else None
-            for module, own in (shape.settings.get("quantization") or {}).items()
+            for module, own in (dims.settings.get("quantization") or {}).items()
             if isinstance(own, dict) or own is False
         }
-        experts_only = bool(quantisation and quantisation.bits == 4 and _spares_attention(shape))
+        experts_only = bool(
+            quantisation and quantisation.bits == 4 and _quantises_only_experts(dims)
+        )
         return cls(dtype, quantisation, experts_only, by_module)
 
     @property
@@ -87,7 +91,7 @@ class Storage:
 
     def _tensors(self, name: str, sizes: tuple[int, ...]) -> Iterator[tuple[str, TensorInfo]]:
         module, (dtype, width) = name.removesuffix(".weight"), _FLOATS[self.dtype]
-        form = self._form(module) if module != name and len(sizes) > 1 else None
+        form = self._quantisation_of(module) if module != name and len(sizes) > 1 else None
         if form is None or sizes[-1] % form.group_size:
             yield name, TensorInfo(dtype, sizes, prod(sizes) * width)
             return
@@ -100,19 +104,21 @@ class Storage:
         else:
             yield f"{module}.scales", TensorInfo("U8", groups, prod(groups))
 
-    def _form(self, module: str) -> Quantisation | None:
-        """Routers are small, and most families keep them in more bits than the rest."""
+    def _quantisation_of(self, module: str) -> Quantisation | None:
+        """A module's quantisation. Routers are small, and most families leave them unquantised."""
         if (key := _LAYER_NAMES.sub("", module)) in self.by_module:
             return self.by_module[key]
-        is_spared = _ROUTER.search(module) or (self.experts_only and not EXPERTS.search(module))
-        return None if is_spared else self.quantisation
+        is_unquantised = _ROUTER.search(module) or (
+            self.experts_only and not EXPERTS.search(module)
+        )
+        return None if is_unquantised else self.quantisation
 
 
-def _spares_attention(shape: Shape) -> bool:
+def _quantises_only_experts(dims: Shape) -> bool:
     """gpt-oss and Kimi are released with their routed experts in 4 bits, and all else in 16."""
-    if shape.architecture == "kimi_k25":  # a conversion keeps that, though its config may not say
+    if dims.architecture == "kimi_k25":  # a conversion keeps that, though its config may not say
         return True
-    released = shape.settings.get("quantization_config") or {}
+    released = dims.settings.get("quantization_config") or {}
     return released.get("quant_method") == "mxfp4" or any(
         re.search(r"self_attn(\.\*)?$", name) for name in released.get("ignore") or ()
     )

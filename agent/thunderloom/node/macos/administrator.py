@@ -20,7 +20,7 @@ _PROMPT = "Thunderloom wants to run the commands that it has just shown you."
 
 
 async def run_as_administrator(commands: Sequence[Argv], osascript: str = OSASCRIPT) -> None:
-    """Stops at the first command that fails. Cancelling this takes the prompt away."""
+    """Stops at the first command that fails. Cancelling the task dismisses the prompt."""
     line = " && ".join(map(shlex.join, commands))
     try:
         process = await asyncio.create_subprocess_exec(
@@ -39,11 +39,11 @@ async def run_as_administrator(commands: Sequence[Argv], osascript: str = OSASCR
         with suppress(ProcessLookupError):
             process.kill()
         await process.wait()
-    complaint = errors.decode(errors="replace").strip()
-    if complaint.endswith(_CANCELLED):
+    stderr = errors.decode(errors="replace").strip()
+    if stderr.endswith(_CANCELLED):
         raise ThunderloomError.of("denied", "The prompt was cancelled.", "Nothing was changed.")
     if process.returncode:
-        raise _failure(f"macOS refused: {complaint.rpartition('execution error: ')[2]}")
+        raise _failure(f"macOS refused: {stderr.rpartition('execution error: ')[2]}")
 
 
 def _failure(cause: str) -> ThunderloomError:

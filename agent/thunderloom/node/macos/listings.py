@@ -1,4 +1,4 @@
-"""Reading what macOS's tools print. Output that cannot be read gives nothing, never an error."""
+"""Parses the output of macOS's tools. Unreadable output gives an empty result, never an error."""
 
 import json
 import re
@@ -31,7 +31,7 @@ class Adapter:
 
     @property
     def address(self) -> IPv4Interface | None:
-        """One that was chosen, before one that macOS made up."""
+        """The main address. A configured one is preferred to a self-assigned one."""
         return min(self.addresses, key=lambda item: item.is_link_local, default=None)
 
 
@@ -109,7 +109,7 @@ def _bus(entry: dict[str, Any]) -> Bus | None:
 
 
 def _macs_behind(entry: dict[str, Any]) -> Iterator[str]:
-    """Only a computer has a domain. A hub lists what is plugged into it."""
+    """The UUIDs of computers on this bus, through any hubs. Only a computer has a domain."""
     for item in entry.get("_items", ()):
         if "domain_uuid_key" in item:
             yield item["domain_uuid_key"]

@@ -1,4 +1,4 @@
-"""Whether macOS lets this process onto the local network. It has no call that says so."""
+"""Detects a denied Local Network permission. macOS has no API that reports it."""
 
 import socket
 from collections.abc import Callable, Iterable
@@ -7,16 +7,18 @@ _BONJOUR_GROUP, _DISCARD_PORT = "224.0.0.251", 9
 _NO_ROUTE_TO_HOST = 65  # EHOSTUNREACH on macOS, which a denial gives at once
 
 
-def send_nothing(source: str) -> None:
-    """With no hops to live, the datagram meets the permission but never leaves this Mac."""
+def send_empty_datagram(source: str) -> None:
+    """Send an empty datagram with TTL 0: the permission is checked, but it never leaves the Mac."""
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
         probe.setsockopt(socket.IPPROTO_IP, socket.IP_MULTICAST_IF, socket.inet_aton(source))
         probe.setsockopt(socket.IPPROTO_IP, socket.IP_MULTICAST_TTL, 0)
         probe.sendto(b"", (_BONJOUR_GROUP, _DISCARD_PORT))
 
 
-def is_denied(sources: Iterable[str], send: Callable[[str], None] = send_nothing) -> bool | None:
-    """One interface can lack a route by itself. A denial closes them all."""
+def is_denied(
+    sources: Iterable[str], send: Callable[[str], None] = send_empty_datagram
+) -> bool | None:
+    """Denied only if every interface has no route: one alone may fail for other reasons."""
     errors: list[int | None] = []
     for source in sources:
         try:

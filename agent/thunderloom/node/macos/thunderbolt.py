@@ -1,4 +1,4 @@
-"""Finding out what this Mac's Thunderbolt ports are joined to. All of this blocks."""
+"""Probes this Mac's Thunderbolt ports and what is connected to them. Blocks."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -8,7 +8,7 @@ from thunderloom.domain.thunderbolt import BRIDGE, THUNDERBOLT_4_GIGABITS_PER_S,
 from thunderloom.node.macos import listings
 from thunderloom.node.macos.listings import Adapter, Bus
 
-_LOOKS_AFTER_A_CHANGE = 3  # the far Mac and the RDMA device can appear later than the carrier
+_PROBES_AFTER_A_CHANGE = 3  # the far Mac and the RDMA device can appear later than the carrier
 
 
 class ThunderboltProbe:
@@ -17,23 +17,23 @@ class ThunderboltProbe:
     def __init__(self, run: Callable[..., str]) -> None:
         self._run = run
         self._adapters: dict[str, Adapter] | None = None
-        self._looks_due = 0
+        self._probes_due = 0
         self._facts: Thunderbolt | None = None
 
     def read(self, *, afresh: bool = False) -> Thunderbolt | None:
         listed = listings.parse_adapters(self._run("/sbin/ifconfig", "-a"))
         adapters = {name: item for name, item in listed.items() if name.startswith(("en", BRIDGE))}
         if adapters != self._adapters:
-            self._adapters, self._looks_due = adapters, _LOOKS_AFTER_A_CHANGE
-        if afresh or self._looks_due:
-            self._looks_due = max(0, self._looks_due - 1)
+            self._adapters, self._probes_due = adapters, _PROBES_AFTER_A_CHANGE
+        if afresh or self._probes_due:
+            self._probes_due = max(0, self._probes_due - 1)
             try:
-                self._facts = self._look(adapters) if adapters else None
+                self._facts = self._probe(adapters) if adapters else None
             except ValidationError:
                 self._facts = None
         return self._facts
 
-    def _look(self, adapters: Mapping[str, Adapter]) -> Thunderbolt | None:
+    def _probe(self, adapters: Mapping[str, Adapter]) -> Thunderbolt | None:
         run, networksetup = self._run, "/usr/sbin/networksetup"
         profile = run("/usr/sbin/system_profiler", "SPThunderboltDataType", "-json")
         buses = sorted(listings.parse_buses(profile), key=lambda bus: bus.receptacle)
@@ -75,7 +75,7 @@ class ThunderboltProbe:
 
 
 def _generation(buses: Sequence[Bus]) -> int | None:
-    """A port in use shows the speed of its slower end, so only an empty one proves a limit."""
+    """The generation. A used port shows its slower end's speed, so only an empty one proves 4."""
     if any((bus.gigabits_per_s or 0) > THUNDERBOLT_4_GIGABITS_PER_S for bus in buses):
         return 5
     return 4 if any(bus.gigabits_per_s and not bus.is_linked for bus in buses) else None
