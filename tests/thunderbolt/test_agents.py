@@ -112,4 +112,4 @@ async def test_doctor_changes_nothing_without_a_yes(pair, capsys):
     assert a.thunderbolt(afresh=True).bridge_on
     printed = capsys.readouterr()
     assert "sudo /sbin/ifconfig bridge0 down" in printed.out
-    assert "run this on B too" in printed.err
+    assert "run it on B too" in printed.err
