@@ -126,5 +126,5 @@ class PlanConstraints:
     def _stable_part(self) -> object:
         nodes = tuple(node.model_copy(update={"load": Load()}) for node in self.nodes)
         running = self.status.deployment_of(self.spec.source.ref)
-        paced = [tally.leader for tally in running.tallies if tally.pace] if running else []
+        paced = [stats.leader for stats in running.tallies if stats.pace] if running else []
         return replace(self, status=Status(nodes=nodes, links=self.status.links)), paced
