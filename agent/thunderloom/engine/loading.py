@@ -1,6 +1,5 @@
 """Opening a checkpoint with mlx-lm, lazily and strictly."""
 
-import json
 import re
 import tempfile
 from collections.abc import Iterator
@@ -32,8 +31,8 @@ def clean_view(folder: Path) -> Iterator[Path]:
         for file in folder.iterdir():
             if file.name.startswith(".") or file.suffix == ".py" or not file.is_file():
                 continue
-            if file.suffix == ".json" and not _is_plain_utf8(file):
-                Path(view, file.name).write_text(json.dumps(read_json(file)))
+            if file.suffix in (".json", ".jinja"):
+                Path(view, file.name).write_bytes(_read_text(file).encode())
             else:
                 Path(view, file.name).symlink_to(file)
         add_stand_ins(folder, Path(view))
@@ -70,6 +69,10 @@ def generation_config(view: Path) -> dict[str, Any]:
     return read_json(path) if path.exists() else {}
 
 
-def _is_plain_utf8(file: Path) -> bool:
-    with file.open("rb") as opened:
-        return json.detect_encoding(opened.read(4)) == "utf-8"
+def _read_text(file: Path) -> str:
+    try:
+        return file.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        cause = f"{file} is not UTF-8 text: {error.reason} at position {error.start}."
+        fix = "Save it as UTF-8, or download or copy the model again."
+        raise ThunderloomError.of("model", cause, fix) from error

@@ -11,7 +11,6 @@ from thunderloom.engine.generation.language import Language
 from thunderloom.engine.generation.markup import Markup, harmony, tagged
 
 _THINK_WINDOW_TOKENS = 8  # how near the prompt's end a template opens the reasoning
-_BYTE_ORDER_MARK = "\ufeff"
 
 
 @dataclass(frozen=True)
@@ -79,9 +78,6 @@ def _apply_template(
     options: dict[str, Any] = {"add_generation_prompt": True}
     options |= {"tools": tools} if tools else {}
     options |= {} if thinking is None else {"enable_thinking": thinking}
-    template = language.tokenizer.chat_template
-    if isinstance(template, str) and template.startswith(_BYTE_ORDER_MARK):
-        options["chat_template"] = template[1:]  # or the mark would begin every prompt
     reason = ""
     for arrange in (_one_system_prompt, _users_only):
         messages = _as_dicts(arrange(request.messages), language.speaks_harmony)
