@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import mlx.core as mx
 import pytest
 
@@ -37,7 +39,10 @@ def test_a_stand_in_cannot_be_read_and_gives_way_to_the_file_when_that_comes(tmp
     folder, manifest = parts_of(tmp_path, tied=True)
     home = Home(tmp_path / "home")
     entry = store_share(home, folder, manifest.names - {"model-3.safetensors"})
-    with pytest.raises(RuntimeError, match="read"):
-        mx.eval(opened(entry.folder).layers[3].parameters())
+    # On the main thread MLX raises a failed read as soon as it queues another task. Reads that are
+    # already queued then fail too, and the next evaluation raises their error. Another thread has
+    # its own stream, and raises once, after all its reads.
+    with ThreadPoolExecutor(1) as thread, pytest.raises(RuntimeError, match="read"):
+        thread.submit(lambda: mx.eval(opened(entry.folder).layers[3].parameters())).result()
     store_share(home, folder, {"model-3.safetensors"})
     assert mx.array_equal(opened(entry.folder)(TOKENS), opened(folder)(TOKENS))
