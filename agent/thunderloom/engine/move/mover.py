@@ -49,13 +49,14 @@ class Mover:
         job, runner = self._job, self._runner
         stages = old.stages_of(job.node), new.stages_of(job.node)
         holdings: list[Holding | None] = []
+        slots: list[frozenset[int]] = []
         with loading.clean_view(self._folder) as view:
             for lap, (before, after) in enumerate(zip(*stages, strict=True)):
                 if before is None or after is None:
                     holdings.append(None)
                     continue
                 model = loading.open_model(view, job.spec.name)
-                slots = first_uses(model)
+                slots = slots or first_uses(model)  # the same on every lap
                 held = hold(Part(model, after.layers), after, job.spec, runner.team, self._float32)
                 _inherit(held, runner.holdings[lap], before, after)
                 holdings.append(held)
