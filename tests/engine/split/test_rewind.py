@@ -12,6 +12,7 @@ from tests.support.architectures import tiny_config
 from tests.support.architectures.pipeline import Pipeline, agree, cut, whole_logits
 from tests.support.architectures.pool import VOCABULARY, WINDOW
 from tests.support.architectures.weights import opener
+from tests.support.sweeps import sampled
 
 # How many tokens to take back, if that is allowed, and then which to feed.
 turns = st.lists(
@@ -21,7 +22,7 @@ turns = st.lists(
 )
 
 
-@pytest.fixture(scope="module", params=["gpt_oss", "llama4", "mistral4"])
+@pytest.fixture(scope="module", params=sampled(["gpt_oss", "llama4", "mistral4"], ["gpt_oss"]))
 def whole_and_parts(request):
     open_model = opener(tiny_config(request.param))
     return open_model(), cut(open_model, [1, 3, 4])
@@ -29,7 +30,6 @@ def whole_and_parts(request):
 
 @settings(max_examples=15, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(turns=turns)
-@pytest.mark.sweep
 def test_tokens_taken_back_leave_no_trace(whole_and_parts, turns):
     whole, parts = whole_and_parts
     pipeline, history = Pipeline(parts), []

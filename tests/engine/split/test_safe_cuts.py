@@ -24,12 +24,16 @@ def gemma(layers, shared, **changes):
     ("name", "changes", "last_cut"),
     [
         pytest.param("gemma3n", gemma(30, 10), 18, marks=pytest.mark.sweep),
-        ("gemma4", gemma(35, 20), 13),
-        ("gemma4_text", gemma(15, 4, layer_types=None, sliding_window_pattern=4), 7),
+        pytest.param("gemma4", gemma(35, 20), 13, marks=pytest.mark.sweep),
+        pytest.param(
+            "gemma4_text",
+            gemma(15, 4, layer_types=None, sliding_window_pattern=4),
+            7,
+            marks=pytest.mark.sweep,
+        ),
         ("afm7", {"num_layers": 12, "num_kv_reuse_layers": 5}, 6),
     ],
 )
-@pytest.mark.sweep
 def test_a_deep_model_can_be_cut_up_to_its_first_shared_cache(name, changes, last_cut):
     config = tiny_config(name, **changes)
     open_model = opener(config)
