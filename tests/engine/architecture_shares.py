@@ -11,7 +11,7 @@ from tests.support.architectures.walk import RUNNABLE, allowed_cuts
 from tests.support.architectures.weights import describe_folder, save_model
 from tests.support.library import opened, split_weights, store_share
 from thunderloom.domain.plan import Plan
-from thunderloom.engine.split.part import Part
+from thunderloom.engine.split.part import ModelShard
 from thunderloom.models.copies import in_folder
 from thunderloom.models.headers import needed_files
 from thunderloom.protocol.home import Home
@@ -24,10 +24,10 @@ def test_no_stage_reads_a_file_that_it_would_not_fetch(tmp_path, name):
     edges = [0, *allowed_cuts(spec.splitting, spec.layer_count), spec.layer_count]
     stages = (f"mac{first}:{first}-{stop - 1}" for first, stop in pairwise(edges))
     (replica,) = Plan.parse(",".join(stages)).replicas
-    parts = []
+    shards = []
     for stage in replica.stages:
         (node,) = stage.nodes
         entry = store_share(Home(tmp_path / node), folder, needed_files(manifest, replica, node))
-        parts.append(part := Part(opened(entry.folder), stage.layers))
-        mx.eval([layer.parameters() for layer in part.own_layers])
-    assert agree(split_logits(parts), whole_logits(opened(folder)))
+        shards.append(shard := ModelShard(opened(entry.folder), stage.layers))
+        mx.eval([layer.parameters() for layer in shard.own_layers])
+    assert agree(split_logits(shards), whole_logits(opened(folder)))

@@ -90,7 +90,7 @@ def test_zeros_and_the_largest_activations_stay_finite(kind, dtype):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_any_handover_fits_a_frame_and_keeps_its_whole_numbers(kind):
+def test_any_layer_output_fits_a_frame_and_keeps_its_integers(kind):
     numbers, flags = mx.arange(24).reshape(1, 3, 8), mx.array([True, False])
     arrays = [numbers, hidden(4, 1, 3, 40), flags, hidden(1, 3), *[hidden(1, 1, 8)] * 100]
     compression = Compression(kind=kind)

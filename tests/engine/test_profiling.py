@@ -28,7 +28,7 @@ DENSE = EVERY_LAYER | {"gate_up", "down"}
 
 @pytest.fixture(autouse=True)
 def _one_round(monkeypatch):
-    monkeypatch.setattr(stopwatch, "_MOST_ROUNDS", 1)
+    monkeypatch.setattr(stopwatch, "_MAX_ROUNDS", 1)
     monkeypatch.setattr(bench, "_LONGEST_CHUNK_MS", 0)
 
 
@@ -42,8 +42,8 @@ def profile(model, context_tokens=32, free_bytes=8 * GB):
         float32_fits=True,
         again=False,
     )
-    brief = ProfilerBrief(order=order, device="cpu", free_bytes=free_bytes)
-    return spec, profiler.profile(brief, lambda _: None)
+    job = ProfilerBrief(order=order, device="cpu", free_bytes=free_bytes)
+    return spec, profiler.profile(job, lambda _: None)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pytest
 from tests.support.checkpoints import TINY_LLAMA
 from tests.support.library import opened, store_share, write_in_parts
 from thunderloom.domain.plan import Plan
-from thunderloom.engine.split.part import Part
+from thunderloom.engine.split.part import ModelShard
 from thunderloom.models.copies import in_folder
 from thunderloom.models.headers import needed_files
 from thunderloom.protocol.home import Home
@@ -28,14 +28,14 @@ def test_stages_that_hold_only_their_files_give_the_whole_models_logits(tmp_path
     for stage in replica.stages:
         (node,) = stage.nodes
         entry = store_share(Home(tmp_path / node), folder, needed_files(manifest, replica, node))
-        part = Part(opened(entry.folder), stage.layers)
-        mx.eval(carried := part.forward(TOKENS, carried, part.new_cache()))
+        shard = ModelShard(opened(entry.folder), stage.layers)
+        mx.eval(carried := shard.forward(TOKENS, carried, shard.new_cache()))
     assert mx.allclose(carried[0], opened(folder)(TOKENS), atol=1e-6)
     middle = needed_files(manifest, replica, "b")
     assert middle == {"config.json", "model-1.safetensors", "model-2.safetensors"}
 
 
-def test_a_stand_in_cannot_be_read_and_gives_way_to_the_file_when_that_comes(tmp_path):
+def test_a_stub_cannot_be_read_and_is_replaced_once_the_file_arrives(tmp_path):
     folder, manifest = parts_of(tmp_path, tied=True)
     home = Home(tmp_path / "home")
     entry = store_share(home, folder, manifest.names - {"model-3.safetensors"})

@@ -32,22 +32,22 @@ def on_ranks(size, function, cases):
 
 def _main():
     from thunderloom.engine.blas import load_openblas
-    from thunderloom.engine.textless import leave_out_tokenizers
+    from thunderloom.engine.textless import stub_transformers
 
     load_openblas()
-    leave_out_tokenizers()
+    stub_transformers()
     import mlx.core as mx
 
-    from thunderloom.engine.group import Group
+    from thunderloom.engine.group import Communicator
 
     mx.set_default_device(mx.cpu)
     mx.disable_compile()  # on a CPU, each fused kernel costs a run of the C++ compiler
     module, name, addresses, cases = json.loads(sys.argv[2])
     function = getattr(importlib.import_module(module), name)
-    group = Group(int(sys.argv[1]), addresses)
-    group.authenticate("test")
-    results = [function(group, case) for case in cases]
-    group.barrier()
+    comm = Communicator(int(sys.argv[1]), addresses)
+    comm.authenticate("test")
+    results = [function(comm, case) for case in cases]
+    comm.barrier()
     print(json.dumps(results), flush=True)
 
 

@@ -15,14 +15,14 @@ from tests.support.architectures.pool import VOCABULARY
 from tests.support.architectures.weights import describe_folder
 from thunderloom.domain.deployment import Workload
 from thunderloom.domain.plan import Member, Plan, Stage
-from thunderloom.engine.holding import hold
+from thunderloom.engine.holding import shard_stage
 from thunderloom.engine.loading import open_model
-from thunderloom.engine.split.part import Part
+from thunderloom.engine.split.part import ModelShard
 from thunderloom.engine.tensor.placement import Partial, Replicate, Shard, redistribute
-from thunderloom.engine.tensor.team import ChainTeam, RingTeam
+from thunderloom.engine.tensor.team import CollectiveGroup, SendRecvGroup
 from thunderloom.planner.memory import footprints
 
-TEAMS = {"ring": RingTeam, "chain": ChainTeam}
+GROUP_KINDS = {"ring": CollectiveGroup, "chain": SendRecvGroup}
 PLACEMENTS = ["shard", "other shard", "replicate", "sum", "mean", "max", "min"]
 
 _STEP_SIZES = (3, 7, 1, 1)  # past any tiny model's sliding window
@@ -30,24 +30,26 @@ _TOKENS = mx.array(np.random.default_rng(0).integers(0, VOCABULARY, (1, sum(_STE
 _STEPS = [_TOKENS[:, start:stop] for start, stop in pairwise(accumulate(_STEP_SIZES, initial=0))]
 
 
-def compare_with_whole(group, case):
+def compare_with_whole(comm, case):
     """The largest difference in logits, and the bytes held against those planned and in all."""
-    folder, shares, team_name = Path(case[0]), case[1], case[2]
+    folder, shares, group_kind = Path(case[0]), case[1], case[2]
     spec = describe_folder(folder)
     members = [Member(node=str(rank), share=share) for rank, share in enumerate(shares)]
     stage = Stage(first=0, last=spec.layer_count - 1, members=members)
-    team = TEAMS[team_name](group, range(group.size))
+    tp_group = GROUP_KINDS[group_kind](comm, range(comm.size))
     whole = open_model(folder, spec.name)
-    part = hold(Part(open_model(folder, spec.name), stage.layers), stage, spec, team, False).part
+    part = shard_stage(
+        ModelShard(open_model(folder, spec.name), stage.layers), stage, spec, tp_group, False
+    ).model_shard
     cache, whole_cache, errors = part.new_cache(), make_prompt_cache(whole), []
     for tokens in _STEPS:
         (logits,) = part.forward(tokens, [], cache)
-        mx.eval(logits, cache.arrays(), team.settle())
+        mx.eval(logits, cache.arrays(), tp_group.take_chain_end())
         errors.append(np.abs(np.array(logits[:, -1] - whole(tokens, cache=whole_cache)[:, -1])))
     return {
         "error": float(np.max(errors)),
         "held": sum(array.nbytes for _, array in tree_flatten(part.model.parameters())),
-        "planned": footprints(spec, Plan.of(stage), Workload())[str(group.rank)].weight_bytes,
+        "planned": footprints(spec, Plan.of(stage), Workload())[str(comm.rank)].weight_bytes,
         "whole": spec.weight_bytes,
     }
 
@@ -71,49 +73,49 @@ def pieces_of(name, shards, numbers):
     return [numbers[0]] * len(numbers) if name == "replicate" else list(numbers)
 
 
-def convert(group, case):
+def convert(comm, case):
     """Every pair of placements at once, in one graph, whose order MLX is free to choose."""
-    seed, team_name = case
-    shards, numbers = random_layout(seed, group.size)
+    seed, group_kind = case
+    shards, numbers = random_layout(seed, comm.size)
     placements = {"replicate": Replicate()} | shards
     placements |= {name: Partial(name) for name in PLACEMENTS if name not in placements}
-    team = TEAMS[team_name](group, range(group.size))
+    tp_group = GROUP_KINDS[group_kind](comm, range(comm.size))
     results = {
         f"{source}>{target}": redistribute(
-            mx.array(pieces_of(source, shards, numbers)[group.rank]),
+            mx.array(pieces_of(source, shards, numbers)[comm.rank]),
             placements[source],
             placements[target],
-            team,
+            tp_group,
         )
         for source in PLACEMENTS
         for target in PLACEMENTS
     }
-    mx.eval(results, team.settle())
+    mx.eval(results, tp_group.take_chain_end())
     return {pair: array.tolist() for pair, array in results.items()}
 
 
-def count_bytes(group, case):
-    """What the team counted from each side, and what the kernel did."""
-    elements, operation, team_name = case
-    team, x = TEAMS[team_name](group, range(group.size)), mx.ones((elements,))
-    before = _received_by_side(group)
-    group.take_counts()
-    source = Partial() if operation == "reduce" else Shard(0, (elements,) * group.size)
+def count_bytes(comm, case):
+    """The bytes that the group counted from each side, and those that the kernel counted."""
+    elements, operation, group_kind = case
+    tp_group, x = GROUP_KINDS[group_kind](comm, range(comm.size)), mx.ones((elements,))
+    before = _received_by_side(comm)
+    comm.take_counts()
+    source = Partial() if operation == "reduce" else Shard(0, (elements,) * comm.size)
     for _ in range(2):
-        mx.eval(redistribute(x, source, Replicate(), team), team.settle())
-    counted = group.take_counts()
-    after = _received_by_side(group)
+        mx.eval(redistribute(x, source, Replicate(), tp_group), tp_group.take_chain_end())
+    counted = comm.take_counts()
+    after = _received_by_side(comm)
     return counted, [new - old for old, new in zip(before, after, strict=True)]
 
 
-def _received_by_side(group):
+def _received_by_side(comm):
     """The link from the left is the accepted one, which inherits the listener's options."""
-    group.barrier()
+    comm.barrier()
     received = []
     for connection in psutil.Process().net_connections("tcp"):
         with socket.fromfd(connection.fd, socket.AF_INET, socket.SOCK_STREAM) as link:
             info = link.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 256)
             accepted = link.getsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR)
         received.append((not accepted, struct.unpack_from("Q", info, 128)[0]))
-    group.barrier()  # so that no neighbour's next case is under way while this looks
+    comm.barrier()  # so that no neighbour's next case is under way while this looks
     return [size for _, size in sorted(received)]

@@ -1,4 +1,4 @@
-"""A worker: it exits on its first error, and when its agent goes."""
+"""The worker's entry point. It exits on its first error, and when its agent does."""
 
 import gc
 import os
@@ -6,26 +6,26 @@ import traceback
 
 from thunderloom.engine.blas import load_openblas
 from thunderloom.engine.pipe import AgentPipe
-from thunderloom.engine.textless import leave_out_tokenizers
+from thunderloom.engine.textless import stub_transformers
 
 
 def main() -> None:
     pipe = AgentPipe()
     openblas = load_openblas()
-    job = pipe.brief.assignment
-    if job.node != job.replica.leader:
-        leave_out_tokenizers()
+    assignment = pipe.config.assignment
+    if assignment.node != assignment.replica.leader:
+        stub_transformers()
     gc.disable()
-    from thunderloom.engine.worker import explain, serve
+    from thunderloom.engine.worker import describe_failure, serve
 
-    # The libraries' objects last for ever, and searching them would hold up a token.
+    # Library objects live for ever, and a collection that scanned them would delay a token.
     gc.freeze()
     gc.enable()
     try:
         serve(pipe, openblas)
     except Exception as error:
         traceback.print_exc()
-        pipe.send(explain(error, job.node))
+        pipe.send(describe_failure(error, assignment.node))
     finally:
         os._exit(1)  # MLX's threads may be waiting on a neighbour, and would block a clean exit
 

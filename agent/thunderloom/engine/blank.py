@@ -1,7 +1,8 @@
-"""Tensors from the wire as arrays, and an array whose values are written in later.
+"""Placeholder arrays, and conversion between wire tensors and MLX arrays.
 
-A stage's graph takes milliseconds to build. Built on a blank, it is ready when its input comes.
-A blank is NaN until it is filled, so a model that looks too early cannot answer wrongly unseen.
+A stage's graph takes milliseconds to build. Built on a placeholder, it is ready when its input
+arrives. A placeholder holds NaN until it is filled, so a model that evaluates it too early gives
+NaN and not a plausible wrong answer.
 """
 
 from math import prod
@@ -15,27 +16,29 @@ from thunderloom.engine.loop.frame import ITEM_BYTES, FrameError, Tensor
 _NAN_BYTE = 0xFF  # in every float type
 
 
-class Blank:
+class Placeholder:
+    """An array whose values are written in after a graph has been built on it."""
+
     def __init__(self, like: Tensor) -> None:
         self._like = like
         size = prod(like.shape) * ITEM_BYTES[like.dtype]
         self._bytes = mx.array(np.full(size, _NAN_BYTE, np.uint8))
-        self.array = _viewed(self._bytes, like)
+        self.array = _view_as(self._bytes, like)
 
     def fill(self, tensor: Tensor) -> None:
         if (tensor.dtype, tensor.shape) != (self._like.dtype, self._like.shape):
-            raise FrameError(f"a tensor of {self._like.shape} was due, not of {tensor.shape}")
+            raise FrameError(f"expected a tensor of shape {self._like.shape}, not {tensor.shape}")
         np.array(self._bytes, copy=False)[:] = np.frombuffer(tensor.data, np.uint8)
 
 
 def to_array(tensor: Tensor) -> mx.array:
-    return _viewed(mx.array(np.frombuffer(tensor.data, np.uint8)), tensor)
+    return _view_as(mx.array(np.frombuffer(tensor.data, np.uint8)), tensor)
 
 
 def to_tensor(array: Any) -> Tensor:
     return Tensor(str(array.dtype).rpartition(".")[2], array.shape, bytes(memoryview(array)))
 
 
-def _viewed(raw: mx.array, like: Tensor) -> mx.array:
+def _view_as(raw: mx.array, like: Tensor) -> mx.array:
     dtype = mx.bool_ if like.dtype == "bool" else getattr(mx, like.dtype)
     return raw.view(dtype).reshape(like.shape)

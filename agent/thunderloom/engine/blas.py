@@ -1,4 +1,4 @@
-"""A fast BLAS for CPU nodes. This must run before MLX is imported."""
+"""Replaces MLX's slow BLAS on Linux CPU nodes. This must run before MLX is imported."""
 
 import ctypes
 import sys

@@ -1,7 +1,7 @@
-"""The hidden state, made smaller for the link from one stage to the next.
+"""Compression of the hidden state on the link between two stages.
 
-Each vector is treated alone, so that a sequence's result depends neither on its neighbours in a
-batch nor on how its prompt was cut into chunks.
+Each vector is compressed separately, so that a sequence's result depends neither on the other rows
+of its batch nor on how its prompt was chunked.
 """
 
 from collections.abc import Iterator, Sequence
@@ -20,12 +20,12 @@ _SEED_BITS = 16
 
 
 def compress(arrays: Sequence[mx.array], compression: Compression) -> list[mx.array]:
-    """What goes on the link. Lazy, but for threshold, whose size depends on the values."""
+    """Return the arrays to send. Lazy, except for threshold, whose size depends on the values."""
     if compression.kind == "none":
         return list(arrays)
     if compression.kind == "16-bit":  # bfloat16, since large activations overflow float16
         return [item.astype(mx.bfloat16) if item.dtype == mx.float32 else item for item in arrays]
-    codec = _codec(compression)
+    codec = _make_codec(compression)
     room = (_MAX_ARRAYS - 1 - len(arrays)) // 2  # an array becomes three at most
     sent, widths = [], []
     for index, array in enumerate(arrays):
@@ -37,10 +37,10 @@ def compress(arrays: Sequence[mx.array], compression: Compression) -> list[mx.ar
 
 
 def expand(arrays: Sequence[mx.array], compression: Compression) -> list[mx.array]:
-    """Lazily undo `compress`. 16-bit floats stay so: a stage casts whatever it receives."""
+    """Lazily undo `compress`. 16-bit floats are not widened: a stage casts whatever it receives."""
     if compression.kind in ("none", "16-bit") or not arrays:
         return list(arrays)
-    codec, parts = _codec(compression), iter(arrays)
+    codec, parts = _make_codec(compression), iter(arrays)
     widths = np.array(next(parts)).tolist()
     return [codec.unpack(parts, width) if width else next(parts) for width in widths]
 
@@ -62,7 +62,7 @@ class _Quantised:
 
 @dataclass(frozen=True)
 class _Masked:
-    """A bit for each value, and the values whose bits are set."""
+    """Sends a bit mask, and the values that the mask selects."""
 
     amount: float
 
@@ -70,15 +70,15 @@ class _Masked:
         packed, values = next(parts), next(parts).flatten()
         bits = (packed[..., None] >> mx.arange(8, dtype=mx.uint8)) & 1
         kept = bits.flatten(-2)[..., :width]
-        places = mx.maximum(mx.cumsum(kept.flatten().astype(mx.int32)) - 1, 0)
-        return mx.where(kept, values[places].reshape(kept.shape), 0)
+        indices = mx.maximum(mx.cumsum(kept.flatten().astype(mx.int32)) - 1, 0)
+        return mx.where(kept, values[indices].reshape(kept.shape), 0)
 
 
 class _TopK(_Masked):
     def pack(self, vectors: mx.array) -> list[mx.array]:
-        places = _lowest(-mx.abs(vectors), self.amount)
-        kept = mx.put_along_axis(mx.zeros(vectors.shape, mx.bool_), places, mx.array(True), -1)
-        return [_as_bits(kept), mx.take_along_axis(vectors, places, -1)]
+        indices = _lowest_indices(-mx.abs(vectors), self.amount)
+        kept = mx.put_along_axis(mx.zeros(vectors.shape, mx.bool_), indices, mx.array(True), -1)
+        return [_as_bits(kept), mx.take_along_axis(vectors, indices, -1)]
 
 
 class _Threshold(_Masked):
@@ -87,13 +87,13 @@ class _Threshold(_Masked):
         limit = self.amount * mx.sqrt(mx.square(sizes).mean(-1, keepdims=True))
         # Rounding never empties a vector, and a NaN is passed on for the next stage to show.
         kept = ~(sizes < mx.minimum(limit, sizes.max(-1, keepdims=True)))
-        places = mx.array(np.flatnonzero(np.array(kept)))
-        return [_as_bits(kept), vectors.flatten()[places]]
+        indices = mx.array(np.flatnonzero(np.array(kept)))
+        return [_as_bits(kept), vectors.flatten()[indices]]
 
 
 @dataclass(frozen=True)
 class _RandomK:
-    """A seed for each vector, from which both ends draw the same places."""
+    """Sends a seed for each vector, from which both ends derive the same indices."""
 
     amount: float
 
@@ -101,23 +101,23 @@ class _RandomK:
         # Signs differ from token to token, yet survive the rounding of another batch size.
         signs = (vectors[..., :_SEED_BITS] < 0).astype(mx.uint32)
         seeds = (signs << mx.arange(signs.shape[-1], dtype=mx.uint32)).sum(-1, keepdims=True)
-        places = self._places(seeds, vectors.shape[-1])
-        return [seeds.astype(mx.uint16), mx.take_along_axis(vectors, places, -1)]
+        indices = self._indices(seeds, vectors.shape[-1])
+        return [seeds.astype(mx.uint16), mx.take_along_axis(vectors, indices, -1)]
 
     def unpack(self, parts: Iterator[mx.array], width: int) -> mx.array:
         seeds, values = next(parts), next(parts)
-        blank = mx.zeros((*values.shape[:-1], width), values.dtype)
-        return mx.put_along_axis(blank, self._places(seeds, width), values, -1)
+        zeros = mx.zeros((*values.shape[:-1], width), values.dtype)
+        return mx.put_along_axis(zeros, self._indices(seeds, width), values, -1)
 
-    def _places(self, seeds: mx.array, width: int) -> mx.array:
-        """MurmurHash3's finaliser, which is one to one: no two places draw the same number."""
+    def _indices(self, seeds: mx.array, width: int) -> mx.array:
+        """Uses MurmurHash3's finaliser, a bijection, so no two indices draw the same number."""
         draws = (seeds.astype(mx.uint32) << _SEED_BITS) + mx.arange(1, width + 1, dtype=mx.uint32)
         for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
             draws = (draws ^ (draws >> shift)) * mx.array(factor, mx.uint32)
-        return _lowest(draws ^ (draws >> 16), self.amount)
+        return _lowest_indices(draws ^ (draws >> 16), self.amount)
 
 
-def _codec(compression: Compression) -> _Quantised | _TopK | _RandomK | _Threshold:
+def _make_codec(compression: Compression) -> _Quantised | _TopK | _RandomK | _Threshold:
     match compression.kind:
         case "top-k":
             return _TopK(compression.amount)
@@ -128,9 +128,9 @@ def _codec(compression: Compression) -> _Quantised | _TopK | _RandomK | _Thresho
     return _Quantised(8 if compression.kind == "8-bit" else 4)
 
 
-def _lowest(scores: mx.array, part: float) -> mx.array:
-    """Where that part of each vector's lowest scores are, from left to right."""
-    count = max(1, ceil(round(part * scores.shape[-1], 6)))
+def _lowest_indices(scores: mx.array, fraction: float) -> mx.array:
+    """Return the indices of that fraction of each vector's lowest scores, in ascending order."""
+    count = max(1, ceil(round(fraction * scores.shape[-1], 6)))
     return mx.sort(mx.argpartition(scores, count - 1)[..., :count])
 
 
@@ -140,7 +140,7 @@ def _as_bits(flags: mx.array) -> mx.array:
 
 
 def _padded(vectors: mx.array, multiple: int) -> mx.array:
-    """With copies of the last value, which leave a group's range as it is."""
+    """Pad with copies of the last value, which leave a group's range unchanged."""
     missing = -vectors.shape[-1] % multiple
     if not missing:
         return vectors

@@ -1,4 +1,4 @@
-"""Choosing Metal, CUDA or the CPU, by running the model's kind of work on each in turn."""
+"""Choosing Metal, CUDA or the CPU, by testing the model's kinds of operation on each in turn."""
 
 import os
 from collections.abc import Callable
@@ -18,7 +18,7 @@ _TOLERANCE = 0.1  # of the largest value: rounding stays far below, a broken ker
 
 
 @dataclass(frozen=True)
-class Needs:
+class DeviceRequirements:
     dtype: str = "bfloat16"
     quantisation: Quantisation | None = None
     experts: bool = False
@@ -28,7 +28,7 @@ class Needs:
         return "float32" if device == "cpu" and self.cpu_float32 else self.dtype
 
 
-def why_unusable(device: Device, needs: Needs) -> str | None:
+def why_unusable(device: Device, requirements: DeviceRequirements) -> str | None:
     present = {"metal": mx.metal.is_available, "cuda": mx.cuda.is_available}.get(device)
     if present and not present():
         return "is not available"
@@ -36,24 +36,28 @@ def why_unusable(device: Device, needs: Needs) -> str | None:
         return f"is switched off by {_CPU_ONLY_VARIABLE}"
     try:
         with mx.stream(mx.default_stream(_mlx_device(device))):
-            result = _trial(getattr(mx, needs.dtype_on(device)), needs)
+            result = _run_test_layer(getattr(mx, requirements.dtype_on(device)), requirements)
         with mx.stream(mx.default_stream(_mlx_device("cpu"))):
-            expected = _trial(mx.float32, needs)
+            expected = _run_test_layer(mx.float32, requirements)
     except (RuntimeError, ValueError) as error:
-        return f"failed a trial run in {needs.dtype_on(device)} ({str(error).rstrip('.')})"
+        return f"failed a test run in {requirements.dtype_on(device)} ({str(error).rstrip('.')})"
     close = np.abs(result - expected).max() <= _TOLERANCE * np.abs(expected).max()
-    return None if close else f"gave wrong results in {needs.dtype_on(device)}"
+    return None if close else f"gave wrong results in {requirements.dtype_on(device)}"
 
 
 def choose_device(
-    pin: DevicePin, needs: Needs, probe: Callable[[Device, Needs], str | None] = why_unusable
+    pin: DevicePin,
+    requirements: DeviceRequirements,
+    probe: Callable[[Device, DeviceRequirements], str | None] = why_unusable,
 ) -> DeviceChoice:
     reasons: list[str] = []
     for device in DEVICE_TITLES if pin == "auto" else [pin]:
-        reason = probe(device, needs)
+        reason = probe(device, requirements)
         if reason is None:
             fallback = " ".join(reasons) or None
-            return DeviceChoice(device=device, fallback=fallback, dtype=needs.dtype_on(device))
+            return DeviceChoice(
+                device=device, fallback=fallback, dtype=requirements.dtype_on(device)
+            )
         reasons.append(f"{DEVICE_TITLES[device]} {reason}.")
     fix = "Give it fewer layers, so that float32 fits, or choose another model."
     if pin not in ("auto", "cpu"):
@@ -79,12 +83,12 @@ def _mlx_device(device: Device) -> mx.Device:
     return mx.Device(mx.cpu if device == "cpu" else mx.gpu)
 
 
-def _trial(dtype: mx.Dtype, needs: Needs) -> np.ndarray:
+def _run_test_layer(dtype: mx.Dtype, requirements: DeviceRequirements) -> np.ndarray:
     """One small layer: a norm, a projection or routed experts, and rotary attention."""
     random = np.random.default_rng(0)
     x = mx.array(random.standard_normal((1, _TOKENS, _WIDTH), np.float32)).astype(dtype)
     weights = mx.array(random.standard_normal((2, _WIDTH, _WIDTH), np.float32) / _WIDTH**0.5)
-    x = _project(mx.fast.rms_norm(x, None, 1e-5), weights, needs)
+    x = _project(mx.fast.rms_norm(x, None, 1e-5), weights, requirements)
     x = x.reshape(1, _TOKENS, _HEADS, -1).transpose(0, 2, 1, 3)
     size = _WIDTH // _HEADS
     x = mx.fast.rope(x, size, traditional=False, base=1e4, scale=1.0, offset=0)
@@ -92,12 +96,12 @@ def _trial(dtype: mx.Dtype, needs: Needs) -> np.ndarray:
     return np.array(x.astype(mx.float32))
 
 
-def _project(x: mx.array, weights: mx.array, needs: Needs) -> mx.array:
-    weights, route = (weights, mx.array([1])) if needs.experts else (weights[0], None)
-    if needs.quantisation is None:
+def _project(x: mx.array, weights: mx.array, requirements: DeviceRequirements) -> mx.array:
+    weights, route = (weights, mx.array([1])) if requirements.experts else (weights[0], None)
+    if requirements.quantisation is None:
         weights = weights.astype(x.dtype)
         return x @ weights if route is None else mx.gather_mm(x, weights, rhs_indices=route)
-    form = needs.quantisation.model_dump()
+    form = requirements.quantisation.model_dump()
     packed, *scaling = mx.quantize(weights, **form)
     stored: Any = [packed, *(s.astype(x.dtype) if s.dtype == mx.float32 else s for s in scaling)]
     if route is None:

@@ -1,4 +1,4 @@
-"""This rank's place in an `mlx.distributed` group, over TCP or RDMA."""
+"""The communicator: this rank's end of an `mlx.distributed` group, over TCP or RDMA."""
 
 import hmac
 import json
@@ -21,17 +21,17 @@ _JOIN_S = 45  # MLX retries a connection for 31 s, but would wait for one for ev
 
 
 class LinkError(Exception):
-    """A neighbour went away, or is not who it should be."""
+    """A neighbouring rank disconnected, or failed authentication."""
 
 
 def reserve_port(address: str) -> socket.socket:
-    """Hold a fresh port without listening: the first connection to it becomes the neighbour."""
+    """Bind a free port without listening: the first connection to it becomes the neighbour."""
     reserved = socket.socket()
     reserved.bind((address, 0))
     return reserved
 
 
-class Group:
+class Communicator:
     """All communication goes through one thread and the CPU stream."""
 
     def __init__(self, rank: int, addresses: Sequence[str], fabric: Fabric | None = None) -> None:
@@ -42,9 +42,9 @@ class Group:
         self._from_left: list[int] = []
         signal.alarm(_JOIN_S)  # `init` holds the GIL, so only a signal can end its wait
         if fabric:
-            self.mlx = _join_fabric(rank, addresses[rank], fabric)
+            self.mlx_group = _join_fabric(rank, addresses[rank], fabric)
         else:
-            self.mlx = _join_ring(rank, addresses)
+            self.mlx_group = _join_ring(rank, addresses)
             self._from_left = _accepted_sockets(port=int(addresses[rank].rpartition(":")[2]))
 
     def authenticate(self, secret: str) -> None:
@@ -63,16 +63,18 @@ class Group:
 
     def send(self, data: bytes) -> None:
         array = mx.array(np.frombuffer(data, np.uint8))
-        _finish(mx.distributed.send(array, self.right, group=self.mlx, stream=mx.cpu))
+        _eval_transfer(mx.distributed.send(array, self.right, group=self.mlx_group, stream=mx.cpu))
 
     def await_data(self) -> bool:
-        """MLX's own wait spins a core. RDMA has no socket to sleep on instead."""
+        """Sleep on the socket, since MLX's own wait spins a core. RDMA has no socket."""
         return bool(self._from_left and select.select(self._from_left, [], []))
 
     def receive(self, size: int) -> bytes:
-        """Finished before it returns: Metal's watchdog ends GPU work that waits for a peer."""
-        array = mx.distributed.recv((size,), mx.uint8, self.left, group=self.mlx, stream=mx.cpu)
-        _finish(array)
+        """Block until the data is here: Metal's watchdog kills GPU work that waits for a peer."""
+        array = mx.distributed.recv(
+            (size,), mx.uint8, self.left, group=self.mlx_group, stream=mx.cpu
+        )
+        _eval_transfer(array)
         self.count(left_bytes=size)
         return bytes(array)
 
@@ -126,12 +128,12 @@ def _file_of(text: str) -> Iterator[str]:
 
 
 def _accepted_sockets(port: int) -> list[int]:
-    """MLX's end of the link from the previous rank. Only MLX ever reads from it."""
+    """Find MLX's sockets from the previous rank. Only MLX ever reads from them."""
     connections = psutil.Process().net_connections("tcp4")
     return [item.fd for item in connections if item.raddr and item.laddr.port == port]
 
 
-def _finish(transfer: mx.array) -> None:
+def _eval_transfer(transfer: mx.array) -> None:
     try:
         mx.eval(transfer)
     except RuntimeError as error:

@@ -1,4 +1,4 @@
-"""What this node holds of one stage: its range of layers, and its share of them."""
+"""This node's shard of one stage: a range of layers, and its tensor-parallel share of them."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,34 +7,42 @@ import mlx.core as mx
 
 from thunderloom.domain.model import ModelSpec
 from thunderloom.domain.plan import Stage
-from thunderloom.engine.split.part import Part
-from thunderloom.engine.tensor.blocks import Sharing, share_layer
-from thunderloom.engine.tensor.equal import share_equally
-from thunderloom.engine.tensor.team import Team
-from thunderloom.engine.tensor.vocabulary import Ends, share_ends
+from thunderloom.engine.split.part import ModelShard
+from thunderloom.engine.tensor.blocks import Sharding, shard_layer
+from thunderloom.engine.tensor.equal import shard_equally
+from thunderloom.engine.tensor.team import TensorParallelGroup
+from thunderloom.engine.tensor.vocabulary import VocabularyShard, shard_vocabulary
 
 
 @dataclass(frozen=True)
-class Holding:
-    part: Part
-    ends: Ends
+class StageShard:
+    model_shard: ModelShard
+    vocabulary: VocabularyShard
 
     @property
     def modules(self) -> list[Any]:
-        """To be read from disk, in this order."""
-        return [*self.ends.modules, *self.part.own_layers]
+        """The modules to read from disk, in this order."""
+        return [*self.vocabulary.modules, *self.model_shard.own_layers]
 
 
-def hold(part: Part, stage: Stage, spec: ModelSpec, team: Team | None, float32: bool) -> Holding:
-    """Everything stays lazy. Widening comes last, so that only the share is ever widened."""
-    ends = Ends()
-    if team and spec.splitting.shares == "equal":
-        share_equally(part.model, team)
-    elif team:
-        for index, layer in enumerate(part.own_layers, stage.first):
-            share_layer(layer, Sharing(team, stage.shares, index))
-        embeds, answers = stage.first == 0, stage.last == spec.layer_count - 1
-        ends = share_ends(part.model, team, stage.shares, embeds, answers)
+def shard_stage(
+    model_shard: ModelShard,
+    stage: Stage,
+    spec: ModelSpec,
+    tp_group: TensorParallelGroup | None,
+    float32: bool,
+) -> StageShard:
+    """Weights stay lazy. The cast to float32 comes last, so that only this share is ever cast."""
+    vocabulary = VocabularyShard()
+    if tp_group and spec.splitting.shares == "equal":
+        shard_equally(model_shard.model, tp_group)
+    elif tp_group:
+        for index, layer in enumerate(model_shard.own_layers, stage.first):
+            shard_layer(layer, Sharding(tp_group, stage.shares, index))
+        has_embedding, has_head = stage.first == 0, stage.last == spec.layer_count - 1
+        vocabulary = shard_vocabulary(
+            model_shard.model, tp_group, stage.shares, has_embedding, has_head
+        )
     if float32:
-        part.model.set_dtype(mx.float32)
-    return Holding(part, ends)
+        model_shard.model.set_dtype(mx.float32)
+    return StageShard(model_shard, vocabulary)

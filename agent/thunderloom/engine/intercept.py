@@ -1,4 +1,4 @@
-"""Changing what one module does when called, while it keeps its class, attributes and place."""
+"""Wraps the calls to one module instance, which keeps its attributes and its place in the model."""
 
 from collections.abc import Callable
 from functools import partial

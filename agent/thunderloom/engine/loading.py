@@ -11,7 +11,7 @@ from mlx_lm.tokenizer_utils import TokenizerWrapper
 from mlx_lm.utils import load_config, load_model, load_tokenizer
 
 from thunderloom.domain.problem import ThunderloomError
-from thunderloom.engine.stand_ins import add_stand_ins, stretched
+from thunderloom.engine.stand_ins import add_weight_stubs, stubs_at_full_size
 from thunderloom.models.checkpoint import read_json
 
 _AGAIN = "Download or copy the model again."
@@ -22,10 +22,10 @@ _MISMATCH = re.compile(
 
 @contextmanager
 def clean_view(folder: Path) -> Iterator[Path]:
-    """Links to the folder's files, as mlx-lm can read them.
+    """A temporary view of a checkpoint folder, in the form that mlx-lm can read.
 
-    The view has no code, no byte-order marks, and no characters that a glob would misread. A
-    weight file that this Mac does not store has a stand-in.
+    The view has no code, no byte-order marks, and no characters that a glob would misread. Weights
+    are symlinks, and a weight file that this Mac does not store is replaced by a stub.
     """
     with tempfile.TemporaryDirectory(prefix="thunderloom-") as view:
         for file in folder.iterdir():
@@ -35,14 +35,14 @@ def clean_view(folder: Path) -> Iterator[Path]:
                 Path(view, file.name).write_bytes(_read_text(file).encode())
             else:
                 Path(view, file.name).symlink_to(file)
-        add_stand_ins(folder, Path(view))
+        add_weight_stubs(folder, Path(view))
         yield Path(view)
 
 
 def open_model(view: Path, name: str) -> Any:
-    """Reads no weight, but refuses a checkpoint that would leave any with its random value."""
+    """Open the model lazily. Refuse a checkpoint that would leave a weight uninitialised."""
     try:
-        with stretched(view):
+        with stubs_at_full_size(view):
             return load_model(view, lazy=True, strict=True)[0]
     except (ValueError, TypeError, KeyError) as error:
         cause = f"mlx-lm cannot read {name}: {error}"

@@ -1,4 +1,4 @@
-"""A worker's line to its agent. The worker ends when the line does."""
+"""The worker's pipes to its agent. The worker exits when they close."""
 
 import ctypes
 import os
@@ -13,7 +13,7 @@ from pydantic import TypeAdapter
 from thunderloom.protocol.worker import Brief, Command, Headway, WorkerEvent
 
 _PR_SET_PDEATHSIG = 1
-_HEADWAY_S = 0.5
+_HEARTBEAT_INTERVAL_S = 0.5
 
 
 class AgentPipe:
@@ -23,11 +23,11 @@ class AgentPipe:
         self._events = os.fdopen(os.dup(1), "wb")
         os.dup2(2, 1)  # whatever a library prints goes to the log
         self._commands: SimpleQueue[Command] = SimpleQueue()
-        self.brief = Brief.model_validate_json(sys.stdin.buffer.readline())
+        self.config = Brief.model_validate_json(sys.stdin.buffer.readline())
         self._writing = threading.Lock()
         self._allowed_s: float | None = None
-        self._has_headway = threading.Event()
-        for work in (self._listen, self._report_headway):
+        self._heartbeat_due = threading.Event()
+        for work in (self._listen, self._send_heartbeats):
             threading.Thread(target=work, daemon=True).start()
 
     def next_command(self, timeout_s: float | None = None) -> Command | None:
@@ -43,18 +43,18 @@ class AgentPipe:
             self._events.write(event.model_dump_json().encode() + b"\n")
             self._events.flush()
 
-    def expect(self, allowed_s: float | None) -> None:
-        """Promise to call this again within so long. None: there is nothing to wait for."""
+    def heartbeat(self, allowed_s: float | None) -> None:
+        """Tell the watchdog to expect another call within `allowed_s`. None: the worker is idle."""
         self._allowed_s = allowed_s
-        if not self._has_headway.is_set():
-            self._has_headway.set()
+        if not self._heartbeat_due.is_set():
+            self._heartbeat_due.set()
 
-    def _report_headway(self) -> None:
-        """From a thread, since the main one promises several times a step and may then block."""
-        while self._has_headway.wait():
-            self._has_headway.clear()
+    def _send_heartbeats(self) -> None:
+        """Runs in a thread, since the main one calls `heartbeat` many times and may then block."""
+        while self._heartbeat_due.wait():
+            self._heartbeat_due.clear()
             self.send(Headway(allowed_s=self._allowed_s))
-            time.sleep(_HEADWAY_S)
+            time.sleep(_HEARTBEAT_INTERVAL_S)
 
     def _listen(self) -> None:
         commands: TypeAdapter[Command] = TypeAdapter(Command)

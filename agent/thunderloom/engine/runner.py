@@ -1,4 +1,4 @@
-"""One node's layers and caches, run a lap at a time."""
+"""The model runner: runs one node's layers on its KV stores, a lap at a time."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -8,132 +8,139 @@ import mlx.core as mx
 from mlx.utils import tree_flatten
 
 from thunderloom.domain.tuning import Tuning
-from thunderloom.engine.blank import Blank, to_array, to_tensor
+from thunderloom.engine.blank import Placeholder, to_array, to_tensor
 from thunderloom.engine.compression import compress, expand
-from thunderloom.engine.holding import Holding
-from thunderloom.engine.kv.store import Store
+from thunderloom.engine.holding import StageShard
+from thunderloom.engine.kv.store import KVStore
 from thunderloom.engine.loop.frame import Lap, Tensor
-from thunderloom.engine.tensor.sum_timer import SumTimer
-from thunderloom.engine.tensor.team import Team
+from thunderloom.engine.tensor.sum_timer import AllReduceTimer
+from thunderloom.engine.tensor.team import TensorParallelGroup
 
 
-class Runner:
+class ModelRunner:
     def __init__(
         self,
-        holdings: Sequence[Holding | None],
-        team: Team | None,
-        answers: bool,
+        shards: Sequence[StageShard | None],
+        tp_group: TensorParallelGroup | None,
+        has_head: bool,
         tuning: Tuning,
-        sum_timer: SumTimer | None = None,
+        all_reduce_timer: AllReduceTimer | None = None,
     ) -> None:
-        """A holding for each lap that this node works on. `answers`: the last has the head."""
-        self.team = team
+        """One shard per lap, or None where this node idles. `has_head`: the last has the head."""
+        self.tp_group = tp_group
         self._tuning = tuning
-        self._sum_timer = sum_timer
-        self._answering_lap = len(holdings) - 1 if answers else None
-        self._due: list[mx.array] = []
-        self._early: tuple[Blank, list[mx.array]] | None = None
-        self.hold(holdings)
+        self._all_reduce_timer = all_reduce_timer
+        self._head_lap = len(shards) - 1 if has_head else None
+        self._unevaluated: list[mx.array] = []
+        self._prebuilt: tuple[Placeholder, list[mx.array]] | None = None
+        self.set_shards(shards)
 
-    def hold(self, holdings: Sequence[Holding | None]) -> None:
-        """In place of those before, and with empty stores."""
+    def set_shards(self, shards: Sequence[StageShard | None]) -> None:
+        """Replace the shards, and start with empty KV stores."""
         tuning = self._tuning
-        self.holdings = {lap: held for lap, held in enumerate(holdings) if held}
+        self.shards = {lap: shard for lap, shard in enumerate(shards) if shard}
         self.stores = {
-            lap: Store(held.part, tuning.block_tokens, tuning.kv_bits)
-            for lap, held in self.holdings.items()
+            lap: KVStore(shard.model_shard, tuning.block_tokens, tuning.kv_bits)
+            for lap, shard in self.shards.items()
         }
-        self.rewind_limit = min(held.part.rewind_limit for held in self.holdings.values())
-        self._anticipates: dict[int, bool] = {}  # by lap
-        self._inputs: dict[tuple[int, int, int], Tensor] = {}  # as last seen, by `_form`
+        self.rewind_limit = min(shard.model_shard.rewind_limit for shard in self.shards.values())
+        self._can_prebuild: dict[int, bool] = {}  # by lap
+        # The latest input's shape and dtype, by `_shape_key`.
+        self._inputs: dict[tuple[int, int, int], Tensor] = {}
 
     def load(self, on_progress: Callable[[float], None]) -> None:
-        """Read the layers one tensor at a time, so that little else is ever in memory."""
-        modules = [module for held in self.holdings.values() for module in held.modules]
+        """Read the weights one tensor at a time, to keep peak memory low.
+
+        MLX may raise a failed read again in a later evaluation, so the worker must exit on one.
+        """
+        modules = [module for shard in self.shards.values() for module in shard.modules]
         for done, module in enumerate(modules, 1):
             for weight in dict(tree_flatten(module.parameters())).values():
                 mx.eval(weight)
             mx.clear_cache()
             on_progress(done / len(modules))
 
-    def forget(self) -> None:
+    def clear_caches(self) -> None:
         for store in self.stores.values():
             store.clear()
         mx.clear_cache()
 
     def gauges(self) -> tuple[int, float]:
-        return mx.get_active_memory(), self._sum_timer.latest_ms if self._sum_timer else 0.0
+        return (
+            mx.get_active_memory(),
+            self._all_reduce_timer.latest_ms if self._all_reduce_timer else 0.0,
+        )
 
     def run(self, lap: Lap) -> tuple[Tensor, ...]:
-        """What the next stage needs. Only the leader has a use for logits, and it asks `build`."""
-        if lap.number not in self.holdings:
+        """Return the next stage's input. Logits are dropped: the leader gets them from `build`."""
+        if lap.number not in self.shards:
             return lap.tensors
         outputs = self.build(lap)
-        sent = [] if lap.number == self._answering_lap else compress(outputs, lap.step.compression)
+        sent = [] if lap.number == self._head_lap else compress(outputs, lap.step.compression)
         sent = [mx.contiguous(array) for array in sent]
-        self.finish(sent)
+        self.evaluate(sent)
         return tuple(map(to_tensor, sent))
 
-    def rehearse(self, lap: Lap) -> None:
-        """See whether anticipating gives the same result, with this model on this device."""
-        if self.team or len(lap.tensors) != 1 or lap.number not in self.holdings:
+    def check_prebuild(self, lap: Lap) -> None:
+        """Enable `prebuild` for this lap if it gives the same result with this model and device."""
+        if self.tp_group or len(lap.tensors) != 1 or lap.number not in self.shards:
             return
         expected = self.build(lap)
-        self.finish(expected)
-        self._anticipates[lap.number] = True
-        self.anticipate(lap)
+        self.evaluate(expected)
+        self._can_prebuild[lap.number] = True
+        self.prebuild(lap)
         found = self.build(lap)
-        self.finish(found)
-        self._anticipates[lap.number] = all(map(mx.array_equal, expected, found))
+        self.evaluate(found)
+        self._can_prebuild[lap.number] = all(map(mx.array_equal, expected, found))
 
-    def anticipate(self, lap: Lap) -> None:
-        """Build a lap that is still on an earlier stage. It must be the next to be run."""
-        like = self._inputs.get(_form(lap))
-        if like and self._anticipates.get(lap.number) and lap.step.compression.kind == "none":
-            blank = Blank(like)
-            self._early = blank, self._build(lap, [blank.array])
+    def prebuild(self, lap: Lap) -> None:
+        """Build the graph of a lap that is still on an earlier stage. It must run next."""
+        like = self._inputs.get(_shape_key(lap))
+        if like and self._can_prebuild.get(lap.number) and lap.step.compression.kind == "none":
+            placeholder = Placeholder(like)
+            self._prebuilt = placeholder, self._build(lap, [placeholder.array])
 
     def build(self, lap: Lap, tokens: mx.array | None = None) -> list[mx.array]:
-        """This node's outputs, lazily. `tokens` replace the step's, and may be lazy themselves."""
-        if self._early:
-            (blank, outputs), self._early = self._early, None
-            blank.fill(*lap.tensors)
+        """Return this node's lazy outputs. `tokens` override the step's, and may be lazy too."""
+        if self._prebuilt:
+            (placeholder, outputs), self._prebuilt = self._prebuilt, None
+            placeholder.fill(*lap.tensors)
             return outputs
         if lap.step.samples and len(lap.tensors) == 1 and lap.step.compression.kind == "none":
-            self._inputs[_form(lap)] = replace(lap.tensors[0], data=b"")
+            self._inputs[_shape_key(lap)] = replace(lap.tensors[0], data=b"")
         received = expand([to_array(tensor) for tensor in lap.tensors], lap.step.compression)
         return self._build(lap, received, tokens)
 
-    def start(self, wanted: Any) -> None:
-        """Set going `wanted` and all that has been built, without waiting for it."""
-        mx.async_eval(wanted, self._take_due())
+    def evaluate_async(self, outputs: Any) -> None:
+        """Start evaluating `outputs` and the pending cache updates, without waiting."""
+        mx.async_eval(outputs, self._take_unevaluated())
 
-    def finish(self, wanted: Any) -> None:
-        mx.eval(wanted, self._take_due())
+    def evaluate(self, outputs: Any) -> None:
+        mx.eval(outputs, self._take_unevaluated())
 
     def _build(
         self, lap: Lap, received: Sequence[mx.array], tokens: mx.array | None = None
     ) -> list[mx.array]:
-        held, store, step = self.holdings[lap.number], self.stores[lap.number], lap.step
-        if self._sum_timer and step.samples:
-            self._sum_timer.count_step()
+        shard, store, step = self.shards[lap.number], self.stores[lap.number], lap.step
+        if self._all_reduce_timer and step.samples:
+            self._all_reduce_timer.count_step()
         for operation in step.operations:
             store.apply(operation)
         outputs = []
         if step.tokens:
             cache = store.cache(step.cache)
-            held.ends.gathers = step.samples
+            shard.vocabulary.gathers = step.samples
             tokens = mx.array(step.tokens) if tokens is None else tokens
-            outputs = held.part.forward(tokens, received, cache)
-            self._due += cache.arrays()
-        self._due += store.unsettled()
+            outputs = shard.model_shard.forward(tokens, received, cache)
+            self._unevaluated += cache.arrays()
+        self._unevaluated += store.take_unevaluated()
         return outputs
 
-    def _take_due(self) -> list[mx.array]:
-        due, self._due = self._due, []
-        return due + self.team.settle() if self.team else due
+    def _take_unevaluated(self) -> list[mx.array]:
+        arrays, self._unevaluated = self._unevaluated, []
+        return arrays + self.tp_group.take_chain_end() if self.tp_group else arrays
 
 
-def _form(lap: Lap) -> tuple[int, int, int]:
+def _shape_key(lap: Lap) -> tuple[int, int, int]:
     tokens = lap.step.tokens
     return lap.number, len(tokens), len(tokens[0]) if tokens else 0

@@ -1,4 +1,4 @@
-"""Writes a tiny seeded model for the self-test, and prints how mlx-lm alone continues a prompt."""
+"""Writes the tiny self-test model, and prints the tokens that mlx-lm alone generates with it."""
 
 import json
 import sys
@@ -33,7 +33,7 @@ _CONFIG = {
 
 
 def write_specimen(folder: Path) -> Specimen:
-    """It is made and run on the CPU, as a reference for whichever device the workers use."""
+    """Build and run it on the CPU, as a reference for whichever device the workers use."""
     with mx.stream(mx.default_stream(mx.Device(mx.cpu))):
         mx.random.seed(_SEED)
         model = Model(ModelArgs.from_dict(_CONFIG))

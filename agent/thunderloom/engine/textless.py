@@ -1,6 +1,6 @@
-"""Starting without transformers, in a process that never reads or writes text.
+"""A stub for transformers, in processes that need no tokenizer.
 
-mlx-lm imports it whatever is asked of it, and that is most of the time a worker takes to start.
+mlx-lm always imports transformers, and that import is most of a worker's start-up time.
 """
 
 import sys
@@ -15,7 +15,7 @@ _CLASSES = (
 )
 
 
-class _Absent:
+class _StubTokenizer:
     """Enough for mlx-lm to derive a tokenizer class and register it, and no more."""
 
     @staticmethod
@@ -23,8 +23,8 @@ class _Absent:
         pass
 
 
-def leave_out_tokenizers() -> None:
+def stub_transformers() -> None:
     """This must run before mlx-lm is imported."""
     for name in _MODULES:
         sys.modules[name] = module = ModuleType(name)
-        vars(module).update(dict.fromkeys(_CLASSES, _Absent))
+        vars(module).update(dict.fromkeys(_CLASSES, _StubTokenizer))

@@ -1,4 +1,4 @@
-"""One token through the whole replica, before it is called ready.
+"""The warm-up: one token through the whole replica, before it reports ready.
 
 This reads the embedding and the head on the nodes that need them, builds the kernels, and shows
 that the stages fit together.
@@ -8,44 +8,44 @@ from thunderloom.engine.loop.channel import Channel
 from thunderloom.engine.loop.follower import relay
 from thunderloom.engine.loop.frame import Lap, Tensor
 from thunderloom.engine.loop.step import Open, Step
-from thunderloom.engine.runner import Runner
+from thunderloom.engine.runner import ModelRunner
 
 _STEP = Step((Open(cache=0),), cache=0, tokens=((0,),), samples=True)
 
 
-class _Rehearsing:
-    def __init__(self, runner: Runner) -> None:
+class _WarmUpRunner:
+    def __init__(self, runner: ModelRunner) -> None:
         self._runner = runner
         self.gauges = runner.gauges
 
-    def anticipate(self, lap: Lap) -> None:
-        raise AssertionError("the warm-up sends no heralds")
+    def prebuild(self, lap: Lap) -> None:
+        raise AssertionError("the warm-up sends no advance notices")
 
     def run(self, lap: Lap) -> tuple[Tensor, ...]:
-        self._runner.rehearse(lap)
+        self._runner.check_prebuild(lap)
         return self._runner.run(lap)
 
 
-def lead_warm_up(runner: Runner, channel: Channel | None, lap_count: int) -> int:
-    """Gives the width of the logits."""
+def lead_warm_up(runner: ModelRunner, channel: Channel | None, lap_count: int) -> int:
+    """Return the width of the logits."""
     tensors: tuple[Tensor, ...] = ()
     for number in range(lap_count - 1):
-        tensors = _Rehearsing(runner).run(_sent_round(Lap(_STEP, number, tensors), channel))
-    last = _sent_round(Lap(_STEP, lap_count - 1, tensors), channel)
-    runner.rehearse(last)
+        tensors = _WarmUpRunner(runner).run(_round_trip(Lap(_STEP, number, tensors), channel))
+    last = _round_trip(Lap(_STEP, lap_count - 1, tensors), channel)
+    runner.check_prebuild(last)
     (logits,) = runner.build(last)
-    runner.finish(logits)
-    runner.forget()
+    runner.evaluate(logits)
+    runner.clear_caches()
     return logits.shape[-1]
 
 
-def follow_warm_up(runner: Runner, channel: Channel, lap_count: int, ends_stage: bool) -> None:
+def follow_warm_up(runner: ModelRunner, channel: Channel, lap_count: int, ends_stage: bool) -> None:
     for _ in range(lap_count):
-        relay(channel, _Rehearsing(runner), ends_stage)
-    runner.forget()
+        relay(channel, _WarmUpRunner(runner), ends_stage)
+    runner.clear_caches()
 
 
-def _sent_round(lap: Lap, channel: Channel | None) -> Lap:
+def _round_trip(lap: Lap, channel: Channel | None) -> Lap:
     if channel is None:
         return lap
     channel.send(lap)

@@ -1,4 +1,4 @@
-"""A worker's life: prepare without reading a weight, join the ring, load, and run steps."""
+"""The worker: opens the checkpoint lazily, joins the ring, loads its weights, and runs steps."""
 
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -13,23 +13,23 @@ from thunderloom.domain.plan import Stage
 from thunderloom.domain.problem import Problem, ThunderloomError
 from thunderloom.domain.ring import Ring
 from thunderloom.engine import loading
-from thunderloom.engine.device import Needs, choose_device, use_device
+from thunderloom.engine.device import DeviceRequirements, choose_device, use_device
+from thunderloom.engine.generation.desk import build_engine_core
 from thunderloom.engine.generation.draft_model import open_draft_model
-from thunderloom.engine.generation.language import Language
-from thunderloom.engine.generation.leading import open_desk
+from thunderloom.engine.generation.language import TokenizerInfo
 from thunderloom.engine.generation.sampler import model_defaults
-from thunderloom.engine.group import Group, LinkError, reserve_port
-from thunderloom.engine.holding import hold
+from thunderloom.engine.group import Communicator, LinkError, reserve_port
+from thunderloom.engine.holding import shard_stage
 from thunderloom.engine.loop.channel import Channel
 from thunderloom.engine.loop.follower import follow
 from thunderloom.engine.loop.frame import FrameError, Move
 from thunderloom.engine.loop.leader import Leader
-from thunderloom.engine.move.mover import Mover
+from thunderloom.engine.move.mover import Resharder
 from thunderloom.engine.pipe import AgentPipe
-from thunderloom.engine.runner import Runner
-from thunderloom.engine.split.part import Part
-from thunderloom.engine.tensor.sum_timer import SumTimer
-from thunderloom.engine.tensor.team import team_for
+from thunderloom.engine.runner import ModelRunner
+from thunderloom.engine.split.part import ModelShard
+from thunderloom.engine.tensor.sum_timer import AllReduceTimer
+from thunderloom.engine.tensor.team import make_tp_group
 from thunderloom.engine.warm_up import follow_warm_up, lead_warm_up
 from thunderloom.planner.memory import spare_buffer_bytes
 from thunderloom.protocol.worker import (
@@ -45,59 +45,62 @@ from thunderloom.protocol.worker import (
 
 
 def serve(pipe: AgentPipe, openblas: bool) -> NoReturn:
-    job = pipe.brief.assignment
-    ring = Ring.of(job.replica)
+    assignment = pipe.config.assignment
+    ring = Ring.of(assignment.replica)
     assert ring, "the coordinator validated the plan"
-    leads, ends_stage = job.node == ring.leader, job.node == ring.group_of(job.node)[-1]
-    device = _start_device(pipe.brief, openblas)
-    with loading.clean_view(Path(pipe.brief.folder)) as view:
-        parts = {
-            stage: Part(loading.open_model(view, job.spec.name), stage.layers)
-            for stage in filter(None, ring.stages_of(job.node))
+    is_leader = assignment.node == ring.leader
+    ends_stage = assignment.node == ring.group_of(assignment.node)[-1]
+    device = _start_device(pipe.config, openblas)
+    with loading.clean_view(Path(pipe.config.folder)) as view:
+        model_shards = {
+            stage: ModelShard(loading.open_model(view, assignment.spec.name), stage.layers)
+            for stage in filter(None, ring.stages_of(assignment.node))
         }
-        tokenizer = loading.open_tokenizer(view, job.spec.name) if leads else None
+        tokenizer = loading.open_tokenizer(view, assignment.spec.name) if is_leader else None
         defaults = model_defaults(loading.generation_config(view))
 
     join = _await_join(pipe, device)
     device = device.model_copy(update={"dtype": join.dtype})
-    group = _form_group(pipe, ring, join) if ring.hops else None
+    comm = _connect(pipe, ring, join) if ring.hops else None
     float32 = join.dtype == "float32"
-    runner = _runner(job, ring, parts, group, float32)
-    del parts  # or their weights could never be freed
-    channel = Channel(group) if group else None
+    runner = _build_runner(assignment, ring, model_shards, comm, float32)
+    del model_shards  # or their weights could never be freed
+    channel = Channel(comm) if comm else None
 
     def load() -> int:
-        """Gives a leader the width of the logits."""
+        """Load and warm up. On the leader, return the width of the logits."""
         runner.load(lambda fraction: pipe.send(Progress(phase="loading", fraction=fraction)))
-        if group:
-            group.barrier()
-        if channel and not leads:
+        if comm:
+            comm.barrier()
+        if channel and not is_leader:
             follow_warm_up(runner, channel, len(ring.laps), ends_stage)
             return 0
         return lead_warm_up(runner, channel, len(ring.laps))
 
-    width = load()
+    logits_width = load()
     if tokenizer:
-        draft_model = open_draft_model(pipe.brief, tokenizer, float32)
-        desk = open_desk(pipe, ring, runner, Language(tokenizer, defaults, width), draft_model)
-        run_steps: Callable[[], Move] = Leader(ring, channel, desk).run
+        draft_model = open_draft_model(pipe.config, tokenizer, float32)
+        core = build_engine_core(
+            pipe, ring, runner, TokenizerInfo(tokenizer, defaults, logits_width), draft_model
+        )
+        run_steps: Callable[[], Move] = Leader(ring, channel, core).run
     else:
         assert channel, "a follower has neighbours"
         run_steps = partial(follow, channel, runner, ends_stage, partial(_sleep_until_woken, pipe))
-    _report_ready(pipe, runner, group, device)
-    if not leads:
+    _report_ready(pipe, runner, comm, device)
+    if not is_leader:
         _sleep_until_woken(pipe, 0)
-    mover = Mover(pipe.brief, runner, float32)
+    resharder = Resharder(pipe.config, runner, float32)
     while True:
         move = run_steps()
-        assert group, "a lone rank has nowhere to move layers"
-        pipe.expect(None)  # loading is for the coordinator to watch
-        mover.move(group, move.replica, load)
-        _report_ready(pipe, runner, group, device)
+        assert comm, "a lone rank has nowhere to move layers"
+        pipe.heartbeat(None)  # the coordinator times loading, not the watchdog
+        resharder.move(comm, move.replica, load)
+        _report_ready(pipe, runner, comm, device)
 
 
-def explain(error: Exception, node: str) -> Failed:
-    """Why this worker is about to exit, for a person."""
+def describe_failure(error: Exception, node: str) -> Failed:
+    """Describe, for the user, why this worker is about to exit."""
     if isinstance(error, ThunderloomError):
         return Failed(problem=error.problems[0].on(node))
     is_transport = "[ring]" in str(error) or "[jaccl]" in str(error)
@@ -114,16 +117,18 @@ def explain(error: Exception, node: str) -> Failed:
     return Failed(problem=Problem(code="worker", cause=cause, fix=fix, node=node), second_hand=lost)
 
 
-def _start_device(brief: Brief, openblas: bool) -> DeviceChoice:
-    spec = brief.assignment.spec
-    needs = Needs(spec.dtype, spec.quantisation, spec.has_experts, brief.float32_fits)
-    choice = choose_device(brief.device, needs)
-    use_device(choice.device, wired=brief.wired_memory)
-    return choice.model_copy(update={"openblas": openblas and choice.device == "cpu"})
+def _start_device(config: Brief, openblas: bool) -> DeviceChoice:
+    spec = config.assignment.spec
+    requirements = DeviceRequirements(
+        spec.dtype, spec.quantisation, spec.has_experts, config.float32_fits
+    )
+    sampled = choose_device(config.device, requirements)
+    use_device(sampled.device, wired=config.wired_memory)
+    return sampled.model_copy(update={"openblas": openblas and sampled.device == "cpu"})
 
 
 def _await_join(pipe: AgentPipe, device: DeviceChoice) -> Join:
-    address = pipe.brief.assignment.address
+    address = pipe.config.assignment.address
     with reserve_port(address) if address else nullcontext() as reserved:
         pipe.send(Prepared(device=device, port=reserved.getsockname()[1] if reserved else None))
         join = pipe.next_command()
@@ -131,37 +136,51 @@ def _await_join(pipe: AgentPipe, device: DeviceChoice) -> Join:
     return join
 
 
-def _form_group(pipe: AgentPipe, ring: Ring, join: Join) -> Group:
-    job = pipe.brief.assignment
+def _connect(pipe: AgentPipe, ring: Ring, join: Join) -> Communicator:
+    assignment = pipe.config.assignment
     pipe.send(Progress(phase="connecting"))
-    group = Group(ring.nodes.index(job.node), join.addresses, job.fabric)
-    group.authenticate(job.secret)
+    comm = Communicator(ring.nodes.index(assignment.node), join.addresses, assignment.fabric)
+    comm.authenticate(assignment.secret)
     pipe.send(Progress(phase="loading", fraction=0))  # what fails from here on is not the transport
-    return group
+    return comm
 
 
-def _runner(
-    job: Assignment, ring: Ring, parts: dict[Stage, Part], group: Group | None, float32: bool
-) -> Runner:
-    ranks = ring.ranks_of(job.node)
-    team = team_for(group, ranks) if group and len(ranks) > 1 else None
-    holdings = [
-        hold(parts[stage], stage, job.spec, team, float32) if stage else None
-        for stage in ring.stages_of(job.node)
+def _build_runner(
+    assignment: Assignment,
+    ring: Ring,
+    model_shards: dict[Stage, ModelShard],
+    comm: Communicator | None,
+    float32: bool,
+) -> ModelRunner:
+    ranks = ring.ranks_of(assignment.node)
+    tp_group = make_tp_group(comm, ranks) if comm and len(ranks) > 1 else None
+    shards = [
+        shard_stage(model_shards[stage], stage, assignment.spec, tp_group, float32)
+        if stage
+        else None
+        for stage in ring.stages_of(assignment.node)
     ]
-    dtype = mx.float32 if float32 else getattr(mx, job.spec.dtype)
-    sum_timer = SumTimer(team, job.spec.hidden_size, dtype) if team else None
-    return Runner(holdings, team, job.node in ring.groups[-1], job.workload.tuning, sum_timer)
+    dtype = mx.float32 if float32 else getattr(mx, assignment.spec.dtype)
+    all_reduce_timer = (
+        AllReduceTimer(tp_group, assignment.spec.hidden_size, dtype) if tp_group else None
+    )
+    return ModelRunner(
+        shards,
+        tp_group,
+        assignment.node in ring.groups[-1],
+        assignment.workload.tuning,
+        all_reduce_timer,
+    )
 
 
 def _report_ready(
-    pipe: AgentPipe, runner: Runner, group: Group | None, device: DeviceChoice
+    pipe: AgentPipe, runner: ModelRunner, comm: Communicator | None, device: DeviceChoice
 ) -> None:
-    if group:
-        group.take_counts()
+    if comm:
+        comm.take_counts()
     # MLX would keep freed buffers up to all of memory, and caches come in ever new sizes.
-    job = pipe.brief.assignment
-    mx.set_cache_limit(spare_buffer_bytes(job.spec, job.workload))
+    assignment = pipe.config.assignment
+    mx.set_cache_limit(spare_buffer_bytes(assignment.spec, assignment.workload))
     cache_bytes = sum(store.nbytes for store in runner.stores.values())
     weight_bytes, peak_bytes = mx.get_active_memory() - cache_bytes, mx.get_peak_memory()
     pipe.send(Ready(device=device, weight_bytes=weight_bytes, peak_bytes=peak_bytes))

@@ -1,4 +1,4 @@
-"""What a worker and its coordinator say to each other, one JSON line at a time.
+"""The messages between a worker and its coordinator, one JSON line each.
 
 The worker's own agent relays both ways, between its pipes and the coordinator.
 """
@@ -30,7 +30,7 @@ class Assignment(Frozen):
     device: DevicePin
     address: str | None  # this node's, on its link from the rank before; None if it runs alone
     secret: str  # known only to this epoch's workers
-    patience: float = 1.0  # times the usual, before slow work counts as a stall
+    patience: float = 1.0  # multiplies the time after which slow work counts as a stall
     fabric: Fabric | None = None  # for RDMA, where only rank 0 listens and so has an address
     internet: bool = True  # whether files that no Mac has may be downloaded
 
@@ -77,11 +77,11 @@ class Wake(Frozen):
 
 
 class Written(Frozen):
-    """What has been sent of a reply, for other workers to go on from."""
+    """The tokens already sent to the client, from which other workers can resume a request."""
 
     sequences: Annotated[tuple[tuple[int, ...], ...], Field(min_length=1)] = (
         (),
-    )  # the last is open
+    )  # the last one is unfinished
     silent_ms: float = 0.0  # since its last token
 
 
@@ -93,7 +93,7 @@ class Submit(Frozen):
 
 
 class Compare(Frozen):
-    """Read a fixed passage under each of these, and answer with one `Compared`."""
+    """Run a fixed passage under each compression, and answer with one `Compared`."""
 
     type: Literal["compare"] = "compare"
     request_id: str
@@ -106,11 +106,11 @@ class Abort(Frozen):
 
 
 class Move(Frozen):
-    """For a leader: the same stages with other cuts or shares. Each worker ends `Ready` again."""
+    """For a leader: reshard to other layer ranges or shares. Each worker reports `Ready` again."""
 
     type: Literal["move"] = "move"
     replica: Replica
-    carries_caches: bool  # or the running sequences are read again
+    carries_caches: bool  # if false, running requests are prefilled again
 
 
 Command = Annotated[Join | Wake | Submit | Compare | Abort | Move, Field(discriminator="type")]
@@ -147,16 +147,16 @@ class Failed(Frozen):
 
 
 class Headway(Frozen):
-    """For its own agent: a leader has got further, and will again within so long unless idle."""
+    """For the agent's watchdog: the leader made progress, and will again within `allowed_s`."""
 
-    type: Literal["headway"] = "headway"
+    type: Literal["heartbeat"] = "heartbeat"
     allowed_s: float | None
 
 
 class Rouse(Frozen):
     """The leader has work, and asks for its parked followers to be woken."""
 
-    type: Literal["rouse"] = "rouse"
+    type: Literal["wake-followers"] = "wake-followers"
     park: int
 
 
@@ -166,7 +166,7 @@ class Ended(Frozen):
     type: Literal["ended"] = "ended"
     reason: FinishReason
     stop_sequence: str | None = None
-    text: str = ""  # what was still held back
+    text: str = ""  # what the parser still had buffered
     reasoning: str = ""
 
 
@@ -189,7 +189,7 @@ class Replied(Frozen):
 
 
 class Output(Frozen):
-    """All that a leader has to report since its last one."""
+    """Everything that a leader has to report since its last output."""
 
     type: Literal["output"] = "output"
     replies: tuple[Replied, ...] = ()

@@ -9,12 +9,12 @@ from thunderloom.domain.plan import Plan, Stage
 from thunderloom.domain.request import Prefill, Token
 from thunderloom.domain.ring import Ring
 from thunderloom.domain.tuning import Tuning
-from thunderloom.engine.generation.leading import open_desk
-from thunderloom.engine.holding import hold
+from thunderloom.engine.generation.desk import build_engine_core
+from thunderloom.engine.holding import shard_stage
 from thunderloom.engine.loading import open_model
 from thunderloom.engine.loop.leader import Leader
-from thunderloom.engine.runner import Runner
-from thunderloom.engine.split.part import Part
+from thunderloom.engine.runner import ModelRunner
+from thunderloom.engine.split.part import ModelShard
 from thunderloom.protocol.worker import Assignment, Brief, Rejected, Submit
 
 
@@ -23,7 +23,9 @@ class _IdleError(Exception):
 
 
 class Engine:
-    def __init__(self, folder, language, context_tokens=512, concurrency=4, guesser=None, **tuning):
+    def __init__(
+        self, folder, tokenizer_info, context_tokens=512, concurrency=4, proposer=None, **tuning
+    ):
         spec = describe_folder(folder)
         stage = Stage.on("a", 0, spec.layer_count - 1)
         (replica,) = Plan.of(stage).replicas
@@ -31,13 +33,21 @@ class Engine:
             context_tokens=context_tokens, concurrency=concurrency, tuning=Tuning(**tuning)
         )
         names = {"deployment": "d", "epoch": 1, "node": "a", "address": None, "secret": ""}
-        job = Assignment(spec=spec, replica=replica, workload=workload, device="cpu", **names)
-        self.brief = Brief(assignment=job, folder=str(folder), device="cpu", float32_fits=True)
-        held = hold(Part(open_model(folder, spec.name), stage.layers), stage, spec, None, True)
-        ring, runner = Ring.of(replica), Runner([held], None, True, workload.tuning)
-        self._leader = Leader(ring, None, open_desk(self, ring, runner, language, guesser))
+        assignment = Assignment(
+            spec=spec, replica=replica, workload=workload, device="cpu", **names
+        )
+        self.config = Brief(
+            assignment=assignment, folder=str(folder), device="cpu", float32_fits=True
+        )
+        held = shard_stage(
+            ModelShard(open_model(folder, spec.name), stage.layers), stage, spec, None, True
+        )
+        ring, runner = Ring.of(replica), ModelRunner([held], None, True, workload.tuning)
+        self._leader = Leader(
+            ring, None, build_engine_core(self, ring, runner, tokenizer_info, proposer)
+        )
         self._commands, self._parts = deque(), defaultdict(list)
-        self.tally = None
+        self.stats = None
 
     def run(self, *requests):
         """All at once. Gives the tokens of each."""
@@ -56,10 +66,10 @@ class Engine:
             raise _IdleError
         return None
 
-    def expect(self, allowed_s):
+    def heartbeat(self, allowed_s):
         pass
 
     def send(self, output):
-        self.tally = output.tally or self.tally
+        self.stats = output.tally or self.stats
         for replied in output.replies:
             self._parts[replied.request_id].append(replied.part)

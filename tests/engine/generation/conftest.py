@@ -4,7 +4,7 @@ from functools import cache
 
 import pytest
 
-from thunderloom.engine.generation.language import Language
+from thunderloom.engine.generation.language import TokenizerInfo
 from thunderloom.engine.generation.markup import HARMONY_MARKERS
 from thunderloom.engine.generation.sampler import model_defaults
 from thunderloom.engine.loading import open_tokenizer
@@ -28,7 +28,7 @@ FORMATS = {
 
 
 @pytest.fixture(scope="session")
-def language_of(tmp_path_factory, tiny_model):
+def tokenizer_info_of(tmp_path_factory, tiny_model):
     """SmolLM2's tokenizer, with another family's markers and a template in its manner."""
 
     @cache
@@ -45,6 +45,6 @@ def language_of(tmp_path_factory, tiny_model):
         config = {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": "<|im_end|>"}
         config["chat_template"] = _TURNS.replace("CALL", call) + ending
         (folder / "tokenizer_config.json").write_text(json.dumps(config))
-        return Language(open_tokenizer(folder, family), model_defaults({}), vocab_size=49_200)
+        return TokenizerInfo(open_tokenizer(folder, family), model_defaults({}), vocab_size=49_200)
 
     return make

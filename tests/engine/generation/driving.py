@@ -1,25 +1,29 @@
-"""A request's decoding, run against any function from tokens to logits."""
+"""Runs a request's decoding strategy against any function from tokens to logits."""
 
 from thunderloom.domain.request import Token
 from thunderloom.engine.generation.beams import BeamSearch
-from thunderloom.engine.generation.decoding import Drawing
-from thunderloom.engine.generation.job import prepare
+from thunderloom.engine.generation.decoding import SequentialSampling
+from thunderloom.engine.generation.job import process_request
 from thunderloom.protocol.worker import Written
 
 
-def decode(request, language, logits_after):
+def decode(request, tokenizer_info, logits_after):
     """Gives the prompt's text, and each sequence's token events and end."""
-    job = prepare(request, language, context_tokens=2048)
-    decoding = BeamSearch(job) if job.settings.num_beams > 1 else Drawing(job, Written())
-    tokens, sequences, events = job.prompt.tokens, [], []
+    processed = process_request(request, tokenizer_info, context_tokens=2048)
+    strategy = (
+        BeamSearch(processed)
+        if processed.sampling.num_beams > 1
+        else SequentialSampling(processed, Written())
+    )
+    tokens, sequences, events = processed.prompt.tokens, [], []
     while tokens:
-        picked = decoding.pick(logits_after(tokens, len(tokens) - len(job.prompt.tokens)))
-        turn = decoding.take(picked)
-        for part in turn.parts:
+        packed = strategy.sample(logits_after(tokens, len(tokens) - len(processed.prompt.tokens)))
+        result = strategy.advance(packed)
+        for part in result.parts:
             if isinstance(part, Token):
                 events.append(part)
             else:
                 sequences.append((events, part))
                 events = []
-        tokens = None if turn.is_last else turn.restart or [*tokens, turn.token]
-    return language.tokenizer.decode(job.prompt.tokens), sequences
+        tokens = None if result.is_last else result.restart or [*tokens, result.token]
+    return tokenizer_info.tokenizer.decode(processed.prompt.tokens), sequences

@@ -10,7 +10,7 @@ import pytest
 from tests.engine.generation.driving import decode
 from tests.support.architectures import tiny_config, tiny_model
 from thunderloom.client import Request, Sampling
-from thunderloom.engine.generation.language import Language
+from thunderloom.engine.generation.language import TokenizerInfo
 
 END, LENGTH = 2, 3
 
@@ -31,13 +31,13 @@ def score(prompt, reply, length_penalty):
 
 
 @pytest.fixture
-def search(language_of):
-    full = language_of("strict")
-    language = Language(full.tokenizer, full.defaults, vocab_size=4)
+def search(tokenizer_info_of):
+    full = tokenizer_info_of("strict")
+    tokenizer_info = TokenizerInfo(full.tokenizer, full.defaults, vocab_size=4)
 
     def run(prompt, logits=logits, **settings):
         request = Request(prompt=prompt, sampling=Sampling(**{"max_tokens": LENGTH} | settings))
-        _, sequences = decode(request, language, lambda tokens, _: logits(tuple(tokens)))
+        _, sequences = decode(request, tokenizer_info, lambda tokens, _: logits(tuple(tokens)))
         return [tuple(event.id for event in events) for events, _ in sequences]
 
     return run

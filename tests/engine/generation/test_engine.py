@@ -1,4 +1,4 @@
-"""Batching, cached prefixes and guessing change no token, whatever a model's caches are."""
+"""Batching, the prefix cache and speculative decoding change no token, with any kind of cache."""
 
 import gc
 import random
@@ -16,11 +16,11 @@ from tests.support.sweeps import sampled
 from thunderloom.api.server import DIALECTS
 from thunderloom.domain.request import Request
 from thunderloom.domain.sampling import Sampling
-from thunderloom.engine.generation.language import Language
+from thunderloom.engine.generation.language import TokenizerInfo
 from thunderloom.engine.generation.prompts import build_prompt
 from thunderloom.engine.loading import open_model
-from thunderloom.engine.schedule.drafts import Drafts
-from thunderloom.engine.schedule.track import shared_length
+from thunderloom.engine.schedule.drafts import SpeculationPolicy
+from thunderloom.engine.schedule.track import common_prefix_length
 
 KINDS = {"full": "qwen3", "sliding": "gemma3_text", "recurrent": "qwen3_next"}
 USUAL = [KINDS["sliding"], KINDS["recurrent"]]  # each has layers of full attention too
@@ -32,15 +32,15 @@ def folder(request, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def language(language_of):
-    real = language_of("qwen3")
-    small = Language(real.tokenizer, real.defaults, VOCABULARY)
-    small.ends = frozenset()
+def tokenizer_info(tokenizer_info_of):
+    real = tokenizer_info_of("qwen3")
+    small = TokenizerInfo(real.tokenizer, real.defaults, VOCABULARY)
+    small.eos_token_ids = frozenset()
     return small
 
 
 def requests(count, longest_reply=14, seed=0):
-    """Greedy and seeded by turns, of unequal lengths, with beginnings in common."""
+    """Alternately greedy and seeded, of unequal lengths, with shared prefixes."""
     chance = random.Random(seed)
     opening = chance.choices(range(VOCABULARY), k=90)
     for number in range(count):
@@ -52,22 +52,24 @@ def requests(count, longest_reply=14, seed=0):
         yield Request(prompt=prompt, sampling=Sampling(max_tokens=length, **settings))
 
 
-def plain(folder, language, request):
+def plain(folder, tokenizer_info, request):
     """mlx-lm's model and cache, one token at a time."""
     model = open_model(folder, "plain")
     cache = make_prompt_cache(model)
 
-    def logits_after(tokens, written):
-        return model(mx.array([tokens[-1:] if written else tokens]), cache=cache)[:, -1]
+    def logits_after(tokens, generated):
+        return model(mx.array([tokens[-1:] if generated else tokens]), cache=cache)[:, -1]
 
-    ((events, _),) = decode(request, language, logits_after)[1]
+    ((events, _),) = decode(request, tokenizer_info, logits_after)[1]
     return [event.id for event in events]
 
 
-def test_batched_and_cached_replies_are_the_plain_ones(folder, language):
+def test_batching_and_the_prefix_cache_change_no_token(folder, tokenizer_info):
     asked = list(requests(8))
-    expected = [plain(folder, language, request) for request in asked]
-    engine = Engine(folder, language, block_tokens=16, chunk_tokens=32, concurrency=16, depth=2)
+    expected = [plain(folder, tokenizer_info, request) for request in asked]
+    engine = Engine(
+        folder, tokenizer_info, block_tokens=16, chunk_tokens=32, concurrency=16, depth=2
+    )
     assert engine.run(*asked) == expected
     assert engine.run(*asked) == expected
     assert max(item.prompt_tokens - item.cached_tokens for item in engine.prefills) <= 8
@@ -86,27 +88,28 @@ class Oracle:
         pass
 
 
-def test_guessed_replies_are_the_plain_ones(folder, language, monkeypatch):
-    monkeypatch.setattr(Drafts, "count_for", lambda *_: 4)  # whether or not that pays here
+def test_speculative_decoding_changes_no_token(folder, tokenizer_info, monkeypatch):
+    # Whether or not that pays here.
+    monkeypatch.setattr(SpeculationPolicy, "num_draft_tokens", lambda *_: 4)
     for request in requests(2, longest_reply=30, seed=1):
-        expected = plain(folder, language, request)
-        engine = Engine(folder, language, guesser=Oracle([*request.prompt, *expected]))
+        expected = plain(folder, tokenizer_info, request)
+        engine = Engine(folder, tokenizer_info, proposer=Oracle([*request.prompt, *expected]))
         assert engine.run(request) == [expected]
-        assert 0 < engine.tally.accepted_tokens < engine.tally.drafted_tokens
+        assert 0 < engine.stats.accepted_tokens < engine.stats.drafted_tokens
         greedy = Sampling(temperature=0, max_tokens=3)
         longer = Request(prompt=(*request.prompt, *expected, 1), sampling=greedy)
-        assert engine.run(longer) == [plain(folder, language, longer)]
+        assert engine.run(longer) == [plain(folder, tokenizer_info, longer)]
 
 
 @pytest.mark.parametrize("folder", ["qwen3"], indirect=True)
-def test_only_a_lone_sequence_sets_the_pace(folder, language):
+def test_decode_speed_is_measured_only_on_a_single_sequence(folder, tokenizer_info):
     (first,) = requests(1, longest_reply=60, seed=1)
-    engine = Engine(folder, language, speculation="off")
+    engine = Engine(folder, tokenizer_info, speculation="off")
     engine.run(first, first.model_copy(update={"id": "twin"}))
-    assert engine.tally.pace is None
+    assert engine.stats.pace is None
     (tokens,) = engine.run(first)
-    assert 0 < engine.tally.pace.context_tokens - len(first.prompt) < len(tokens)
-    assert engine.tally.pace.compute_ms.keys() == {"a"}
+    assert 0 < engine.stats.pace.context_tokens - len(first.prompt) < len(tokens)
+    assert engine.stats.pace.compute_ms.keys() == {"a"}
 
 
 def agent_turn(messages, number):
@@ -122,16 +125,19 @@ def agent_turn(messages, number):
 
 
 @pytest.mark.parametrize("name", sampled(KINDS.values(), USUAL))
-def test_a_tool_conversation_reuses_its_prefix(name, language_of, tmp_path):
-    language = language_of("glm")  # whose template opens reasoning that the next turn drops
-    config = tiny_config(name, vocab_size=language.vocab_size)
-    engine = Engine(save_model(tmp_path, config), language, context_tokens=1536, concurrency=1)
+def test_a_tool_conversation_reuses_its_prefix(name, tokenizer_info_of, tmp_path):
+    # Whose template opens reasoning that the next turn drops.
+    tokenizer_info = tokenizer_info_of("glm")
+    config = tiny_config(name, vocab_size=tokenizer_info.vocab_size)
+    engine = Engine(
+        save_model(tmp_path, config), tokenizer_info, context_tokens=1536, concurrency=1
+    )
     messages, before, reusable, reused = [{"role": "user", "content": "Fix the bug."}], [], 0, 0
     for turn in range(20):
         request = agent_turn(messages, turn)
-        tokens = build_prompt(request, language).tokens
+        tokens = build_prompt(request, tokenizer_info).tokens
         engine.run(request)
-        reusable += shared_length(before, tokens)
+        reusable += common_prefix_length(before, tokens)
         reused += engine.prefills[0].cached_tokens
         before = tokens
         engine.run(Request(prompt=f"Title number {turn}:", sampling=Sampling(max_tokens=2)))
@@ -144,9 +150,11 @@ def test_a_tool_conversation_reuses_its_prefix(name, language_of, tmp_path):
     assert reused >= 0.9 * reusable > 4000
 
 
-def test_memory_stays_flat_over_a_thousand_requests(language, tmp_path):
+def test_memory_stays_flat_over_a_thousand_requests(tokenizer_info, tmp_path):
     config = tiny_config("qwen3", num_hidden_layers=1)
-    engine = Engine(save_model(tmp_path, config), language, context_tokens=512, block_tokens=16)
+    engine = Engine(
+        save_model(tmp_path, config), tokenizer_info, context_tokens=512, block_tokens=16
+    )
 
     def held_after(seeds):
         for seed in seeds:
@@ -159,4 +167,4 @@ def test_memory_stays_flat_over_a_thousand_requests(language, tmp_path):
     )
     assert late_bytes < early_bytes + 100_000  # the caches of a few requests
     assert late_objects < early_objects + 400
-    assert engine.tally.running_kv == 0 < engine.tally.cached_kv <= 1
+    assert engine.stats.running_kv == 0 < engine.stats.cached_kv <= 1

@@ -20,16 +20,16 @@ ANALYSIS = "<|channel|>analysis<|message|>Look it up.<|end|><|start|>assistant"
 CALLED = [("weather", {"city": "Zürich", "days": 2})]
 
 
-def play(language, script, split=False, **fields):
+def play(tokenizer_info, script, split=False, **fields):
     """Gives the prompt, the text, the reasoning and the calls. `split`: a token a character."""
-    encode = language.tokenizer.encode
+    encode = tokenizer_info.tokenizer.encode
     ids = [t for piece in (script if split else [script]) for t in encode(piece)]
-    ids.append(min(language.ends))
+    ids.append(min(tokenizer_info.eos_token_ids))
     request = Request(**{"messages": QUESTION, "tools": [WEATHER]} | fields)
     prompt, [(events, _)] = decode(
         request,
-        language,
-        lambda _, done: 50.0 * (mx.arange(language.vocab_size) == ids[done])[None],
+        tokenizer_info,
+        lambda _, done: 50.0 * (mx.arange(tokenizer_info.vocab_size) == ids[done])[None],
     )
     calls = [(call.name, call.arguments) for event in events for call in event.tool_calls]
     return prompt, "".join(e.text for e in events), "".join(e.reasoning for e in events), calls
@@ -61,20 +61,24 @@ def play(language, script, split=False, **fields):
     ],
     ids=lambda value: str(value)[:8],
 )
-def test_reasoning_and_calls_arrive_as_such(language_of, family, script, text, calls, split):
-    assert play(language_of(family), script, split)[1:] == (text, "Look it up.", CALLED * calls)
+def test_reasoning_and_calls_arrive_as_such(tokenizer_info_of, family, script, text, calls, split):
+    assert play(tokenizer_info_of(family), script, split)[1:] == (
+        text,
+        "Look it up.",
+        CALLED * calls,
+    )
 
 
 @pytest.mark.parametrize(
     "body", ['{"name": "weather", "argu', '{"name": "w", "arguments": {"a": "\\ud800"}}', "[]"]
 )
-def test_a_call_that_cannot_be_read_is_text_without_its_markers(language_of, body):
-    assert play(language_of("qwen3"), f"<tool_call>{body}</tool_call>")[1:] == (body, "", [])
+def test_a_call_that_cannot_be_read_is_text_without_its_markers(tokenizer_info_of, body):
+    assert play(tokenizer_info_of("qwen3"), f"<tool_call>{body}</tool_call>")[1:] == (body, "", [])
 
 
-def test_a_call_that_is_cut_off_is_not_guessed_at(language_of):
+def test_a_call_that_is_cut_off_is_not_guessed_at(tokenizer_info_of):
     _, text, _, calls = play(
-        language_of("glm"), f"</think>{GLM_CALL}", sampling=Sampling(max_tokens=6)
+        tokenizer_info_of("glm"), f"</think>{GLM_CALL}", sampling=Sampling(max_tokens=6)
     )
     assert (text[:7], calls) == ("weather", [])
 
@@ -88,8 +92,8 @@ def test_a_call_that_is_cut_off_is_not_guessed_at(language_of):
     ],
     ids=["qwen3", "glm", "gpt-oss"],
 )
-def test_a_required_call_is_opened_in_the_prompt(language_of, family, ending, script):
-    prompt, *reply = play(language_of(family), script, must_call_tool=True)
+def test_a_required_call_is_opened_in_the_prompt(tokenizer_info_of, family, ending, script):
+    prompt, *reply = play(tokenizer_info_of(family), script, must_call_tool=True)
     assert prompt.endswith(ending)
     assert reply == ["", "", CALLED]
 
@@ -104,24 +108,24 @@ def test_a_required_call_is_opened_in_the_prompt(language_of, family, ending, sc
     ],
 )
 def test_a_schema_binds_the_answer_and_not_the_reasoning(
-    language_of, family, thinking, script, reasoning
+    tokenizer_info_of, family, thinking, script, reasoning
 ):
     fields = {"json_schema": {"type": "boolean"}, "thinking": thinking}
-    _, text, thought, _ = play(language_of(family), script + " and on" * 4, **fields)
+    _, text, thought, _ = play(tokenizer_info_of(family), script + " and on" * 4, **fields)
     assert (type(json.loads(text)), thought) == (bool, reasoning)
 
 
-def test_history_reaches_the_template_in_the_form_that_it_expects(language_of):
+def test_history_reaches_the_template_in_the_form_that_it_expects(tokenizer_info_of):
     call = ToolCall(name="weather", arguments={"city": "Bern"})
     rules = [Message(role="system", content=text) for text in ("Be brief.", "Be kind.")]
     answer = Message(role="tool", content="Dry", tool_call_id=call.id)
     history = [*rules, *QUESTION, Message(role="assistant", tool_calls=[call]), answer]
-    prompt, *_ = play(language_of("qwen3"), "", messages=history)
+    prompt, *_ = play(tokenizer_info_of("qwen3"), "", messages=history)
     assert prompt.startswith("[system]Be brief.\n\nBe kind.[user]")
     assert prompt.endswith('"arguments": {"city": "Bern"}}[toolweather]Dry[assistant]')
-    prompt, *_ = play(language_of("qwen3"), "", messages=[*QUESTION, rules[0]])
+    prompt, *_ = play(tokenizer_info_of("qwen3"), "", messages=[*QUESTION, rules[0]])
     assert prompt == "[user]Rain in Zürich?[user]Be brief.[assistant]"
-    prompt, *_ = play(language_of("strict"), "", messages=[*rules, *QUESTION])
+    prompt, *_ = play(tokenizer_info_of("strict"), "", messages=[*rules, *QUESTION])
     assert prompt == "[user]Be brief.\n\nBe kind.\n\nRain in Zürich?[assistant]"
 
 
@@ -135,12 +139,14 @@ def test_history_reaches_the_template_in_the_form_that_it_expects(language_of):
         ({"messages": (), "prompt": (1, 49_200)}, "prompt"),
     ],
 )
-def test_what_the_model_cannot_do_names_the_field(language_of, fields, named):
+def test_what_the_model_cannot_do_names_the_field(tokenizer_info_of, fields, named):
     with pytest.raises(ThunderloomError) as refusal:
-        play(language_of("strict"), "", **fields)
+        play(tokenizer_info_of("strict"), "", **fields)
     assert refusal.value.problems[0].field == named
 
 
-def test_nan_is_never_passed_off_as_a_token(language_of):
-    with pytest.raises(ThunderloomError, match="not numbers"):
-        decode(Request(prompt="Hi"), language_of("strict"), lambda *_: mx.array([[1.0, mx.nan]]))
+def test_nan_is_never_passed_off_as_a_token(tokenizer_info_of):
+    with pytest.raises(ThunderloomError, match="NaN"):
+        decode(
+            Request(prompt="Hi"), tokenizer_info_of("strict"), lambda *_: mx.array([[1.0, mx.nan]])
+        )

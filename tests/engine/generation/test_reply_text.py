@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from thunderloom.engine.generation.markup import Markup
-from thunderloom.engine.generation.reply_text import ReplyText
+from thunderloom.engine.generation.markup import ChatFormat
+from thunderloom.engine.generation.reply_text import OutputParser
 
-THINKS = Markup(
+THINKS = ChatFormat(
     initial="start",
     transitions={"start": {"<think>": "reasoning"}, "reasoning": {"</think>": "text"}, "text": {}},
 )
@@ -28,8 +28,8 @@ THINKS = Markup(
 )
 @given(cuts=st.sets(st.integers(0, 30)))
 def test_where_tokens_break_the_text_makes_no_difference(whole, stops, expected, cuts):
-    text = ReplyText(THINKS)
+    text = OutputParser(THINKS)
     text.stops = stops
-    released = [text.add(whole[a:b]) for a, b in pairwise([0, *sorted(cuts), 99])]
-    released.append(text.finish("", whole=False))
-    assert ("".join(r.text for r in released), "".join(r.reasoning for r in released)) == expected
+    delta = [text.add(whole[a:b]) for a, b in pairwise([0, *sorted(cuts), 99])]
+    delta.append(text.finish("", is_complete=False))
+    assert ("".join(r.text for r in delta), "".join(r.reasoning for r in delta)) == expected

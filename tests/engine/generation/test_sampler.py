@@ -6,7 +6,7 @@ import pytest
 
 from thunderloom.domain.sampling import Sampling
 from thunderloom.engine.generation.sampler import Sampler, filtered, model_defaults, with_defaults
-from thunderloom.engine.generation.steering import Steering
+from thunderloom.engine.generation.steering import LogitsProcessors
 
 ROWS = np.random.default_rng(0).standard_normal((6, 40)) * np.linspace(0.5, 4, 6)[:, None]
 
@@ -64,7 +64,7 @@ def test_draws_follow_the_tempered_probabilities(temperature):
         np.log([0.05, 0.5, 0.3, 0.15]),
         Sampler(Sampling(temperature=temperature, seed=0)),
     )
-    draws = [sampler.pick(mx.array(logits[None]), 0, position).item() for position in range(2000)]
+    draws = [sampler.sample(mx.array(logits[None]), 0, position).item() for position in range(2000)]
     expected = softmax(logits / max(temperature, 1e-9))
     assert np.bincount(draws, minlength=4) / 2000 == pytest.approx(expected, abs=0.035)
 
@@ -82,8 +82,10 @@ def test_draws_follow_the_tempered_probabilities(temperature):
 )
 def test_bias_and_penalties_match_their_definitions(settings, expected):
     logits, reply = mx.array([[2.0, -2, 4, -4, 1]]), [3, *[2] * 30]
-    steered = Steering(Sampling(**settings), prompt=[0, 0], ends={4}).apply(logits, reply)
-    assert steered[0].tolist() == pytest.approx(expected, abs=1e-4)
+    processed = LogitsProcessors(Sampling(**settings), prompt=[0, 0], eos_token_ids={4}).apply(
+        logits, reply
+    )
+    assert processed[0].tolist() == pytest.approx(expected, abs=1e-4)
     assert logits[0].tolist() == [2, -2, 4, -4, 1]
 
 

@@ -2,13 +2,13 @@ import mlx.core as mx
 import pytest
 
 from thunderloom.domain.tuning import Compression
-from thunderloom.engine.generation.trial import MAX_TOKENS, Trial
+from thunderloom.engine.generation.trial import MAX_TOKENS, CompressionComparison
 from thunderloom.engine.loop.step import Close, Open
 from thunderloom.protocol.worker import Compare
 
 KINDS = ("16-bit", "8-bit", "top-k")
 COMMAND = Compare(request_id="r", compressions=[Compression(kind=kind) for kind in KINDS])
-# The chances of three tokens, and the bytes for each token.
+# The probabilities of three tokens, and the bytes for each token.
 ANSWERS = {
     "none": ([0.75, 0.25, 0], 100),
     "16-bit": ([0.75, 0.25, 0], 50),
@@ -17,13 +17,15 @@ ANSWERS = {
 }
 
 
-def answer(trial, steps):
+def answer(comparison, steps):
     results = []
     for step in steps:
-        chances, size = ANSWERS[step.compression.kind]
+        probabilities, size = ANSWERS[step.compression.kind]
         tokens = sum(map(len, step.tokens))
-        logits = mx.broadcast_to(mx.log(mx.array(chances)) + 3, (1, tokens, 3))
-        results.append(trial.take(step, logits if step.samples else None, size * tokens))
+        logits = mx.broadcast_to(mx.log(mx.array(probabilities)) + 3, (1, tokens, 3))
+        results.append(
+            comparison.process_step(step, logits if step.samples else None, size * tokens)
+        )
     assert not any(results[:-1])
     return results[-1]
 
@@ -33,8 +35,15 @@ def operations(steps):
 
 
 @pytest.mark.parametrize(("context_tokens", "length"), [(8192, MAX_TOKENS), (20, 20)])
-def test_each_kind_reads_the_same_tokens_into_a_fresh_cache(language_of, context_tokens, length):
-    steps = list(iter(Trial(COMMAND, language_of("strict"), context_tokens).next_step, None))
+def test_each_compression_runs_the_same_tokens_on_a_fresh_cache(
+    tokenizer_info_of, context_tokens, length
+):
+    steps = list(
+        iter(
+            CompressionComparison(COMMAND, tokenizer_info_of("strict"), context_tokens).next_step,
+            None,
+        )
+    )
     read = dict.fromkeys(ANSWERS, ())
     for step in steps:
         assert step.cache < 0
@@ -46,9 +55,9 @@ def test_each_kind_reads_the_same_tokens_into_a_fresh_cache(language_of, context
     assert operations(steps) == [Open, Close] * (1 + len(ANSWERS))
 
 
-def test_effects_follow_their_definitions(language_of):
-    trial = Trial(COMMAND, language_of("strict"), 40)
-    plain, same, moved, broken = answer(trial, list(iter(trial.next_step, None))).effects
+def test_effects_follow_their_definitions(tokenizer_info_of):
+    comparison = CompressionComparison(COMMAND, tokenizer_info_of("strict"), 40)
+    plain, same, moved, broken = answer(comparison, list(iter(comparison.next_step, None))).effects
     assert (plain.link_bytes_per_token, plain.saved, plain.kl_divergence) == (100, 0, 0)
     assert (same.saved, same.kl_divergence, same.top1_agreement) == (0.5, 0, 1)
     assert (moved.saved, moved.top1_agreement) == (0.75, 0)
@@ -57,10 +66,10 @@ def test_effects_follow_their_definitions(language_of):
 
 
 @pytest.mark.parametrize("sent", [0, 1])
-def test_a_cancelled_trial_only_frees_its_cache(language_of, sent):
-    trial = Trial(COMMAND, language_of("strict"), 8192)
-    steps = [trial.next_step() for _ in range(sent)]
-    trial.cancel()
-    steps += iter(trial.next_step, None)
+def test_a_cancelled_comparison_only_frees_its_cache(tokenizer_info_of, sent):
+    comparison = CompressionComparison(COMMAND, tokenizer_info_of("strict"), 8192)
+    steps = [comparison.next_step() for _ in range(sent)]
+    comparison.cancel()
+    steps += iter(comparison.next_step, None)
     assert (len(steps), operations(steps)) == (sent + 1, [Open, Close])
-    assert answer(trial, steps).effects == ()
+    assert answer(comparison, steps).effects == ()

@@ -10,7 +10,7 @@ from tests.support.architectures.weights import describe_folder
 from thunderloom.domain.deployment import Workload
 from thunderloom.domain.plan import Plan
 from thunderloom.domain.tuning import Tuning
-from thunderloom.engine.kv.store import Store
+from thunderloom.engine.kv.store import KVStore
 from thunderloom.engine.loop.step import (
     Close,
     Evict,
@@ -22,7 +22,7 @@ from thunderloom.engine.loop.step import (
     Rewind,
     Split,
 )
-from thunderloom.engine.split.part import Part
+from thunderloom.engine.split.part import ModelShard
 from thunderloom.planner.kv_budget import kv_costs
 from thunderloom.planner.memory import footprints
 
@@ -41,8 +41,8 @@ def test_a_store_stays_within_what_the_scheduler_is_charged(name, kv_bits, tmp_p
     workload, plan = Workload(context_tokens=256, tuning=tuning), Plan.parse("a:0-5")
     costs = kv_costs(spec, plan.replicas[0], workload)
     budget = footprints(spec, plan, workload)["a"].kv_bytes
-    part = Part(tiny_model(config), range(6))
-    store = Store(part, tuning.block_tokens, kv_bits)
+    shard = ModelShard(tiny_model(config), range(6))
+    store = KVStore(shard, tuning.block_tokens, kv_bits)
 
     def held(*operations, feed=None):
         """Sizes need no evaluation."""
@@ -50,7 +50,7 @@ def test_a_store_stays_within_what_the_scheduler_is_charged(name, kv_bits, tmp_p
             store.apply(operation)
         if feed:
             number, *shape = feed
-            part.forward(mx.zeros(shape, mx.int32), [], store.cache(number))
+            shard.forward(mx.zeros(shape, mx.int32), [], store.cache(number))
         return store.nbytes / (budget + 1) - 1e-9
 
     held(Open(cache=0), feed=(0, 1, 63))
@@ -73,7 +73,7 @@ def test_copies_keep_no_running_buffer_alive_and_a_batch_is_never_held_twice():
     sizes = {"num_hidden_layers": 16, "layer_types": kinds, "head_dim": 128}
     model = tiny_model(tiny_config("llama", **sizes))
     mx.eval(model.parameters())
-    stores = Stores([Part(model, range(16))], block_tokens=16)
+    stores = Stores([ModelShard(model, range(16))], block_tokens=16)
     (store,), before = stores.stores, active_bytes()
 
     def peak_of(number, rows, *operations):

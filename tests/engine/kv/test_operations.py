@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tests.support.architectures import tiny_config
 from tests.support.architectures.caching import batch, exact
 from tests.support.architectures.pipeline import TOLERANCE, cut
-from tests.support.architectures.stores import BLOCK_TOKENS, Reading, Stores, Texts
+from tests.support.architectures.stores import BLOCK_TOKENS, Feeder, Stores, Texts
 from tests.support.architectures.walk import try_caching
 from tests.support.architectures.weights import opener
 from thunderloom.engine.loop.step import (
@@ -37,9 +37,9 @@ def mixed_model():
 
 
 @pytest.fixture
-def reading():
-    parts, texts = mixed_model()
-    return Reading(Stores(parts), texts)
+def feeder():
+    shards, texts = mixed_model()
+    return Feeder(Stores(shards), texts)
 
 
 # Sinks and windows; recurrence; latent and sparse attention; chunks; a cache class of its own.
@@ -60,15 +60,15 @@ def test_dynamic_rotary_scaling_rules_out_batches():
 @settings(max_examples=8, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.randoms(use_true_random=True))
 def test_any_order_of_operations_leaves_the_logits_alone(random):
-    parts, texts = mixed_model()
-    reading, groups = Reading(Stores(parts), texts), {row: [row] for row in range(4)}
-    reading.apply(*(Open(cache=number) for number in groups))
+    shards, texts = mixed_model()
+    feeder, groups = Feeder(Stores(shards), texts), {row: [row] for row in range(4)}
+    feeder.apply(*(Open(cache=number) for number in groups))
     for new in range(100, 100 * MOVES + 1, 100):
         number = random.choice(list(groups))
         rows = groups.pop(number)
         if groups and random.random() < 0.4:
             other = random.choice(list(groups))
-            reading.apply(Merge(caches=(number, other), into=new))
+            feeder.apply(Merge(caches=(number, other), into=new))
             rows += groups.pop(other)
         elif len(rows) > 1:
             order, count = (
@@ -76,53 +76,53 @@ def test_any_order_of_operations_leaves_the_logits_alone(random):
                 random.randrange(1, len(rows)),
             )
             into = {new: tuple(order[:count]), new + 1: tuple(order[count:])}
-            reading.apply(Split(cache=number, into=into))
+            feeder.apply(Split(cache=number, into=into))
             rows, groups[new + 1] = ([rows[index] for index in part] for part in into.values())
         else:
-            length = reading.positions[rows[0]]
+            length = feeder.positions[rows[0]]
             blocks = tuple(range(new, new + -(-length // BLOCK_TOKENS)))
-            reading.apply(
+            feeder.apply(
                 KeepBlocks(cache=number, start=0, stop=length, blocks=blocks),
                 KeepState(cache=number, state=new),
                 Close(cache=number),
                 Open(cache=new, length=length, blocks=blocks, state=new),
             )
         groups[new] = rows
-        reading.feed(new, rows, random.choice([1, 2, 7]) if len(rows) == 1 else 1)
-    assert np.max(reading.errors) <= TOLERANCE
+        feeder.feed(new, rows, random.choice([1, 2, 7]) if len(rows) == 1 else 1)
+    assert np.max(feeder.errors) <= TOLERANCE
 
 
-def test_blocks_and_states_serve_again_after_a_sequence_has_overwritten_their_place(reading):
-    reading.apply(Open(cache=0))
-    reading.feed(0, [0], 7)
-    reading.apply(KeepBlocks(cache=0, start=0, stop=7, blocks=(0, 1)), KeepState(cache=0, state=0))
+def test_blocks_and_states_serve_again_after_a_sequence_has_overwritten_their_place(feeder):
+    feeder.apply(Open(cache=0))
+    feeder.feed(0, [0], 7)
+    feeder.apply(KeepBlocks(cache=0, start=0, stop=7, blocks=(0, 1)), KeepState(cache=0, state=0))
     for number in (1, 2):
-        reading.apply(Open(cache=number, length=7, blocks=(0, 1), state=0))
-        reading.positions[0] = 7
-        reading.decode(number, [0], 6)
-    assert np.max(reading.errors) <= TOLERANCE
+        feeder.apply(Open(cache=number, length=7, blocks=(0, 1), state=0))
+        feeder.positions[0] = 7
+        feeder.decode(number, [0], 6)
+    assert np.max(feeder.errors) <= TOLERANCE
 
 
-def test_a_batch_grows_past_the_room_that_it_started_with(reading):
-    reading.apply(Open(cache=0), Open(cache=1), Merge(caches=(0, 1), into=2))
-    reading.decode(2, [0, 1], 66)
-    assert np.max(reading.errors) <= TOLERANCE
+def test_a_batch_grows_past_the_room_that_it_started_with(feeder):
+    feeder.apply(Open(cache=0), Open(cache=1), Merge(caches=(0, 1), into=2))
+    feeder.decode(2, [0, 1], 66)
+    assert np.max(feeder.errors) <= TOLERANCE
 
 
-def test_a_row_that_leaves_a_batch_has_whole_numbers_for_offsets_again(reading):
-    reading.apply(Open(cache=0), Open(cache=1), Merge(caches=(0, 1), into=2))
-    reading.feed(2, [0, 1])
-    reading.apply(Split(cache=2, into={3: (1,)}))
-    for store in reading.stores.stores:
+def test_a_row_that_leaves_a_batch_has_whole_numbers_for_offsets_again(feeder):
+    feeder.apply(Open(cache=0), Open(cache=1), Merge(caches=(0, 1), into=2))
+    feeder.feed(2, [0, 1])
+    feeder.apply(Split(cache=2, into={3: (1,)}))
+    for store in feeder.stores.stores:
         offsets = [leaf.offset for leaf in store.cache(3).leaves if hasattr(leaf, "offset")]
         assert [(type(offset), offset) for offset in offsets] == [(int, 1)] * 2
 
 
-def test_a_mark_lasts_for_one_pass(reading):
-    reading.apply(Open(cache=0), Mark(cache=0))
-    reading.decode(0, [0], 2)
+def test_a_mark_lasts_for_one_pass(feeder):
+    feeder.apply(Open(cache=0), Mark(cache=0))
+    feeder.decode(0, [0], 2)
     with pytest.raises(ValueError, match="from 2 tokens to 0"):
-        reading.apply(Rewind(cache=0, length=0))
+        feeder.apply(Rewind(cache=0, length=0))
 
 
 @pytest.mark.parametrize(
@@ -135,9 +135,9 @@ def test_a_mark_lasts_for_one_pass(reading):
         ([Open(cache=1), Merge(caches=(0, 1), into=2), Mark(cache=2)], "a batch of 2 rows"),
     ],
 )
-def test_what_would_give_wrong_logits_is_refused(reading, operations, message):
-    reading.apply(Open(cache=0))
-    reading.feed(0, [0], 4)
-    reading.apply(KeepBlocks(cache=0, start=0, stop=4, blocks=(0,)), KeepState(cache=0, state=0))
+def test_what_would_give_wrong_logits_is_refused(feeder, operations, message):
+    feeder.apply(Open(cache=0))
+    feeder.feed(0, [0], 4)
+    feeder.apply(KeepBlocks(cache=0, start=0, stop=4, blocks=(0,)), KeepState(cache=0, state=0))
     with pytest.raises(ValueError, match=message):
-        reading.apply(*operations)
+        feeder.apply(*operations)

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from thunderloom.domain.tuning import Compression
-from thunderloom.engine.loop.channel import LEAST_HEAD_BYTES, MAX_FRAME_BYTES, Channel
+from thunderloom.engine.loop.channel import MAX_FRAME_BYTES, MIN_HEAD_BYTES, Channel
 from thunderloom.engine.loop.frame import FrameError, Lap, Park, Stamp, Tensor, decode, encode
 from thunderloom.engine.loop.step import Open, Split, Step
 
@@ -22,8 +22,8 @@ LAP = Lap(
     ),
     number=2,
     tensors=(Tensor("bfloat16", (1, 2, 3), bytes(range(12))), Tensor("int32", (), b"abcd")),
-    stamps=(Stamp(0.5, 0.25, 8.0, 1 << 40, 0),),
-    heralds=2,
+    timings=(Stamp(0.5, 0.25, 8.0, 1 << 40, 0),),
+    notice_hops=2,
 )
 
 
@@ -75,7 +75,7 @@ def test_noise_on_a_wire_is_refused_before_much_is_read(length, noise):
 
 
 @pytest.mark.parametrize(
-    ("sequence", "length", "message"), [(1, 9, "was due"), (0, 2**31, "limit")]
+    ("sequence", "length", "message"), [(1, 9, "expected frame 0"), (0, 2**31, "limit")]
 )
 def test_a_head_out_of_turn_or_too_large_is_refused(sequence, length, message):
     class Wire:
@@ -83,7 +83,7 @@ def test_a_head_out_of_turn_or_too_large_is_refused(sequence, length, message):
             return False
 
         def receive(self, size):
-            return struct.pack("<QI", sequence, length).ljust(LEAST_HEAD_BYTES)
+            return struct.pack("<QI", sequence, length).ljust(MIN_HEAD_BYTES)
 
     with pytest.raises(FrameError, match=message):
         Channel(Wire()).receive()

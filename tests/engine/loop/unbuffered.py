@@ -10,7 +10,7 @@ from collections import defaultdict
 from contextlib import suppress
 from functools import partial
 
-from tests.engine.schedule.simulation import Shelf, Simulation
+from tests.engine.schedule.simulation import FakeKVStore, Simulation
 from thunderloom.engine.loop.channel import Channel
 from thunderloom.engine.loop.follower import follow
 from thunderloom.engine.loop.frame import Tensor
@@ -102,23 +102,23 @@ class Rank:
 
     def __init__(self, ring, node, wire):
         self._stages, self._ranks, self._wire = ring.stages_of(node), ring.ranks_of(node), wire
-        self._shelves = defaultdict(Shelf)
-        self._anticipated = None
+        self._stores = defaultdict(FakeKVStore)
+        self._prebuilt = None
 
     def gauges(self):
         return 0, 0.0
 
-    def anticipate(self, lap):
-        assert self._anticipated is None
-        self._anticipated = lap.step, lap.number
+    def prebuild(self, lap):
+        assert self._prebuilt is None
+        self._prebuilt = lap.step, lap.number
 
     def run(self, lap):
-        assert self._anticipated in (None, (lap.step, lap.number)), "what is heralded comes next"
-        self._anticipated = None
+        assert self._prebuilt in (None, (lap.step, lap.number)), "the announced lap comes next"
+        self._prebuilt = None
         stage, step = self._stages[lap.number], lap.step
         if stage is None:
             return lap.tensors
-        self._shelves[lap.number].run(step)  # which fails unless steps come in order
+        self._stores[lap.number].run(step)  # which fails unless steps come in order
         self._sum()
         hidden = bytes(lap.tensors[0].data if lap.tensors else bytes(300)) + bytes(stage.layers)
         return (Tensor("uint8", (len(hidden),), hidden),)
@@ -135,21 +135,21 @@ class Rank:
 
 
 class Script:
-    """The leader's work: waves of requests, with a park between one wave and the next."""
+    """A fake engine core: waves of requests, with a park between one wave and the next."""
 
     def __init__(self, rank, waves, simulation, wakes, block):
-        self.anticipate, self.compute, self.next_step = rank.anticipate, rank.run, simulation.send
-        self.rouse, self.gauges = wakes.append, rank.gauges
+        self.prebuild, self.run_lap, self.next_step = rank.prebuild, rank.run, simulation.send
+        self.wake_followers, self.gauges = wakes.append, rank.gauges
         self.publish = self.take_move = lambda: None
         self.outputs, self.finished = [], False
         self._waves, self._simulation, self._block = list(waves), simulation, block
 
-    def answer(self, lap):
-        (self._output,) = self.compute(lap)
+    def run_last_lap(self, lap):
+        (self._output,) = self.run_lap(lap)
 
-    def complete(self, stamps):
-        self.outputs.append((bytes(self._output.data)[300:], len(stamps)))
-        self._simulation.land()
+    def complete_step(self, timings):
+        self.outputs.append((bytes(self._output.data)[300:], len(timings)))
+        self._simulation.complete_step()
 
     def wait(self, timeout_s):
         assert self._simulation.is_done, "the leader rests only when nothing is left"

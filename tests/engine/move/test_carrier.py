@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.architectures import caching, tiny_config
 from tests.support.architectures.pipeline import TOLERANCE, cut
-from tests.support.architectures.stores import Reading, Stores, Texts
+from tests.support.architectures.stores import Feeder, Stores, Texts
 from tests.support.architectures.walk import RUNNABLE, allowed_cuts
 from tests.support.architectures.weights import opener
 from tests.support.specs import make_spec
@@ -18,8 +18,8 @@ from tests.support.sweeps import sampled
 from thunderloom.domain.plan import Plan
 from thunderloom.domain.ring import Ring
 from thunderloom.engine.loop.step import Mark
-from thunderloom.engine.move.carrier import Carrier
-from thunderloom.engine.move.mover import first_uses
+from thunderloom.engine.move.carrier import KVTransfer
+from thunderloom.engine.move.mover import first_used_slots
 from thunderloom.engine.split.handover import arrays_in
 from thunderloom.models.architectures import caching_of
 from thunderloom.models.shared_state import safe_splitting
@@ -49,47 +49,49 @@ class Wire:
         return False
 
 
-def evaluated(luggage):
+def evaluated(snapshot):
     """A lazy array cannot pass to another thread."""
-    mx.eval(list(arrays_in(list(luggage.columns.values()))))
-    return luggage
+    mx.eval(list(arrays_in(list(snapshot.columns.values()))))
+    return snapshot
 
 
-class RestlessStores(Stores):
+class MovingStores(Stores):
     def __init__(self, open_model, plans, kv_bits=None):
-        self._slots, self._kv_bits = first_uses(open_model()), kv_bits
+        self._slots, self._kv_bits = first_used_slots(open_model()), kv_bits
         self._turns = cycle([(self._ring_of(cuts), cut(open_model, cuts)) for cuts in plans])
         self._take_turn()
 
     def apply(self, *operations):
-        self._is_guessing = isinstance(operations[-1], Mark)
+        self._is_drafting = isinstance(operations[-1], Mark)
         super().apply(*operations)
 
     def step(self, number, rows):
         logits = super().step(number, rows)
-        if not self._is_guessing:  # a leader takes back wrong guesses before it moves
+        if not self._is_drafting:  # a leader rewinds rejected drafts before a move
             self._move()
         return logits
 
     def _move(self):
         old = self._ring
-        departing = [evaluated(store.take_out()) for store in self.stores]
+        old_snapshots = [evaluated(store.take_snapshot()) for store in self.stores]
         self._take_turn()
-        links, spec = [Queue() for _ in departing], make_spec(len(self._slots))
+        links, spec = [Queue() for _ in old_snapshots], make_spec(len(self._slots))
 
         def carry(rank):
-            held, layouts = {0: departing[rank]}, {0: self.parts[rank].layout}
-            carrier = Carrier(Wire(links, rank), rank, len(links), held, layouts)
+            held, layouts = {0: old_snapshots[rank]}, {0: self.shards[rank].layout}
+            kv_transfer = KVTransfer(Wire(links, rank), rank, len(links), held, layouts)
             for layer, slots in enumerate(self._slots):
-                carrier.carry(slots, transfers(spec, old, self._ring, layer))
-            return evaluated(carrier.luggage(0))
+                kv_transfer.transfer_layer(slots, transfers(spec, old, self._ring, layer))
+            return evaluated(kv_transfer.snapshot(0))
 
-        for store, luggage in zip(self.stores, _THREADS.map(carry, range(len(links))), strict=True):
-            store.put_in(luggage)
+        for store, snapshot in zip(
+            self.stores, _THREADS.map(carry, range(len(links))), strict=True
+        ):
+            store.restore_snapshot(snapshot)
 
     def _take_turn(self):
-        self._ring, parts = next(self._turns)
-        super().__init__(parts, self._kv_bits)
+        self._ring, shards = next(self._turns)
+        super().__init__(shards, self._kv_bits)
 
     def _ring_of(self, cuts):
         ranges = enumerate(pairwise([0, *cuts, len(self._slots)]))
@@ -112,9 +114,9 @@ def scripts_for(name):
 
 
 def errors(script, stores, texts):
-    reading = Reading(stores, texts)
-    script(reading)
-    return reading.errors
+    feeder = Feeder(stores, texts)
+    script(feeder)
+    return feeder.errors
 
 
 @pytest.mark.parametrize(
@@ -129,7 +131,7 @@ def test_sequences_batches_and_prefixes_survive_moves(name):
     open_model, plans = opener(config), far_apart_plans(name, config)
     texts = Texts(open_model())
     for script in scripts_for(name):
-        assert np.max(errors(script, RestlessStores(open_model, plans), texts)) <= TOLERANCE
+        assert np.max(errors(script, MovingStores(open_model, plans), texts)) <= TOLERANCE
 
 
 @pytest.mark.parametrize("name", sampled(["llama", "gemma3_text", "gpt_oss"], usual=["llama"]))
@@ -139,6 +141,6 @@ def test_a_quantised_cache_moves_without_further_loss(name):
     texts = Texts(open_model())
     for script in scripts_for(name):
         still = errors(script, Stores(cut(open_model, plans[0]), kv_bits=8), texts)
-        moved = errors(script, RestlessStores(open_model, plans, kv_bits=8), texts)
+        moved = errors(script, MovingStores(open_model, plans, kv_bits=8), texts)
         assert max(still) > 10 * TOLERANCE, "or nothing was quantised"
         np.testing.assert_allclose(moved, still, atol=TOLERANCE)

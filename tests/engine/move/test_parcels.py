@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from mlx_lm.models.cache import KVCache, RotatingKVCache
 
 from thunderloom.engine.loop.frame import FrameError
-from thunderloom.engine.move.parcels import unwrap, wrap
+from thunderloom.engine.move.parcels import deserialise, serialise
 
 
 def filled(leaf, dtype=mx.bfloat16):
@@ -15,29 +15,29 @@ def filled(leaf, dtype=mx.bfloat16):
     return leaf
 
 
-PARCEL = wrap([[filled(KVCache()), None]])
+PAYLOAD = serialise([[filled(KVCache()), None]])
 
 
 def test_a_leaf_arrives_as_it_left():
     sent = filled(RotatingKVCache(max_size=8))
-    ((leaf, nothing),) = unwrap(wrap([[sent, None]]), [RotatingKVCache(max_size=8)])
+    ((leaf, nothing),) = deserialise(serialise([[sent, None]]), [RotatingKVCache(max_size=8)])
     assert (type(leaf), leaf.offset, leaf.max_size, nothing) == (RotatingKVCache, 3, 8, None)
     assert leaf.values.dtype == mx.bfloat16
     assert mx.array_equal(leaf.values, sent.values)
 
 
-def test_a_parcel_cannot_ask_for_a_class_that_the_model_does_not_use():
+def test_a_payload_cannot_ask_for_a_class_that_the_model_does_not_use():
     with pytest.raises(FrameError, match="KVCache"):
-        unwrap(PARCEL, [RotatingKVCache(max_size=8)])
+        deserialise(PAYLOAD, [RotatingKVCache(max_size=8)])
 
 
-@given(st.integers(0, len(PARCEL) - 1))
-def test_a_parcel_that_is_cut_off_is_refused(size):
+@given(st.integers(0, len(PAYLOAD) - 1))
+def test_a_truncated_payload_is_refused(size):
     with pytest.raises(FrameError):
-        unwrap(PARCEL[:size], [KVCache()])
+        deserialise(PAYLOAD[:size], [KVCache()])
 
 
 @given(st.lists(st.integers(-(1 << 70), 1 << 70) | st.floats() | st.text(max_size=2), max_size=3))
-def test_a_shape_cannot_claim_more_than_the_parcel_holds(shape):
+def test_a_shape_cannot_claim_more_than_the_payload_holds(shape):
     with pytest.raises(FrameError):
-        unwrap(wrap({"dtype": "float32", "shape": [*shape, -7]}), [])
+        deserialise(serialise({"dtype": "float32", "shape": [*shape, -7]}), [])

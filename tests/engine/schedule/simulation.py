@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 from thunderloom.domain.tuning import Schedule, Tuning
 from thunderloom.engine.loop import step as op
-from thunderloom.engine.schedule.caches import Caches, Traits
+from thunderloom.engine.schedule.caches import CacheCapabilities, KVCacheManager
 from thunderloom.engine.schedule.chunks import ChunkSizer
-from thunderloom.engine.schedule.drafts import Drafts, Source
-from thunderloom.engine.schedule.lookup import Lookup
+from thunderloom.engine.schedule.drafts import ProposerConfig, SpeculationPolicy
+from thunderloom.engine.schedule.lookup import NgramProposer
 from thunderloom.engine.schedule.scheduler import Scheduler
 
 BLOCK = 4
@@ -32,7 +32,7 @@ tunings = st.builds(
 
 
 def next_token(history):
-    """Mostly a cycle that look-up can guess, with a jolt that depends on every token before."""
+    """Mostly a cycle that prompt lookup can predict, with jumps that depend on the history."""
     return (history[-1] + 1 + (hash(tuple(history)) % 9 == 0)) % 5
 
 
@@ -61,7 +61,7 @@ class Costs:
 
 
 @dataclass
-class Shelf:
+class FakeKVStore:
     """Refuses whatever a real store could not do."""
 
     rewind_limit: int = sys.maxsize
@@ -127,16 +127,22 @@ class Shelf:
 
 
 class Simulation:
-    def __init__(self, tuning, stages, traits=None, budget_tokens=10**6, model=next_token):
-        traits = traits or Traits()
-        drafts = Drafts(Source(Lookup(), 0.8, 1)) if tuning.speculation == "lookup" else None
-        caches = Caches(Costs(budget_tokens, tuning.block_tokens), traits, tuning.block_tokens)
+    def __init__(self, tuning, stages, capabilities=None, budget_tokens=10**6, model=next_token):
+        capabilities = capabilities or CacheCapabilities()
+        drafts = (
+            SpeculationPolicy(ProposerConfig(NgramProposer(), 0.8, 1))
+            if tuning.speculation == "lookup"
+            else None
+        )
+        caches = KVCacheManager(
+            Costs(budget_tokens, tuning.block_tokens), capabilities, tuning.block_tokens
+        )
         chunks = ChunkSizer(tuning.chunk_tokens, stages, context_tokens=8192)
         self.scheduler = Scheduler(tuning, stages, caches, chunks, drafts)
-        self.shelf = Shelf(traits.rewind_limit, tuning.block_tokens)
-        self.replies, self.flights, self.unfinished = {}, [], set()
+        self.store = FakeKVStore(capabilities.rewind_limit, tuning.block_tokens)
+        self.replies, self.scheduler_outputs, self.unfinished = {}, [], set()
         self.out = deque()
-        self.step_ms = lambda flight: 1.0
+        self.step_ms = lambda scheduler_output: 1.0
         self._stages, self._budget_tokens, self._model = stages, budget_tokens, model
         self._ahead = None
 
@@ -145,44 +151,53 @@ class Simulation:
         return not self.unfinished
 
     def submit(self, prompt, count):
-        track = self.scheduler.submit("", prompt, len(prompt) + count, steady=True)
-        self.replies[track] = []
-        self.unfinished.add(track)
-        return track
+        request = self.scheduler.add_request("", prompt, len(prompt) + count, is_incremental=True)
+        self.replies[request] = []
+        self.unfinished.add(request)
+        return request
 
-    def cancel(self, track):
-        if track in self.unfinished:
-            self.unfinished.remove(track)
-            self.scheduler.leave(track)
+    def cancel(self, request):
+        if request in self.unfinished:
+            self.unfinished.remove(request)
+            self.scheduler.release(request)
 
     def send(self):
-        (flight, tokens), self._ahead = self._ahead or (self.scheduler.next_flight(), None), None
-        if flight:
-            self.flights.append(flight)
-            self.out.append((flight, self.shelf.run(flight.step, tokens)))
-            assert self.shelf.held_tokens <= self._budget_tokens
-        return flight and flight.step
+        (scheduler_output, tokens), self._ahead = (
+            self._ahead or (self.scheduler.schedule(), None),
+            None,
+        )
+        if scheduler_output:
+            self.scheduler_outputs.append(scheduler_output)
+            self.out.append((scheduler_output, self.store.run(scheduler_output.step, tokens)))
+            assert self.store.held_tokens <= self._budget_tokens
+        return scheduler_output and scheduler_output.step
 
-    def land(self):
-        flight, rows = self.out.popleft()
-        if self._stages == 1 and not self.out and (ahead := self.scheduler.flight_after(flight)):
+    def complete_step(self):
+        scheduler_output, rows = self.out.popleft()
+        if (
+            self._stages == 1
+            and not self.out
+            and (ahead := self.scheduler.schedule_ahead(scheduler_output))
+        ):
             self._ahead = ahead, [(self._model(row),) for row in rows]
-        self.scheduler.land(flight, self.step_ms(flight), self.step_ms(flight))
-        for rider, row in zip(flight.riders, rows, strict=True):
-            track, before = rider.track, len(row) - len(flight.step.tokens[0])
-            for column in flight.answers:
-                if rider.is_current:
-                    self.replies[track].append(token := self._model(row[: before + column + 1]))
-                    self.scheduler.extend(track, token)
-                    if len(track.tokens) == track.limit:
-                        self.cancel(track)
+        self.scheduler.record_step(
+            scheduler_output, self.step_ms(scheduler_output), self.step_ms(scheduler_output)
+        )
+        for scheduled, row in zip(scheduler_output.scheduled_requests, rows, strict=True):
+            request, before = scheduled.request, len(row) - len(scheduler_output.step.tokens[0])
+            for column in scheduler_output.logit_columns:
+                if scheduled.is_current:
+                    self.replies[request].append(token := self._model(row[: before + column + 1]))
+                    self.scheduler.append_token(request, token)
+                    if len(request.tokens) == request.max_length:
+                        self.cancel(request)
 
     def tick(self):
         """Fill the ring, then let one step come back. False if there was nothing to do."""
         while len(self.out) < self._stages and self.send():
             pass
         if was_busy := bool(self.out):
-            self.land()
+            self.complete_step()
         return was_busy
 
     def finish(self):

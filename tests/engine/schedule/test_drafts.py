@@ -4,7 +4,7 @@ import pytest
 
 from tests.engine.schedule.simulation import Simulation, plain_reply
 from thunderloom.domain.tuning import Tuning
-from thunderloom.engine.schedule.caches import Traits
+from thunderloom.engine.schedule.caches import CacheCapabilities
 
 PASSAGE = list(range(200))
 
@@ -14,16 +14,16 @@ def copying(history):
 
 
 def inventing(history):
-    return hash(tuple(history)) % 6  # few enough that look-up always has a guess
+    return hash(tuple(history)) % 6  # so few that prompt lookup always proposes something
 
 
-def run(model, step_ms=lambda flight: 1.0, rewind_limit=sys.maxsize, **settings):
-    simulation = Simulation(Tuning(**settings), 3, Traits(rewind_limit), model=model)
+def run(model, step_ms=lambda output: 1.0, rewind_limit=sys.maxsize, **settings):
+    simulation = Simulation(Tuning(**settings), 3, CacheCapabilities(rewind_limit), model=model)
     simulation.step_ms = step_ms
-    track = simulation.submit([*PASSAGE, 0], 190)
+    request = simulation.submit([*PASSAGE, 0], 190)
     simulation.finish()
-    assert simulation.replies[track] == plain_reply([*PASSAGE, 0], 190, model)
-    return [flight for flight in simulation.flights if flight.answers]
+    assert simulation.replies[request] == plain_reply([*PASSAGE, 0], 190, model)
+    return [output for output in simulation.scheduler_outputs if output.logit_columns]
 
 
 @pytest.mark.parametrize("rewind_limit", [sys.maxsize, 0])
@@ -31,19 +31,22 @@ def test_a_copy_takes_few_steps_even_with_caches_that_cannot_be_trimmed(rewind_l
     assert len(run(copying, rewind_limit=rewind_limit)) < 190 / 4
 
 
-def test_only_zero_bubble_sends_guesses_after_guesses():
+def test_only_zero_bubble_drafts_on_top_of_drafts_in_flight():
     def follow_ons(schedule):
-        flights = run(copying, schedule=schedule)
-        return sum(flight.guesses == len(flight.answers) for flight in flights)
+        outputs = run(copying, schedule=schedule)
+        return sum(output.num_draft_tokens == len(output.logit_columns) for output in outputs)
 
     assert follow_ons("zero-bubble") > 0 == follow_ons("one-in-one-out")
 
 
-def test_guessing_stops_when_guesses_miss():
-    flights = run(inventing, step_ms=lambda flight: 1.5 if flight.guesses else 1.0)
-    assert sum(flight.guesses > 0 for flight in flights[-100:]) <= 5
+def test_drafting_stops_when_drafts_are_rejected():
+    outputs = run(
+        inventing,
+        step_ms=lambda output: 1.5 if output.num_draft_tokens else 1.0,
+    )
+    assert sum(output.num_draft_tokens > 0 for output in outputs[-100:]) <= 5
 
 
-def test_guessing_stops_when_wide_steps_cost_more_than_they_save():
-    flights = run(copying, step_ms=lambda flight: 1.0 + 3 * flight.guesses)
-    assert sum(flight.guesses > 0 for flight in flights[-100:]) <= 5
+def test_drafting_stops_when_wide_steps_cost_more_than_they_save():
+    outputs = run(copying, step_ms=lambda output: 1.0 + 3 * output.num_draft_tokens)
+    assert sum(output.num_draft_tokens > 0 for output in outputs[-100:]) <= 5

@@ -4,22 +4,22 @@ import pytest
 
 from tests.engine.schedule.simulation import BLOCK, Simulation
 from thunderloom.domain.tuning import Tuning
-from thunderloom.engine.schedule.caches import Traits
+from thunderloom.engine.schedule.caches import CacheCapabilities
 
 TUNING = Tuning(chunk_tokens=16, block_tokens=BLOCK, speculation="off")
 SYSTEM = list(range(100, 201))
 
 
 def cached(simulation, prompt):
-    track = simulation.submit(prompt, 1)
+    request = simulation.submit(prompt, 1)
     simulation.finish()
-    return track.cached
+    return request.num_cached_tokens
 
 
-def test_a_shared_beginning_is_kept_once_and_reused_to_the_token():
+def test_a_shared_prefix_is_cached_once_and_reused_to_the_token():
     simulation = Simulation(TUNING, 2)
     assert [cached(simulation, [*SYSTEM, n, n]) for n in range(5)] == [0] + [len(SYSTEM)] * 4
-    assert len(simulation.shelf.blocks) == len(SYSTEM) // BLOCK + 5
+    assert len(simulation.store.blocks) == len(SYSTEM) // BLOCK + 5
 
 
 def test_the_prefix_used_longest_ago_goes_first_and_from_its_end():
@@ -32,23 +32,29 @@ def test_the_prefix_used_longest_ago_goes_first_and_from_its_end():
 
 
 @pytest.mark.parametrize(("rewind_limit", "reading"), [(sys.maxsize, 1), (0, 2)])
-def test_prompts_that_arrive_together_read_what_they_share_once_or_twice(rewind_limit, reading):
-    """A state is kept where prompts part, which the second of them is the first to show."""
-    simulation = Simulation(TUNING, 2, Traits(rewind_limit))
-    tracks = [simulation.submit([*SYSTEM, *[number] * 20], 3) for number in range(5)]
+def test_prompts_that_arrive_together_prefill_their_shared_prefix_once_or_twice(
+    rewind_limit, reading
+):
+    """A state is saved where prompts diverge, which is known only once the second arrives."""
+    simulation = Simulation(TUNING, 2, CacheCapabilities(rewind_limit))
+    requests = [simulation.submit([*SYSTEM, *[number] * 20], 3) for number in range(5)]
     simulation.finish()
-    assert [track.cached for track in tracks] == [0] * reading + [len(SYSTEM)] * (5 - reading)
+    assert [request.num_cached_tokens for request in requests] == [0] * reading + [len(SYSTEM)] * (
+        5 - reading
+    )
 
 
 def test_a_conversation_that_nearly_fills_the_budget_is_still_reused():
-    simulation = Simulation(TUNING, 2, Traits(rewind_limit=0), budget_tokens=len(SYSTEM) + 40)
+    simulation = Simulation(
+        TUNING, 2, CacheCapabilities(rewind_limit=0), budget_tokens=len(SYSTEM) + 40
+    )
     cached(simulation, SYSTEM)
     assert cached(simulation, [*SYSTEM, 1, 2, 3]) == len(SYSTEM)
     assert cached(simulation, [*SYSTEM, 1, 2, 3, 4, 5]) == len(SYSTEM) + 3
 
 
 def test_a_state_is_found_in_a_block_that_another_prompt_went_on_to_fill():
-    simulation = Simulation(TUNING, 2, Traits(rewind_limit=0))
+    simulation = Simulation(TUNING, 2, CacheCapabilities(rewind_limit=0))
     for ending in (1, 2):
         cached(simulation, [*SYSTEM, *[ending] * 8])
     assert cached(simulation, [*SYSTEM, *[2] * 8]) == len(SYSTEM)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from tests.engine.schedule.simulation import BLOCK, Simulation, plain_reply, tunings
 from thunderloom.domain.tuning import Tuning
-from thunderloom.engine.schedule.caches import Traits
+from thunderloom.engine.schedule.caches import CacheCapabilities
 from thunderloom.engine.schedule.chunks import ChunkSizer
 
 OPENINGS = [[], [0, 1, 2, 3, 4] * 3, [4] * 70]
@@ -19,8 +19,8 @@ arrivals = st.lists(
     st.tuples(prompts, st.integers(1, 40), st.integers(0, 25), st.sampled_from([0, 0, 0, 1])),
     max_size=9,
 )
-all_traits = st.builds(
-    Traits,
+all_capabilities = st.builds(
+    CacheCapabilities,
     rewind_limit=st.sampled_from([sys.maxsize, 0, 40]),
     batches=st.sampled_from([True, True, False]),
     resumes=st.sampled_from([True, True, False]),
@@ -32,31 +32,31 @@ def tuned(**settings):
 
 
 def kinds(simulation):
-    flights = (flight for flight in simulation.flights if flight.riders)
-    return "".join("a" if flight.answers else "r" for flight in flights)
+    outputs = (output for output in simulation.scheduler_outputs if output.scheduled_requests)
+    return "".join("a" if output.logit_columns else "r" for output in outputs)
 
 
 @settings(max_examples=300)
-@given(tunings, st.integers(1, 4), all_traits, st.sampled_from([160, 400, 10**6]), arrivals)
+@given(tunings, st.integers(1, 4), all_capabilities, st.sampled_from([160, 400, 10**6]), arrivals)
 def test_every_reply_is_the_plain_one_within_the_budget_and_nothing_leaks(
-    tuning, stages, traits, budget_tokens, arrivals
+    tuning, stages, capabilities, budget_tokens, arrivals
 ):
-    simulation, expected = Simulation(tuning, stages, traits, budget_tokens), {}
+    simulation, expected = Simulation(tuning, stages, capabilities, budget_tokens), {}
     for prompt, count, steps, cancelled in arrivals:
-        track = simulation.submit(prompt, count)
+        request = simulation.submit(prompt, count)
         for _ in range(steps):
             simulation.tick()
-            assert len(simulation.scheduler.caches.tracks) <= tuning.batch_limit
+            assert len(simulation.scheduler.kv_manager.requests) <= tuning.batch_limit
         if cancelled:
-            simulation.cancel(track)
-        expected[track] = plain_reply(
-            prompt, len(simulation.replies[track]) if cancelled else count
+            simulation.cancel(request)
+        expected[request] = plain_reply(
+            prompt, len(simulation.replies[request]) if cancelled else count
         )
     simulation.finish()
     assert simulation.replies == expected
-    assert not simulation.shelf.caches
-    kept_tokens = simulation.scheduler.caches.kept_share * budget_tokens
-    assert simulation.shelf.held_tokens == pytest.approx(kept_tokens)
+    assert not simulation.store.caches
+    kept_tokens = simulation.scheduler.kv_manager.cached_fraction * budget_tokens
+    assert simulation.store.held_tokens == pytest.approx(kept_tokens)
 
 
 @settings(max_examples=40)
@@ -73,16 +73,18 @@ def test_endless_short_requests_starve_no_long_one(tuning, stages):
     assert len(simulation.replies[long]) == 30
 
 
-def test_sequences_that_outgrow_the_budget_wait_their_turn_and_lose_nothing():
+def test_requests_that_outgrow_the_budget_are_preempted_and_lose_nothing():
     simulation = Simulation(tuned(), 2, budget_tokens=600)
-    tracks = [simulation.submit([number] * 5, 400) for number in range(4)]
+    requests = [simulation.submit([number] * 5, 400) for number in range(4)]
     simulation.finish()
     assert simulation.scheduler.admission.preemptions
-    assert [simulation.replies[t] for t in tracks] == [plain_reply([n] * 5, 400) for n in range(4)]
+    assert [simulation.replies[t] for t in requests] == [
+        plain_reply([n] * 5, 400) for n in range(4)
+    ]
 
 
 @pytest.mark.parametrize(("schedule", "chunks"), [("one-in-one-out", 1), ("zero-bubble", 3)])
-def test_a_long_prompt_never_holds_up_an_answer_and_may_fill_idle_stages(schedule, chunks):
+def test_a_long_prefill_never_blocks_decode_and_may_fill_idle_stages(schedule, chunks):
     simulation = Simulation(tuned(schedule=schedule), 4)
     simulation.submit([1], 100)
     simulation.tick()
@@ -102,44 +104,44 @@ def test_a_prompts_chunks_overlap_as_the_schedule_says(settings, in_flight):
 
 
 @pytest.mark.parametrize("stages", [1, 2, 4])
-def test_many_answers_settle_into_a_batch_for_each_stage(stages):
+def test_many_decodes_settle_into_a_micro_batch_for_each_stage(stages):
     simulation = Simulation(tuned(), stages)
     for number in range(32):
         simulation.submit([number, 1, 2], 200)
     for _ in range(200):
         simulation.tick()
-    sizes = [len(batch.tracks) for batch in simulation.scheduler.caches.batches]
+    sizes = [len(batch.requests) for batch in simulation.scheduler.kv_manager.batches]
     assert sum(sizes) == 32
     assert stages <= len(sizes) <= 1.5 * stages
-    assert not any(flight.step.operations for flight in simulation.flights[-20:])
+    assert not any(output.step.operations for output in simulation.scheduler_outputs[-20:])
 
 
-def test_short_answers_are_not_padded_to_a_very_long_one():
+def test_short_sequences_are_not_padded_to_a_very_long_one():
     simulation = Simulation(tuned(chunk_tokens=5000), 1)
-    tracks = [simulation.submit([n] * length, 50) for n, length in enumerate([5000, 3, 3, 3])]
+    requests = [simulation.submit([n] * length, 50) for n, length in enumerate([5000, 3, 3, 3])]
     for _ in range(30):
         simulation.tick()
     beside_long = next(
-        b.tracks for b in simulation.scheduler.caches.batches if tracks[0] in b.tracks
+        b.requests for b in simulation.scheduler.kv_manager.batches if requests[0] in b.requests
     )
     assert len(beside_long) <= 2
 
 
-def test_chunks_are_sized_to_overlap_and_shrink_beside_running_answers():
-    def size(stages, prompt_tokens, position=0, others_answer=False):
+def test_chunks_are_sized_to_overlap_and_shrink_beside_decodes():
+    def size(stages, prompt_tokens, position=0, others_decode=False):
         sizer = ChunkSizer(None, stages, context_tokens=8192)
         sizer.observe(1, 16.0)
         sizer.observe(128, 16.0 + 128)
-        return sizer.size(prompt_tokens, position, others_answer)
+        return sizer.size(prompt_tokens, position, others_decode)
 
     assert (size(1, 1024), size(2, 1024), size(5, 1024), size(2, 4096)) == (1024, 128, 64, 256)
-    assert size(1, 1024, others_answer=True) == 64
+    assert size(1, 1024, others_decode=True) == 64
     sizes = [size(1, 8000, position) for position in range(0, 8000, 500)]
     assert all(earlier >= later >= 256 for earlier, later in pairwise(sizes))
     assert sizes[-1] == 256
 
 
-def test_short_prompts_are_read_together():
+def test_short_prompts_are_prefilled_together():
     simulation = Simulation(tuned(chunk_tokens=128), 2)
     for number in range(16):
         simulation.submit([number] * (15 + number % 3), 1)

@@ -1,4 +1,4 @@
-"""Parts of checkpoints as a worker loads them: lazily, from disk, in any precision."""
+"""Model shards as a worker loads them: lazily, from disk, in any precision."""
 
 import gc
 from itertools import pairwise
@@ -12,7 +12,7 @@ from tests.support.architectures.pipeline import agree, cut, split_logits, whole
 from tests.support.architectures.walk import RUNNABLE, UNLIKE, allowed_cuts
 from tests.support.architectures.weights import describe_folder
 from tests.support.sweeps import sampled
-from thunderloom.engine.split.part import Part
+from thunderloom.engine.split.part import ModelShard
 from thunderloom.planner.memory import end_bytes
 
 NEEDS_METAL = {"bitnet"}
@@ -48,12 +48,12 @@ def test_a_stage_reads_only_the_weights_that_the_planner_counts(name, tmp_path):
     kept, received = [], []
     for start, stop in pairwise([0, *cuts, spec.layer_count]):
         before = active_bytes()
-        part = Part(open_lazily(tmp_path), range(start, stop))
+        shard = ModelShard(open_lazily(tmp_path), range(start, stop))
         assert active_bytes() - before < 30_000
 
-        received = part.forward(TOKEN, received, part.new_cache())
+        received = shard.forward(TOKEN, received, shard.new_cache())
         mx.eval(received)
-        kept += [part, received]
+        kept += [shard, received]
 
         layers = sum(layer.weight_bytes for layer in spec.layers[start:stop])
         counted = layers + end_bytes(spec, start, stop - 1) + spec.other_bytes
@@ -70,19 +70,19 @@ NARROW = [  # on a CPU, MLX runs experts only in float32 or quantised
 @pytest.mark.parametrize(("name", "bits"), sampled(NARROW, NARROW[::2]))
 def test_bfloat16_and_quantised_checkpoints_split_without_any_change(name, bits, tmp_path):
     spec = describe_folder(save_model(tmp_path, tiny_config(name), mx.bfloat16, bits))
-    parts = cut(lambda: open_lazily(tmp_path), allowed_cuts(spec.splitting, spec.layer_count))
-    assert agree(split_logits(parts), whole_logits(open_lazily(tmp_path)), tolerance=0)
+    shards = cut(lambda: open_lazily(tmp_path), allowed_cuts(spec.splitting, spec.layer_count))
+    assert agree(split_logits(shards), whole_logits(open_lazily(tmp_path)), tolerance=0)
 
 
 @pytest.mark.parametrize("name", ["llama", "kimi_k3"])
-def test_parts_can_be_widened_after_they_are_cut_out(name):
+def test_shards_can_be_cast_to_float32_after_they_are_made(name):
     def narrow():
         return tiny_model(tiny_config(name), mx.bfloat16)
 
-    whole, parts = narrow(), cut(narrow, [1, 4])
-    for model in [whole, *(part.model for part in parts)]:
+    whole, shards = narrow(), cut(narrow, [1, 4])
+    for model in [whole, *(shard.model for shard in shards)]:
         model.set_dtype(mx.float32)
-    assert agree(split_logits(parts), whole_logits(whole))
+    assert agree(split_logits(shards), whole_logits(whole))
 
 
 @pytest.mark.parametrize(
@@ -90,8 +90,8 @@ def test_parts_can_be_widened_after_they_are_cut_out(name):
 )
 def test_a_stage_computes_in_its_own_precision_whatever_it_is_sent(sender, receiver):
     config = tiny_config("rwkv7")
-    first = Part(tiny_model(config, sender), range(2))
-    second = Part(tiny_model(config, receiver), range(2, 4))
+    first = ModelShard(tiny_model(config, sender), range(2))
+    second = ModelShard(tiny_model(config, receiver), range(2, 4))
     sent = first.forward(TOKEN, [], first.new_cache())
     passed_on = second.forward(TOKEN, sent, second.new_cache())
     assert [array.dtype for array in passed_on] == [receiver, receiver]
@@ -102,23 +102,23 @@ def test_a_stage_computes_in_its_own_precision_whatever_it_is_sent(sender, recei
     [("llama", 3, 1), ("gemma4_text", 3, 1), ("hunyuan", 2, 1), ("hunyuan", 3, 3)],
 )
 def test_only_what_the_next_layer_takes_is_sent(name, stop, count):
-    part = Part(tiny_model(tiny_config(name)), range(stop))
-    assert len(part.forward(TOKEN, [], part.new_cache())) == count
+    shard = ModelShard(tiny_model(tiny_config(name)), range(stop))
+    assert len(shard.forward(TOKEN, [], shard.new_cache())) == count
 
 
-def test_a_part_with_every_layer_leaves_the_model_alone():
+def test_a_shard_with_every_layer_leaves_the_model_alone():
     model = tiny_model(tiny_config("llama"))
     classes = [type(layer) for layer in model.layers]
-    assert [type(layer) for layer in Part(model, range(6)).own_layers] == classes
+    assert [type(layer) for layer in ModelShard(model, range(6)).own_layers] == classes
 
 
 def test_a_stage_refuses_the_wrong_number_of_arrays():
-    part = Part(tiny_model(tiny_config("rwkv7")), range(2, 4))
+    shard = ModelShard(tiny_model(tiny_config("rwkv7")), range(2, 4))
     with pytest.raises(ValueError, match="takes 2 arrays, not 1"):
-        part.forward(TOKEN, [mx.zeros((1, 1, 64))], part.new_cache())
+        shard.forward(TOKEN, [mx.zeros((1, 1, 64))], shard.new_cache())
 
 
 @pytest.mark.parametrize("layers", [range(2, 2), range(-1, 3), range(3, 7)])
 def test_a_range_that_the_model_lacks_is_refused(layers):
     with pytest.raises(ValueError, match="6 layers"):
-        Part(tiny_model(tiny_config("llama")), layers)
+        ModelShard(tiny_model(tiny_config("llama")), layers)

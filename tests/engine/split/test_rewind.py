@@ -1,4 +1,4 @@
-"""Taking tokens back, as the reuse of a cached prefix does."""
+"""Rewinding a cache, as speculative decoding and prefix reuse do."""
 
 import sys
 
@@ -23,16 +23,16 @@ turns = st.lists(
 
 
 @pytest.fixture(scope="module", params=sampled(["gpt_oss", "llama4", "mistral4"], ["gpt_oss"]))
-def whole_and_parts(request):
+def whole_and_shards(request):
     open_model = opener(tiny_config(request.param))
     return open_model(), cut(open_model, [1, 3, 4])
 
 
 @settings(max_examples=15, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(turns=turns)
-def test_tokens_taken_back_leave_no_trace(whole_and_parts, turns):
-    whole, parts = whole_and_parts
-    pipeline, history = Pipeline(parts), []
+def test_rewound_tokens_leave_no_trace(whole_and_shards, turns):
+    whole, shards = whole_and_shards
+    pipeline, history = Pipeline(shards), []
     for taken_back, tokens in turns:
         if taken_back <= len(history) < pipeline.rewind_limit:
             del history[len(history) - taken_back :]
@@ -47,8 +47,8 @@ def test_tokens_taken_back_leave_no_trace(whole_and_parts, turns):
     [("qwen3", sys.maxsize), ("gemma3", WINDOW), ("llama4", WINDOW), ("qwen3_next", 0)],
 )
 def test_every_stage_has_the_limit_of_the_whole_model(name, limit):
-    parts = cut(opener(tiny_config(name)), [2, 3])
-    assert [part.rewind_limit for part in parts] == [limit] * 3
+    shards = cut(opener(tiny_config(name)), [2, 3])
+    assert [shard.rewind_limit for shard in shards] == [limit] * 3
 
 
 @pytest.mark.parametrize("name", ["gemma3", "mamba"])

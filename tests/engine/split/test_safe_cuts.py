@@ -10,7 +10,7 @@ from tests.support.architectures.pool import FULL, SLIDING
 from tests.support.architectures.walk import allowed_cuts, wrong_cuts
 from tests.support.architectures.weights import opener
 from tests.support.sweeps import sampled
-from thunderloom.engine.split.part import Part
+from thunderloom.engine.split.part import ModelShard
 from thunderloom.models.architectures import splitting_of
 
 
@@ -95,4 +95,4 @@ def test_a_model_that_loops_over_its_layers_runs_only_whole(name, changes):
     assert "more than once" in splitting.cut_reason
     assert wrong_cuts(opener(config), [()]) == []
     with pytest.raises(ValueError, match="each layer once"):
-        Part(tiny_model(config), range(3))
+        ModelShard(tiny_model(config), range(3))

@@ -9,8 +9,8 @@ from tests.support.architectures.report import reports
 from tests.support.architectures.walk import RUNNABLE, examine, walk, wrong_cuts
 from tests.support.architectures.weights import opener
 from tests.support.sweeps import sampled
-from thunderloom.engine.split.handover import Handover
-from thunderloom.engine.split.part import Part
+from thunderloom.engine.split.handover import LayerOutput
+from thunderloom.engine.split.part import ModelShard
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -21,7 +21,7 @@ def test_no_allowed_cut_changes_the_logits(name):
 @pytest.mark.parametrize(
     "name", sampled(RUNNABLE, ["llama", "gemma3", "gemma4_text", "deepseek_v3", "nemotron_h"])
 )
-def test_nor_do_stages_of_several_layers(name):
+def test_stages_of_several_layers_give_the_whole_models_logits(name):
     assert examine(name, tiny_config(name)).wrong_cuts == ()
 
 
@@ -56,25 +56,25 @@ def test_mistral3_splits_whichever_text_model_it_wraps(text_model):
 
 @pytest.mark.parametrize("name", ["bailing_moe_linear", "mistral4"])
 def test_the_comparison_notices_foreign_caches_left_empty(name, monkeypatch):
-    new_cache = Part.new_cache
+    new_cache = ModelShard.new_cache
 
-    def leave_empty(part):
-        cache, fresh = new_cache(part), make_prompt_cache(part.model)
-        for slot in part._foreign_slots:
+    def leave_empty(shard):
+        cache, fresh = new_cache(shard), make_prompt_cache(shard.model)
+        for slot in shard._foreign_slots:
             cache.slots[slot] = fresh[slot]
         return cache
 
-    monkeypatch.setattr(Part, "new_cache", leave_empty)
+    monkeypatch.setattr(ModelShard, "new_cache", leave_empty)
     assert wrong_cuts(opener(tiny_config(name)), [(3, 4)]) == [(3, 4)]
 
 
 @pytest.mark.parametrize("name", ["rwkv7", "hunyuan", "kimi_k3", "deepseek_v41"])
 def test_the_comparison_notices_shared_state_that_is_lost(name, monkeypatch):
-    pack = Handover.pack
+    pack = LayerOutput.pack
 
-    def hidden_state_only(handover, result):
-        hidden, *shared = pack(handover, result)
+    def hidden_state_only(layer_output, result):
+        hidden, *shared = pack(layer_output, result)
         return [hidden, *map(mx.zeros_like, shared)]
 
-    monkeypatch.setattr(Handover, "pack", hidden_state_only)
+    monkeypatch.setattr(LayerOutput, "pack", hidden_state_only)
     assert wrong_cuts(opener(tiny_config(name)), [(1,)]) == [(1,)]

@@ -1,4 +1,4 @@
-"""Each family shared over real ranks, against the whole model."""
+"""Each family, tensor-parallel over real ranks, against the whole model."""
 
 import importlib
 import json
@@ -20,7 +20,7 @@ from thunderloom.models.sharing import ANY_SHARES, EQUAL_SHARES
 FAMILIES = [
     *("llama", "mistral", "qwen2", "qwen3", "qwen3_moe", "qwen3_5", "gemma3", "mixtral"),
     *("gpt_oss", "glm4_moe", "deepseek_v3"),
-    "cohere2",  # its attention and MLP run side by side, so MLX could order their sums either way
+    "cohere2",  # its attention and MLP run in parallel, so MLX could swap their all-reduces
 ]
 # With three members and two KV heads, one of those heads is held twice.
 LAYOUTS = {"2:1": ([2, 1], 4), "three": ([1, 1, 1], 2)}

@@ -9,8 +9,8 @@ import pytest
 from tests.support.ranks import on_ranks
 from tests.support.sweeps import sampled
 from tests.support.tensor_cases import (
+    GROUP_KINDS,
     PLACEMENTS,
-    TEAMS,
     convert,
     count_bytes,
     pieces_of,
@@ -33,20 +33,23 @@ def whole(name, shards, pieces):
 
 @pytest.mark.parametrize(("size", "seeds"), sampled([*USUAL, (2, 12), (3, 4)], USUAL))
 def test_every_pair_of_placements_keeps_the_tensor(size, seeds):
-    cases = list(product(range(seeds), TEAMS))
-    for (seed, team), results in zip(cases, on_ranks(size, convert, cases), strict=True):
+    cases = list(product(range(seeds), GROUP_KINDS))
+    for (seed, tp_group), results in zip(cases, on_ranks(size, convert, cases), strict=True):
         shards, numbers = random_layout(seed, size)
         for source, target in product(PLACEMENTS, repeat=2):
             expected = whole(source, shards, pieces_of(source, shards, numbers))
             actual = whole(target, shards, [rank[f"{source}>{target}"] for rank in results])
             np.testing.assert_allclose(
-                actual, expected, atol=1e-5, err_msg=f"{source} to {target}, {team}, seed {seed}"
+                actual,
+                expected,
+                atol=1e-5,
+                err_msg=f"{source} to {target}, {tp_group}, seed {seed}",
             )
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's TCP_INFO")
 def test_collectives_count_the_bytes_that_the_kernel_does():
-    cases = list(product((3000, 600_000), ("reduce", "gather"), TEAMS))
+    cases = list(product((3000, 600_000), ("reduce", "gather"), GROUP_KINDS))
     for case, ranks in zip(cases, on_ranks(3, count_bytes, cases), strict=True):
         for counted, received in ranks:
             assert sum(counted) > 0

@@ -7,7 +7,7 @@ import numpy as np
 
 from tests.support.architectures.configs import resized
 from tests.support.architectures.pipeline import TOLERANCE, cut
-from tests.support.architectures.stores import Reading, Stores, Texts
+from tests.support.architectures.stores import Feeder, Stores, Texts
 from tests.support.architectures.weights import opener
 from thunderloom.domain.model import Caching
 from thunderloom.engine.loop.step import (
@@ -39,9 +39,9 @@ _WIDE = {
 }
 
 
-def batch(reading):
+def batch(feeder):
     """Rows of unequal length, one of them empty, join and leave before and after the window."""
-    apply, feed, decode = reading.apply, reading.feed, reading.decode
+    apply, feed, decode = feeder.apply, feeder.feed, feeder.decode
     apply(*(Open(cache=row) for row in range(4)))
     feed(0, [0], 2)
     feed(2, [2], 7)
@@ -57,9 +57,9 @@ def batch(reading):
     decode(9, [2, 1], 2)
 
 
-def read_together(reading):
+def prefill_together(feeder):
     """Prompts share a chunk, from empty caches and from unequal ones, and then part."""
-    apply, feed = reading.apply, reading.feed
+    apply, feed = feeder.apply, feeder.feed
     apply(*(Open(cache=row) for row in range(3)), Merge(caches=(0, 1), into=3))
     feed(3, [0, 1], 3)
     feed(2, [2], 1)
@@ -70,9 +70,9 @@ def read_together(reading):
     feed(6, [2])
 
 
-def resume(reading):
+def resume(feeder):
     """A sequence goes on past its blocks and state, starts again from them, and drafts wrongly."""
-    apply, feed = reading.apply, reading.feed
+    apply, feed = feeder.apply, feeder.feed
     apply(Open(cache=0))
     feed(0, [0], 9)
     feed(0, [0])
@@ -80,31 +80,31 @@ def resume(reading):
     feed(0, [0])
     apply(KeepBlocks(cache=0, start=8, stop=11, blocks=(2,)), Close(cache=0))
     apply(Open(cache=1, length=10, blocks=(0, 1, 2), state=0), Evict(blocks=(0, 1, 2), states=(0,)))
-    reading.positions[0] = 10
+    feeder.positions[0] = 10
     for draft in ([1], [2, 3, 4]):
         apply(Mark(cache=1))
-        reading.stores.step(1, [draft])
-        apply(Rewind(cache=1, length=reading.positions[0]))
+        feeder.stores.step(1, [draft])
+        apply(Rewind(cache=1, length=feeder.positions[0]))
         feed(1, [0], 2)
         feed(1, [0])
 
 
-def read(reading):
-    reading.apply(Open(cache=0))
+def prefill(feeder):
+    feeder.apply(Open(cache=0))
     for count in (7, 1, 1, 4):
-        reading.feed(0, [0], count)
+        feeder.feed(0, [0], count)
 
 
 def caching(config, plans):
     """The model is cut in each of these ways, and for quantising in the last."""
     open_model = opener(config)
     texts, splits = Texts(open_model()), [cut(open_model, cuts) for cuts in plans]
-    joined = [batch, read_together] if splits[0][0].rewind_limit == sys.maxsize else [batch]
+    joined = [batch, prefill_together] if splits[0][0].rewind_limit == sys.maxsize else [batch]
     batches, resumes = (
-        all(exact(script, Stores(parts), texts) for script in scripts for parts in splits)
+        all(exact(script, Stores(shards), texts) for script in scripts for shards in splits)
         for scripts in (joined, [resume])
     )
-    scripts = [read, *joined * batches, *[resume] * resumes]
+    scripts = [prefill, *joined * batches, *[resume] * resumes]
     quantises = _quantises(widened(config), plans[-1], scripts)
     return Caching(batches=batches, resumes=resumes, quantises=quantises)
 
@@ -120,24 +120,24 @@ def exact(script, stores, texts):
 
 def errors(script, stores, texts):
     """A model that raises on such a cache is as wrong as can be."""
-    reading = Reading(stores, texts)
+    feeder = Feeder(stores, texts)
     try:
-        script(reading)
+        script(feeder)
     except (ValueError, TypeError, AttributeError, IndexError):
         return [np.inf]
-    return reading.errors
+    return feeder.errors
 
 
 def _quantises(config, cuts, scripts):
     open_model = opener(config)
-    texts, parts = Texts(open_model()), cut(open_model, cuts)
+    texts, shards = Texts(open_model()), cut(open_model, cuts)
     limit = QUANTISED_TOLERANCE * np.std(texts.logits[np.isfinite(texts.logits)])
     for script in scripts:
-        stores = Stores(parts, kv_bits=8)
+        stores = Stores(shards, kv_bits=8)
         found = errors(script, stores, texts)
         if not (np.isfinite(found).all() and np.median(found) <= limit):
             return False
-        if script is read and not any(map(_is_packed, stores.stores)):
+        if script is prefill and not any(map(_is_packed, stores.stores)):
             return False
     return True
 

@@ -7,7 +7,7 @@ import numpy as np
 from mlx_lm.models.cache import make_prompt_cache
 
 from tests.support.architectures.pool import VOCABULARY
-from thunderloom.engine.split.part import Part
+from thunderloom.engine.split.part import ModelShard
 
 # A prompt in chunks, one of them wider than any window, decoding, and then a second turn.
 STEP_SIZES = (2, 1, 7, 3, 1, 1, 4, 1)
@@ -20,9 +20,9 @@ _DETOURS = {1: _TOKENS[:, -2:], 5: _TOKENS[:, :1]}  # fed before these steps, th
 
 
 class Pipeline:
-    def __init__(self, parts):
-        self.stages = [(part, part.new_cache()) for part in parts]
-        self.rewind_limit = min(part.rewind_limit for part in parts)
+    def __init__(self, shards):
+        self.stages = [(shard, shard.new_cache()) for shard in shards]
+        self.rewind_limit = min(shard.rewind_limit for shard in shards)
 
     @property
     def length(self):
@@ -30,8 +30,8 @@ class Pipeline:
 
     def step(self, tokens):
         arrays = []
-        for part, cache in self.stages:
-            outputs = part.forward(tokens, arrays, cache)
+        for shard, cache in self.stages:
+            outputs = shard.forward(tokens, arrays, cache)
             assert 0 < len(outputs) <= MOST_ARRAYS
             mx.eval(outputs, cache.arrays())
             arrays = [_over_the_wire(output) for output in outputs]
@@ -44,10 +44,10 @@ class Pipeline:
 
 
 def cut(open_model, cuts):
-    """A part for each range between the cuts, each from a model of its own."""
+    """A shard for each range between the cuts, each from a model of its own."""
     models = [open_model() for _ in range(len(cuts) + 1)]
     ranges = pairwise([0, *cuts, len(models[0].layers)])
-    return [Part(model, range(*ends)) for model, ends in zip(models, ranges, strict=True)]
+    return [ModelShard(model, range(*ends)) for model, ends in zip(models, ranges, strict=True)]
 
 
 def whole_logits(model, steps=_STEPS):
@@ -56,8 +56,8 @@ def whole_logits(model, steps=_STEPS):
     return _joined([model(tokens, cache=cache) for tokens in steps])
 
 
-def split_logits(parts):
-    pipeline = Pipeline(parts)
+def split_logits(shards):
+    pipeline = Pipeline(shards)
     logits = []
     for number, tokens in enumerate(_STEPS):
         length, detour = pipeline.length, _DETOURS.get(number)

@@ -5,15 +5,15 @@ import numpy as np
 
 from tests.support.architectures.pipeline import whole_logits
 from tests.support.architectures.pool import VOCABULARY
-from thunderloom.engine.kv.store import Store
+from thunderloom.engine.kv.store import KVStore
 
 BLOCK_TOKENS = 4
 
 
 class Stores:
-    def __init__(self, parts, kv_bits=None, block_tokens=BLOCK_TOKENS):
-        self.parts = parts
-        self.stores = [Store(part, block_tokens, kv_bits) for part in parts]
+    def __init__(self, shards, kv_bits=None, block_tokens=BLOCK_TOKENS):
+        self.shards = shards
+        self.stores = [KVStore(shard, block_tokens, kv_bits) for shard in shards]
 
     def apply(self, *operations):
         """They stay unevaluated until the next step, as in a worker."""
@@ -23,10 +23,10 @@ class Stores:
 
     def step(self, number, rows):
         arrays, kept, tokens = [], [], mx.array(rows)
-        for part, store in zip(self.parts, self.stores, strict=True):
+        for shard, store in zip(self.shards, self.stores, strict=True):
             cache = store.cache(number)
-            arrays = part.forward(tokens, arrays, cache)
-            kept += [cache.arrays(), store.unsettled()]
+            arrays = shard.forward(tokens, arrays, cache)
+            kept += [cache.arrays(), store.take_unevaluated()]
         mx.eval(arrays, kept)
         return np.array(arrays[0].astype(mx.float32))
 
@@ -39,7 +39,7 @@ class Texts:
         self.logits = whole_logits(model, [mx.array(self.tokens)])
 
 
-class Reading:
+class Feeder:
     """Feeds the texts to stores, and notes how far each position's logits are from mlx-lm's."""
 
     def __init__(self, stores, texts):

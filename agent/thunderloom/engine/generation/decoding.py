@@ -1,4 +1,4 @@
-"""Drawing a request's sequences, one after another."""
+"""The interface of a decoding strategy, and ordinary sampling. Beam search is the other one."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,66 +8,73 @@ from typing import Protocol
 import mlx.core as mx
 
 from thunderloom.domain.request import Token
-from thunderloom.engine.generation.choices import Choice, pack_choices, unpack_choices
-from thunderloom.engine.generation.job import Job
+from thunderloom.engine.generation.choices import SampledToken, pack_sampled, unpack_sampled
+from thunderloom.engine.generation.job import ProcessedRequest
 from thunderloom.engine.generation.sampler import Sampler
-from thunderloom.engine.generation.writer import Writer
+from thunderloom.engine.generation.writer import IncrementalDetokenizer
 from thunderloom.protocol.worker import Ended, ReplyPart, Written
 
 
 @dataclass(frozen=True)
-class Turn:
-    """What to report, and what the model reads next."""
+class DecodeResult:
+    """What a sampled token leads to: the events to emit, and the model's next input."""
 
     parts: Sequence[ReplyPart] = ()
-    token: int | None = None  # one more
-    restart: Sequence[int] | None = None  # or another whole sequence, from the prompt on
+    token: int | None = None  # append this token
+    restart: Sequence[int] | None = None  # or replace the whole sequence, prompt included
     is_last: bool = False
 
 
-class Decoding(Protocol):
-    def pick(self, logits: mx.array) -> list[mx.array]:
-        """Lazily, the little that `take` needs of the logits."""
+class DecodingStrategy(Protocol):
+    def sample(self, logits: mx.array) -> list[mx.array]:
+        """Lazily reduce the logits to the few small arrays that `advance` needs."""
 
-    def take(self, picked: Sequence[mx.array]) -> Turn: ...
+    def advance(self, packed: Sequence[mx.array]) -> DecodeResult: ...
 
     def cancel(self) -> Ended: ...
 
 
-class Drawing:
-    def __init__(self, job: Job, written: Written) -> None:
-        """What other workers wrote is written again unheard, for the text that it holds back."""
-        self._job = job
-        self._sampler = Sampler(job.settings)
-        self._writer = Writer(job, len(written.sequences) - 1, perf_counter())
-        self._schema = job.schema
-        for token in written.sequences[-1]:
-            self._write(Choice(token))
-        self._writer.last_token_s -= written.silent_ms / 1000
+class SequentialSampling:
+    """Samples a request's sequences one after another, a token at a time."""
 
-    def pick(self, logits: mx.array) -> list[mx.array]:
-        writer = self._writer
-        steered = self._job.steering.apply(logits, writer.tokens)
-        if self._schema and writer.is_answering:
-            steered = self._schema.mask(steered)
-        token = self._sampler.pick(steered, writer.sequence, len(writer.tokens))
-        return pack_choices(logits, token, self._job.settings.logprobs)
+    def __init__(self, request: ProcessedRequest, resume: Written) -> None:
+        """Replay earlier tokens without emitting them, to restore the detokenizer's state."""
+        self._request = request
+        self._sampler = Sampler(request.sampling)
+        self._detokenizer = IncrementalDetokenizer(
+            request, len(resume.sequences) - 1, perf_counter()
+        )
+        self._grammar = request.grammar
+        for token in resume.sequences[-1]:
+            self._add_token(SampledToken(token))
+        self._detokenizer.last_token_s -= resume.silent_ms / 1000
 
-    def take(self, picked: Sequence[mx.array]) -> Turn:
-        job, writer = self._job, self._writer
-        (choice,) = unpack_choices(picked)
-        event = self._write(choice)
-        if writer.ended is None:
-            return Turn([event], token=choice.token)
-        if writer.sequence + 1 == job.settings.num_sequences:
-            return Turn([event, writer.ended], token=choice.token, is_last=True)
-        self._writer, self._schema = Writer(job, writer.sequence + 1, perf_counter()), job.schema
-        return Turn([event, writer.ended], restart=job.prompt.tokens)
+    def sample(self, logits: mx.array) -> list[mx.array]:
+        detokenizer = self._detokenizer
+        processed = self._request.logits_processors.apply(logits, detokenizer.tokens)
+        if self._grammar and detokenizer.is_answering:
+            processed = self._grammar.mask(processed)
+        token = self._sampler.sample(processed, detokenizer.sequence, len(detokenizer.tokens))
+        return pack_sampled(logits, token, self._request.sampling.logprobs)
+
+    def advance(self, packed: Sequence[mx.array]) -> DecodeResult:
+        request, detokenizer = self._request, self._detokenizer
+        (sampled,) = unpack_sampled(packed)
+        event = self._add_token(sampled)
+        if detokenizer.ended is None:
+            return DecodeResult([event], token=sampled.token)
+        if detokenizer.sequence + 1 == request.sampling.num_sequences:
+            return DecodeResult([event, detokenizer.ended], token=sampled.token, is_last=True)
+        self._detokenizer = IncrementalDetokenizer(
+            request, detokenizer.sequence + 1, perf_counter()
+        )
+        self._grammar = request.grammar
+        return DecodeResult([event, detokenizer.ended], restart=request.prompt.tokens)
 
     def cancel(self) -> Ended:
-        return self._writer.cancel()
+        return self._detokenizer.cancel()
 
-    def _write(self, choice: Choice) -> Token:
-        if self._schema and self._writer.is_answering:
-            self._schema = self._schema.after(choice.token)
-        return self._writer.add(choice)
+    def _add_token(self, sampled: SampledToken) -> Token:
+        if self._grammar and self._detokenizer.is_answering:
+            self._grammar = self._grammar.after(sampled.token)
+        return self._detokenizer.add(sampled)

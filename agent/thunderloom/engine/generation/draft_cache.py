@@ -1,4 +1,4 @@
-"""The draft model's one cache, which can go back even where its layers cannot forget."""
+"""The draft model's KV cache, which can be rewound even if its layers cannot be trimmed."""
 
 import copy
 from collections import deque
@@ -21,7 +21,7 @@ class _Mark:
 
 
 class DraftCache:
-    """Plain KV is trimmed. Sliding windows and recurrent state return to a marked copy."""
+    """Full-attention KV is trimmed. Sliding windows and recurrent state return to a marked copy."""
 
     def __init__(self, model: Any) -> None:
         self.slots = make_prompt_cache(model)
@@ -40,7 +40,7 @@ class DraftCache:
         self._marks.append(self._copy())
 
     def rewind(self, length: int) -> None:
-        """To `length`, or to the last mark before it."""
+        """Rewind to `length`, or to the last mark before it."""
         if length >= self.length:
             return
         while self._marks and self._marks[-1].length > length:

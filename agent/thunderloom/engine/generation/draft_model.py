@@ -1,4 +1,4 @@
-"""A small model on the leader that guesses the next tokens. A bad guess costs only time."""
+"""A proposer that runs a small draft model on the leader. A rejected token costs only time."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,83 +13,83 @@ from thunderloom.engine.generation.draft_cache import DraftCache
 from thunderloom.planner.drafting import other_vocabulary
 from thunderloom.protocol.worker import Brief
 
-CATCH_UP_TOKENS = 256  # read in one call, while every other answer waits
+CATCH_UP_TOKENS = 256  # prefilled in one call, while every other request waits
 
-_ONE_PASS_TOKENS = 8  # a pass computes logits for all its tokens, so more take a pass without
-_REVISED_TOKENS = 256  # how far from its end a sequence is searched for rejected guesses
+_ONE_PASS_TOKENS = 8  # a pass computes logits for all its tokens, so more are prefilled first
+_REVISED_TOKENS = 256  # how far back a sequence is searched for rejected draft tokens
 _MARK_TOKENS = 32
 
 
-class DraftModel:
+class DraftModelProposer:
     """Serves one sequence at a time, from one cache."""
 
     def __init__(self, model: Any, vocab_size: int, context_tokens: int) -> None:
-        """`vocab_size` counts the ids that mean the same to the model that it drafts for."""
+        """`vocab_size` counts the ids that mean the same to the target model."""
         self._model = model
         self._context_tokens = context_tokens
         self._cache = DraftCache(model)
         self._owner: int | None = None
-        self._known: list[int] = []  # the sequence, then guesses; the cache has read its start
-        self._first_guess = 0
+        self._known: list[int] = []  # the sequence, then draft tokens; a prefix is cached
+        self._first_draft = 0
         logits = self._run(mx.array([0]))
         mx.eval(logits, self._cache.arrays())
         self._cache.rewind(0)
         self._vocab_size = min(vocab_size, logits.shape[-1])
 
     def propose(self, key: int, tokens: Sequence[int], count: int) -> list[int]:
-        """Greedy guesses for what follows `tokens`.
+        """Return greedy draft tokens that continue `tokens`.
 
-        There are none while another sequence has the cache, or a long prompt is still being read.
+        There are none while another sequence owns the cache, or a long prompt is still in prefill.
         """
         count = min(count, self._context_tokens - len(tokens))
         if self._owner not in (None, key) or count <= 0 or not tokens:
             return []
-        self._follow(tokens, continues=self._owner == key)
+        self._sync_with(tokens, continues=self._owner == key)
         self._owner = key
         wanted = len(tokens) + count
         if len(self._known) < wanted and self._catch_up():
-            self._guess(wanted - len(self._known))
+            self._draft(wanted - len(self._known))
         return self._known[len(tokens) : wanted]
 
     def forget(self, key: int) -> None:
-        """What the cache holds stays, since the next sequence often starts the same way."""
+        """Release the cache but keep its contents, since the next sequence often starts alike."""
         if self._owner == key:
             self._owner = None
 
-    def _follow(self, tokens: Sequence[int], continues: bool) -> None:
-        """Earlier guesses stand for as long as `tokens` bear them out."""
+    def _sync_with(self, tokens: Sequence[int], continues: bool) -> None:
+        """Keep earlier draft tokens as far as `tokens` agree with them."""
         known, end = self._known, min(len(self._known), len(tokens))
         start = max(0, end - _REVISED_TOKENS) if continues else 0
         agreed = next((at for at in range(start, end) if known[at] != tokens[at]), end)
-        if not self._first_guess <= agreed == len(tokens):
+        if not self._first_draft <= agreed == len(tokens):
             self._cache.rewind(min(agreed, len(tokens) - 1))
             known[agreed:] = tokens[agreed:]
-            self._first_guess = len(tokens)
+            self._first_draft = len(tokens)
 
     def _catch_up(self) -> bool:
-        """Whether what is left to read now fits in the first guess's pass."""
+        """Prefill a chunk. Return whether the rest now fits in the first draft token's pass."""
         cache, length = self._cache, len(self._known)
         if length - cache.length > _ONE_PASS_TOKENS:
-            self._read(min(length - 1, cache.length + CATCH_UP_TOKENS))
+            self._prefill(min(length - 1, cache.length + CATCH_UP_TOKENS))
             mx.eval(cache.arrays())
             cache.mark()
         return length - cache.length <= _ONE_PASS_TOKENS
 
-    def _guess(self, count: int) -> None:
-        def likeliest(logits: mx.array) -> mx.array:
+    def _draft(self, count: int) -> None:
+        def top_indices(logits: mx.array) -> mx.array:
             return mx.argmax(logits[: self._vocab_size], keepdims=True)
 
         cache = self._cache
-        guesses = [likeliest(self._read(len(self._known)))]
-        # Guesses may yet be rejected, so only a long run of them is worth a mark.
-        if cache.length == self._first_guess or cache.unmarked_tokens >= _MARK_TOKENS:
+        draft_tokens = [top_indices(self._prefill(len(self._known)))]
+        # Draft tokens may yet be rejected, so only a long run of them is worth a mark.
+        if cache.length == self._first_draft or cache.unmarked_tokens >= _MARK_TOKENS:
             cache.mark()
-        while len(guesses) < count:
-            guesses.append(likeliest(self._run(guesses[-1])))
-        mx.eval(guesses, cache.arrays())
-        self._known += map(int, guesses)
+        while len(draft_tokens) < count:
+            draft_tokens.append(top_indices(self._run(draft_tokens[-1])))
+        mx.eval(draft_tokens, cache.arrays())
+        self._known += map(int, draft_tokens)
 
-    def _read(self, stop: int) -> mx.array:
+    def _prefill(self, stop: int) -> mx.array:
         unread = self._known[self._cache.length : stop]
         return self._run(mx.array([token if token < self._vocab_size else 0 for token in unread]))
 
@@ -99,27 +99,29 @@ class DraftModel:
         return logits[0, -1]
 
 
-def open_draft_model(brief: Brief, tokenizer: TokenizerWrapper, float32: bool) -> DraftModel | None:
-    """Loads the weights. None if the deployment has no draft model."""
-    spec, workload = brief.assignment.spec, brief.assignment.workload
-    if spec.draft is None or brief.draft_folder is None:
+def open_draft_model(
+    config: Brief, tokenizer: TokenizerWrapper, float32: bool
+) -> DraftModelProposer | None:
+    """Load the draft model's weights. Return None if the deployment has no draft model."""
+    spec, workload = config.assignment.spec, config.assignment.workload
+    if spec.draft is None or config.draft_folder is None:
         return None
-    with loading.clean_view(Path(brief.draft_folder)) as view:
+    with loading.clean_view(Path(config.draft_folder)) as view:
         own = loading.open_tokenizer(view, spec.draft.name)
         if not _share_vocabulary(tokenizer, own):
             raise ThunderloomError(other_vocabulary(spec, spec.draft))
         model = loading.open_model(view, spec.draft.name)
-    if float32 and brief.float32_fits:
+    if float32 and config.float32_fits:
         model.set_dtype(mx.float32)
-    for part in (*model.layers, model):  # in turn, so that few weights exist in both widths
+    for part in (*model.layers, model):  # in turn, so few weights exist in both dtypes
         mx.eval(part.parameters())
     vocab_size = min(len(tokenizer), len(own), spec.vocab_size)
     context_tokens = min(workload.context_tokens, spec.draft.max_context or workload.context_tokens)
-    return DraftModel(model, vocab_size, context_tokens)
+    return DraftModelProposer(model, vocab_size, context_tokens)
 
 
 def _share_vocabulary(first: TokenizerWrapper, second: TokenizerWrapper) -> bool:
-    """Added tokens are left out, since models of one family name their spare ones differently."""
+    """Added tokens are ignored, since models of one family name their spare ones differently."""
     added = {*first.get_added_vocab().values(), *second.get_added_vocab().values()}
     ours, theirs = (
         {token: at for token, at in tokenizer.get_vocab().items() if at not in added}

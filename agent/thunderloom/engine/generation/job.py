@@ -1,48 +1,59 @@
-"""A request, checked against the model and ready to run."""
+"""Input processing: a request is tokenized, checked against the model and made ready to run."""
 
 from dataclasses import dataclass
 
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.request import Request
 from thunderloom.domain.sampling import Sampling
-from thunderloom.engine.generation.language import Language
-from thunderloom.engine.generation.prompts import Prompt, build_prompt, require_known
+from thunderloom.engine.generation.language import TokenizerInfo
+from thunderloom.engine.generation.prompts import Prompt, build_prompt, require_in_vocabulary
 from thunderloom.engine.generation.sampler import with_defaults
-from thunderloom.engine.generation.schema import Schema
-from thunderloom.engine.generation.steering import Steering
+from thunderloom.engine.generation.schema import JsonGrammar
+from thunderloom.engine.generation.steering import LogitsProcessors
 
-_MOST_CHARACTERS_PER_TOKEN = 64  # far beyond real text; spares tokenizing a hopeless prompt
+_MAX_CHARACTERS_PER_TOKEN = 64  # far beyond real text; spares tokenizing a hopeless prompt
 
 
 @dataclass(frozen=True)
-class Job:
-    language: Language
+class ProcessedRequest:
+    tokenizer_info: TokenizerInfo
     prompt: Prompt
-    settings: Sampling
+    sampling: Sampling
     max_tokens: int
-    steering: Steering
-    schema: Schema | None
+    logits_processors: LogitsProcessors
+    grammar: JsonGrammar | None
 
 
-def read_prompt(request: Request, language: Language, context_tokens: int) -> Prompt:
+def tokenize_request(
+    request: Request, tokenizer_info: TokenizerInfo, context_tokens: int
+) -> Prompt:
     characters = len(request.prompt or "") + sum(len(item.content) for item in request.messages)
-    if characters > context_tokens * _MOST_CHARACTERS_PER_TOKEN:
+    if characters > context_tokens * _MAX_CHARACTERS_PER_TOKEN:
         raise _too_long(request, f"{characters:,} characters", context_tokens)
-    return build_prompt(request, language)
+    return build_prompt(request, tokenizer_info)
 
 
-def prepare(request: Request, language: Language, context_tokens: int) -> Job:
-    prompt = read_prompt(request, language, context_tokens)
+def process_request(
+    request: Request, tokenizer_info: TokenizerInfo, context_tokens: int
+) -> ProcessedRequest:
+    prompt = tokenize_request(request, tokenizer_info, context_tokens)
     room = context_tokens - len(prompt.tokens)
     if room <= 0:
         raise _too_long(request, f"{len(prompt.tokens):,} tokens", context_tokens)
-    settings = with_defaults(request.sampling, language.defaults)
-    require_known("sampling.logit_bias", list(settings.logit_bias), language)
-    schema = None
+    sampling = with_defaults(request.sampling, tokenizer_info.defaults)
+    require_in_vocabulary("sampling.logit_bias", list(sampling.logit_bias), tokenizer_info)
+    grammar = None
     if request.json_schema is not None and not request.must_call_tool:
-        schema = Schema.compile(request.json_schema, language.guidance)
-    steering = Steering(settings, prompt.tokens, language.ends)
-    return Job(language, prompt, settings, min(room, settings.max_tokens or room), steering, schema)
+        grammar = JsonGrammar.compile(request.json_schema, tokenizer_info.llg_tokenizer)
+    logits_processors = LogitsProcessors(sampling, prompt.tokens, tokenizer_info.eos_token_ids)
+    return ProcessedRequest(
+        tokenizer_info,
+        prompt,
+        sampling,
+        min(room, sampling.max_tokens or room),
+        logits_processors,
+        grammar,
+    )
 
 
 def _too_long(request: Request, length: str, context_tokens: int) -> ThunderloomError:

@@ -1,4 +1,4 @@
-"""How a model marks its reasoning and its tool calls: a small state machine over its text."""
+"""Chat formats: how a model marks reasoning and tool calls, as a state machine over its text."""
 
 import json
 import re
@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from mlx_lm.tokenizer_utils import TokenizerWrapper
 
-# `start` is text that has not yet begun; `header` says what the next part is, and is never shown.
+# In `start`, no text has come yet. A `header` says what the next part is, and is never shown.
 State = Literal["start", "text", "reasoning", "tool", "header"]
 
 HARMONY_MARKERS = ("<|channel|>", "<|message|>", "<|end|>", "<|call|>", "<|return|>")
@@ -21,14 +21,14 @@ def _no_calls(header: str, body: str) -> Any:
 
 
 @dataclass(frozen=True)
-class Markup:
+class ChatFormat:
     """The default is plain text."""
 
     initial: State = "text"
-    # By state, where each marker leads. None: wherever the header just read says.
+    # The next state, by state and marker. None: the header that was just read decides.
     transitions: Mapping[State, Mapping[str, State | None]] = field(default_factory=dict)
     parse_calls: Callable[[str, str], Any] = _no_calls  # one or a list of {name, arguments}
-    # What to end a prompt with, to put the model into that state.
+    # Prompt suffixes that put the model into each state.
     open_reasoning: str = ""
     open_answer: str = ""
     open_call: str = ""
@@ -38,14 +38,14 @@ def after_header(header: str) -> State:
     return "tool" if _RECIPIENT.search(header) else "reasoning" if "analysis" in header else "text"
 
 
-def harmony() -> Markup:
+def harmony_format() -> ChatFormat:
     """gpt-oss's format, for which mlx-lm has no parser: messages, each with a header."""
 
     def parse_call(header: str, body: str) -> Any:
         return {"name": _RECIPIENT.findall(header)[0], "arguments": json.loads(body)}
 
     ends: dict[str, State | None] = dict.fromkeys(HARMONY_MARKERS[2:], "header")
-    return Markup(
+    return ChatFormat(
         initial="header",
         transitions={
             "header": {"<|message|>": None},
@@ -60,8 +60,8 @@ def harmony() -> Markup:
     )
 
 
-def tagged(tokenizer: TokenizerWrapper, tools: list[dict[str, Any]]) -> Markup:
-    """Pairs of tags, as mlx-lm knows them. With no tools, a call is only text."""
+def tagged_format(tokenizer: TokenizerWrapper, tools: list[dict[str, Any]]) -> ChatFormat:
+    """The format of paired tags that mlx-lm detects. With no tools, a call is plain text."""
     text: dict[str, State | None] = dict.fromkeys(tokenizer.structural_markers, "text")
     transitions: dict[State, dict[str, State | None]] = {"text": text}
     calls = bool(tools and tokenizer.has_tool_calling)
@@ -72,7 +72,7 @@ def tagged(tokenizer: TokenizerWrapper, tools: list[dict[str, Any]]) -> Markup:
     if tokenizer.has_thinking:  # only at the start: later, the tag is being quoted
         transitions["start"][tokenizer.think_start] = "reasoning"
         transitions["reasoning"] = {tokenizer.think_end: "text"}
-    return Markup(
+    return ChatFormat(
         initial="start",
         transitions=transitions,
         parse_calls=lambda _, body: tokenizer.tool_parser(body, tools),

@@ -1,17 +1,17 @@
-"""How long a step may take before the leader's agent calls it a stall. Pure."""
+"""How long a step may take before the agent's watchdog reports a stall. Pure."""
 
 from thunderloom.engine.loop.step import Step
 
 LEAST_S = 10.0
-UNTIMED_S = 120.0  # for work that has no measure: a template, a schema, a draft model's reading
+UNTIMED_S = 120.0  # for work that is not measured: a template, a schema, a draft model's prefill
 
 _UNTIMED_S_PER_TOKEN = 1.0
-# A prompt's chunk may follow a far longer context than the last one did.
-_MARGINS = {True: 4, False: 20}  # by whether the step samples
+# A prefill chunk may attend to a far longer context than the last one did.
+_MARGINS = {True: 4, False: 20}  # by whether the step needs logits
 
 
 class Patience:
-    """Goes by the latest step of the same kind, so a long prompt on a slow Mac gets its time."""
+    """Scales the latest step of the same kind, so a long prefill on a slow Mac has enough time."""
 
     def __init__(self) -> None:
         self._latest: dict[bool, tuple[int, float]] = {}  # tokens and seconds
@@ -21,7 +21,7 @@ class Patience:
             self._latest[step.samples] = tokens, seconds
 
     def allow_s(self, step: Step) -> float:
-        """Beyond `LEAST_S`."""
+        """Return the time that `step` may take in addition to `MIN_TIMEOUT_S`."""
         tokens = _tokens(step)
         latest = self._latest.get(step.samples) or self._latest.get(not step.samples)
         if latest is None:

@@ -1,4 +1,7 @@
-"""The leader's requests, each from its prompt to its last token. One that fails, fails alone."""
+"""The output processor: follows each request from submission to its last token.
+
+It samples from each step's logits and reports the results. A request that fails ends no other.
+"""
 
 import traceback
 from collections.abc import Iterator
@@ -11,128 +14,148 @@ import mlx.core as mx
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.request import Prefill, Request
 from thunderloom.engine.generation.beams import BeamSearch
-from thunderloom.engine.generation.decoding import Decoding, Drawing
-from thunderloom.engine.generation.job import prepare, read_prompt
-from thunderloom.engine.generation.language import Language
-from thunderloom.engine.generation.reports import Reports, Span
+from thunderloom.engine.generation.decoding import DecodingStrategy, SequentialSampling
+from thunderloom.engine.generation.job import process_request, tokenize_request
+from thunderloom.engine.generation.language import TokenizerInfo
+from thunderloom.engine.generation.reports import Reporter, StepSpan
 from thunderloom.engine.loop.frame import Stamp
 from thunderloom.engine.schedule.scheduler import Scheduler
-from thunderloom.engine.schedule.track import Flight, Rider, Track
+from thunderloom.engine.schedule.track import RequestState, ScheduledRequest, SchedulerOutput
 from thunderloom.protocol import worker
 
-Picks = dict[int, list[mx.array]]  # by row
+SampledRows = dict[int, list[mx.array]]  # by row
 
 
 @dataclass
-class _Reply:
-    decoding: Decoding
-    track: Track
+class _ActiveRequest:
+    strategy: DecodingStrategy
+    state: RequestState
     prompt_tokens: int
     cached_tokens: int = 0
-    chosen: int = 0
+    generated: int = 0
     last_sample_s: float | None = None  # None until it leaves the queue
-    stamps: tuple[Stamp, ...] = ()  # of steps that are not yet in a sample
+    timings: tuple[Stamp, ...] = ()  # of steps that are not yet in a metrics sample
 
 
-class Replies:
+class OutputProcessor:
     def __init__(
-        self, language: Language, context_tokens: int, scheduler: Scheduler, reports: Reports
+        self,
+        tokenizer_info: TokenizerInfo,
+        context_tokens: int,
+        scheduler: Scheduler,
+        reporter: Reporter,
     ) -> None:
-        self._language = language
+        self._tokenizer_info = tokenizer_info
         self._context_tokens = context_tokens
         self._scheduler = scheduler
-        self._reports = reports
-        self._replies: dict[str, _Reply] = {}
-        scheduler.on_start = self._started
+        self._reporter = reporter
+        self._active: dict[str, _ActiveRequest] = {}
+        scheduler.on_start = self._on_start
 
-    def submit(self, request: Request, written: worker.Written) -> None:
-        with self._failing_alone(request.id):
-            job = prepare(request, self._language, self._context_tokens)
-            prompt, steady = job.prompt.tokens, job.settings.num_beams == 1
-            decoding = Drawing(job, written) if steady else BeamSearch(job)
-            tokens, limit = [*prompt, *written.sequences[-1]], len(prompt) + job.max_tokens
-            track = self._scheduler.submit(request.id, tokens, limit, steady)
-            reply = self._replies[request.id] = _Reply(decoding, track, len(prompt))
-            if chosen := sum(map(len, written.sequences)):
-                reply.chosen, reply.last_sample_s = (
-                    chosen,
-                    perf_counter() - written.silent_ms / 1000,
-                )
+    def add_request(self, request: Request, resume: worker.Written) -> None:
+        with self._isolate_errors(request.id):
+            processed = process_request(request, self._tokenizer_info, self._context_tokens)
+            prompt, is_incremental = processed.prompt.tokens, processed.sampling.num_beams == 1
+            strategy = (
+                SequentialSampling(processed, resume) if is_incremental else BeamSearch(processed)
+            )
+            tokens = [*prompt, *resume.sequences[-1]]
+            max_length = len(prompt) + processed.max_tokens
+            state = self._scheduler.add_request(request.id, tokens, max_length, is_incremental)
+            active = self._active[request.id] = _ActiveRequest(strategy, state, len(prompt))
+            if generated := sum(map(len, resume.sequences)):
+                active.generated = generated
+                active.last_sample_s = perf_counter() - resume.silent_ms / 1000
 
-    def count(self, request: Request) -> None:
-        with self._failing_alone(request.id):
-            count = len(read_prompt(request, self._language, self._context_tokens).tokens)
+    def count_tokens(self, request: Request) -> None:
+        with self._isolate_errors(request.id):
+            count = len(
+                tokenize_request(request, self._tokenizer_info, self._context_tokens).tokens
+            )
             progress = Prefill(done_tokens=0, prompt_tokens=count, cached_tokens=0)
-            self._reports.reply(request.id, progress)
+            self._reporter.emit(request.id, progress)
 
     def cancel(self, request_id: str) -> None:
-        if reply := self._replies.get(request_id):
-            with self._failing_alone(request_id):
-                self._end(request_id, reply.decoding.cancel())
+        if active := self._active.get(request_id):
+            with self._isolate_errors(request_id):
+                self._end(request_id, active.strategy.cancel())
 
-    def pick(self, flight: Flight, logits: mx.array) -> Picks:
-        """Lazily, each row's first choice, so that the model and the choices are one evaluation."""
-        picks = {}
-        for row, rider in enumerate(flight.riders):
-            if rider.is_current:
-                with self._failing_alone(rider.track.request_id):
-                    decoding = self._replies[rider.track.request_id].decoding
-                    picks[row] = decoding.pick(logits[row : row + 1, flight.answers[0]])
-        return picks
+    def sample(self, scheduler_output: SchedulerOutput, logits: mx.array) -> SampledRows:
+        """Lazily sample each row's first token, to be evaluated together with the forward pass."""
+        sampled_rows = {}
+        for row, scheduled in enumerate(scheduler_output.scheduled_requests):
+            if scheduled.is_current:
+                with self._isolate_errors(scheduled.request.request_id):
+                    strategy = self._active[scheduled.request.request_id].strategy
+                    sampled_rows[row] = strategy.sample(
+                        logits[row : row + 1, scheduler_output.logit_columns[0]]
+                    )
+        return sampled_rows
 
-    def take(
-        self, flight: Flight, logits: mx.array | None, picks: Picks, stamps: tuple[Stamp, ...]
+    def process_step(
+        self,
+        scheduler_output: SchedulerOutput,
+        logits: mx.array | None,
+        sampled_rows: SampledRows,
+        timings: tuple[Stamp, ...],
     ) -> None:
-        for row, rider in enumerate(flight.riders):
-            if not rider.is_current:  # cancelled, or a guess before it was wrong
+        for row, scheduled in enumerate(scheduler_output.scheduled_requests):
+            if not scheduled.is_current:  # cancelled, or an earlier draft token was rejected
                 continue
-            request_id = rider.track.request_id
-            reply = self._replies[request_id]
-            reply.stamps += stamps
-            before = reply.chosen
+            request_id = scheduled.request.request_id
+            active = self._active[request_id]
+            active.timings += timings
+            before = active.generated
             if logits is not None:
-                with self._failing_alone(request_id):
-                    self._take_row(reply, rider, flight, logits, picks[row])
+                with self._isolate_errors(request_id):
+                    self._process_row(
+                        active, scheduled, scheduler_output, logits, sampled_rows[row]
+                    )
             elif before:
-                continue  # reading again is part of the next token's cost, not of the prompt's
+                continue  # a recompute counts towards the next token's latency, not the prefill's
             else:
-                self._report_prefill(reply, rider.reaches)
-            self._report_sample(reply, len(flight.step.tokens[0]), before)
+                self._report_prefill(active, scheduled.length_after)
+            self._report_sample(active, len(scheduler_output.step.tokens[0]), before)
 
-    def _take_row(
-        self, reply: _Reply, rider: Rider, flight: Flight, logits: mx.array, picked: list[mx.array]
+    def _process_row(
+        self,
+        active: _ActiveRequest,
+        scheduled: ScheduledRequest,
+        scheduler_output: SchedulerOutput,
+        logits: mx.array,
+        packed: list[mx.array],
     ) -> None:
-        """Each choice is made just as it would be without guesses, so guesses change nothing."""
-        self._take_choice(reply, picked)
-        for column in flight.answers[1:]:  # only a lone row has more than one
-            if rider.is_current:
-                self._take_choice(reply, reply.decoding.pick(logits[:, column]))
+        """Verify draft tokens. Each token is sampled as without them, so no output changes."""
+        self._process_token(active, packed)
+        for column in scheduler_output.logit_columns[1:]:  # only a single-row step has several
+            if scheduled.is_current:
+                self._process_token(active, active.strategy.sample(logits[:, column]))
 
-    def _take_choice(self, reply: _Reply, picked: list[mx.array]) -> None:
-        turn, track = reply.decoding.take(picked), reply.track
-        reply.chosen += 1
-        self._reports.reply(track.request_id, *turn.parts)
-        if turn.token is not None:
-            self._scheduler.extend(track, turn.token)
-        if turn.restart is not None:
-            self._scheduler.leave(track, turn.restart)
-        elif turn.is_last:
-            self._end(track.request_id)
+    def _process_token(self, active: _ActiveRequest, packed: list[mx.array]) -> None:
+        result, state = active.strategy.advance(packed), active.state
+        active.generated += 1
+        self._reporter.emit(state.request_id, *result.parts)
+        if result.token is not None:
+            self._scheduler.append_token(state, result.token)
+        if result.restart is not None:
+            self._scheduler.release(state, result.restart)
+        elif result.is_last:
+            self._end(state.request_id)
 
-    def _started(self, track: Track) -> None:
-        reply = self._replies[track.request_id]
-        if reply.last_sample_s is None:
-            reply.last_sample_s, reply.cached_tokens = perf_counter(), track.cached
-            self._report_prefill(reply, track.cached)
+    def _on_start(self, state: RequestState) -> None:
+        active = self._active[state.request_id]
+        if active.last_sample_s is None:
+            active.last_sample_s, active.cached_tokens = perf_counter(), state.num_cached_tokens
+            self._report_prefill(active, state.num_cached_tokens)
 
     def _end(self, request_id: str, *last: worker.ReplyPart) -> None:
-        if reply := self._replies.pop(request_id, None):
-            self._scheduler.leave(reply.track)
-        self._reports.reply(request_id, *last)
+        if active := self._active.pop(request_id, None):
+            self._scheduler.release(active.state)
+        self._reporter.emit(request_id, *last)
 
     @contextmanager
-    def _failing_alone(self, request_id: str) -> Iterator[None]:
-        """For work that touches neither the ring nor a cache, so that the others can go on."""
+    def _isolate_errors(self, request_id: str) -> Iterator[None]:
+        """End only this request on an error. For work that touches neither the ring nor a cache."""
         try:
             yield
         except ThunderloomError as error:
@@ -142,19 +165,23 @@ class Replies:
             problem = ThunderloomError.unexpected(error).problems[0]
             self._end(request_id, worker.Rejected(problem=problem))
 
-    def _report_prefill(self, reply: _Reply, done_tokens: int) -> None:
+    def _report_prefill(self, active: _ActiveRequest, done_tokens: int) -> None:
         progress = Prefill(
             done_tokens=done_tokens,
-            prompt_tokens=reply.prompt_tokens,
-            cached_tokens=reply.cached_tokens,
+            prompt_tokens=active.prompt_tokens,
+            cached_tokens=active.cached_tokens,
         )
-        self._reports.reply(reply.track.request_id, progress)
+        self._reporter.emit(active.state.request_id, progress)
 
-    def _report_sample(self, reply: _Reply, tokens: int, before: int) -> None:
+    def _report_sample(self, active: _ActiveRequest, tokens: int, before: int) -> None:
         now_s = perf_counter()
-        latency_ms = (now_s - (reply.last_sample_s or now_s)) * 1000
-        chosen = range(before, reply.chosen)
-        self._reports.sample(Span(reply.track.request_id, tokens, chosen, latency_ms, reply.stamps))
-        if before and tokens == len(chosen) == len(self._replies) == 1:
-            self._reports.pacer.add(reply.prompt_tokens + before, latency_ms, reply.stamps)
-        reply.last_sample_s, reply.stamps = now_s, ()
+        latency_ms = (now_s - (active.last_sample_s or now_s)) * 1000
+        generated = range(before, active.generated)
+        self._reporter.add_span(
+            StepSpan(active.state.request_id, tokens, generated, latency_ms, active.timings)
+        )
+        if before and tokens == len(generated) == len(self._active) == 1:
+            self._reporter.speed_meter.add(
+                active.prompt_tokens + before, latency_ms, active.timings
+            )
+        active.last_sample_s, active.timings = now_s, ()

@@ -1,6 +1,6 @@
-"""What the leader tells its coordinator: replies, samples and tallies.
+"""What the leader reports to its coordinator: outputs, metrics samples and engine stats.
 
-They are noted as they happen, and written out together when that delays nothing.
+They are buffered as they happen, and sent together when that delays no step.
 """
 
 import time
@@ -9,88 +9,90 @@ from typing import NamedTuple
 
 from thunderloom.domain.metrics import LinkBytes, Sample
 from thunderloom.domain.ring import Ring
-from thunderloom.engine.generation.pace import Pacer
-from thunderloom.engine.generation.tallies import Tallies
+from thunderloom.engine.generation.pace import DecodeSpeedMeter
+from thunderloom.engine.generation.tallies import StatsCollector
 from thunderloom.engine.loop.frame import Stamp
 from thunderloom.engine.loop.stamps import Stamps, StepCost
 from thunderloom.engine.pipe import AgentPipe
 from thunderloom.engine.schedule.scheduler import Scheduler
 from thunderloom.protocol import worker
 
-_HOLD_S = 0.02  # while steps are quicker than this, several share a message
-_TALLY_S = 1.0
+_FLUSH_INTERVAL_S = 0.02  # while steps are quicker than this, several share a message
+_STATS_INTERVAL_S = 1.0
 
 
-class Span(NamedTuple):
-    """A request's steps since its last sample."""
+class StepSpan(NamedTuple):
+    """A request's steps since its last metrics sample."""
 
     request_id: str
     tokens: int
-    chosen: range
+    generated: range
     latency_ms: float
-    stamps: tuple[Stamp, ...]
+    timings: tuple[Stamp, ...]
 
 
-class Reports:
+class Reporter:
     def __init__(self, pipe: AgentPipe, ring: Ring) -> None:
         self._pipe = pipe
-        fabric = pipe.brief.assignment.fabric
-        self._stamps = Stamps(ring, is_mesh=fabric is not None and not fabric.ring)
-        self.pacer = Pacer(pipe.brief.assignment.spec.fingerprint, self._stamps)
-        self._replies: list[worker.Replied] = []
-        self._spans: list[tuple[Span, float, Counter[tuple[str, str]]]] = []
-        self._carried: Counter[tuple[str, str]] = Counter()  # since the last sample
-        self._tallies = Tallies(ring)
-        self._counted_s = self._step_s = self._published_s = self._tallied_s = 0.0
+        fabric = pipe.config.assignment.fabric
+        self._timings = Stamps(ring, is_mesh=fabric is not None and not fabric.ring)
+        self.speed_meter = DecodeSpeedMeter(pipe.config.assignment.spec.fingerprint, self._timings)
+        self._outputs: list[worker.Replied] = []
+        self._spans: list[tuple[StepSpan, float, Counter[tuple[str, str]]]] = []
+        self._link_bytes: Counter[tuple[str, str]] = Counter()  # since the last sample
+        self._stats = StatsCollector(ring)
+        self._counted_s = self._step_s = self._published_s = self._stats_sent_s = 0.0
 
-    def reply(self, request_id: str, *parts: worker.ReplyPart) -> None:
-        self._replies += [worker.Replied(request_id=request_id, part=part) for part in parts]
+    def emit(self, request_id: str, *parts: worker.ReplyPart) -> None:
+        self._outputs += [worker.Replied(request_id=request_id, part=part) for part in parts]
 
-    def sample(self, span: Span) -> None:
-        self._tallies.generated_tokens += len(span.chosen)
-        self._spans.append((span, time.time(), self._carried))
-        self._carried = Counter()
+    def add_span(self, span: StepSpan) -> None:
+        self._stats.generated_tokens += len(span.generated)
+        self._spans.append((span, time.time(), self._link_bytes))
+        self._link_bytes = Counter()
 
     def begin_work(self) -> None:
-        """A step leaves, and no other is under way."""
+        """Start the busy clock: a step is being sent, and no other is in flight."""
         if not self._counted_s:
             self._counted_s = time.perf_counter()
 
-    def end_step(self, stamps: tuple[Stamp, ...]) -> StepCost:
-        cost, now_s = self._stamps.cost(stamps), time.perf_counter()
+    def end_step(self, timings: tuple[Stamp, ...]) -> StepCost:
+        cost, now_s = self._timings.cost(timings), time.perf_counter()
         self._step_s, self._counted_s = now_s - self._counted_s, now_s
-        self._tallies.add_step(self._step_s * 1000, cost, stamps)
+        self._stats.add_step(self._step_s * 1000, cost, timings)
         if cost.link_bytes:
-            self._carried += self._stamps.link_bytes(stamps)
+            self._link_bytes += self._timings.link_bytes(timings)
         return cost
 
     def publish(self, scheduler: Scheduler, is_idle: bool, may_be_slow: bool) -> None:
         now_s = time.perf_counter()
         if is_idle:
             self._counted_s = 0.0
-        elif not may_be_slow and now_s + self._step_s < self._published_s + _HOLD_S:
+        elif not may_be_slow and now_s + self._step_s < self._published_s + _FLUSH_INTERVAL_S:
             return
-        tally = None
-        if self._tallies.has_news and (is_idle or now_s > self._tallied_s + _TALLY_S):
-            tally, self._tallied_s = self._tallies.take(scheduler, self.pacer.pace()), now_s
-        if self._replies or self._spans or tally:
+        stats = None
+        if self._stats.has_changed and (is_idle or now_s > self._stats_sent_s + _STATS_INTERVAL_S):
+            stats, self._stats_sent_s = self._stats.take(scheduler, self.speed_meter.pace()), now_s
+        if self._outputs or self._spans or stats:
             samples = tuple(self._sample(*noted) for noted in self._spans)
             self._pipe.send(
-                worker.Output(replies=tuple(self._replies), samples=samples, tally=tally)
+                worker.Output(replies=tuple(self._outputs), samples=samples, tally=stats)
             )
-            self._replies, self._spans, self._published_s = [], [], now_s
+            self._outputs, self._spans, self._published_s = [], [], now_s
 
-    def _sample(self, span: Span, ended_s: float, carried: Counter[tuple[str, str]]) -> Sample:
+    def _sample(
+        self, span: StepSpan, ended_s: float, link_bytes: Counter[tuple[str, str]]
+    ) -> Sample:
         return Sample(
             request_id=span.request_id,
-            token_index=span.chosen[0] if span.chosen else None,
+            token_index=span.generated[0] if span.generated else None,
             tokens=span.tokens,
-            yielded=len(span.chosen),
+            yielded=len(span.generated),
             ended_s=round(ended_s, 4),
             latency_ms=round(span.latency_ms, 3),
-            nodes=self._stamps.node_timings(span.stamps, span.latency_ms),
+            nodes=self._timings.node_timings(span.timings, span.latency_ms),
             links=tuple(
                 LinkBytes(source=source, target=target, bytes=size)
-                for (source, target), size in carried.items()
+                for (source, target), size in link_bytes.items()
             ),
         )

@@ -1,4 +1,4 @@
-"""Drawing the next token: the temperature, each filter in turn, and a seeded draw."""
+"""The sampler: temperature, each filter in turn, and a seeded random draw."""
 
 import hashlib
 import secrets
@@ -41,44 +41,44 @@ def log_softmax(logits: mx.array) -> mx.array:
 
 
 class Sampler:
-    def __init__(self, settings: Sampling) -> None:
-        self._settings = settings
-        self._seed = secrets.randbits(63) if settings.seed is None else settings.seed
+    def __init__(self, sampling: Sampling) -> None:
+        self._sampling = sampling
+        self._seed = secrets.randbits(63) if sampling.seed is None else sampling.seed
 
-    def pick(self, logits: mx.array, sequence: int, position: int) -> mx.array:
-        """Lazily. The draw depends only on the seed and the place, so a replay repeats it."""
-        temperature = self._settings.temperature or 0.0
+    def sample(self, logits: mx.array, sequence: int, position: int) -> mx.array:
+        """Lazy. The draw depends only on the seed and the position, so a replay repeats it."""
+        temperature = self._sampling.temperature or 0.0
         if temperature < _GREEDY_BELOW:
             return mx.argmax(logits, axis=-1)
         place = f"{self._seed}:{sequence}:{position}".encode()
         key = mx.random.key(int.from_bytes(hashlib.blake2b(place, digest_size=8).digest()))
         draws = mx.random.uniform(shape=logits.shape, key=key)
-        top_k = self._settings.top_k
+        top_k = self._sampling.top_k
         if not top_k or top_k >= logits.shape[-1]:
-            return self._race(logits / temperature, draws)
+            return self._gumbel_max(logits / temperature, draws)
         # The other filters sort, which is cheap for a few and slow for a whole vocabulary.
         few = mx.argpartition(-logits, top_k - 1, axis=-1)[0, :top_k]
-        return few[self._race(logits[:, few] / temperature, draws[:, few])]
+        return few[self._gumbel_max(logits[:, few] / temperature, draws[:, few])]
 
-    def _race(self, logits: mx.array, draws: mx.array) -> mx.array:
-        """Gumbel-max: each token has a draw of its own, so only a near tie turns on rounding.
+    def _gumbel_max(self, logits: mx.array, draws: mx.array) -> mx.array:
+        """Each token gets its own noise, so rounding can change the result only in a near tie.
 
-        With one draw against the cumulative sum, a change in any last bit can shift the choice.
+        With one draw against the cumulative sum, a change in any last bit could shift the choice.
         """
         noise = -mx.log(-mx.log(mx.maximum(draws, _SMALLEST_DRAW)))
-        return mx.argmax(filtered(logits, self._settings) + noise, axis=-1)
+        return mx.argmax(filtered(logits, self._sampling) + noise, axis=-1)
 
 
-def filtered(logits: mx.array, settings: Sampling) -> mx.array:
+def filtered(logits: mx.array, sampling: Sampling) -> mx.array:
     """Each filter sees the distribution that the ones before it left."""
-    top_k = settings.top_k if (settings.top_k or 0) < logits.shape[-1] else None
+    top_k = sampling.top_k if (sampling.top_k or 0) < logits.shape[-1] else None
     filters: list[tuple[Callable[[mx.array, Any], mx.array], float | None]] = [
         (apply_top_k, top_k),
-        (_top_p, None if settings.top_p == 1 else settings.top_p),
-        (apply_min_p, settings.min_p),
-        (_typical, None if settings.typical_p == 1 else settings.typical_p),
-        (_at_least, settings.epsilon_cutoff),
-        (_eta, settings.eta_cutoff),
+        (_top_p, None if sampling.top_p == 1 else sampling.top_p),
+        (apply_min_p, sampling.min_p),
+        (_typical, None if sampling.typical_p == 1 else sampling.typical_p),
+        (_at_least, sampling.epsilon_cutoff),
+        (_eta, sampling.eta_cutoff),
     ]
     for apply, value in filters:
         if value:
@@ -107,7 +107,7 @@ def _at_least(logprobs: mx.array, probability: float | mx.array) -> mx.array:
 
 
 def _eta(logprobs: mx.array, eta: float) -> mx.array:
-    """A floor that sinks as the entropy rises (Hewitt and others, 2022)."""
+    """A probability floor that falls as the entropy rises (Hewitt and others, 2022)."""
     return _at_least(logprobs, mx.minimum(eta, eta**0.5 * mx.exp(-_entropy(logprobs))))
 
 

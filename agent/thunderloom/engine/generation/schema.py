@@ -1,4 +1,4 @@
-"""Keeping an answer within a JSON schema, with llguidance."""
+"""Structured output: constrains an answer to a JSON schema, with llguidance."""
 
 import json
 from dataclasses import dataclass
@@ -10,18 +10,18 @@ from llguidance import LLMatcher, LLTokenizer
 
 from thunderloom.domain.problem import ThunderloomError
 
-# Left free, a small model can fill its whole reply with white space.
+# Unconstrained, a small model can fill its whole reply with white space.
 _LAYOUT: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 
 
 @dataclass(frozen=True)
-class Schema:
-    """A position in the schema's grammar."""
+class JsonGrammar:
+    """An immutable position in a JSON schema's grammar."""
 
     _matcher: LLMatcher
 
     @classmethod
-    def compile(cls, schema: dict[str, Any], tokenizer: LLTokenizer) -> "Schema":
+    def compile(cls, schema: dict[str, Any], tokenizer: LLTokenizer) -> "JsonGrammar":
         try:
             grammar = LLMatcher.grammar_from_json_schema(json.dumps(schema), defaults=_LAYOUT)
         except ValueError as error:
@@ -33,11 +33,11 @@ class Schema:
         allowed = np.unpackbits(packed, count=logits.shape[-1], bitorder="little")
         return mx.where(mx.array(allowed) > 0, logits, -mx.inf)
 
-    def after(self, token: int) -> "Schema":
+    def after(self, token: int) -> "JsonGrammar":
         """Raises if the grammar has outgrown llguidance's limits."""
         matcher = _checked(self._matcher).deep_copy()
         matcher.consume_token(token)
-        return Schema(_checked(matcher))
+        return JsonGrammar(_checked(matcher))
 
 
 def _checked(matcher: LLMatcher) -> LLMatcher:

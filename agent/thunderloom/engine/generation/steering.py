@@ -1,4 +1,4 @@
-"""What a request does to the logits before a token is chosen: bias, penalties and length."""
+"""Logits processors: a request's logit bias, penalties and minimum length."""
 
 from collections.abc import Collection, Sequence
 
@@ -15,26 +15,28 @@ _ALL_TOKENS = 1 << 30  # mlx-lm's penalties look back only 20 tokens unless told
 _ALMOST_NEVER = -1e9  # finite, so that a schema that allows nothing else can still end
 
 
-class Steering:
-    def __init__(self, settings: Sampling, prompt: Sequence[int], ends: Collection[int]) -> None:
-        self._settings = settings
+class LogitsProcessors:
+    def __init__(
+        self, sampling: Sampling, prompt: Sequence[int], eos_token_ids: Collection[int]
+    ) -> None:
+        self._sampling = sampling
         self._prompt = mx.array(sorted(set(prompt)), mx.int32)
-        self._ends = mx.array(sorted(ends), mx.int32)
-        self._biased = mx.array(list(settings.logit_bias), mx.int32)
-        self._biases = mx.array(list(settings.logit_bias.values()), mx.float32)
+        self._eos_token_ids = mx.array(sorted(eos_token_ids), mx.int32)
+        self._biased = mx.array(list(sampling.logit_bias), mx.int32)
+        self._biases = mx.array(list(sampling.logit_bias.values()), mx.float32)
 
-    def apply(self, logits: mx.array, reply: list[int]) -> mx.array:
-        settings = self._settings
+    def apply(self, logits: mx.array, output_tokens: list[int]) -> mx.array:
+        sampling = self._sampling
         logits = mx.array(logits)  # mlx-lm's penalties write in place
-        if settings.logit_bias:
+        if sampling.logit_bias:
             logits = logits.at[:, self._biased].add(self._biases)
-        if (penalty := settings.repetition_penalty) and penalty != 1:
-            seen = mx.concatenate([self._prompt, mx.array(reply, mx.int32)])
+        if (penalty := sampling.repetition_penalty) and penalty != 1:
+            seen = mx.concatenate([self._prompt, mx.array(output_tokens, mx.int32)])
             logits = make_repetition_penalty(penalty, _ALL_TOKENS)(seen, logits)
-        if penalty := settings.frequency_penalty:
-            logits = make_frequency_penalty(penalty, _ALL_TOKENS)(mx.array(reply), logits)
-        if penalty := settings.presence_penalty:
-            logits = make_presence_penalty(penalty, _ALL_TOKENS)(mx.array(reply), logits)
-        if len(reply) < settings.min_tokens and self._ends.size:
-            logits[:, self._ends] = _ALMOST_NEVER
+        if penalty := sampling.frequency_penalty:
+            logits = make_frequency_penalty(penalty, _ALL_TOKENS)(mx.array(output_tokens), logits)
+        if penalty := sampling.presence_penalty:
+            logits = make_presence_penalty(penalty, _ALL_TOKENS)(mx.array(output_tokens), logits)
+        if len(output_tokens) < sampling.min_tokens and self._eos_token_ids.size:
+            logits[:, self._eos_token_ids] = _ALMOST_NEVER
         return logits

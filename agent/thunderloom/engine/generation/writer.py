@@ -1,73 +1,78 @@
-"""One sequence of a reply: from chosen tokens to events, and to the decision to stop."""
+"""The detokenizer: turns one sequence's tokens into output events, and decides when it stops."""
 
 from time import perf_counter
 
 from thunderloom.domain.request import FinishReason, Logprob, Token
-from thunderloom.engine.generation.choices import Choice
-from thunderloom.engine.generation.job import Job
-from thunderloom.engine.generation.reply_text import Released, ReplyText
+from thunderloom.engine.generation.choices import SampledToken
+from thunderloom.engine.generation.job import ProcessedRequest
+from thunderloom.engine.generation.reply_text import OutputParser, ParsedDelta
 from thunderloom.protocol.worker import Ended
 
 
-class Writer:
-    def __init__(self, job: Job, sequence: int, started_s: float) -> None:
+class IncrementalDetokenizer:
+    def __init__(self, request: ProcessedRequest, sequence: int, started_s: float) -> None:
         self.sequence = sequence
         self.tokens: list[int] = []
         self.ended: Ended | None = None
-        self._job = job
+        self._request = request
         self.last_token_s = started_s
-        self._detokenizer = job.language.tokenizer.detokenizer
-        self._text = ReplyText(job.prompt.markup)
-        self._text.add(job.prompt.opening)
+        self._stream = request.tokenizer_info.tokenizer.detokenizer
+        self._parser = OutputParser(request.prompt.chat_format)
+        self._parser.add(request.prompt.opening)
 
     @property
     def is_answering(self) -> bool:
-        return self._text.state in ("start", "text")
+        return self._parser.state in ("start", "text")
 
-    def add(self, choice: Choice) -> Token:
-        job, now = self._job, perf_counter()
+    def add(self, sampled: SampledToken) -> Token:
+        request, now = self._request, perf_counter()
         latency_ms, self.last_token_s = (now - self.last_token_s) * 1000, now
-        self.tokens.append(choice.token)
-        if len(self.tokens) > job.settings.min_tokens:
-            self._text.stops = job.settings.stop
-        ends = choice.token in job.language.ends
-        if not ends and choice.token < job.language.known_tokens:
-            self._detokenizer.add_token(choice.token)
+        self.tokens.append(sampled.token)
+        if len(self.tokens) > request.sampling.min_tokens:
+            self._parser.stops = request.sampling.stop
+        is_eos = sampled.token in request.tokenizer_info.eos_token_ids
+        if not is_eos and sampled.token < request.tokenizer_info.tokenizer_size:
+            self._stream.add_token(sampled.token)
         reason: FinishReason | None = None
-        if ends or len(self.tokens) >= job.max_tokens:
-            reason, released = "end_of_sequence" if ends else "max_tokens", self._rest(whole=ends)
+        if is_eos or len(self.tokens) >= request.max_tokens:
+            reason = "end_of_sequence" if is_eos else "max_tokens"
+            delta = self._flush(is_complete=is_eos)
         else:
-            released = self._text.add(self._detokenizer.last_segment)
-        if stop := self._text.stopped_by:
+            delta = self._parser.add(self._stream.last_segment)
+        if stop := self._parser.stopped_by:
             self.ended = Ended(reason="stop_sequence", stop_sequence=stop)
         elif reason:
             self.ended = Ended(reason=reason)
         return Token(
             sequence=self.sequence,
-            id=choice.token,
-            text=released.text,
-            reasoning=released.reasoning,
-            tool_calls=tuple(released.tool_calls),
-            logprob=self._logprob(choice),
+            id=sampled.token,
+            text=delta.text,
+            reasoning=delta.reasoning,
+            tool_calls=tuple(delta.tool_calls),
+            logprob=self._logprob(sampled),
             latency_ms=round(latency_ms, 3),
         )
 
     def cancel(self) -> Ended:
-        rest = self._rest(whole=False)
+        rest = self._flush(is_complete=False)
         return Ended(reason="cancelled", text=rest.text, reasoning=rest.reasoning)
 
-    def _rest(self, whole: bool) -> Released:
-        self._detokenizer.finalize()
+    def _flush(self, is_complete: bool) -> ParsedDelta:
+        self._stream.finalize()
         # The reply may end in the middle of a character.
-        return self._text.finish(self._detokenizer.last_segment.rstrip("\ufffd"), whole)
+        return self._parser.finish(self._stream.last_segment.rstrip("\ufffd"), is_complete)
 
-    def _logprob(self, choice: Choice) -> Logprob | None:
-        language = self._job.language
+    def _logprob(self, sampled: SampledToken) -> Logprob | None:
+        tokenizer_info = self._request.tokenizer_info
 
         def named(token: int, value: float, *top: Logprob) -> Logprob:
-            text = language.tokenizer.decode([token]) if token < language.known_tokens else ""
+            text = (
+                tokenizer_info.tokenizer.decode([token])
+                if token < tokenizer_info.tokenizer_size
+                else ""
+            )
             return Logprob(id=token, token=text, logprob=value, top=top)
 
-        if choice.logprob is None:
+        if sampled.logprob is None:
             return None
-        return named(choice.token, choice.logprob, *(named(*other) for other in choice.top))
+        return named(sampled.token, sampled.logprob, *(named(*other) for other in sampled.top))

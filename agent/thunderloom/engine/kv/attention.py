@@ -1,7 +1,7 @@
-"""Reading and making mlx-lm's plain and sliding-window caches, of one row or several.
+"""Reads and builds mlx-lm's full-attention and sliding-window caches, batched or not.
 
-Their own `extend`, `filter` and `extract` wait for arrays to learn lengths that the store knows
-already, and copy a batch once for each cache that joins it.
+Their own `extend`, `filter` and `extract` evaluate arrays to learn lengths that the store already
+knows, and copy a batch once for each cache that joins it.
 """
 
 from collections.abc import Sequence
@@ -14,8 +14,8 @@ from thunderloom.engine.split.layout import capacity
 from thunderloom.planner.cache_bytes import GROWTH_TOKENS
 
 
-def latest(leaf: Any, count: int, spare: bool = False) -> list[mx.array]:
-    """The last `count` keys and values, oldest first. `spare`: and the free room after them."""
+def latest_kv(leaf: Any, count: int, spare: bool = False) -> list[mx.array]:
+    """The last `count` keys and values, oldest first. `spare` adds the free room after them."""
     end = leaf.offset if type(leaf) is KVCache else leaf._idx
     arrays = leaf.keys, leaf.values
     if count <= end:
@@ -26,10 +26,10 @@ def latest(leaf: Any, count: int, spare: bool = False) -> list[mx.array]:
     ]
 
 
-def attending_leaf(kind: Any, lengths: Sequence[int], arrays: Sequence[mx.array]) -> Any:
-    """A leaf like the one-row `kind`, whose keys and values start with what `latest` gives.
+def make_attention_leaf(kind: Any, lengths: Sequence[int], arrays: Sequence[mx.array]) -> Any:
+    """Build a leaf like the one-row `kind`, from arrays laid out as `latest_kv` returns them.
 
-    Shorter rows are padded on the left. No arrays make an empty leaf.
+    Shorter rows are padded on the left. With no arrays, the leaf is empty.
     """
     plain = type(kind) is KVCache
     held = min(max(lengths), capacity(kind)) if arrays else 0

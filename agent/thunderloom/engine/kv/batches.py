@@ -1,4 +1,4 @@
-"""Joining caches into a batch and taking rows out of one, with one copy of each array."""
+"""Merges caches into a batch and splits rows out of one, copying each array once."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import mlx.core as mx
 from mlx_lm.models.cache import ArraysCache, KVCache, RotatingKVCache
 
-from thunderloom.engine.kv.attention import attending_leaf, latest
+from thunderloom.engine.kv.attention import latest_kv, make_attention_leaf
 from thunderloom.engine.split.caches import StageCache
 from thunderloom.engine.split.layout import capacity
 from thunderloom.planner.cache_bytes import GROWTH_TOKENS
@@ -17,33 +17,33 @@ _Pick = Callable[[mx.array], mx.array]
 def merge_leaves(caches: Sequence[StageCache]) -> list[Any]:
     lengths = [cache.lengths for cache in caches]
     merged = []
-    for at, kind in enumerate(caches[0].layout.blanks):
+    for at, kind in enumerate(caches[0].layout.templates):
         leaves = [cache.leaves[at] for cache in caches]
         if type(kind) is ArraysCache:
             merged.append(_merge_recurrent(leaves, lengths))
         elif type(kind) in (KVCache, RotatingKVCache):
-            merged.append(_merge_attending(kind, leaves, lengths))
+            merged.append(_merge_attention(kind, leaves, lengths))
         else:
             raise ValueError(f"a {type(kind).__name__} cannot join a batch")
     return merged
 
 
 def split_leaves(cache: StageCache, parts: Sequence[Sequence[int]]) -> list[list[Any]]:
-    """The leaves of each part, which is a list of rows."""
+    """Return the leaves of each part. A part is a list of row indices."""
     all_lengths = cache.lengths
     split = []
     for rows in parts:
         pick, lengths = _picker(rows), [all_lengths[row] for row in rows]
-        kinds = zip(cache.layout.blanks, cache.leaves, strict=True)
+        kinds = zip(cache.layout.templates, cache.leaves, strict=True)
         split.append([_take(kind, leaf, pick, lengths) for kind, leaf in kinds])
     if len(parts) > 1:
         by_size = sorted(range(len(parts)), key=lambda index: len(parts[index]))
-        for at in cache.layout.attending:
+        for at in cache.layout.attention_leaves:
             _copy_together([split[index][at] for index in by_size])
     return split
 
 
-def _merge_attending(kind: Any, leaves: Sequence[Any], lengths: Sequence[Sequence[int]]) -> Any:
+def _merge_attention(kind: Any, leaves: Sequence[Any], lengths: Sequence[Sequence[int]]) -> Any:
     rows = [length for own in lengths for length in own]
     window = capacity(kind)
     held = min(max(rows), window)
@@ -52,7 +52,7 @@ def _merge_attending(kind: Any, leaves: Sequence[Any], lengths: Sequence[Sequenc
     first = 0
     for leaf, own in zip(leaves, lengths, strict=True):
         if leaf.keys is not None and (count := min(max(own), window)):
-            arrays = latest(leaf, count)
+            arrays = latest_kv(leaf, count)
             merged = merged or [
                 mx.zeros((len(rows), array.shape[1], room, array.shape[3]), array.dtype)
                 for array in arrays
@@ -60,11 +60,11 @@ def _merge_attending(kind: Any, leaves: Sequence[Any], lengths: Sequence[Sequenc
             for target, array in zip(merged, arrays, strict=True):
                 target[first : first + len(own), :, held - count : held] = array
         first += len(own)
-    return attending_leaf(kind, rows, merged)
+    return make_attention_leaf(kind, rows, merged)
 
 
 def _merge_recurrent(leaves: Sequence[Any], lengths: Sequence[Sequence[int]]) -> Any:
-    """A recurrence starts from zeros, which therefore stand for a row that has no state yet."""
+    """Recurrent state starts from zeros, so zeros stand for a row that has no state yet."""
     merged = ArraysCache(len(leaves[0].cache))
     for index, entries in enumerate(zip(*(leaf.cache for leaf in leaves), strict=True)):
         like = next((entry for entry in entries if entry is not None), None)
@@ -84,8 +84,8 @@ def _take(kind: Any, leaf: Any, pick: _Pick, lengths: Sequence[int]) -> Any:
         taken.cache = [None if entry is None else pick(entry) for entry in leaf.cache]
         return taken
     count = 0 if leaf.keys is None else min(max(lengths), capacity(kind))
-    arrays = latest(leaf, count, spare=type(kind) is KVCache) if count else []
-    return attending_leaf(kind, lengths, list(map(pick, arrays)))
+    arrays = latest_kv(leaf, count, spare=type(kind) is KVCache) if count else []
+    return make_attention_leaf(kind, lengths, list(map(pick, arrays)))
 
 
 def _picker(rows: Sequence[int]) -> _Pick:
@@ -97,7 +97,7 @@ def _picker(rows: Sequence[int]) -> _Pick:
 
 
 def _copy_together(leaves: Sequence[Any]) -> None:
-    """Have the last leaf wait for the rest, so that the batch is freed a layer at a time."""
+    """Make the last leaf depend on the rest, so that the old batch is freed a layer at a time."""
     filled = [leaf for leaf in leaves if leaf.keys is not None]
     if len(filled) > 1:
         *others, last = filled

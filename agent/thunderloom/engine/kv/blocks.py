@@ -1,4 +1,4 @@
-"""Runs of a sequence's keys and values, copied out of its plain leaves and back into new ones."""
+"""Prefix-cache blocks: runs of keys and values, copied out of full-attention leaves and back."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -22,8 +22,8 @@ class Block:
     arrays: tuple[mx.array, ...]  # one for each stack
 
 
-def cut_blocks(leaves: Sequence[Any], plain: Sequence[int], spans: Sequence[range]) -> list[Block]:
-    """A block for each span. Each span starts where the one before it stops."""
+def copy_blocks(leaves: Sequence[Any], plain: Sequence[int], spans: Sequence[range]) -> list[Block]:
+    """Copy out a block for each span. The spans must be contiguous."""
     start, stop = spans[0].start, spans[-1].stop
     stacks = tuple(_stacks(leaves, plain))
     cuts = [span.start - start for span in spans[1:]]
@@ -55,7 +55,7 @@ def fill_from_blocks(leaves: Sequence[Any], blocks: Sequence[Block], length: int
 
 
 def leaves_of_block(block: Block, plain: Sequence[int]) -> dict[int, Any]:
-    """By position, as `cut_blocks` would take them to make it again."""
+    """Return leaves, by position, from which `copy_blocks` would make the same block again."""
     leaves = {at: KVCache() for at in plain}
     for stack, array in zip(block.stacks, block.arrays, strict=True):
         for row, (at, name) in enumerate(stack):

@@ -1,8 +1,8 @@
-"""Keys and values kept in 8 or 4 bits, inside any of mlx-lm's caches.
+"""A KV cache quantised to 8 or 4 bits, inside any of mlx-lm's cache classes.
 
 Each vector's bits, scales and biases are packed into one row of 32-bit words, so that windows,
 batches and blocks move them as they move floats. The model gets floats back, a layer at a time,
-unless it can attend to the bits themselves.
+unless it supports quantised attention.
 """
 
 from collections.abc import Sequence
@@ -13,17 +13,17 @@ import mlx.core as mx
 
 from thunderloom.domain.model import cache_group
 
-# Their layers hand what they fetch straight to mlx-lm's attention, and have no sinks.
-ATTEND_TO_BITS = frozenset(
+# These models pass the fetched KV straight to mlx-lm's attention, and have no attention sinks.
+QUANTISED_ATTENTION_MODELS = frozenset(
     {"llama", "ministral3", "gemma3_text", "glm4", "glm4_moe", "minimax", "phi3"}
     | {"qwen2", "qwen3", "qwen3_moe", "qwen3_next", "qwen3_5"}
 )
 
 
-def attend_to_bits(layers: Sequence[Any]) -> bool:
+def has_quantised_attention(layers: Sequence[Any]) -> bool:
     """A stage's layers may be subclasses of mlx-lm's."""
     modules = {base.__module__ for base in type(layers[0]).__mro__}
-    return any(f"mlx_lm.models.{name}" in modules for name in ATTEND_TO_BITS)
+    return any(f"mlx_lm.models.{name}" in modules for name in QUANTISED_ATTENTION_MODELS)
 
 
 @dataclass(frozen=True)
@@ -50,8 +50,8 @@ class _Packing:
         return mx.dequantize(*self.parts(packed), group_size=self.group, bits=self.bits)
 
 
-class Quantised:
-    """Stands for `leaf` before the model. `direct`: the model can attend to bits."""
+class QuantisedCache:
+    """A proxy for `leaf` that the model sees. `direct`: the model supports quantised attention."""
 
     _leaf: Any
     _bits: int
@@ -74,9 +74,9 @@ class Quantised:
                 for array in (keys, values)
             )
         for_keys, for_values = self._packings
-        one_token = keys.shape[2] == 1  # for a chunk, the fused attention on floats is the leaner
+        one_token = keys.shape[2] == 1  # in prefill, fused float attention needs less memory
         keys, values = self._leaf.update_and_fetch(for_keys.pack(keys), for_values.pack(values))
-        # mlx-lm takes a cache that has `bits` to have returned them.
+        # mlx-lm uses quantised attention if the cache has a `bits` attribute.
         if self._direct and one_token and for_keys.group and for_keys.group == for_values.group:
             vars(self).update(bits=self._bits, group_size=for_keys.group)
             return for_keys.parts(keys), for_values.parts(values)
@@ -84,6 +84,6 @@ class Quantised:
         return for_keys.unpack(keys), for_values.unpack(values)
 
     def keys_and_values(self) -> tuple[mx.array, mx.array]:
-        """For a layer that reads what an earlier one has just stored."""
+        """For a layer that shares the KV that an earlier layer has just stored."""
         (for_keys, for_values), (keys, values) = self._packings, self._leaf.keys_and_values()
         return for_keys.unpack(keys), for_values.unpack(values)

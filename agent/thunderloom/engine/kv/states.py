@@ -1,4 +1,4 @@
-"""Copies of the leaves that cannot be cut by position: windows and recurrent layers."""
+"""Saved states: copies of the sliding-window and recurrent caches, which cannot form blocks."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,10 +6,10 @@ from typing import Any
 import mlx.core as mx
 from mlx_lm.models.cache import ChunkedKVCache, RotatingKVCache
 
-from thunderloom.engine.kv.attention import attending_leaf, latest
+from thunderloom.engine.kv.attention import latest_kv, make_attention_leaf
 from thunderloom.engine.split.caches import StageCache
 from thunderloom.engine.split.handover import arrays_in, map_arrays
-from thunderloom.engine.split.layout import twin
+from thunderloom.engine.split.layout import copy_leaf
 
 
 @dataclass(frozen=True)
@@ -24,16 +24,16 @@ class State:
 
 def copy_state(cache: StageCache) -> State:
     """`contiguous` copies an array that is a view of a larger one, such as a whole chunk's."""
-    leaves = {at: _needed(cache.leaves[at]) for at in cache.layout.stateful}
+    leaves = {at: _needed(cache.leaves[at]) for at in cache.layout.stateful_leaves}
     return State(cache.length, {at: map_arrays(mx.contiguous, leaf) for at, leaf in leaves.items()})
 
 
 def _needed(leaf: Any) -> Any:
-    """Without spare room, and without tokens that have left the window."""
+    """Return the leaf without spare room, and without tokens that have left the window."""
     if type(leaf) is RotatingKVCache and leaf.keys is not None:
-        return attending_leaf(leaf, [leaf.offset], latest(leaf, leaf.size()))
+        return make_attention_leaf(leaf, [leaf.offset], latest_kv(leaf, leaf.size()))
     if type(leaf) is ChunkedKVCache and leaf.keys is not None:
-        leaf = twin(leaf)
+        leaf = copy_leaf(leaf)
         leaf.maybe_trim_front()
         leaf.keys, leaf.values = leaf.keys_and_values()
     return leaf

@@ -1,1 +1,1 @@
-"""The step loop: who sends what when. Pure Python, with no tensors and no sockets."""
+"""The step loop: which rank sends what, and when. Pure Python, with no MLX and no sockets."""

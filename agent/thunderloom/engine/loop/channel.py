@@ -1,8 +1,8 @@
-"""Frames between ring neighbours, timed and counted.
+"""Sends and receives frames between ring neighbours, and times and counts them.
 
-Each send meets one receive of the same size, as RDMA needs: first a head whose size both ends
-know, and then the rest if there is any. Once decode steps repeat in size, singly or in pairs, the
-head takes that size. So a steady answer's frames, heralded or not, take one send each.
+Each send matches one receive of the same size, as RDMA requires: first a head whose size both ends
+know, and then any remainder. Once decode frames repeat in size, singly or in pairs, the head takes
+that size. So in steady decoding each frame or advance notice takes one send.
 """
 
 import struct
@@ -13,23 +13,23 @@ from typing import Protocol
 
 from thunderloom.engine.loop.frame import Frame, FrameError, Lap, Stamp, decode, encode
 
-LEAST_HEAD_BYTES, MOST_HEAD_BYTES = 256, 1 << 16
+MIN_HEAD_BYTES, MAX_HEAD_BYTES = 256, 1 << 16
 MAX_FRAME_BYTES = 1 << 30
 
 _PREFIX = struct.Struct("<QI")  # sequence number, frame length
 
 
 class Wire(Protocol):
-    """A rank's two neighbours. A send may block until its receive is posted."""
+    """The transport to a rank's two neighbours. A send may block until its receive is posted."""
 
     def send(self, data: bytes) -> None:
-        """To the next rank."""
+        """Send to the next rank."""
 
     def await_data(self) -> bool:
-        """Rest until the previous rank has begun to send. False if the transport cannot tell."""
+        """Sleep until the previous rank has begun to send. False if the transport cannot tell."""
 
     def receive(self, size: int) -> bytes:
-        """From the previous rank."""
+        """Receive from the previous rank."""
 
     def take_counts(self) -> tuple[int, int]:
         """Bytes received from the previous and from the next rank since the last call."""
@@ -43,7 +43,7 @@ class Arrival:
 
 
 class _Direction:
-    """What both ends of a link know of the frames so far."""
+    """The frame count and recent frame sizes, which both ends of a link track alike."""
 
     def __init__(self) -> None:
         self.count = 0
@@ -52,8 +52,8 @@ class _Direction:
     @property
     def head_bytes(self) -> int:
         earlier, _, size, _ = self._sizes
-        repeats = size == earlier and LEAST_HEAD_BYTES < size <= MOST_HEAD_BYTES
-        return size if repeats else LEAST_HEAD_BYTES
+        repeats = size == earlier and MIN_HEAD_BYTES < size <= MAX_HEAD_BYTES
+        return size if repeats else MIN_HEAD_BYTES
 
     def note(self, frame: Frame, size: int) -> None:
         self.count += 1
@@ -82,7 +82,9 @@ class Channel:
         begun = begun if can_tell else perf_counter()
         sequence, length = _PREFIX.unpack_from(data)
         if sequence != self._received.count:
-            raise FrameError(f"frame {self._received.count} was due, but frame {sequence} came")
+            raise FrameError(
+                f"expected frame {self._received.count}, but received frame {sequence}"
+            )
         if length > MAX_FRAME_BYTES:
             raise FrameError(f"a frame of {length} bytes is over the limit of {MAX_FRAME_BYTES}")
         size = _PREFIX.size + length
@@ -92,6 +94,6 @@ class Channel:
         self._received.note(frame, size)
         return Arrival(frame, (begun - asked) * 1000, (perf_counter() - begun) * 1000)
 
-    def stamp(self, arrival: Arrival, compute_ms: float, gauges: tuple[int, float]) -> Stamp:
+    def timing(self, arrival: Arrival, compute_ms: float, gauges: tuple[int, float]) -> Stamp:
         counts = self._wire.take_counts()
         return Stamp(arrival.wait_ms, arrival.transfer_ms, compute_ms, *counts, *gauges)

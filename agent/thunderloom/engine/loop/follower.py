@@ -1,4 +1,4 @@
-"""Every rank but the last. A follower decides nothing."""
+"""The step loop of a follower, which is any rank but the last. A follower decides nothing."""
 
 from collections.abc import Callable
 from time import perf_counter
@@ -9,19 +9,19 @@ from thunderloom.engine.loop.frame import Lap, Move, Park, Tensor
 
 
 class Layers(Protocol):
-    def anticipate(self, lap: Lap) -> None:
-        """Get ready for the lap that will be run next, whose hidden state is not yet here."""
+    def prebuild(self, lap: Lap) -> None:
+        """Build the graph of the next lap, before its hidden state arrives."""
 
     def run(self, lap: Lap) -> tuple[Tensor, ...]: ...
 
     def gauges(self) -> tuple[int, float]:
-        """The last two fields of a stamp."""
+        """Return a `RankTiming`'s `memory_bytes` and `all_reduce_ms`."""
 
 
 def follow(
     channel: Channel, layers: Layers, ends_stage: bool, sleep_until_woken: Callable[[int], None]
 ) -> Move:
-    """Until the layers are to move. A follower starts parked, so first sleep until wake 0."""
+    """Relay frames until a move. A follower starts parked, so the caller first waits for wake 0."""
     while True:
         match relay(channel, layers, ends_stage):
             case Park(number):
@@ -31,24 +31,26 @@ def follow(
 
 
 def relay(channel: Channel, layers: Layers, ends_stage: bool) -> Park | Move | None:
-    """Handle one frame. `ends_stage` is false for a rank that shares layers with the next one."""
+    """Handle one frame. `ends_stage` is false if the next rank is in this tensor-parallel group."""
     arrival = channel.receive()
     frame = arrival.frame
     if isinstance(frame, Park | Move):
         channel.send(frame)
         return frame
-    if frame.heralds:
-        channel.send(Lap(frame.step, frame.number, heralds=frame.heralds - 1, is_herald=True))
-    if frame.is_herald:
-        layers.anticipate(frame)
+    if frame.notice_hops:
+        channel.send(
+            Lap(frame.step, frame.number, notice_hops=frame.notice_hops - 1, is_notice=True)
+        )
+    if frame.is_notice:
+        layers.prebuild(frame)
     elif ends_stage:
         started = perf_counter()
         tensors = layers.run(frame)
-        stamp = channel.stamp(arrival, (perf_counter() - started) * 1000, layers.gauges())
-        channel.send(Lap(frame.step, frame.number, tensors, (*frame.stamps, stamp)))
+        timing = channel.timing(arrival, (perf_counter() - started) * 1000, layers.gauges())
+        channel.send(Lap(frame.step, frame.number, tensors, (*frame.timings, timing)))
     else:
-        # The stage computes together, so its next member needs the input first.
-        stamps = (*frame.stamps, channel.stamp(arrival, 0.0, layers.gauges()))
-        channel.send(Lap(frame.step, frame.number, frame.tensors, stamps))
+        # The group computes together, so its next member needs the input first.
+        timings = (*frame.timings, channel.timing(arrival, 0.0, layers.gauges()))
+        channel.send(Lap(frame.step, frame.number, frame.tensors, timings))
         layers.run(frame)
     return None

@@ -1,4 +1,4 @@
-"""What travels round the ring, and its bytes."""
+"""The frames that travel round the ring, and their binary encoding."""
 
 import struct
 from dataclasses import dataclass
@@ -33,14 +33,14 @@ _OPERATIONS = TypeAdapter(tuple[Operation, ...])
 
 _PARK, _LAP, _MOVE = 0, 1, 2
 _PARK_FIELDS = struct.Struct("<BQ")
-# Kind, lap, heralds, cache, samples and compression; then how many rows, columns, stamps and
-# tensors follow, and how many bytes of operations, which few steps have and so are plain JSON.
+# Kind, lap, notice fields, cache, needs_logits and compression; then the numbers of rows, columns,
+# timings and tensors, and the bytes of operations, which few steps have and so are plain JSON.
 _LAP_FIELDS = struct.Struct("<BHH?q?BdHHHBI")
-_STAMP = struct.Struct("<fffQQQf")
+_TIMING = struct.Struct("<fffQQQf")
 
 
 class FrameError(Exception):
-    """The bytes from a neighbour are not the frame that was due."""
+    """The bytes from a neighbour are not the expected frame."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Tensor:
 
 
 class Stamp(NamedTuple):
-    """What one rank measured as a frame passed. Bytes are those received since its last stamp."""
+    """What one rank measured as a frame passed. Bytes are those received since its last timing."""
 
     wait_ms: float
     transfer_ms: float
@@ -69,9 +69,9 @@ class Lap:
     step: Step
     number: int = 0
     tensors: tuple[Tensor, ...] = ()
-    stamps: tuple[Stamp, ...] = ()
-    heralds: int = 0  # how many further ranks are idle, and should hear of it before it is computed
-    is_herald: bool = False  # only such news: the lap itself comes next
+    timings: tuple[Stamp, ...] = ()
+    notice_hops: int = 0  # how many further ranks are idle, and get advance notice of this lap
+    is_notice: bool = False  # this frame is only the notice; the lap itself comes next
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class Park:
 
 @dataclass(frozen=True)
 class Move:
-    """No step is under way, and every rank is to go over to these cuts and shares."""
+    """Tells every rank to reshard to these layer ranges and shares. No step is in flight."""
 
     replica: Replica
 
@@ -98,13 +98,13 @@ def encode(frame: Frame) -> bytes:
     operations = _OPERATIONS.dump_json(step.operations) if step.operations else b""
     rows, columns = len(step.tokens), len(step.tokens[0]) if step.tokens else 0
     compression = _COMPRESSIONS.index(step.compression.kind), step.compression.amount
-    counts = rows, columns, len(frame.stamps), len(frame.tensors), len(operations)
-    place = frame.number, frame.heralds, frame.is_herald
+    counts = rows, columns, len(frame.timings), len(frame.tensors), len(operations)
+    place = frame.number, frame.notice_hops, frame.is_notice
     parts: list[bytes | memoryview] = [
         _LAP_FIELDS.pack(_LAP, *place, step.cache, step.samples, *compression, *counts),
         operations,
         struct.pack(f"<{rows * columns}I", *chain.from_iterable(step.tokens)),
-        *(_STAMP.pack(*stamp) for stamp in frame.stamps),
+        *(_TIMING.pack(*timing) for timing in frame.timings),
     ]
     for tensor in frame.tensors:
         rank, dtype = len(tensor.shape), _DTYPES.index(tensor.dtype)
@@ -150,14 +150,14 @@ def _read_park(reader: _Reader) -> Park:
 
 def _read_lap(reader: _Reader) -> Lap:
     fields = _LAP_FIELDS.unpack(reader.take(_LAP_FIELDS.size))
-    _, number, heralds, is_herald, cache, samples, kind, amount, *counts = fields
-    rows, columns, stamp_count, tensor_count, size = counts
+    _, number, notice_hops, is_notice, cache, samples, kind, amount, *counts = fields
+    rows, columns, timing_count, tensor_count, size = counts
     operations = _OPERATIONS.validate_json(bytes(reader.take(size))) if size else ()
     tokens = tuple(reader.integers(columns) for _ in range(rows))
     step = Step(operations, cache, tokens, samples, _compression(kind, amount))
-    stamps = tuple(map(Stamp._make, _STAMP.iter_unpack(reader.take(stamp_count * _STAMP.size))))
+    timings = tuple(map(Stamp._make, _TIMING.iter_unpack(reader.take(timing_count * _TIMING.size))))
     tensors = tuple(_read_tensor(reader) for _ in range(tensor_count))
-    return Lap(step, number, tensors, stamps, heralds, is_herald)
+    return Lap(step, number, tensors, timings, notice_hops, is_notice)
 
 
 @lru_cache(maxsize=16)

@@ -1,10 +1,10 @@
-"""The last rank: it has the logits and neighbours rank 0, so it starts and ends every step.
+"""The step loop of the leader. As the last rank it has the logits, and its next rank is rank 0.
 
-A send may block until its receive is posted. Each other stage can hold one frame, so with P
-stages at most P-1 frames are out at once; one more would wait for a leader that waits for it.
+A send may block until its receive is posted. Each other stage can hold one frame, so with P stages
+at most P-1 frames are in flight; one more would deadlock.
 
-A step that has the ring to itself is heralded: every stage hears of it at once and builds its
-graph, so that only the first stage's building is waited for.
+When a step is alone in the ring, every stage gets advance notice of it and builds its graph at
+once. Only the first stage's graph building then adds latency.
 """
 
 from collections import deque
@@ -20,117 +20,121 @@ from thunderloom.engine.loop.step import Step
 PARK_AFTER_S = 2.0  # a waiting MLX receive spins a core
 
 
-class Work(Protocol):
-    """Where the leader's steps come from. They come back in the order in which they left."""
+class Core(Protocol):
+    """What the loop needs of `EngineCore`. Steps return in the order in which they were sent."""
 
     def next_step(self) -> Step | None: ...
 
     def take_move(self) -> Move | None:
-        """Asked when no step is under way."""
+        """Return a requested move, if any. Called when no step is in flight."""
 
-    def anticipate(self, lap: Lap) -> None:
-        """Get ready for the lap that comes back next."""
+    def prebuild(self, lap: Lap) -> None:
+        """Build the graph of the lap that returns next."""
 
-    def compute(self, lap: Lap) -> tuple[Tensor, ...]:
-        """The leader's layers on a lap before the last."""
+    def run_lap(self, lap: Lap) -> tuple[Tensor, ...]:
+        """Run the leader's layers on any lap but the last."""
 
-    def answer(self, lap: Lap) -> None:
-        """Its layers and the head, on the last lap of the oldest step."""
+    def run_last_lap(self, lap: Lap) -> None:
+        """Run its layers and the head on the oldest step's last lap, and sample."""
 
     def gauges(self) -> tuple[int, float]:
-        """The last two fields of a stamp."""
+        """Return a `RankTiming`'s `memory_bytes` and `all_reduce_ms`."""
 
-    def complete(self, stamps: tuple[Stamp, ...]) -> None:
-        """After `answer`, with a stamp for each rank on each lap."""
+    def complete_step(self, timings: tuple[Stamp, ...]) -> None:
+        """Called after `run_last_lap`, with a timing for each rank on each lap."""
 
     def publish(self) -> None:
-        """Report what has happened. Called when that delays no other rank."""
+        """Send the buffered outputs. Called when that delays no other rank."""
 
     def wait(self, timeout_s: float | None) -> bool:
         """Block until there may be a step. False if the time ran out."""
 
-    def rouse(self, park: int) -> None: ...
+    def wake_followers(self, park: int) -> None: ...
 
 
-class _Journey(NamedTuple):
+class _SentLap(NamedTuple):
     lap: Lap
-    earlier_stamps: tuple[Stamp, ...] = ()
+    earlier_timings: tuple[Stamp, ...] = ()
     is_alone: bool = False
 
 
 class Leader:
-    def __init__(self, ring: Ring, channel: Channel | None, work: Work) -> None:
+    def __init__(self, ring: Ring, channel: Channel | None, core: Core) -> None:
         """`channel` is None when this rank is the only one."""
         self._channel = channel
-        self._work = work
+        self._core = core
         self._lap_count = len(ring.laps)
         self._other_stages = len(ring.groups) - 1
         self._is_pipeline = len(ring.nodes) == len(ring.groups) > 1
-        self._out: deque[_Journey] = deque()
-        self._between_laps: deque[_Journey] = deque()
+        self._in_flight: deque[_SentLap] = deque()
+        self._between_laps: deque[_SentLap] = deque()
         self._parks = 0
         self._parked = True
 
     def run(self) -> Move:
-        """Until the layers are to move, which every rank has then heard."""
+        """Run steps until a move. Every rank has been told of it when this returns."""
         while True:
             # With one stage its other members take the frame, and pass it straight back.
-            while len(self._out) < max(1, self._other_stages) and self._send_next(not self._out):
+            while len(self._in_flight) < max(1, self._other_stages) and self._send_next(
+                not self._in_flight
+            ):
                 pass
-            self._work.publish()
-            if self._out:
-                self._take_next()
-            elif move := self._work.take_move():
+            self._core.publish()
+            if self._in_flight:
+                self._receive_next()
+            elif move := self._core.take_move():
                 self._announce(move)
                 return move
-            elif not self._work.wait(None if self._parked else PARK_AFTER_S):
+            elif not self._core.wait(None if self._parked else PARK_AFTER_S):
                 self._park()
 
     def _send_next(self, ring_is_idle: bool = False) -> bool:
         if self._between_laps:
-            journey = self._between_laps.popleft()
-        elif step := self._work.next_step():
-            journey = _Journey(Lap(step))
+            sent_lap = self._between_laps.popleft()
+        elif step := self._core.next_step():
+            sent_lap = _SentLap(Lap(step))
         else:
             return False
-        if ring_is_idle and self._is_pipeline and journey.lap.step.samples:
-            heralded = replace(journey.lap, heralds=self._other_stages - 1)
-            journey = _Journey(heralded, journey.earlier_stamps, is_alone=True)
-        self._send(journey.lap)
-        self._out.append(journey)
+        if ring_is_idle and self._is_pipeline and sent_lap.lap.step.samples:
+            announced = replace(sent_lap.lap, notice_hops=self._other_stages - 1)
+            sent_lap = _SentLap(announced, sent_lap.earlier_timings, is_alone=True)
+        self._send(sent_lap.lap)
+        self._in_flight.append(sent_lap)
         return True
 
     def _send(self, frame: Frame) -> None:
         if self._channel:
             if self._parked:
                 self._parked = False
-                self._work.rouse(self._parks)
+                self._core.wake_followers(self._parks)
             self._channel.send(frame)
 
-    def _take_next(self) -> None:
-        sent, earlier_stamps, is_alone = self._out.popleft()
+    def _receive_next(self) -> None:
+        sent, earlier_timings, is_alone = self._in_flight.popleft()
         if is_alone:
-            self._work.anticipate(sent)
+            self._core.prebuild(sent)
         arrival = self._channel.receive() if self._channel else Arrival(sent)
         lap = arrival.frame
         if not isinstance(lap, Lap) or (lap.step, lap.number) != (sent.step, sent.number):
-            raise FrameError("the ring returned another step than the one that was due")
+            raise FrameError("the ring returned a different step from the one expected")
         if self._other_stages:
             self._send_next()  # so that the first stage works while this one does
         started = perf_counter()
         if lap.number + 1 < self._lap_count:
-            following = Lap(lap.step, lap.number + 1, self._work.compute(lap))
-            stamps = (*earlier_stamps, *lap.stamps, self._stamp(arrival, started))
-            self._between_laps.append(_Journey(following, stamps))
+            following = Lap(lap.step, lap.number + 1, self._core.run_lap(lap))
+            timings = (*earlier_timings, *lap.timings, self._timing(arrival, started))
+            self._between_laps.append(_SentLap(following, timings))
         else:
-            self._work.answer(lap)
-            self._work.complete((*earlier_stamps, *lap.stamps, self._stamp(arrival, started)))
+            self._core.run_last_lap(lap)
+            self._core.complete_step(
+                (*earlier_timings, *lap.timings, self._timing(arrival, started))
+            )
 
-    def _stamp(self, arrival: Arrival, started_s: float) -> Stamp:
+    def _timing(self, arrival: Arrival, started_s: float) -> Stamp:
         compute_ms = (perf_counter() - started_s) * 1000
         if self._channel:
-            return self._channel.stamp(arrival, compute_ms, self._work.gauges())
-        return Stamp(0.0, 0.0, compute_ms, 0, 0, *self._work.gauges())
+            return self._channel.timing(arrival, compute_ms, self._core.gauges())
+        return Stamp(0.0, 0.0, compute_ms, 0, 0, *self._core.gauges())
 
     def _park(self) -> None:
         self._parks += 1

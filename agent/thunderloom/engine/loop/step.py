@@ -1,8 +1,8 @@
-"""What the leader asks of every stage: changes to its caches, then a pass through its layers.
+"""A step: operations on every stage's KV store, and then a forward pass.
 
-A cache holds one sequence, or a batch of them as rows. Blocks and states outlive caches: a block
-is a run of tokens' keys and values, and a state is all that cannot be cut by position (sliding
-windows, recurrent layers). The leader numbers all three, and every stage does as it is told.
+A cache holds one sequence, or a batch of them as rows. Blocks and states form the prefix cache, and
+outlive caches: a block is a run of tokens' keys and values, and a state is everything that cannot
+be sliced by position (sliding windows, recurrent layers). The leader assigns all their ids.
 """
 
 from dataclasses import dataclass
@@ -40,6 +40,8 @@ class KeepBlocks(Frozen):
 
 
 class KeepState(Frozen):
+    """Copy a sequence's sliding windows and recurrent state into the prefix cache."""
+
     type: Literal["keep-state"] = "keep-state"
     cache: int
     state: int
@@ -68,14 +70,14 @@ class Split(Frozen):
 
 
 class Mark(Frozen):
-    """Let a sequence go back to its present length whatever its layers, for the next step only."""
+    """Allow a rewind to the present length with any kind of layer, for the next step only."""
 
     type: Literal["mark"] = "mark"
     cache: int
 
 
 class Rewind(Frozen):
-    """Take a sequence back to its mark, or to any length if it is below the rewind limit."""
+    """Rewind a sequence to its mark, or to any length if it is below the rewind limit."""
 
     type: Literal["rewind"] = "rewind"
     cache: int
@@ -92,10 +94,10 @@ UNCOMPRESSED = Compression()
 
 @dataclass(frozen=True)
 class Step:
-    """Do the operations, then feed `tokens` to `cache`: a row for each sequence, equally long."""
+    """Apply the operations, then feed `tokens` to `cache`: equally long rows, one a sequence."""
 
     operations: tuple[Operation, ...] = ()
     cache: int = 0
     tokens: tuple[tuple[int, ...], ...] = ()
-    samples: bool = False  # the leader needs the logits, of every position
+    samples: bool = False  # at every position
     compression: Compression = UNCOMPRESSED

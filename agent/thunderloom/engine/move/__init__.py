@@ -1,1 +1,1 @@
-"""Moving layers between running workers, with their KV caches."""
+"""Resharding: moving layers and their KV caches between running workers."""

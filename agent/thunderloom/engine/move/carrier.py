@@ -1,7 +1,7 @@
-"""Carrying each layer's cache to the ranks that will hold it.
+"""Transfers each layer's KV cache to the ranks that will hold it.
 
-A parcel goes hop by hop round the ring, and all ranks take the parcels in one order, one at a
-time. So every send meets its receive, however little the links can buffer.
+A payload goes hop by hop round the ring, and all ranks handle the payloads in the same order, one
+at a time. So every send meets its receive, however little the links can buffer.
 """
 
 import struct
@@ -9,74 +9,76 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import mlx.core as mx
 
-from thunderloom.engine.kv.luggage import Column, Luggage
+from thunderloom.engine.kv.luggage import Column, KVSnapshot
 from thunderloom.engine.loop.channel import Wire
-from thunderloom.engine.move.parcels import unwrap, wrap
+from thunderloom.engine.move.parcels import deserialise, serialise
 from thunderloom.engine.split.handover import arrays_in
-from thunderloom.engine.split.layout import Layout, Origin, twin
+from thunderloom.engine.split.layout import CacheLayout, LeafId, copy_leaf
 from thunderloom.planner.moves import Transfer
 
 _LENGTH = struct.Struct("<Q")
 _PIECE_BYTES = 16 << 20
 
 
-class Carrier:
+class KVTransfer:
     def __init__(
         self,
         wire: Wire,
         rank: int,
         size: int,
-        departing: Mapping[int, Luggage],
-        layouts: Mapping[int, Layout],
+        old_snapshots: Mapping[int, KVSnapshot],
+        layouts: Mapping[int, CacheLayout],
     ) -> None:
-        """By lap: what this rank's stores held, and how they will be laid out."""
+        """Both mappings are by lap: this rank's old KV snapshots, and its new cache layouts."""
         self._wire, self._rank, self._size = wire, rank, size
-        self._departing = departing
+        self._old_snapshots = old_snapshots
         self._layouts = layouts
-        self._arrived: dict[int, dict[Origin, Column]] = {lap: {} for lap in layouts}
+        self._arrived: dict[int, dict[LeafId, Column]] = {lap: {} for lap in layouts}
 
-    def carry(self, slots: frozenset[int], transfers: Iterable[Transfer]) -> None:
-        """One layer's caches. What this rank had of them is freed."""
+    def transfer_layer(self, slots: frozenset[int], transfers: Iterable[Transfer]) -> None:
+        """Transfer one layer's caches, and free this rank's old copy of them."""
         pieces: dict[int, list[list[Column]]] = {}  # by lap
         for transfer in transfers:
-            if (piece := self._take_part_in(transfer, slots)) is not None:
+            if (piece := self._handle(transfer, slots)) is not None:
                 pieces.setdefault(transfer.target.lap, []).append(piece)
-        for luggage in self._departing.values():
-            for origin in _of(slots, luggage.columns):
-                del luggage.columns[origin]
+        for snapshot in self._old_snapshots.values():
+            for leaf_id in _in_slots(slots, snapshot.columns):
+                del snapshot.columns[leaf_id]
         for lap, parts in pieces.items():
-            columns = list(map(_joined, *parts))
+            columns = list(map(_join_heads, *parts))
             self._arrived[lap].update(
-                zip(_of(slots, self._layouts[lap].origins), columns, strict=True)
+                zip(_in_slots(slots, self._layouts[lap].leaf_ids), columns, strict=True)
             )
 
-    def luggage(self, lap: int) -> Luggage:
-        """Once every layer is carried. Dummies, and caches that no layer takes, have stayed."""
-        luggage = self._departing[lap]
-        luggage.columns |= self._arrived.pop(lap)
-        return luggage
+    def snapshot(self, lap: int) -> KVSnapshot:
+        """Call after the last layer. Dummies and unused caches have stayed on this rank."""
+        snapshot = self._old_snapshots[lap]
+        snapshot.columns |= self._arrived.pop(lap)
+        return snapshot
 
-    def _take_part_in(self, transfer: Transfer, slots: frozenset[int]) -> list[Column] | None:
-        """Gives the piece if it is for this rank."""
+    def _handle(self, transfer: Transfer, slots: frozenset[int]) -> list[Column] | None:
+        """Send, forward or receive one piece. Return it if this rank is its target."""
         source, target = transfer.source, transfer.target
         hop, hops = ((rank - source.rank) % self._size for rank in (self._rank, target.rank))
         if hop == 0:
-            held = self._departing[source.lap].columns
-            piece = [_cut(held[origin], transfer) for origin in _of(slots, held)]
+            held = self._old_snapshots[source.lap].columns
+            piece = [_slice_heads(held[leaf_id], transfer) for leaf_id in _in_slots(slots, held)]
             if hops == 0:
                 return piece
-            self._send(wrap(piece))
+            self._send(serialise(piece))
         elif hop < hops:
             self._send(self._receive())
         elif hop == hops:
-            received: list[Column] = unwrap(self._receive(), self._layouts[target.lap].blanks)
+            received: list[Column] = deserialise(
+                self._receive(), self._layouts[target.lap].templates
+            )
             return received
         return None
 
-    def _send(self, parcel: bytes) -> None:
-        self._wire.send(_LENGTH.pack(len(parcel)))
-        for start in range(0, len(parcel), _PIECE_BYTES):
-            self._wire.send(parcel[start : start + _PIECE_BYTES])
+    def _send(self, payload: bytes) -> None:
+        self._wire.send(_LENGTH.pack(len(payload)))
+        for start in range(0, len(payload), _PIECE_BYTES):
+            self._wire.send(payload[start : start + _PIECE_BYTES])
 
     def _receive(self) -> bytes:
         self._wire.await_data()
@@ -85,11 +87,11 @@ class Carrier:
         return b"".join(self._wire.receive(min(_PIECE_BYTES, size - start)) for start in starts)
 
 
-def _of(slots: frozenset[int], origins: Iterable[Origin]) -> list[Origin]:
-    return [origin for origin in origins if origin.slot in slots]
+def _in_slots(slots: frozenset[int], leaf_ids: Iterable[LeafId]) -> list[LeafId]:
+    return [leaf_id for leaf_id in leaf_ids if leaf_id.slot in slots]
 
 
-def _cut(column: Column, transfer: Transfer) -> Column:
+def _slice_heads(column: Column, transfer: Transfer) -> Column:
     held, wanted = transfer.source.heads, transfer.heads
     if wanted == held:
         return column
@@ -104,17 +106,17 @@ def _cut(column: Column, transfer: Transfer) -> Column:
     return _combined(cut, [column])
 
 
-def _joined(*columns: Column) -> Column:
+def _join_heads(*columns: Column) -> Column:
     if len(columns) == 1:
         return columns[0]
     return _combined(lambda arrays: mx.concatenate(arrays, axis=1), columns)
 
 
 def _combined(combine: Callable[[list[mx.array]], mx.array], columns: Sequence[Column]) -> Column:
-    """Evaluated, so that what it was made from can be freed."""
+    """The result is evaluated, so that its sources can be freed."""
     result = []
     for leaves in zip(*columns, strict=True):
-        leaf = twin(leaves[0])
+        leaf = copy_leaf(leaves[0])
         if getattr(leaf, "keys", None) is not None:
             leaf.keys = combine([each.keys for each in leaves])
             leaf.values = combine([each.values for each in leaves])

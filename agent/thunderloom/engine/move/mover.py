@@ -1,4 +1,4 @@
-"""One rank's part in a move: free what departs, carry the caches, and read only what arrives."""
+"""One rank's side of a move: free the old layers, transfer the KV, and load only new weights."""
 
 import gc
 from collections.abc import Callable
@@ -10,74 +10,80 @@ import mlx.core as mx
 from thunderloom.domain.plan import Replica, Stage
 from thunderloom.domain.ring import Ring
 from thunderloom.engine import loading
-from thunderloom.engine.group import Group
-from thunderloom.engine.holding import Holding, hold
-from thunderloom.engine.move.carrier import Carrier
-from thunderloom.engine.runner import Runner
-from thunderloom.engine.split.part import Part
-from thunderloom.engine.split.survey import survey
+from thunderloom.engine.group import Communicator
+from thunderloom.engine.holding import StageShard, shard_stage
+from thunderloom.engine.move.carrier import KVTransfer
+from thunderloom.engine.runner import ModelRunner
+from thunderloom.engine.split.part import ModelShard
+from thunderloom.engine.split.survey import trace_layers
 from thunderloom.planner.moves import transfers
 from thunderloom.protocol.worker import Brief
 
 
-class Mover:
-    def __init__(self, brief: Brief, runner: Runner, float32: bool) -> None:
-        self._job = brief.assignment
-        self._folder = Path(brief.folder)
+class Resharder:
+    def __init__(self, config: Brief, runner: ModelRunner, float32: bool) -> None:
+        self._assignment = config.assignment
+        self._folder = Path(config.folder)
         self._runner = runner
         self._float32 = float32
-        self._ring = _ring_of(self._job.replica)
+        self._ring = _ring_of(self._assignment.replica)
 
-    def move(self, group: Group, replica: Replica, load: Callable[[], object]) -> None:
-        """With no step under way. `load` reads the weights and warms up, on empty stores."""
+    def move(self, comm: Communicator, replica: Replica, load: Callable[[], object]) -> None:
+        """Call with no step in flight. `load` reads the weights and warms up, on empty stores."""
         runner, old, new = self._runner, self._ring, _ring_of(replica)
-        departing = {lap: store.take_out() for lap, store in runner.stores.items()}
-        slots = self._rehold(old, new)
+        old_snapshots = {lap: store.take_snapshot() for lap, store in runner.stores.items()}
+        slots = self._replace_shards(old, new)
         gc.collect()  # a model's modules refer to each other
         mx.clear_cache()
-        layouts = {lap: held.part.layout for lap, held in runner.holdings.items()}
-        carrier = Carrier(group, group.rank, group.size, departing, layouts)
+        layouts = {lap: shard.model_shard.layout for lap, shard in runner.shards.items()}
+        kv_transfer = KVTransfer(comm, comm.rank, comm.size, old_snapshots, layouts)
         for layer, own in enumerate(slots):
-            carrier.carry(own, transfers(self._job.spec, old, new, layer))
+            kv_transfer.transfer_layer(own, transfers(self._assignment.spec, old, new, layer))
         load()
         for lap, store in runner.stores.items():
-            store.put_in(carrier.luggage(lap))
+            store.restore_snapshot(kv_transfer.snapshot(lap))
         self._ring = new
 
-    def _rehold(self, old: Ring, new: Ring) -> list[frozenset[int]]:
-        """Gives `first_uses`."""
-        job, runner = self._job, self._runner
-        stages = old.stages_of(job.node), new.stages_of(job.node)
-        holdings: list[Holding | None] = []
+    def _replace_shards(self, old: Ring, new: Ring) -> list[frozenset[int]]:
+        """Give the runner its new shards. Return the model's `first_used_slots`."""
+        assignment, runner = self._assignment, self._runner
+        stages = old.stages_of(assignment.node), new.stages_of(assignment.node)
+        shards: list[StageShard | None] = []
         slots: list[frozenset[int]] = []
         with loading.clean_view(self._folder) as view:
             for lap, (before, after) in enumerate(zip(*stages, strict=True)):
                 if before is None or after is None:
-                    holdings.append(None)
+                    shards.append(None)
                     continue
-                model = loading.open_model(view, job.spec.name)
-                slots = slots or first_uses(model)  # the same on every lap
-                held = hold(Part(model, after.layers), after, job.spec, runner.team, self._float32)
-                _inherit(held, runner.holdings[lap], before, after)
-                holdings.append(held)
-        runner.hold(holdings)
+                model = loading.open_model(view, assignment.spec.name)
+                slots = slots or first_used_slots(model)  # the same on every lap
+                shard = shard_stage(
+                    ModelShard(model, after.layers),
+                    after,
+                    assignment.spec,
+                    runner.tp_group,
+                    self._float32,
+                )
+                _reuse_weights(shard, runner.shards[lap], before, after)
+                shards.append(shard)
+        runner.set_shards(shards)
         return slots
 
 
-def first_uses(model: Any) -> list[frozenset[int]]:
+def first_used_slots(model: Any) -> list[frozenset[int]]:
     """The cache slots that each layer is the first to use."""
-    slots = [layer.slots for layer in survey(model)]
+    slots = [layer.slots for layer in trace_layers(model)]
     return [own.difference(*slots[:index]) for index, own in enumerate(slots)]
 
 
-def _inherit(new: Holding, old: Holding, before: Stage, after: Stage) -> None:
-    """Take over the weights that are in memory already. With other shares, none are."""
+def _reuse_weights(new: StageShard, old: StageShard, before: Stage, after: Stage) -> None:
+    """Reuse the weights that are already in memory. If the shares changed, none can be reused."""
     if before.shares != after.shares:
         return
-    layers = new.part.model.layers
+    layers = new.model_shard.model.layers
     staying = set(before.layers) & set(after.layers)
     others = {at: layer.parameters() for at, layer in enumerate(layers) if at not in staying}
-    new.part.model.update(old.part.model.parameters())
+    new.model_shard.model.update(old.model_shard.model.parameters())
     for at, own in others.items():
         layers[at].update(own)
 

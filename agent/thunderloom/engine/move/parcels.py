@@ -1,6 +1,6 @@
-"""Cache leaves as bytes: their attributes as JSON, and then their arrays. Nothing is pickled.
+"""Serialises cache leaves: their attributes as JSON, and then their arrays. Nothing is pickled.
 
-No function here is a closure that calls itself: that is a cycle, and would keep the arrays alive.
+No function here is a recursive closure: that is a reference cycle, and would keep arrays alive.
 """
 
 import json
@@ -16,10 +16,10 @@ from thunderloom.engine.blank import to_array, to_tensor
 from thunderloom.engine.loop.frame import ITEM_BYTES, FrameError, Tensor
 
 _LENGTH = struct.Struct("<Q")
-_DAMAGE = ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError
+_DECODE_ERRORS = ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError
 
 
-def wrap(value: Any) -> bytes:
+def serialise(value: Any) -> bytes:
     arrays: list[mx.array] = []
     outline = json.dumps(_describe(value, arrays)).encode()
     mx.eval(arrays)
@@ -27,13 +27,13 @@ def wrap(value: Any) -> bytes:
     return b"".join([_LENGTH.pack(len(outline)), outline, *data])
 
 
-def unwrap(parcel: bytes, blanks: Iterable[Any]) -> Any:
-    """Only leaves like these `blanks`, and batches of them, can be made."""
-    reader = _Reader(parcel, [*map(type, blanks), BatchKVCache, BatchRotatingKVCache])
+def deserialise(payload: bytes, templates: Iterable[Any]) -> Any:
+    """Only the classes of these `templates`, and their batched forms, can be instantiated."""
+    reader = _Reader(payload, [*map(type, templates), BatchKVCache, BatchRotatingKVCache])
     try:
         (size,) = _LENGTH.unpack(reader.take(_LENGTH.size))
         return reader.build(json.loads(bytes(reader.take(size))))
-    except _DAMAGE as error:
+    except _DECODE_ERRORS as error:
         raise FrameError(f"a cache arrived damaged: {error}") from error
 
 
@@ -50,8 +50,8 @@ def _describe(item: Any, arrays: list[mx.array]) -> Any:
 
 
 class _Reader:
-    def __init__(self, parcel: bytes, kinds: Iterable[type]) -> None:
-        self._rest = memoryview(parcel)
+    def __init__(self, payload: bytes, kinds: Iterable[type]) -> None:
+        self._rest = memoryview(payload)
         self._kinds = {kind.__name__: kind for kind in kinds}
 
     def take(self, size: int) -> memoryview:

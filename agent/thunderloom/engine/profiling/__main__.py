@@ -1,4 +1,4 @@
-"""The profiler: one brief in, progress and then timings out. It ends when its agent does."""
+"""The profiler's entry point: one job in, progress and timings out. It exits with its agent."""
 
 import os
 import sys
@@ -8,30 +8,30 @@ from typing import NoReturn
 
 from thunderloom.domain.problem import Problem, ThunderloomError
 from thunderloom.engine.blas import load_openblas
-from thunderloom.engine.textless import leave_out_tokenizers
+from thunderloom.engine.textless import stub_transformers
 from thunderloom.protocol.profiling import ProfilerBrief, ProfilerLine
 
 
 def main() -> NoReturn:
     lines = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # whatever a library prints goes to the log
-    brief = ProfilerBrief.model_validate_json(sys.stdin.buffer.readline())
+    job = ProfilerBrief.model_validate_json(sys.stdin.buffer.readline())
     threading.Thread(target=_end_with_the_agent, daemon=True).start()
 
     def send(line: ProfilerLine) -> None:
         print(line.model_dump_json(), file=lines, flush=True)
 
     load_openblas()
-    leave_out_tokenizers()
+    stub_transformers()
     from thunderloom.engine.profiling.profiler import profile
 
     try:
-        send(ProfilerLine(timings=profile(brief, send)))
+        send(ProfilerLine(timings=profile(job, send)))
     except ThunderloomError as error:
         send(ProfilerLine(problem=error.problems[0]))
     except Exception as error:
         traceback.print_exc()
-        cause = f"{brief.order.spec.name} cannot be profiled: {type(error).__name__}: {error}."
+        cause = f"{job.order.spec.name} cannot be profiled: {type(error).__name__}: {error}."
         fix = "Check that its config.json is whole, and that mlx-lm runs this model."
         send(ProfilerLine(problem=Problem(code="model", cause=cause, fix=fix)))
     os._exit(0)

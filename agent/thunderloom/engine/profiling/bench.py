@@ -1,14 +1,14 @@
-"""Timing steps on the samples, and scaling the times up to the whole model."""
+"""Times decode and prefill on the sampled layers, and scales the times up to the whole model."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from thunderloom.domain.profile import Breakdown, Component, format_share
-from thunderloom.engine.profiling.ends import LOOKUPS, Ends
+from thunderloom.engine.profiling.ends import LOOKUPS, EmbeddingAndHead
 from thunderloom.engine.profiling.layer_work import WHOLE, LayerWork
-from thunderloom.engine.profiling.samples import Kind, rehearse
-from thunderloom.engine.profiling.stopwatch import Work, evaluation_ms, time_in_turn
+from thunderloom.engine.profiling.samples import LayerKind, capture_arguments
+from thunderloom.engine.profiling.stopwatch import Work, evaluation_ms, time_interleaved
 from thunderloom.engine.profiling.trimming import HELD_EXPERTS
 from thunderloom.planner.memory import PREFILL_CHUNK_TOKENS
 
@@ -24,23 +24,28 @@ class StepTimes(NamedTuple):
     crowding: float
 
 
-class Bench:
+class StepBenchmark:
     def __init__(
-        self, model: Any, kinds: Sequence[Kind], ends: Ends, context_tokens: int, most_tokens: int
+        self,
+        model: Any,
+        kinds: Sequence[LayerKind],
+        ends: EmbeddingAndHead,
+        context_tokens: int,
+        max_tokens: int,
     ) -> None:
         self._model = model
         self._kinds = kinds
         self._ends = ends
         self._context_tokens = context_tokens
-        self._timed_tokens = min(context_tokens, most_tokens)
+        self._timed_tokens = min(context_tokens, max_tokens)
 
     def decode(self) -> StepTimes:
         # An odd length never fills a cache's buffer, which every step would then have to grow.
-        taken = rehearse(self._model, (self._timed_tokens - 1) | 1, 1)
+        taken = capture_arguments(self._model, (self._timed_tokens - 1) | 1, 1)
         return self._time([LayerWork(kind.samples, taken) for kind in self._kinds], 1, _DECODE_S)
 
     def prefill(self) -> StepTimes:
-        """The longest chunk that is quick enough. It reuses each weight, so one layer will do."""
+        """Time the longest quick-enough chunk. It reuses each weight, so one layer will do."""
         tokens, longest = _FIRST_CHUNK_TOKENS, min(PREFILL_CHUNK_TOKENS, self._timed_tokens)
         layers = self._chunk_layers(tokens)
         chunk_ms = sum(evaluation_ms(work.whole) for work in layers)
@@ -65,16 +70,16 @@ class Bench:
             yield f"a context of {self._timed_tokens:,}"
 
     def _chunk_layers(self, tokens: int) -> list[LayerWork]:
-        taken = rehearse(self._model, self._timed_tokens - tokens, tokens)
+        taken = capture_arguments(self._model, self._timed_tokens - tokens, tokens)
         return [LayerWork(kind.samples[:1], taken) for kind in self._kinds]
 
     def _time(self, layers: Sequence[LayerWork], tokens: int, budget_s: float) -> StepTimes:
         works: dict[Hashable, Work] = {"embedding": self._ends.embedding(tokens)}
-        if tokens == 1:  # a worker asks a chunk for no logits
+        if tokens == 1:  # a prefill chunk computes no logits
             works["logits"] = self._ends.logits
             works["paired"] = layers[-1].paired()
         works |= {(work, piece): run for work in layers for piece, run in work.pieces.items()}
-        times_ms = time_in_turn(works, budget_s)
+        times_ms = time_interleaved(works, budget_s)
 
         total_ms: defaultdict[Component, float] = defaultdict(float)
         total_ms["embedding"] = times_ms["embedding"] / LOOKUPS
@@ -94,6 +99,6 @@ class Bench:
         breakdown = Breakdown(tokens=tokens, component_ms=total_ms)
         return StepTimes(breakdown, weights_ms, cache_ms, crowding)
 
-    def _attention_growth(self, kind: Kind) -> float:
+    def _attention_growth(self, kind: LayerKind) -> float:
         reach = min(kind.window or self._context_tokens, self._context_tokens)
         return reach / min(reach, self._timed_tokens)

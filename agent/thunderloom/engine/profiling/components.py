@@ -1,4 +1,4 @@
-"""Which component a call inside a layer belongs to."""
+"""Maps a module inside a layer to the component that its time counts towards."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""The embedding and the output head, on as much of the vocabulary as the limit allows."""
+"""Workloads for the embedding and the output head, on as much vocabulary as the limit allows."""
 
 from collections.abc import Callable
 from functools import partial
@@ -14,9 +14,9 @@ from thunderloom.engine.profiling.stopwatch import Work
 LOOKUPS = 16  # in one evaluation
 
 
-class Ends:
-    def __init__(self, spec: ModelSpec, dtype: str, most_weights: int) -> None:
-        rows = min(spec.vocab_size, max(64, most_weights // spec.hidden_size // 64 * 64))
+class EmbeddingAndHead:
+    def __init__(self, spec: ModelSpec, dtype: str, max_weights: int) -> None:
+        rows = min(spec.vocab_size, max(64, max_weights // spec.hidden_size // 64 * 64))
         self.scale = spec.vocab_size / rows
         self._table: Any = Embedding(rows, spec.hidden_size)
         is_packed = spec.head_bytes < 2 * spec.vocab_size * spec.hidden_size

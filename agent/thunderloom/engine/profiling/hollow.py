@@ -1,4 +1,4 @@
-"""mlx-lm's own model for a config, whose weights take no memory, and noise to fill them with."""
+"""A dummy-weight model: mlx-lm's model for a config, whose weights take no memory until filled."""
 
 from collections.abc import Mapping
 from dataclasses import MISSING, fields
@@ -30,7 +30,7 @@ _UNSTATED = {
 }
 
 
-def hollow_model(spec: ModelSpec, config: dict[str, Any], dtype: str) -> Any:
+def dummy_weight_model(spec: ModelSpec, config: dict[str, Any], dtype: str) -> Any:
     model_class, args_class = _get_classes(config)
     required = (field.name for field in fields(args_class) if field.default is MISSING)
     unstated = {name: _UNSTATED[name] for name in required if name in _UNSTATED}
@@ -46,7 +46,7 @@ def hollow_model(spec: ModelSpec, config: dict[str, Any], dtype: str) -> Any:
 
 
 def noise(like: mx.array) -> mx.array:
-    """Drawing every value would take longer than the profile, and zeros could be skipped."""
+    """Tile a random pattern. Drawing every value would be too slow, and zeros could be skipped."""
     random = np.random.default_rng(0)
     if is_float(like):
         pattern = mx.array(random.normal(0, _SPREAD, _PATTERN).astype(np.float32))

@@ -1,4 +1,4 @@
-"""The work of some layers of one kind in one step: whole, and taken apart by component."""
+"""One step's work in the sampled layers of one kind: as a whole, and by component."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -12,11 +12,11 @@ import mlx.core as mx
 from thunderloom.domain.profile import Component
 from thunderloom.engine.profiling.hollow import noise
 from thunderloom.engine.profiling.recorder import Call
-from thunderloom.engine.profiling.samples import Arguments, Sample, map_arguments
+from thunderloom.engine.profiling.samples import Arguments, SampledLayer, map_arguments
 from thunderloom.engine.profiling.stopwatch import Work
 from thunderloom.engine.split.handover import arrays_in
 
-_LEAST_CALLS = 32  # of a quick component, in one evaluation
+_MIN_CALLS = 32  # of a quick component, in one evaluation
 _QUICK: tuple[Component, ...] = ("rms_norm", "layer_norm", "rope", "partial_rope", "residual")
 
 
@@ -33,7 +33,7 @@ WHOLE, _BARE_ATTENTION = Piece("whole"), Piece("bare_attention")
 
 
 class LayerTimes(NamedTuple):
-    """Of one layer at its real size."""
+    """The times of one layer at its real size."""
 
     component_ms: dict[Component, float]
     weights_ms: float
@@ -41,23 +41,23 @@ class LayerTimes(NamedTuple):
 
 
 class LayerWork:
-    def __init__(self, samples: Sequence[Sample], taken: Mapping[int, Arguments]) -> None:
+    def __init__(self, samples: Sequence[SampledLayer], taken: Mapping[int, Arguments]) -> None:
         self._samples = samples
         self._arguments = [map_arguments(noise, taken[sample.index]) for sample in samples]
         self._hidden: mx.array = self._arguments[0][0][0]
         self._is_decode = self._hidden.shape[1] == 1
-        _settle(self._arguments)
+        _evaluate(self._arguments)
         self.whole()  # not evaluated, but it compiles the layers' functions
-        self.pieces: dict[Piece, Work] = {WHOLE: self.whole} | self._take_apart()
+        self.pieces: dict[Piece, Work] = {WHOLE: self.whole} | self._by_component()
 
     def whole(self) -> Any:
         return self._chain(self._samples, self._arguments)
 
     def paired(self) -> Work:
-        """The whole twice at once, in opposite orders, so that each reads its own weights."""
+        """Run `whole` twice at once, in opposite orders, so that each reads different weights."""
         stream = mx.new_stream(mx.default_device())
         others = [map_arguments(noise, arguments) for arguments in reversed(self._arguments)]
-        _settle(others)
+        _evaluate(others)
 
         def both() -> Any:
             with mx.stream(stream):
@@ -68,8 +68,7 @@ class LayerWork:
         return both
 
     def add_up(self, times_ms: Mapping[Piece, float]) -> LayerTimes:
-        """The parts are made to sum to the whole, since only that has every small operation in
-        it, each waiting for the one before."""
+        """Scale the parts to sum to the whole, which alone includes every small operation."""
         layer_ms = {p: ms / p.repeats / len(self._samples) for p, ms in times_ms.items()}
         whole_ms, bare_ms = layer_ms.pop(WHOLE), layer_ms.pop(_BARE_ATTENTION, 0)
         rest_ms = whole_ms - sum(layer_ms.values())
@@ -85,7 +84,7 @@ class LayerWork:
         cache_ms = max(0, component_ms.get("attention", 0) - bare_ms * fit)
         return LayerTimes(component_ms, weights_ms, cache_ms)
 
-    def _chain(self, samples: Sequence[Sample], taken: Sequence[Arguments]) -> Any:
+    def _chain(self, samples: Sequence[SampledLayer], taken: Sequence[Arguments]) -> Any:
         """Each layer feeds the next, as in the model."""
         hidden = self._hidden
         for sample, arguments in zip(samples, taken, strict=True):
@@ -97,13 +96,13 @@ class LayerWork:
         """Each step starts at the same position. One token is written in place, as in a worker."""
         return map_arguments((lambda array: array) if self._is_decode else copy, arguments)
 
-    def _take_apart(self) -> dict[Piece, Work]:
+    def _by_component(self) -> dict[Piece, Work]:
         calls = self._record()
         pieces: defaultdict[Piece, list[Work]] = defaultdict(list)
         counts = Counter(call.component for call in calls)
         for call in calls:
             is_quick = self._is_decode and call.component in _QUICK
-            repeats = ceil(_LEAST_CALLS / counts[call.component]) if is_quick else 1
+            repeats = ceil(_MIN_CALLS / counts[call.component]) if is_quick else 1
             piece = Piece(call.component, call.scale, repeats, has_weights=call.path is not None)
             pieces[piece] += [call.run] * repeats
             if call.component == "attention" and self._is_decode:
@@ -117,14 +116,14 @@ class LayerWork:
             result, made = sample.recorder.record(partial(sample.layer, *args, **kwargs))
             inputs = [[*call.run.args, *call.run.keywords.values()] for call in made]
             mx.eval(list(arrays_in([result, inputs])))
-            # Operators cannot be watched. Each mixer or MLP is followed by one addition.
+            # Operators cannot be recorded. Each mixer or MLP is followed by one addition.
             present = {call.component for call in made}
             blocks = bool(present & {"attention", "other"}) + bool(present & {"down", "experts"})
             calls += made + [Call("residual", partial(mx.add, args[0], args[0]))] * max(1, blocks)
         return calls
 
 
-def _settle(taken: Sequence[Arguments]) -> None:
+def _evaluate(taken: Sequence[Arguments]) -> None:
     mx.eval([list(arrays_in([args, [*kwargs.values()]])) for args, kwargs in taken])
 
 

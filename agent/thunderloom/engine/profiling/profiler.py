@@ -1,4 +1,4 @@
-"""From a config to the time that each component takes in a decode step and in a prompt's chunk."""
+"""Measures, from a config alone, each component's time in a decode step and a prefill chunk."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.profile import Timings
 from thunderloom.domain.units import GB, MB, format_bytes
-from thunderloom.engine.device import Needs, choose_device, use_device
-from thunderloom.engine.profiling.bench import Bench
-from thunderloom.engine.profiling.ends import Ends
-from thunderloom.engine.profiling.hollow import hollow_model
-from thunderloom.engine.profiling.samples import Kind, kinds_of
+from thunderloom.engine.device import DeviceRequirements, choose_device, use_device
+from thunderloom.engine.profiling.bench import StepBenchmark
+from thunderloom.engine.profiling.ends import EmbeddingAndHead
+from thunderloom.engine.profiling.hollow import dummy_weight_model
+from thunderloom.engine.profiling.samples import LayerKind, layer_kinds
 from thunderloom.protocol.profiling import ProfilerBrief, ProfilerLine
 
 _HEAD_MATRICES = 5  # the head may be as large as this many of a layer's matrices
@@ -25,30 +25,32 @@ class _Limits:
 
 
 _WITH_BLAS = _Limits(matrix_weights=8 << 20, sample_bytes=192 * MB, context_tokens=2048)
-# Only plain float32 uses BLAS. All else waits for arithmetic, which no cache flatters.
+# Only unquantised float32 uses BLAS. Everything else is compute-bound, so caches cannot skew it.
 _WITHOUT_BLAS = _Limits(matrix_weights=1 << 20, sample_bytes=8 * MB, context_tokens=512)
 _ON_GPU = _Limits(matrix_weights=64 << 20, sample_bytes=GB, context_tokens=16_384)
 
 
-def profile(brief: ProfilerBrief, report: Callable[[ProfilerLine], None]) -> Timings:
-    order, spec = brief.order, brief.order.spec
-    needs = Needs(spec.dtype, spec.quantisation, spec.has_experts, order.float32_fits)
-    device = choose_device(brief.device, needs).device
+def profile(job: ProfilerBrief, report: Callable[[ProfilerLine], None]) -> Timings:
+    order, spec = job.order, job.order.spec
+    requirements = DeviceRequirements(
+        spec.dtype, spec.quantisation, spec.has_experts, order.float32_fits
+    )
+    device = choose_device(job.device, requirements).device
     use_device(device)
-    dtype, limits = needs.dtype_on(device), _ON_GPU
+    dtype, limits = requirements.dtype_on(device), _ON_GPU
     if device == "cpu":
         limits = _WITH_BLAS if dtype == "float32" and not spec.quantisation else _WITHOUT_BLAS
 
     report(ProfilerLine(doing="Making layers", fraction=0.3))
-    model = hollow_model(spec, order.config, dtype)
-    kinds = kinds_of(model, spec, limits.matrix_weights, limits.sample_bytes)
-    ends = Ends(spec, dtype, _HEAD_MATRICES * limits.matrix_weights)
-    _fill(kinds, ends.bytes + _SPARE_BYTES, brief.free_bytes)
-    bench = Bench(model, kinds, ends, order.context_tokens, limits.context_tokens)
+    model = dummy_weight_model(spec, order.config, dtype)
+    kinds = layer_kinds(model, spec, limits.matrix_weights, limits.sample_bytes)
+    ends = EmbeddingAndHead(spec, dtype, _HEAD_MATRICES * limits.matrix_weights)
+    _fill(kinds, ends.bytes + _SPARE_BYTES, job.free_bytes)
+    bench = StepBenchmark(model, kinds, ends, order.context_tokens, limits.context_tokens)
 
     report(ProfilerLine(doing="Timing a decode step", fraction=0.45))
     decode = bench.decode()
-    report(ProfilerLine(doing="Timing a prompt's chunk", fraction=0.75))
+    report(ProfilerLine(doing="Timing a prefill chunk", fraction=0.75))
     prefill = bench.prefill()
     return Timings(
         device=device,
@@ -63,7 +65,7 @@ def profile(brief: ProfilerBrief, report: Callable[[ProfilerLine], None]) -> Tim
     )
 
 
-def _fill(kinds: list[Kind], other_bytes: int, free_bytes: int) -> None:
+def _fill(kinds: list[LayerKind], other_bytes: int, free_bytes: int) -> None:
     samples = [sample for kind in kinds for sample in kind.samples]
     needed_bytes = other_bytes + sum(sample.bytes for sample in samples)
     if needed_bytes > free_bytes:

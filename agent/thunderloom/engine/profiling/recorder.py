@@ -1,4 +1,4 @@
-"""Noting the calls that a layer makes, so that each can be made again alone."""
+"""Records the calls that a layer makes, so that each can be replayed alone."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -36,7 +36,7 @@ class Recorder:
         """`is_latent`: MLA splits off the part of each head that it rotates."""
         self._layer = layer
         self._is_latent = is_latent
-        self._calls: list[Call] | None = None  # None while it is not listening
+        self._calls: list[Call] | None = None  # None while not recording
 
     def watch(self, module: Any, path: str, scale: float) -> None:
         def note(forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -55,7 +55,7 @@ class Recorder:
         return result, [self._named(call, attends) for call in calls]
 
     def _note(self, call: Call) -> Any:
-        """Calls that it makes in turn are part of it."""
+        """Nested calls count as part of this one."""
         calls, self._calls = self._calls, None
         try:
             return call.run()
@@ -87,12 +87,12 @@ class Recorder:
                     watched.append((home, name, "activation"))
         with ExitStack() as stack:
             for home, name, component in watched:
-                stand_in = partial(noting, component, getattr(home, name))
-                stack.enter_context(patch.object(home, name, stand_in))
+                wrapper = partial(noting, component, getattr(home, name))
+                stack.enter_context(patch.object(home, name, wrapper))
             yield
 
 
 def _home_of(module: Any) -> str:
-    """Where its class was written, before any `intercept`."""
+    """Return the Python module that defines its class, ignoring any `intercept`."""
     homes = (kind.__module__ for kind in type(module).__mro__)
     return next(home for home in homes if home.startswith("mlx"))

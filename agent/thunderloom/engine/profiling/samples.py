@@ -1,4 +1,4 @@
-"""A few of a model's layers, filled with noise, which stand for all the others of their kind."""
+"""A few of a model's layers, filled with noise, that represent all the others of their kind."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable
@@ -21,19 +21,19 @@ from thunderloom.engine.split.handover import filled, map_arrays
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 
-class Sample:
+class SampledLayer:
     """One layer, trimmed. Its weights are made when they are first used."""
 
-    def __init__(self, index: int, layer: Any, most_weights: int, is_latent: bool) -> None:
+    def __init__(self, index: int, layer: Any, max_weights: int, is_latent: bool) -> None:
         self.index = index
         self.layer = layer
         self.recorder = Recorder(layer, is_latent)
         self.trims: list[Trim] = []
         for path, module in layer.named_modules():
             if is_projection(module):
-                self.trims.append(kept := trim(module, most_weights))
+                self.trims.append(kept := trim(module, max_weights))
                 self.recorder.watch(module, path, kept.scale)
-                kept.disguise(module)
+                kept.install(module)
             elif _is_router(path, module):
                 self.recorder.watch(module, path, 1)
         self.bytes = sum(weight.nbytes for weight in _weights(layer).values())
@@ -44,15 +44,17 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class Kind:
+class LayerKind:
     """Layers with the same weights and cache."""
 
     count: int
     window: int | None
-    samples: list[Sample]
+    samples: list[SampledLayer]
 
 
-def kinds_of(model: Any, spec: ModelSpec, most_weights: int, sample_bytes: int) -> list[Kind]:
+def layer_kinds(
+    model: Any, spec: ModelSpec, max_weights: int, sample_bytes: int
+) -> list[LayerKind]:
     """Together the samples outgrow the processor's caches, unless the model itself does not."""
     alike: defaultdict[Hashable, list[int]] = defaultdict(list)
     windows = [layer.cache_window for layer in spec.layers]
@@ -61,17 +63,17 @@ def kinds_of(model: Any, spec: ModelSpec, most_weights: int, sample_bytes: int) 
         alike[windows[index % len(windows)], shapes].append(index)
     kinds = []
     for indices in alike.values():
-        samples: list[Sample] = []
+        samples: list[SampledLayer] = []
         for index in indices:
             if sum(s.bytes for s in samples) < sample_bytes * len(indices) / len(model.layers):
                 layer = model.layers[index]
-                samples.append(Sample(index, layer, most_weights, spec.attention.shared_cache))
-        kinds.append(Kind(len(indices), windows[indices[0] % len(windows)], samples))
+                samples.append(SampledLayer(index, layer, max_weights, spec.attention.shared_cache))
+        kinds.append(LayerKind(len(indices), windows[indices[0] % len(windows)], samples))
     return kinds
 
 
-def rehearse(model: Any, cached_tokens: int, tokens: int) -> dict[int, Arguments]:
-    """What each layer is called with in such a step, masks and caches included, but hollow."""
+def capture_arguments(model: Any, cached_tokens: int, tokens: int) -> dict[int, Arguments]:
+    """Return each layer's arguments in such a step, with masks and caches, as dummy arrays."""
     taken: dict[int, Arguments] = {}
 
     def note(index: int, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -106,6 +108,6 @@ def _earlier_steps(cached_tokens: int, tokens: int) -> list[int]:
 
 
 def _is_router(path: str, module: Any) -> bool:
-    """One that holds its matrix itself, and not in a projection."""
+    """Whether this is a router that holds its matrix directly, and not in a projection."""
     is_matrix = "weight" in module and module.weight.ndim == 2
     return is_matrix and component_at(path, attends=False) == "experts"

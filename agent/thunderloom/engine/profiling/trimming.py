@@ -1,4 +1,4 @@
-"""Keeping only part of a large weight, while its module still gives a result of the full shape."""
+"""Trims a large weight, while its module still returns a result of the full shape."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from thunderloom.engine.intercept import intercept
 HELD_EXPERTS = 8
 
 _EXPERT_PART = 4  # a step reads several experts, so each may have this part of the limit
-_HEADS_PART = 16  # a prompt's step applies these to the whole cache, not only to its own tokens
+_HEADS_PART = 16  # prefill applies these to the whole cache, not only to its own tokens
 _PLANES = ("weight", "scales", "biases", "bias")
 
 Forward = Callable[..., Any]
@@ -26,8 +26,8 @@ class Trim:
     narrow: Callable[..., Any] | None = None  # stands between the caller and the kept part
     widen: Callable[[mx.array], mx.array] | None = None
 
-    def disguise(self, module: Any) -> None:
-        """Last, so that an earlier `intercept` sees the calls to the kept part alone."""
+    def install(self, module: Any) -> None:
+        """Call this last, so that an earlier `intercept` sees only the calls to the kept part."""
         if narrow := self.narrow:
             intercept(module, narrow)
         if widen := self.widen:
@@ -38,19 +38,19 @@ def is_projection(module: Any) -> bool:
     return type(module).__name__.endswith("Linear") and "weight" in module
 
 
-def trim(module: Any, most_weights: int) -> Trim:
-    """Cuts the module's weights down in place. They are hollow, so that costs nothing."""
+def trim(module: Any, max_weights: int) -> Trim:
+    """Trim the module's weights in place. They are dummies, so that costs nothing."""
     kind = type(module).__name__
     *stack, rows, columns = module.weight.shape
     columns = columns * 32 // module.bits if "scales" in module else columns
     if "Multi" in kind:
         (heads,) = stack
-        kept, pieces = _divide(heads, rows * columns, most_weights // _HEADS_PART)
+        kept, pieces = _divide(heads, rows * columns, max_weights // _HEADS_PART)
         _keep(module, slice(kept))
         widen = partial(_repeat, pieces, heads, -3) if pieces > 1 else None
         return Trim(heads / kept, narrow=partial(_on_heads, kept), widen=widen)
     routed = "Switch" in kind
-    kept, pieces = _divide(rows, columns, most_weights // (_EXPERT_PART if routed else 1))
+    kept, pieces = _divide(rows, columns, max_weights // (_EXPERT_PART if routed else 1))
     widen = partial(_repeat, pieces, rows, -1) if pieces > 1 else None
     if not routed:
         _keep(module, slice(kept))
@@ -60,9 +60,9 @@ def trim(module: Any, most_weights: int) -> Trim:
     return Trim(rows / kept, held < stack[0], partial(_on_experts, held), widen)
 
 
-def _divide(count: int, weights_each: int, most_weights: int) -> tuple[int, int]:
+def _divide(count: int, weights_each: int, max_weights: int) -> tuple[int, int]:
     """The size and number of the fewest pieces that stay within the limit."""
-    pieces = min(count, ceil(count * weights_each / most_weights))
+    pieces = min(count, ceil(count * weights_each / max_weights))
     kept = ceil(count / pieces)
     aligned = kept if kept < 64 else ceil(kept / 64) * 64  # the fast kernels need whole tiles
     return min(count, aligned), pieces

@@ -1,1 +1,1 @@
-"""Which tokens go through the model next, and what the caches hold. No tensors and no sockets."""
+"""The scheduler: which tokens run next, and what the KV caches hold. No MLX and no sockets."""

@@ -1,122 +1,135 @@
-"""The queue in front of the caches: who starts, who leaves, and who must make room."""
+"""Admission control: the waiting queue, starting and releasing requests, and preemption."""
 
 from collections.abc import Sequence
 
-from thunderloom.engine.schedule.caches import Caches
-from thunderloom.engine.schedule.track import Track, shared_length
+from thunderloom.engine.schedule.caches import KVCacheManager
+from thunderloom.engine.schedule.track import RequestState, common_prefix_length
 
 # A chat template's last few tokens, such as an opening of reasoning, often change in the next turn.
 STATE_TAIL_TOKENS = 8
-_LONE_TAIL_TOKENS = 24  # read in the first answer step, which saves a step; a batch takes just one
-_HEADROOM_TOKENS = 128  # for each sequence, so that admitting one does not soon push one out
+_LONE_TAIL_TOKENS = 24  # prefilled in the first decode step to save a step; one in a batch
+_HEADROOM_TOKENS = 128  # per request, so that admitting one does not soon preempt another
 _WORTH_SHARING_TOKENS = 64
 
 
 class Admission:
-    """Sequences start in order of arrival. If they outgrow the budget, the latest waits again."""
+    """Requests start in order of arrival. If they outgrow the budget, the latest is preempted."""
 
-    def __init__(self, caches: Caches, batch_limit: int) -> None:
-        self.waiting: list[Track] = []
+    def __init__(self, kv_manager: KVCacheManager, batch_limit: int) -> None:
+        self.waiting: list[RequestState] = []
         self.preemptions = 0
-        self._caches = caches
+        self._kv_manager = kv_manager
         self._batch_limit = batch_limit
-        self._leaving: dict[Track, Sequence[int] | None] = {}  # with the tokens to come back as
-        self._has_news = False
+        # Pending releases, each with the tokens to requeue it with, if any.
+        self._leaving: dict[RequestState, Sequence[int] | None] = {}
+        self._has_changed = False
 
     @property
     def is_settled(self) -> bool:
-        return not self._has_news
+        return not self._has_changed
 
-    def wake(self) -> None:
-        """Something has changed that may let another start."""
-        self._has_news = True
+    def mark_changed(self) -> None:
+        """Note a change that may let a waiting request start."""
+        self._has_changed = True
 
-    def enqueue(self, track: Track) -> None:
-        self.waiting = sorted([*self.waiting, track], key=lambda other: other.number)
-        self.wake()
+    def enqueue(self, request: RequestState) -> None:
+        self.waiting = sorted([*self.waiting, request], key=lambda other: other.arrival)
+        self.mark_changed()
 
-    def release(self, track: Track, comes_back_as: Sequence[int] | None = None) -> None:
-        """Deferred, so that a batch is taken apart once for all who leave it together."""
-        track.version += 1
-        if track in self.waiting:
-            self.waiting.remove(track)
-        self._leaving[track] = comes_back_as
-        self.wake()
+    def release(self, request: RequestState, requeue_with: Sequence[int] | None = None) -> None:
+        """Takes effect in `admit`, so that a batch is split once for all that leave it together."""
+        request.version += 1
+        if request in self.waiting:
+            self.waiting.remove(request)
+        self._leaving[request] = requeue_with
+        self.mark_changed()
 
-    def settle(self) -> list[Track]:
-        """Gives those that have just started."""
-        if not self._has_news:
+    def admit(self) -> list[RequestState]:
+        """Apply the pending releases and start what fits. Return the requests that started."""
+        if not self._has_changed:
             return []
-        self._let_go()
-        self._has_news = False
-        started, running = [], len(self._caches.tracks)
-        for track in list(self.waiting):
-            if running >= self._batch_limit or (running and not self._has_room_for(track)):
+        self._apply_releases()
+        self._has_changed = False
+        started, running = [], len(self._kv_manager.requests)
+        for request in list(self.waiting):
+            if running >= self._batch_limit or (running and not self._has_room_for(request)):
                 break
-            if self._start(track):
-                started.append(track)
+            if self._start(request):
+                started.append(request)
                 running += 1
         return started
 
-    def make_room(self) -> None:
-        """One sequence alone always goes on: the budget is sized for it."""
-        while not self._caches.fits() and len(tracks := self._caches.tracks) > 1:
-            latest = max(tracks, key=lambda track: track.number)
-            self.release(latest, comes_back_as=latest.tokens)
-            self._let_go()
+    def preempt_to_fit(self) -> None:
+        """Preempt until the rest fit. The last request always runs: the budget is sized for one."""
+        while not self._kv_manager.fits() and len(requests := self._kv_manager.requests) > 1:
+            latest = max(requests, key=lambda request: request.arrival)
+            self.release(latest, requeue_with=latest.tokens)
+            self._apply_releases()
             self.preemptions += 1
 
     def vacate(self) -> None:
-        """Empty every store. The running wait again, and will be read anew."""
-        self._let_go()
-        for track in self._caches.tracks:
-            self.release(track, comes_back_as=track.tokens)
-        self._let_go()
-        self._caches.forget_prefixes()
+        """Empty every KV store. Running requests are requeued, and will be prefilled again."""
+        self._apply_releases()
+        for request in self._kv_manager.requests:
+            self.release(request, requeue_with=request.tokens)
+        self._apply_releases()
+        self._kv_manager.forget_prefixes()
 
-    def _let_go(self) -> None:
+    def _apply_releases(self) -> None:
         leaving, self._leaving = self._leaving, {}
-        self._caches.close(leaving)
-        for track, tokens in leaving.items():
+        self._kv_manager.close(leaving)
+        for request, tokens in leaving.items():
             if tokens is not None:
-                track.tokens = list(tokens)
-                self.enqueue(track)
+                request.tokens = list(tokens)
+                self.enqueue(request)
 
-    def _has_room_for(self, newcomer: Track) -> bool:
-        share_of = self._caches.share_of
+    def _has_room_for(self, newcomer: RequestState) -> bool:
+        kv_fraction_of = self._kv_manager.kv_fraction_of
         growth = sum(
-            share_of(batch.tracks, _soon(batch.tracks, batch.longest)) - batch.share
-            for batch in self._caches.batches
+            kv_fraction_of(batch.requests, _with_headroom(batch.requests, batch.longest))
+            - batch.kv_fraction
+            for batch in self._kv_manager.batches
         )
-        return self._caches.fits(
-            growth + share_of([newcomer], _soon([newcomer], len(newcomer.tokens)))
+        return self._kv_manager.fits(
+            growth + kv_fraction_of([newcomer], _with_headroom([newcomer], len(newcomer.tokens)))
         )
 
-    def _start(self, track: Track) -> bool:
-        """False if it is better to wait for an earlier prompt that begins the same way."""
-        if track.twin and track.twin.is_reading:
+    def _start(self, request: RequestState) -> bool:
+        """Return False if it should wait for an earlier prompt's shared prefix to be cached."""
+        if request.waits_for and request.waits_for.is_prefilling:
             return False
-        match = self._caches.find(track)
-        track.twin = self._twin_of(track, match.length + _WORTH_SHARING_TOKENS)
-        if track.twin:
+        match = self._kv_manager.find(request)
+        request.waits_for = self._find_shared_prefill(request, match.length + _WORTH_SHARING_TOKENS)
+        if request.waits_for:
             return False
-        self.waiting.remove(track)
-        self._caches.open(track, match)
-        has_state = self._caches.traits.has_state
-        is_alone = not self.waiting and len(self._caches.batches) == 1
+        self.waiting.remove(request)
+        self._kv_manager.open(request, match)
+        has_state = self._kv_manager.capabilities.has_state
+        is_alone = not self.waiting and len(self._kv_manager.batches) == 1
         tail = STATE_TAIL_TOKENS if has_state else _LONE_TAIL_TOKENS if is_alone else 1
-        end = len(track.tokens) - tail
-        # Where this prompt parts from a kept one, the next is likely to part too.
+        end = len(request.tokens) - tail
+        # Where this prompt diverges from a cached one, the next is likely to diverge too.
         forks = has_state and match.length + _WORTH_SHARING_TOKENS <= match.shared < end
-        track.stops = [stop for stop in [match.shared] * forks + [end] if stop > track.fed]
-        track.is_shared = False
+        request.chunk_ends = [
+            stop for stop in [match.shared] * forks + [end] if stop > request.num_scheduled
+        ]
+        request.is_prompt_cached = False
         return True
 
-    def _twin_of(self, track: Track, least: int) -> Track | None:
-        earlier = (other for other in self._caches.tracks if other.number < track.number)
-        readers = (other for other in earlier if other.is_reading and self._caches.traits.resumes)
-        return next((r for r in readers if shared_length(r.tokens, track.tokens) >= least), None)
+    def _find_shared_prefill(self, request: RequestState, min_tokens: int) -> RequestState | None:
+        earlier = (other for other in self._kv_manager.requests if other.arrival < request.arrival)
+        prefilling = (
+            other
+            for other in earlier
+            if other.is_prefilling and self._kv_manager.capabilities.resumes
+        )
+        return next(
+            (r for r in prefilling if common_prefix_length(r.tokens, request.tokens) >= min_tokens),
+            None,
+        )
 
 
-def _soon(tracks: Sequence[Track], length: int) -> int:
-    return length + min(_HEADROOM_TOKENS, max(track.limit - len(track.tokens) for track in tracks))
+def _with_headroom(requests: Sequence[RequestState], length: int) -> int:
+    return length + min(
+        _HEADROOM_TOKENS, max(request.max_length - len(request.tokens) for request in requests)
+    )

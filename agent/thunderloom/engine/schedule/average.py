@@ -1,10 +1,10 @@
-"""A running estimate that follows change."""
+"""An exponential moving average."""
 
 from dataclasses import dataclass
 
 
 @dataclass
-class Average:
+class MovingAverage:
     value: float | None = None
 
     def add(self, sample: float, weight: float = 0.25) -> None:

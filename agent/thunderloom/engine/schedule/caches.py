@@ -1,7 +1,7 @@
-"""The leader's record of what every stage's store holds, and the operations that keep it true.
+"""The KV cache manager: the leader's record of every stage's KV store, and the operations on them.
 
-Running sequences and kept prefixes share one budget, of which each thing takes a share. Prefixes
-fill what the running leave, and give way to them.
+Running requests and the prefix cache share one budget, and sizes are fractions of it. The prefix
+cache fills what running requests leave free, and is evicted for them.
 """
 
 import sys
@@ -11,14 +11,14 @@ from itertools import count
 from typing import Protocol
 
 from thunderloom.engine.loop import step
-from thunderloom.engine.schedule.prefixes import Match, Prefixes
-from thunderloom.engine.schedule.track import Batch, Track
+from thunderloom.engine.schedule.prefixes import PrefixCache, PrefixMatch
+from thunderloom.engine.schedule.track import MicroBatch, RequestState
 
 _WHOLE_BUDGET = 1 + 1e-9
 
 
-class Costs(Protocol):
-    """Shares of the KV budget, on the node where each is largest."""
+class BudgetCosts(Protocol):
+    """Sizes as fractions of the KV budget, on the node where each is largest."""
 
     @property
     def block(self) -> float: ...
@@ -30,7 +30,7 @@ class Costs(Protocol):
 
 
 @dataclass(frozen=True)
-class Traits:
+class CacheCapabilities:
     """What this model's caches can do."""
 
     rewind_limit: int = sys.maxsize  # a sequence can be trimmed while it is shorter
@@ -42,137 +42,147 @@ class Traits:
         return self.rewind_limit < sys.maxsize
 
 
-class Caches:
-    def __init__(self, costs: Costs, traits: Traits, block_tokens: int) -> None:
-        self.batches: list[Batch] = []  # least recently served first
-        self.traits = traits
+class KVCacheManager:
+    def __init__(
+        self, costs: BudgetCosts, capabilities: CacheCapabilities, block_tokens: int
+    ) -> None:
+        self.batches: list[MicroBatch] = []  # least recently served first
+        self.capabilities = capabilities
         self.costs = costs
         self._block_tokens = block_tokens
-        self._prefixes = Prefixes(block_tokens, traits.has_state)
+        self._prefix_cache = PrefixCache(block_tokens, capabilities.has_state)
         self._numbers = count()
         self._operations: list[step.Operation] = []
 
     @property
-    def tracks(self) -> list[Track]:
-        return [track for batch in self.batches for track in batch.tracks]
+    def requests(self) -> list[RequestState]:
+        return [request for batch in self.batches for request in batch.requests]
 
     @property
-    def running_share(self) -> float:
-        return sum(batch.share for batch in self.batches)
+    def running_fraction(self) -> float:
+        return sum(batch.kv_fraction for batch in self.batches)
 
     @property
-    def kept_share(self) -> float:
-        kept = self._prefixes
+    def cached_fraction(self) -> float:
+        kept = self._prefix_cache
         return kept.block_count * self.costs.block + kept.state_count * self.costs.state
 
-    def share_of(self, tracks: Sequence[Track], longest: int) -> float:
+    def kv_fraction_of(self, requests: Sequence[RequestState], longest: int) -> float:
         """Rows are padded to the longest."""
-        states = sum(len(track.states) + (track.mark is not None) for track in tracks)
-        return len(tracks) * self.costs.sequence(longest) + states * self.costs.state
+        states = sum(len(request.states) + (request.mark is not None) for request in requests)
+        return len(requests) * self.costs.sequence(longest) + states * self.costs.state
 
-    def fits(self, share: float = 0.0, states: int = 0) -> bool:
-        """Whether the running could take so much more."""
-        return self.running_share + share + states * self.costs.state <= _WHOLE_BUDGET
+    def fits(self, kv_fraction: float = 0.0, states: int = 0) -> bool:
+        """Whether running requests could grow by this much and stay within the budget."""
+        return self.running_fraction + kv_fraction + states * self.costs.state <= _WHOLE_BUDGET
 
-    def recount(self, batch: Batch) -> Batch:
-        batch.share = self.share_of(batch.tracks, batch.longest)
+    def recount(self, batch: MicroBatch) -> MicroBatch:
+        batch.kv_fraction = self.kv_fraction_of(batch.requests, batch.longest)
         return batch
 
     def take_operations(self) -> tuple[step.Operation, ...]:
-        """A stage evaluates these together, so the budget need only hold after the last."""
-        while not self.fits(self.kept_share) and self._prefixes.evict_oldest():
+        """Evict to fit, and return the queued operations. Only their end result need fit."""
+        while not self.fits(self.cached_fraction) and self._prefix_cache.evict_oldest():
             pass
-        evictions = self._prefixes.take_evictions()
+        evictions = self._prefix_cache.take_evictions()
         operations, self._operations = self._operations, []
         return (*operations, evictions) if evictions else tuple(operations)
 
     def forget_prefixes(self) -> None:
-        while self._prefixes.evict_oldest():
+        while self._prefix_cache.evict_oldest():
             pass
 
-    def find(self, track: Track) -> Match:
-        """Its last token is always fed, for the logits."""
-        return self._prefixes.find(track.tokens[:-1])
+    def find(self, request: RequestState) -> PrefixMatch:
+        """Look up the prefix cache. The last token is left out, since its logits are needed."""
+        return self._prefix_cache.find(request.tokens[:-1])
 
-    def open(self, track: Track, match: Match) -> None:
-        track.fed = track.cached = match.length
-        cache = self._add([track]).cache
+    def open(self, request: RequestState, match: PrefixMatch) -> None:
+        request.num_scheduled = request.num_cached_tokens = match.length
+        cache = self._add([request]).cache
         self._operations.append(
             step.Open(cache=cache, length=match.length, blocks=match.blocks, state=match.state)
         )
 
-    def keep_state(self, batch: Batch) -> None:
-        (track,) = batch.tracks
-        if self.traits.has_state and self.traits.resumes and track.fed not in track.states:
-            track.states[track.fed] = state = next(self._numbers)
+    def keep_state(self, batch: MicroBatch) -> None:
+        (request,) = batch.requests
+        if (
+            self.capabilities.has_state
+            and self.capabilities.resumes
+            and request.num_scheduled not in request.states
+        ):
+            request.states[request.num_scheduled] = state = next(self._numbers)
             self._operations.append(step.KeepState(cache=batch.cache, state=state))
             self.recount(batch)
 
-    def share_prompt(self, batch: Batch) -> None:
-        """Let others resume from what a running sequence has read, if a copy fits beside it."""
-        batch.tracks[0].is_shared = True
+    def cache_prompt(self, batch: MicroBatch) -> None:
+        """Add a running request's prompt to the prefix cache, if a copy fits in the budget."""
+        batch.requests[0].is_prompt_cached = True
         if self.fits(self.costs.block * (batch.longest // self._block_tokens + 1)):
-            self._keep(batch)
+            self._cache_prefix(batch)
 
-    def mark(self, batch: Batch) -> None:
-        batch.tracks[0].mark = batch.tracks[0].fed
+    def mark(self, batch: MicroBatch) -> None:
+        batch.requests[0].mark = batch.requests[0].num_scheduled
         self._operations.append(step.Mark(cache=batch.cache))
 
-    def take_back(self, batch: Batch, length: int) -> None:
-        """To `length`, or to the mark before it."""
-        (track,) = batch.tracks
-        track.fed, track.mark = length if track.mark is None else track.mark, None
-        track.guesses.clear()
-        self._operations.append(step.Rewind(cache=batch.cache, length=track.fed))
+    def rewind(self, batch: MicroBatch, length: int) -> None:
+        """Rewind to `length`, or to the mark before it."""
+        (request,) = batch.requests
+        request.num_scheduled, request.mark = length if request.mark is None else request.mark, None
+        request.draft_tokens.clear()
+        self._operations.append(step.Rewind(cache=batch.cache, length=request.num_scheduled))
 
-    def merge(self, batches: Sequence[Batch]) -> Batch:
+    def merge(self, batches: Sequence[MicroBatch]) -> MicroBatch:
         self.batches = [batch for batch in self.batches if batch not in batches]
-        merged = self._add([track for batch in batches for track in batch.tracks])
+        merged = self._add([request for batch in batches for request in batch.requests])
         caches = tuple(batch.cache for batch in batches)
         self._operations.append(step.Merge(caches=caches, into=merged.cache))
         return merged
 
-    def split(self, batch: Batch, groups: Sequence[list[Track]]) -> list[Batch]:
+    def split(self, batch: MicroBatch, groups: Sequence[list[RequestState]]) -> list[MicroBatch]:
         """The parts keep the batch's place in the order."""
-        parts = [self.recount(Batch(next(self._numbers), tracks)) for tracks in groups if tracks]
+        parts = [
+            self.recount(MicroBatch(next(self._numbers), requests))
+            for requests in groups
+            if requests
+        ]
         place = self.batches.index(batch)
         self.batches[place : place + 1] = parts
-        rows = {part.cache: tuple(map(batch.tracks.index, part.tracks)) for part in parts}
+        rows = {part.cache: tuple(map(batch.requests.index, part.requests)) for part in parts}
         self._operations.append(step.Split(cache=batch.cache, into=rows))
         return parts
 
-    def close(self, leaving: Collection[Track]) -> None:
-        """What they have read and written becomes a kept prefix."""
+    def close(self, leaving: Collection[RequestState]) -> None:
+        """Free these requests' caches, after adding their tokens to the prefix cache."""
         for batch in list(self.batches):
-            alone = [[track] for track in batch.tracks if track in leaving]
-            staying = [track for track in batch.tracks if track not in leaving]
+            alone = [[request] for request in batch.requests if request in leaving]
+            staying = [request for request in batch.requests if request not in leaving]
             if alone:
-                parts = self.split(batch, [*alone, staying]) if batch.tracks[1:] else [batch]
+                parts = self.split(batch, [*alone, staying]) if batch.requests[1:] else [batch]
                 for part in parts[: len(alone)]:
                     self._close(part)
 
-    def _close(self, batch: Batch) -> None:
-        (track,) = batch.tracks
-        if track.guesses:
-            self.take_back(batch, len(track.tokens))
-        if 0 < track.fed <= len(track.tokens):
+    def _close(self, batch: MicroBatch) -> None:
+        (request,) = batch.requests
+        if request.draft_tokens:
+            self.rewind(batch, len(request.tokens))
+        if 0 < request.num_scheduled <= len(request.tokens):
             self.keep_state(batch)
-        self._keep(batch)
+        self._cache_prefix(batch)
         self.batches.remove(batch)
         self._operations.append(step.Close(cache=batch.cache))
-        track.fed, track.mark, track.stops = 0, None, []
+        request.num_scheduled, request.mark, request.chunk_ends = 0, None, []
 
-    def _keep(self, batch: Batch) -> None:
-        (track,) = batch.tracks
-        if self.traits.resumes:
-            stop = min(track.fed, len(track.tokens))
-            start, blocks = self._prefixes.keep(track.tokens[:stop], track.states)
-            track.states = {}
+    def _cache_prefix(self, batch: MicroBatch) -> None:
+        (request,) = batch.requests
+        if self.capabilities.resumes:
+            stop = min(request.num_scheduled, len(request.tokens))
+            start, blocks = self._prefix_cache.keep(request.tokens[:stop], request.states)
+            request.states = {}
             self.recount(batch)
             if blocks:
                 keep = step.KeepBlocks(cache=batch.cache, start=start, stop=stop, blocks=blocks)
                 self._operations.append(keep)
 
-    def _add(self, tracks: list[Track]) -> Batch:
-        self.batches.append(self.recount(Batch(next(self._numbers), tracks)))
+    def _add(self, requests: list[RequestState]) -> MicroBatch:
+        self.batches.append(self.recount(MicroBatch(next(self._numbers), requests)))
         return self.batches[-1]

@@ -1,6 +1,6 @@
-"""How many tokens to guess ahead: as many as pay, by measured hit rates and measured step times.
+"""Speculative decoding: how many tokens to draft, from measured acceptance rates and step times.
 
-If each guess is right with probability p, a step with k guesses gives 1 + p + ... + p**k tokens.
+With an acceptance rate p, a step with k draft tokens yields 1 + p + ... + p**k tokens.
 """
 
 from collections.abc import Sequence
@@ -8,86 +8,94 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from thunderloom.domain.tuning import MAX_DRAFT_TOKENS
-from thunderloom.engine.schedule.average import Average
-from thunderloom.engine.schedule.track import Track
+from thunderloom.engine.schedule.average import MovingAverage
+from thunderloom.engine.schedule.track import RequestState
 
 _COUNTS = (2, 4, 8, MAX_DRAFT_TOKENS)
-_LEAST_GAIN = 1.15  # below this, noise in the timings would decide
-_LEAST_HOPE = 0.3  # that the guesses in flight all hold, for more to be sent after them
-_WEIGHT, _SILENCE_WEIGHT = 0.12, 0.03
-_FORGIVENESS = 0.002  # per plain step, so that a count that was once slow is tried again
+_MIN_GAIN = 1.15  # below this, noise in the timings would decide
+_MIN_PROBABILITY = 0.3  # that all drafts in flight are accepted, to send more after them
+_WEIGHT, _NO_PROPOSAL_WEIGHT = 0.12, 0.03
+_SLOWDOWN_DECAY = 0.002  # per step without drafts, so that a count that was once slow is retried
 
 
-class Guesser(Protocol):
+class Proposer(Protocol):
     def propose(self, key: int, tokens: Sequence[int], count: int) -> list[int]: ...
 
     def forget(self, key: int) -> None: ...
 
 
 @dataclass(frozen=True)
-class Source:
-    guesser: Guesser
-    first_odds: float
-    check_every: int  # tokens between guesses that are only compared, while none are fed
+class ProposerConfig:
+    proposer: Proposer
+    initial_acceptance_rate: float
+    check_every: int  # while not drafting: tokens between proposals that only measure acceptance
 
 
-class Drafts:
-    def __init__(self, source: Source) -> None:
+class SpeculationPolicy:
+    def __init__(self, config: ProposerConfig) -> None:
         self.drafted = self.accepted = 0
-        self._source = source
-        self._odds: dict[Track, float] = {}
-        self._plain_ms = Average()
-        self._slowdowns = {count: Average() for count in _COUNTS}  # against a plain step
+        self._config = config
+        self._acceptance_rates: dict[RequestState, float] = {}
+        self._plain_ms = MovingAverage()
+        # Relative to a step without drafts.
+        self._slowdowns = {count: MovingAverage() for count in _COUNTS}
 
-    def count_for(self, track: Track) -> int:
-        odds, best, best_gain, slowdown = self._odds_of(track), 0, _LEAST_GAIN, 1.0
-        for count in _COUNTS if self._plain_ms.value and odds > 1 - 1 / _LEAST_GAIN else ():
+    def num_draft_tokens(self, request: RequestState) -> int:
+        rate, best, best_gain, slowdown = self._acceptance_rate(request), 0, _MIN_GAIN, 1.0
+        for count in _COUNTS if self._plain_ms.value and rate > 1 - 1 / _MIN_GAIN else ():
             timed = self._slowdowns[count].value
             slowdown = max(1.0, timed or slowdown)
-            gain = (1 - odds ** (count + 1)) / (1 - odds) / slowdown
+            gain = (1 - rate ** (count + 1)) / (1 - rate) / slowdown
             if gain > best_gain:
-                best, best_gain = count, gain * 1.05  # more guesses must earn clearly more
-            if timed is None:  # hope for the best, but of one untimed count at a time
+                best, best_gain = count, gain * 1.05  # a larger count must gain clearly more
+            if timed is None:  # be optimistic, but about only one untimed count at a time
                 break
         return best
 
-    def propose(self, track: Track, most: int) -> list[int]:
-        """What may follow the track's tokens and the guesses that it has in flight."""
-        flying, count = len(track.guesses), min(most, self.count_for(track))
-        if count <= 0 or (flying and self._odds_of(track) ** (flying + 1) < _LEAST_HOPE):
+    def propose(self, request: RequestState, max_count: int) -> list[int]:
+        """Return draft tokens that continue the request's tokens and its drafts in flight."""
+        in_flight, count = len(request.draft_tokens), min(max_count, self.num_draft_tokens(request))
+        if count <= 0 or (
+            in_flight and self._acceptance_rate(request) ** (in_flight + 1) < _MIN_PROBABILITY
+        ):
             return []
-        guesses = self._source.guesser.propose(track.number, track.tokens, flying + count)
-        if not guesses:
-            self._update(track, False, _SILENCE_WEIGHT)
-        return guesses[flying:] if guesses[:flying] == track.guesses else []
+        draft_tokens = self._config.proposer.propose(
+            request.arrival, request.tokens, in_flight + count
+        )
+        if not draft_tokens:
+            self._update(request, False, _NO_PROPOSAL_WEIGHT)
+        return draft_tokens[in_flight:] if draft_tokens[:in_flight] == request.draft_tokens else []
 
-    def learn(self, track: Track, token: int) -> None:
-        """Before `token` is added to the track."""
-        if track.guesses:
-            self.accepted += track.guesses[0] == token
-            self._update(track, track.guesses[0] == token, _WEIGHT)
-        elif len(track.tokens) % self._source.check_every == 0 and not self.count_for(track):
-            guesses = self._source.guesser.propose(track.number, track.tokens, 1)
-            self._update(track, guesses == [token], _WEIGHT if guesses else _SILENCE_WEIGHT)
+    def observe_token(self, request: RequestState, token: int) -> None:
+        """Update the acceptance rate. Call before `token` is appended to the request."""
+        is_check_due = len(request.tokens) % self._config.check_every == 0
+        if request.draft_tokens:
+            self.accepted += request.draft_tokens[0] == token
+            self._update(request, request.draft_tokens[0] == token, _WEIGHT)
+        elif is_check_due and not self.num_draft_tokens(request):
+            draft_tokens = self._config.proposer.propose(request.arrival, request.tokens, 1)
+            self._update(
+                request, draft_tokens == [token], _WEIGHT if draft_tokens else _NO_PROPOSAL_WEIGHT
+            )
 
-    def observe(self, guesses: int, step_ms: float) -> None:
-        """A lone sequence's step, with the time that its guessing took."""
-        self.drafted += guesses
-        if not guesses:
+    def observe(self, num_draft_tokens: int, step_ms: float) -> None:
+        """Record a single-row step's time, including the time spent on proposing."""
+        self.drafted += num_draft_tokens
+        if not num_draft_tokens:
             self._plain_ms.add(step_ms)
             for slowdown in self._slowdowns.values():
-                slowdown.value = slowdown.value and slowdown.value * (1 - _FORGIVENESS)
+                slowdown.value = slowdown.value and slowdown.value * (1 - _SLOWDOWN_DECAY)
         elif self._plain_ms.value:
-            count = next(count for count in _COUNTS if count >= guesses)
+            count = next(count for count in _COUNTS if count >= num_draft_tokens)
             self._slowdowns[count].add(step_ms / self._plain_ms.value)
 
-    def forget(self, track: Track) -> None:
-        self._odds.pop(track, None)
-        self._source.guesser.forget(track.number)
+    def forget(self, request: RequestState) -> None:
+        self._acceptance_rates.pop(request, None)
+        self._config.proposer.forget(request.arrival)
 
-    def _odds_of(self, track: Track) -> float:
-        return self._odds.get(track, self._source.first_odds)
+    def _acceptance_rate(self, request: RequestState) -> float:
+        return self._acceptance_rates.get(request, self._config.initial_acceptance_rate)
 
-    def _update(self, track: Track, hit: bool, weight: float) -> None:
-        odds = self._odds_of(track)
-        self._odds[track] = min(0.99, odds + weight * (hit - odds))
+    def _update(self, request: RequestState, is_accepted: bool, weight: float) -> None:
+        rate = self._acceptance_rate(request)
+        self._acceptance_rates[request] = min(0.99, rate + weight * (is_accepted - rate))

@@ -1,45 +1,47 @@
-"""Keeping the answering sequences in about `depth` batches of about one size.
+"""Keeps the decoding requests in about `depth` micro-batches of similar size.
 
-Changing a batch copies its cache, so batches are left alone while they are near enough.
+Changing a micro-batch copies its KV cache, so one that is near enough is left alone.
 """
 
 from collections.abc import Sequence
 from math import ceil
 
-from thunderloom.engine.schedule.caches import Caches
-from thunderloom.engine.schedule.track import Batch, Track
+from thunderloom.engine.schedule.caches import KVCacheManager
+from thunderloom.engine.schedule.track import MicroBatch, RequestState
 
 _OVERSIZE = 1.25
 _FREE_PADDING_TOKENS = 256  # per row; beyond that, padding may at most double a batch
 
 
-def regroup(caches: Caches, ready: Sequence[Batch], depth: int) -> Batch:
-    """The batch to run next: the first of `ready`, or what it has been split or merged into."""
-    answering = [batch for batch in caches.batches if not batch.tracks[0].is_reading]
-    even = ceil(sum(len(batch.tracks) for batch in answering) / depth)
-    most = even if len(answering) < depth else ceil(_OVERSIZE * even)
+def regroup(kv_manager: KVCacheManager, ready: Sequence[MicroBatch], depth: int) -> MicroBatch:
+    """Return the micro-batch to run next: the first of `ready`, perhaps split or merged."""
+    decoding = [batch for batch in kv_manager.batches if not batch.requests[0].is_prefilling]
+    even = ceil(sum(len(batch.requests) for batch in decoding) / depth)
+    most = even if len(decoding) < depth else ceil(_OVERSIZE * even)
     first, *others = ready
-    if len(first.tracks) > most:
-        by_length = sorted(first.tracks, key=lambda track: len(track.tokens))
-        return caches.split(first, [by_length[:even], by_length[even:]])[0]
-    group, rows = [first], first.tracks
-    for other in others if caches.traits.batches and _can_merge(first) else ():
-        if len(answering) - len(group) < depth:
+    if len(first.requests) > most:
+        by_length = sorted(first.requests, key=lambda request: len(request.tokens))
+        return kv_manager.split(first, [by_length[:even], by_length[even:]])[0]
+    group, rows = [first], first.requests
+    for other in others if kv_manager.capabilities.batches and _can_merge(first) else ():
+        if len(decoding) - len(group) < depth:
             break
-        joined = [*rows, *other.tracks]
-        held = other.share + sum(batch.share for batch in group)
-        limit = most if other.tracks[1:] else even  # a newcomer can wait for a smaller batch
-        if len(joined) <= limit and _can_merge(other) and _pads_little(caches, joined, held):
+        joined = [*rows, *other.requests]
+        held = other.kv_fraction + sum(batch.kv_fraction for batch in group)
+        limit = most if other.requests[1:] else even  # a newcomer can wait for a smaller batch
+        if len(joined) <= limit and _can_merge(other) and _pads_little(kv_manager, joined, held):
             group, rows = [*group, other], joined
-    return caches.merge(group) if group[1:] else first
+    return kv_manager.merge(group) if group[1:] else first
 
 
-def _can_merge(batch: Batch) -> bool:
-    return all(track.steady and track.unfed == 1 for track in batch.tracks)
+def _can_merge(batch: MicroBatch) -> bool:
+    return all(
+        request.is_incremental and request.num_unscheduled == 1 for request in batch.requests
+    )
 
 
-def _pads_little(caches: Caches, tracks: Sequence[Track], held: float) -> bool:
-    lengths = [len(track.tokens) for track in tracks]
-    allowed = 2 * sum(lengths) + _FREE_PADDING_TOKENS * len(tracks)
-    padded = caches.share_of(tracks, max(lengths))
-    return max(lengths) * len(tracks) <= allowed and caches.fits(padded - held)
+def _pads_little(kv_manager: KVCacheManager, requests: Sequence[RequestState], held: float) -> bool:
+    lengths = [len(request.tokens) for request in requests]
+    allowed = 2 * sum(lengths) + _FREE_PADDING_TOKENS * len(requests)
+    padded = kv_manager.kv_fraction_of(requests, max(lengths))
+    return max(lengths) * len(requests) <= allowed and kv_manager.fits(padded - held)

@@ -1,19 +1,20 @@
-"""Guessing that a sequence will go on as it did the last time that it ended this way."""
+"""Prompt lookup: proposes the tokens that followed the last occurrence of the final n-gram."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-_RUNS = (8, 3)  # lengths of the ending to look for, the more telling first
+_NGRAM_SIZES = (8, 3)  # the more reliable first
 
 
 @dataclass
 class _Index:
     length: int = 0
-    follows: dict[int, int] = field(default_factory=dict)  # by the hash of the run before it
+    # Positions, by the preceding n-gram's hash.
+    follows: dict[int, int] = field(default_factory=dict)
 
 
-class Lookup:
-    """A collision of hashes costs only a wrong guess."""
+class NgramProposer:
+    """A hash collision costs only a rejected draft token."""
 
     def __init__(self) -> None:
         self._indexes: dict[int, _Index] = {}
@@ -21,12 +22,12 @@ class Lookup:
     def propose(self, key: int, tokens: Sequence[int], count: int) -> list[int]:
         """For one key, `tokens` must only ever grow."""
         index = self._indexes.get(key) or self._indexes.setdefault(key, _Index())
-        for run in _RUNS:
-            for end in range(max(run, index.length), len(tokens)):
-                index.follows[hash(tuple(tokens[end - run : end]))] = end
+        for size in _NGRAM_SIZES:
+            for end in range(max(size, index.length), len(tokens)):
+                index.follows[hash(tuple(tokens[end - size : end]))] = end
         index.length = len(tokens)
-        for run in _RUNS:
-            if start := index.follows.get(hash(tuple(tokens[-run:]))):
+        for size in _NGRAM_SIZES:
+            if start := index.follows.get(hash(tuple(tokens[-size:]))):
                 return list(tokens[start : start + count])
         return []
 

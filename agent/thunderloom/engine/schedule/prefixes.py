@@ -1,6 +1,6 @@
-"""The prefixes that every stage keeps: a tree of blocks, in which a shared beginning stands once.
+"""The prefix cache's index: a tree of blocks, in which a shared prefix is stored once.
 
-A model with sliding windows or recurrent layers can resume only where a state was kept too.
+A model with sliding windows or recurrent layers can resume only where a state was saved too.
 """
 
 from collections import OrderedDict
@@ -10,7 +10,7 @@ from itertools import count
 from typing import NamedTuple
 
 from thunderloom.engine.loop.step import Evict
-from thunderloom.engine.schedule.track import shared_length
+from thunderloom.engine.schedule.track import common_prefix_length
 
 
 @dataclass(eq=False)
@@ -19,7 +19,7 @@ class _Block:
     tokens: tuple[int, ...]  # only a leaf may be short
     parent: "_Block | None"
     children: dict[tuple[int, ...], "_Block"] = field(default_factory=dict)
-    states: dict[int, "_State"] = field(default_factory=dict)  # by how far into the block
+    states: dict[int, "_State"] = field(default_factory=dict)  # by offset in the block
 
 
 @dataclass(eq=False)
@@ -29,14 +29,14 @@ class _State:
     offset: int
 
 
-class Match(NamedTuple):
-    shared: int  # tokens that some kept prefix begins with too
-    length: int = 0  # how many of those a sequence can resume after
+class PrefixMatch(NamedTuple):
+    shared: int  # length of the longest prefix in common with the cache
+    length: int = 0  # the part of that from which a request can resume
     blocks: tuple[int, ...] = ()
     state: int | None = None
 
 
-class Prefixes:
+class PrefixCache:
     def __init__(self, block_tokens: int, needs_states: bool) -> None:
         self.block_count = self.state_count = 0
         self._size = block_tokens
@@ -47,14 +47,16 @@ class Prefixes:
         self._ages: OrderedDict[_Block | _State, None] = OrderedDict()
         self._dropped: list[_Block | _State] = []
 
-    def find(self, tokens: Sequence[int]) -> Match:
-        """The longest beginning of `tokens` that is kept, which now counts as just used."""
+    def find(self, tokens: Sequence[int]) -> PrefixMatch:
+        """Find the longest cached prefix of `tokens`, and mark it as recently used."""
         path = list(self._whole_blocks(tokens))
         ways = []  # each block on or beside the path, with its depth and how much of it matches
         for depth, parent in enumerate([self._root, *path]):
             run = tuple(tokens[depth * self._size : (depth + 1) * self._size])
             for held, child in parent.children.items():
-                ways.append((depth, child, len(run) if held == run else shared_length(held, run)))
+                ways.append(
+                    (depth, child, len(run) if held == run else common_prefix_length(held, run))
+                )
         ends = [
             (depth * self._size + offset, depth, block, block.states.get(offset))
             for depth, block, matching in ways
@@ -63,14 +65,16 @@ class Prefixes:
         ]
         shared = max((depth * self._size + matching for depth, _, matching in ways), default=0)
         if not ends:
-            return Match(shared)
+            return PrefixMatch(shared)
         length, depth, block, state = max(ends, key=lambda end: end[0])
         used = [*path[:depth], block]
         self._touch(used, [state] if state else [])
-        return Match(shared, length, tuple(b.number for b in used), state.number if state else None)
+        return PrefixMatch(
+            shared, length, tuple(b.number for b in used), state.number if state else None
+        )
 
     def keep(self, tokens: Sequence[int], states: Mapping[int, int]) -> tuple[int, tuple[int, ...]]:
-        """Take over `states`, by position. Gives the blocks that are new, and where they start."""
+        """Add `tokens` and `states` (by position). Return the new blocks' start and ids."""
         path = list(self._whole_blocks(tokens))
         start, new = len(path) * self._size, []
         for position in range(start, len(tokens), self._size):
@@ -88,7 +92,7 @@ class Prefixes:
         return start, tuple(new)
 
     def evict_oldest(self) -> bool:
-        """False if nothing is kept."""
+        """Return False if the cache is empty."""
         if self._ages:
             self._drop(next(iter(self._ages)))
             return True
@@ -111,7 +115,7 @@ class Prefixes:
             yield (block := child)
 
     def _add(self, parent: _Block, run: tuple[int, ...]) -> _Block:
-        """It replaces a short block that it begins with."""
+        """The new block replaces any partial block that is a prefix of it."""
         block = _Block(next(self._numbers), run, parent)
         for short in [b for b in parent.children.values() if run[: len(b.tokens)] == b.tokens]:
             block.states |= short.states

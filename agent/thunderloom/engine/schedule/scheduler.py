@@ -1,7 +1,7 @@
-"""Which step goes next.
+"""The scheduler, which decides each step.
 
-Steps reach every stage in the order given out. So a prompt's chunks can follow each other, and a
-cache can be changed or closed, without waiting for earlier steps to come back.
+Steps length every stage in the order scheduled. So prefill chunks can be pipelined, and a cache can
+be changed or closed, without waiting for earlier steps to return.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,187 +10,243 @@ from itertools import count
 from thunderloom.domain.tuning import MAX_DRAFT_TOKENS, Tuning
 from thunderloom.engine.loop.step import UNCOMPRESSED, Step
 from thunderloom.engine.schedule.admission import STATE_TAIL_TOKENS, Admission
-from thunderloom.engine.schedule.caches import Caches
+from thunderloom.engine.schedule.caches import KVCacheManager
 from thunderloom.engine.schedule.chunks import ChunkSizer
-from thunderloom.engine.schedule.drafts import Drafts
+from thunderloom.engine.schedule.drafts import SpeculationPolicy
 from thunderloom.engine.schedule.grouping import regroup
-from thunderloom.engine.schedule.reading import Reading
-from thunderloom.engine.schedule.track import Batch, Flight, Rider, Track
+from thunderloom.engine.schedule.reading import PrefillPolicy
+from thunderloom.engine.schedule.track import (
+    MicroBatch,
+    RequestState,
+    ScheduledRequest,
+    SchedulerOutput,
+)
 
 
 class Scheduler:
-    """Answers go first. After each round of them, the prompts being read are owed a turn."""
+    """Decode has priority. Prefill is interleaved: it gets a turn after each round of decodes."""
 
     def __init__(
         self,
         tuning: Tuning,
         stages: int,
-        caches: Caches,
-        chunks: ChunkSizer,
-        drafts: Drafts | None,
+        kv_manager: KVCacheManager,
+        chunk_sizer: ChunkSizer,
+        speculation: SpeculationPolicy | None,
     ) -> None:
         self.depth = tuning.depth or stages
-        self.admission = Admission(caches, tuning.batch_limit)
-        self.caches, self.chunks, self.drafts = caches, chunks, drafts
-        self.on_start: Callable[[Track], None] = lambda track: None  # as each leaves the queue
-        self._reading = Reading(caches, chunks)
-        self._schedule = tuning.schedule
+        self.admission = Admission(kv_manager, tuning.batch_limit)
+        self.kv_manager, self.chunk_sizer, self.speculation = kv_manager, chunk_sizer, speculation
+        # Called as each request leaves the queue.
+        self.on_start: Callable[[RequestState], None] = lambda request: None
+        self._prefill = PrefillPolicy(kv_manager, chunk_sizer)
+        self._pipeline_schedule = tuning.schedule
         self._compression = tuning.compression if stages > 1 else UNCOMPRESSED
         self._arrivals = count()
         self._in_flight = 0
         self._draining = False
-        self._round_steps = 0  # of answers, since the prompts were last owed anything
+        self._round_steps = 0  # decode steps since prefill's last turn began
 
-    def submit(self, request_id: str, prompt: Sequence[int], limit: int, steady: bool) -> Track:
-        track = Track(request_id, next(self._arrivals), list(prompt), limit, steady)
-        self.admission.enqueue(track)
-        return track
+    def add_request(
+        self, request_id: str, prompt: Sequence[int], max_length: int, is_incremental: bool
+    ) -> RequestState:
+        request = RequestState(
+            request_id, next(self._arrivals), list(prompt), max_length, is_incremental
+        )
+        self.admission.enqueue(request)
+        return request
 
-    def extend(self, track: Track, token: int) -> None:
-        """Its next token is chosen. If that was not the one guessed, its other steps are void."""
-        alone = next((batch for batch in self.caches.batches if batch.tracks == [track]), None)
-        if alone and self.drafts and track.steady:
-            self.drafts.learn(track, token)
-        track.tokens.append(token)
-        if not track.guesses:
-            track.mark = None
-        elif alone and track.guesses.pop(0) != token:
-            track.version += 1
-            self.caches.take_back(alone, len(track.tokens) - 1)
+    def append_token(self, request: RequestState, token: int) -> None:
+        """Add a sampled token. If it differs from the draft, later steps in flight go stale."""
+        alone = next(
+            (batch for batch in self.kv_manager.batches if batch.requests == [request]), None
+        )
+        if alone and self.speculation and request.is_incremental:
+            self.speculation.observe_token(request, token)
+        request.tokens.append(token)
+        if not request.draft_tokens:
+            request.mark = None
+        elif alone and request.draft_tokens.pop(0) != token:
+            request.version += 1
+            self.kv_manager.rewind(alone, len(request.tokens) - 1)
 
-    def leave(self, track: Track, restart: Sequence[int] | None = None) -> None:
-        """End it, or go on from other tokens, with as much of the cache as they begin with."""
-        self.admission.release(track, restart)
-        if self.drafts:
-            self.drafts.forget(track)
+    def release(self, request: RequestState, restart: Sequence[int] | None = None) -> None:
+        """Finish a request, or requeue it with `restart` tokens, reusing their cached prefix."""
+        self.admission.release(request, restart)
+        if self.speculation:
+            self.speculation.forget(request)
 
-    def next_flight(self) -> Flight | None:
+    def schedule(self) -> SchedulerOutput | None:
         if self._in_flight >= self.depth or (self._draining and self._in_flight):
             return None
-        for track in self.admission.settle():
-            self.on_start(track)
-        flight = self._choose()
-        if flight is None and (operations := self.caches.take_operations()):
-            flight = Flight(Step(operations))
-        self._in_flight += flight is not None
-        wave_is_full = flight is None or self._in_flight == self.depth
-        self._draining = self._schedule == "fill-drain" and wave_is_full
-        return flight
+        for request in self.admission.admit():
+            self.on_start(request)
+        output = self._choose()
+        if output is None and (operations := self.kv_manager.take_operations()):
+            output = SchedulerOutput(Step(operations))
+        self._in_flight += output is not None
+        wave_is_full = output is None or self._in_flight == self.depth
+        self._draining = self._pipeline_schedule == "fill-drain" and wave_is_full
+        return output
 
-    def last_flight(self, vacate: bool) -> Flight | None:
-        """In place of `next_flight` before a move, until every store is as the record has it."""
+    def schedule_before_move(self, vacate: bool) -> SchedulerOutput | None:
+        """Replaces `schedule` before a move, until every KV store matches the manager's record."""
         if self._in_flight:
             return None
         if vacate:
             self.admission.vacate()
-        operations = self.caches.take_operations()
+        operations = self.kv_manager.take_operations()
         self._in_flight += bool(operations)
-        return Flight(Step(operations)) if operations else None
+        return SchedulerOutput(Step(operations)) if operations else None
 
-    def flight_after(self, flight: Flight) -> Flight | None:
-        """The same rows' next step, to be fed what `flight` chooses before that is known.
+    def schedule_ahead(self, output: SchedulerOutput) -> SchedulerOutput | None:
+        """Schedule the same rows' next decode step, before this step's tokens are known.
 
-        Its own tokens are blanks. None unless those rows are all that there is to run.
+        Its tokens are placeholders. Return None unless those rows are all that there is to run.
         """
-        caches = self.caches
-        if not self.admission.is_settled or len(caches.batches) != 1 or len(flight.answers) != 1:
+        kv_manager = self.kv_manager
+        if (
+            not self.admission.is_settled
+            or len(kv_manager.batches) != 1
+            or len(output.logit_columns) != 1
+        ):
             return None
-        batch = caches.batches[0]
-        goes_on = all(t.steady and not t.unfed and t.fed + 2 <= t.limit for t in batch.tracks)
-        may_draft = self.drafts and not batch.tracks[1:] and self.drafts.count_for(batch.tracks[0])
-        if may_draft or not goes_on or not all(rider.is_current for rider in flight.riders):
+        batch = kv_manager.batches[0]
+        goes_on = all(
+            r.is_incremental and not r.num_unscheduled and r.num_scheduled + 2 <= r.max_length
+            for r in batch.requests
+        )
+        may_draft = (
+            self.speculation
+            and not batch.requests[1:]
+            and self.speculation.num_draft_tokens(batch.requests[0])
+        )
+        if (
+            may_draft
+            or not goes_on
+            or not all(scheduled.is_current for scheduled in output.scheduled_requests)
+        ):
             return None
-        growth = caches.share_of(batch.tracks, batch.longest + 1) - batch.share
-        if not caches.fits(growth):
+        growth = kv_manager.kv_fraction_of(batch.requests, batch.longest + 1) - batch.kv_fraction
+        if not kv_manager.fits(growth):
             return None
         self._in_flight += 1
-        return self._feed(batch, [(0,)] * len(batch.tracks), answers=1)
+        return self._make_output(batch, [(0,)] * len(batch.requests), num_logits=1)
 
-    def land(self, flight: Flight, slowest_stage_ms: float, total_ms: float) -> None:
+    def record_step(
+        self, output: SchedulerOutput, slowest_stage_ms: float, total_ms: float
+    ) -> None:
         self._in_flight -= 1
-        if len(flight.riders) == 1:
-            width = len(flight.step.tokens[0])
-            if width == 1 and flight.step.operations:
+        if len(output.scheduled_requests) == 1:
+            width = len(output.step.tokens[0])
+            if width == 1 and output.step.operations:
                 return  # its time is mostly that of copying a cache
-            if not flight.guesses:
-                self.chunks.observe(width, slowest_stage_ms)
-            if self.drafts and (flight.guesses or (width == 1 and flight.answers)):
-                self.drafts.observe(flight.guesses, total_ms)
+            if not output.num_draft_tokens:
+                self.chunk_sizer.observe(width, slowest_stage_ms)
+            if self.speculation and (
+                output.num_draft_tokens or (width == 1 and output.logit_columns)
+            ):
+                self.speculation.observe(output.num_draft_tokens, total_ms)
 
-    def _choose(self) -> Flight | None:
-        caches = self.caches
-        for batch in caches.batches:
-            caches.recount(batch)
-        self.admission.make_room()
-        reading = [batch for batch in caches.batches if batch.tracks[0].is_reading]
-        ready = [batch for batch in caches.batches if batch.is_ready]
-        answering = len(caches.batches) - len(reading)
-        fills_gaps = self._schedule == "zero-bubble"
-        if reading and self._round_steps >= answering:
-            self._reading.begin_turn(len(reading))
+    def _choose(self) -> SchedulerOutput | None:
+        kv_manager = self.kv_manager
+        for batch in kv_manager.batches:
+            kv_manager.recount(batch)
+        self.admission.preempt_to_fit()
+        prefilling = [batch for batch in kv_manager.batches if batch.requests[0].is_prefilling]
+        ready = [batch for batch in kv_manager.batches if batch.is_ready]
+        decoding = len(kv_manager.batches) - len(prefilling)
+        fills_gaps = self._pipeline_schedule == "zero-bubble"
+        if prefilling and self._round_steps >= decoding:
+            self._prefill.begin_turn(len(prefilling))
             self._round_steps = 0
-        if reading and (self._reading.is_owed or (fills_gaps and not ready)):
-            return self._read(reading, answering_rows=len(caches.tracks) - len(reading))
+        if prefilling and (self._prefill.has_turn or (fills_gaps and not ready)):
+            return self._schedule_prefill(
+                prefilling, decoding_rows=len(kv_manager.requests) - len(prefilling)
+            )
         if ready:
             self._round_steps += 1
-            return self._answer(regroup(caches, ready, self.depth))
-        return self._guess_further() if fills_gaps else None
+            return self._schedule_decode(regroup(kv_manager, ready, self.depth))
+        return self._schedule_more_drafts() if fills_gaps else None
 
-    def _read(self, reading: Sequence[Batch], answering_rows: int) -> Flight:
-        batches, width = self._reading.choose(reading, answering_rows)
-        batch = self.caches.merge(batches) if batches[1:] else batches[0]
-        rows = [track.tokens[track.fed : track.fed + width] for track in batch.tracks]
-        flight = self._feed(batch, rows, answers=0)
+    def _schedule_prefill(
+        self, prefilling: Sequence[MicroBatch], decoding_rows: int
+    ) -> SchedulerOutput:
+        batches, width = self._prefill.choose(prefilling, decoding_rows)
+        batch = self.kv_manager.merge(batches) if batches[1:] else batches[0]
+        rows = [
+            request.tokens[request.num_scheduled : request.num_scheduled + width]
+            for request in batch.requests
+        ]
+        output = self._make_output(batch, rows, num_logits=0)
         if batches[1:]:
-            batches = self.caches.split(batch, [[track] for track in batch.tracks])
-        is_alone = len(self.caches.batches) == 1 and not self.admission.waiting
-        for reader in batches:
-            if self._reading.pass_stop(reader, is_alone):
-                self.admission.wake()
-        return flight
+            batches = self.kv_manager.split(batch, [[request] for request in batch.requests])
+        is_alone = len(self.kv_manager.batches) == 1 and not self.admission.waiting
+        for prefilled in batches:
+            if self._prefill.finish_chunk(prefilled, is_alone):
+                self.admission.mark_changed()
+        return output
 
-    def _answer(self, batch: Batch) -> Flight:
-        rows = [track.tokens[track.fed :] for track in batch.tracks]
-        # Each miss behind a mark leaves more to feed again, until a plain step catches up.
-        guesses = self._guess(batch) if len(rows[0]) < STATE_TAIL_TOKENS else []
-        rows[0] += guesses
-        flight = self._feed(batch, rows, answers=1 + len(guesses), guesses=len(guesses))
-        if not batch.tracks[1:] and not batch.tracks[0].is_shared:
-            self.caches.share_prompt(batch)
-        return flight
+    def _schedule_decode(self, batch: MicroBatch) -> SchedulerOutput:
+        rows = [request.tokens[request.num_scheduled :] for request in batch.requests]
+        # Each rejection after a mark adds to the recompute, until a draftless step catches up.
+        draft_tokens = self._propose(batch) if len(rows[0]) < STATE_TAIL_TOKENS else []
+        rows[0] += draft_tokens
+        output = self._make_output(
+            batch, rows, num_logits=1 + len(draft_tokens), num_draft_tokens=len(draft_tokens)
+        )
+        if not batch.requests[1:] and not batch.requests[0].is_prompt_cached:
+            self.kv_manager.cache_prompt(batch)
+        return output
 
-    def _guess_further(self) -> Flight | None:
-        for batch in self.caches.batches:
-            if batch.tracks[0].guesses and (guesses := self._guess(batch)):
-                return self._feed(batch, [guesses], answers=len(guesses), guesses=len(guesses))
+    def _schedule_more_drafts(self) -> SchedulerOutput | None:
+        for batch in self.kv_manager.batches:
+            if batch.requests[0].draft_tokens and (draft_tokens := self._propose(batch)):
+                return self._make_output(
+                    batch,
+                    [draft_tokens],
+                    num_logits=len(draft_tokens),
+                    num_draft_tokens=len(draft_tokens),
+                )
         return None
 
-    def _guess(self, batch: Batch) -> list[int]:
-        caches, (track, *others) = self.caches, batch.tracks
-        if others or not self.drafts or not track.steady:
+    def _propose(self, batch: MicroBatch) -> list[int]:
+        kv_manager, (request, *others) = self.kv_manager, batch.requests
+        if others or not self.speculation or not request.is_incremental:
             return []
-        reach = len(track.tokens) + len(track.guesses)
-        needs_mark = reach + MAX_DRAFT_TOKENS >= caches.traits.rewind_limit
-        if needs_mark and (track.guesses or not caches.traits.resumes):
+        length = len(request.tokens) + len(request.draft_tokens)
+        needs_mark = length + MAX_DRAFT_TOKENS >= kv_manager.capabilities.rewind_limit
+        if needs_mark and (request.draft_tokens or not kv_manager.capabilities.resumes):
             return []
-        growth = caches.share_of([track], reach + MAX_DRAFT_TOKENS) - batch.share
-        if not caches.fits(growth, states=needs_mark):
+        growth = kv_manager.kv_fraction_of([request], length + MAX_DRAFT_TOKENS) - batch.kv_fraction
+        if not kv_manager.fits(growth, states=needs_mark):
             return []
-        guesses = self.drafts.propose(track, most=track.limit - 1 - reach)
-        if guesses and needs_mark:
-            caches.mark(batch)
-        track.guesses += guesses
-        return guesses
+        draft_tokens = self.speculation.propose(request, max_count=request.max_length - 1 - length)
+        if draft_tokens and needs_mark:
+            kv_manager.mark(batch)
+        request.draft_tokens += draft_tokens
+        return draft_tokens
 
-    def _feed(
-        self, batch: Batch, rows: Sequence[Sequence[int]], answers: int, guesses: int = 0
-    ) -> Flight:
-        caches, width = self.caches, len(rows[0])
-        for track in batch.tracks:
-            track.fed += width
-        caches.batches.remove(batch)
-        caches.batches.append(caches.recount(batch))
+    def _make_output(
+        self,
+        batch: MicroBatch,
+        rows: Sequence[Sequence[int]],
+        num_logits: int,
+        num_draft_tokens: int = 0,
+    ) -> SchedulerOutput:
+        kv_manager, width = self.kv_manager, len(rows[0])
+        for request in batch.requests:
+            request.num_scheduled += width
+        kv_manager.batches.remove(batch)
+        kv_manager.batches.append(kv_manager.recount(batch))
         tokens = tuple(map(tuple, rows))
-        step = Step(caches.take_operations(), batch.cache, tokens, answers > 0, self._compression)
-        riders = tuple(Rider(track, track.version, track.fed) for track in batch.tracks)
-        return Flight(step, riders, range(width - answers, width), guesses)
+        step = Step(
+            kv_manager.take_operations(), batch.cache, tokens, num_logits > 0, self._compression
+        )
+        scheduled_requests = tuple(
+            ScheduledRequest(request, request.version, request.num_scheduled)
+            for request in batch.requests
+        )
+        return SchedulerOutput(
+            step, scheduled_requests, range(width - num_logits, width), num_draft_tokens
+        )

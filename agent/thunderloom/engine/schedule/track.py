@@ -1,4 +1,4 @@
-"""A request's sequence as the scheduler follows it, and the batches that sequences run in."""
+"""The scheduler's data: request states, micro-batches, and its output for one step."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -8,69 +8,71 @@ from thunderloom.engine.loop.step import Step
 
 
 @dataclass(eq=False)
-class Track:
+class RequestState:
     request_id: str
-    number: int  # in order of arrival
-    tokens: list[int]  # the prompt, and the reply so far
-    limit: int  # the length at which it ends, if nothing ends it before
-    steady: bool  # goes on token by token, and so may share a batch or be drafted for
-    fed: int = 0  # tokens sent to its cache, counting guesses and steps still on their way
-    guesses: list[int] = field(default_factory=list)  # fed beyond `tokens`
-    mark: int | None = None  # where a wrong guess takes it back to, if it cannot be trimmed
-    version: int = 0  # grows whenever its steps in flight become worthless
-    stops: list[int] = field(default_factory=list)  # where its prompt's chunks must end, in order
-    states: dict[int, int] = field(default_factory=dict)  # kept on the way, by position
-    cached: int = 0  # tokens that it did not have to read when it last started
-    is_shared: bool = False  # its prompt has been offered to the kept prefixes
-    twin: "Track | None" = None  # is reading a prompt that begins as this one does
+    arrival: int  # position in the order of arrival
+    tokens: list[int]  # the prompt, and the output so far
+    max_length: int  # the length at which it ends, if nothing ends it before
+    is_incremental: bool  # grows token by token (unlike beam search), so can be batched or drafted
+    num_scheduled: int = 0  # tokens sent to its cache, counting drafts and steps in flight
+    draft_tokens: list[int] = field(default_factory=list)  # scheduled beyond `tokens`
+    mark: int | None = None  # where a rejected draft rewinds to, if the cache cannot be trimmed
+    version: int = 0  # increases whenever its steps in flight go stale
+    chunk_ends: list[int] = field(default_factory=list)  # positions where a prefill chunk must end
+    states: dict[int, int] = field(default_factory=dict)  # saved states' ids, by position
+    num_cached_tokens: int = 0  # prefix-cache hit when it last started
+    is_prompt_cached: bool = False  # its prompt has been offered to the prefix cache
+    waits_for: "RequestState | None" = None  # is prefilling a prompt with the same prefix
 
     @property
-    def is_reading(self) -> bool:
-        return bool(self.stops)
+    def is_prefilling(self) -> bool:
+        return bool(self.chunk_ends)
 
     @property
-    def unfed(self) -> int:
-        return len(self.tokens) - self.fed
+    def num_unscheduled(self) -> int:
+        return len(self.tokens) - self.num_scheduled
 
 
 @dataclass(eq=False)
-class Batch:
-    """One cache on every stage, with a row for each track."""
+class MicroBatch:
+    """One KV cache on every stage, with a row for each request."""
 
     cache: int
-    tracks: list[Track]
-    share: float = 0.0  # of the KV budget
+    requests: list[RequestState]
+    kv_fraction: float = 0.0  # of the KV budget
 
     @property
     def is_ready(self) -> bool:
         """Every row has its next token."""
-        return all(track.unfed > 0 and not track.stops for track in self.tracks)
+        return all(
+            request.num_unscheduled > 0 and not request.chunk_ends for request in self.requests
+        )
 
     @property
     def longest(self) -> int:
-        return max(max(len(track.tokens), track.fed) for track in self.tracks)
+        return max(max(len(request.tokens), request.num_scheduled) for request in self.requests)
 
 
-class Rider(NamedTuple):
-    track: Track
+class ScheduledRequest(NamedTuple):
+    request: RequestState
     version: int
-    reaches: int  # its length once the step is done
+    length_after: int  # its length once the step is done
 
     @property
     def is_current(self) -> bool:
-        return self.track.version == self.version
+        return self.request.version == self.version
 
 
 @dataclass(frozen=True)
-class Flight:
-    """A step, and whose rows it carries."""
+class SchedulerOutput:
+    """A step, and the request in each of its rows."""
 
     step: Step
-    riders: tuple[Rider, ...] = ()
-    answers: range = range(0)  # the columns whose logits choose a token
-    guesses: int = 0
+    scheduled_requests: tuple[ScheduledRequest, ...] = ()
+    logit_columns: range = range(0)  # the columns to sample from
+    num_draft_tokens: int = 0
 
 
-def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
+def common_prefix_length(first: Sequence[int], second: Sequence[int]) -> int:
     differences = (at for at, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
     return next(differences, min(len(first), len(second)))

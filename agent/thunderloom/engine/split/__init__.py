@@ -1,1 +1,1 @@
-"""One way to run a range of any architecture's layers, by the model's own forward pass."""
+"""Pipeline parallelism: runs a range of any model's layers, by its own forward pass."""

@@ -1,4 +1,4 @@
-"""One sequence's caches on one stage, or a batch's."""
+"""The KV cache of one sequence or one micro-batch, on one stage."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,7 +7,7 @@ import mlx.core as mx
 from mlx_lm.models.cache import ArraysCache
 
 from thunderloom.engine.split.handover import arrays_in
-from thunderloom.engine.split.layout import Layout, twin
+from thunderloom.engine.split.layout import CacheLayout, copy_leaf
 from thunderloom.planner.cache_bytes import GROWTH_TOKENS
 
 Wrap = Callable[[Any], Any]
@@ -16,50 +16,53 @@ Wrap = Callable[[Any], Any]
 class StageCache:
     def __init__(
         self,
-        layout: Layout,
+        layout: CacheLayout,
         leaves: list[Any],
         lengths: Sequence[int] = (0,),
         wrap: Wrap | None = None,
     ) -> None:
-        """A length for each row. `wrap` comes between the model and each leaf that attends."""
+        """One length per row. `wrap` makes the model's proxy for each attention leaf."""
         self.layout = layout
         self.length = max(lengths)
-        self._shortfalls = [self.length - length for length in lengths]
+        self._paddings = [self.length - length for length in lengths]
         self._wrap = wrap
         self._mark: tuple[int, dict[int, Any]] | None = None
-        self._hold(leaves)
+        self._set_leaves(leaves)
 
     @property
     def lengths(self) -> list[int]:
-        return [self.length - shortfall for shortfall in self._shortfalls]
+        return [self.length - padding for padding in self._paddings]
 
     @property
     def nbytes(self) -> int:
         marked = list(self._mark[1].values()) if self._mark else []
         return sum(leaf.nbytes for leaf in [*self.leaves, *marked])
 
-    def expect(self, tokens: int) -> None:
-        """Growing from a whole number of steps, mlx-lm would add new spare room to the old."""
+    def prepare_for(self, tokens: int) -> None:
+        """Drop spare room before a large chunk. At these lengths mlx-lm would add more to it."""
         if tokens > GROWTH_TOKENS and self.length % GROWTH_TOKENS == 0:
-            for leaf in (self.leaves[at] for at in self.layout.plain):
+            for leaf in (self.leaves[at] for at in self.layout.full_attention_leaves):
                 if leaf.keys is not None and leaf.keys.shape[2] < self.length + tokens:
                     leaf.keys, leaf.values = leaf.keys_and_values()
 
     def advance(self, batch: int, tokens: int) -> None:
-        """Note that the stage's layers have taken `tokens` more."""
+        """Record a forward pass of `tokens` tokens, and keep the dummy caches in step."""
         if self._mark and self._mark[0] < self.length:
             self._mark = None
         self.length += tokens
-        for at in self.layout.dummies:
+        for at in self.layout.dummy_leaves:
             narrow = mx.zeros((batch, 1, tokens, 1))
             self.leaves[at].update_and_fetch(narrow, narrow)
 
     def mark(self) -> None:
         """Allow a rewind to the present length, until a second pass has been made."""
-        self._mark = self.length, {at: twin(self.leaves[at]) for at in self.layout.stateful}
+        self._mark = (
+            self.length,
+            {at: copy_leaf(self.leaves[at]) for at in self.layout.stateful_leaves},
+        )
 
     def rewind(self, length: int) -> None:
-        """Forget what follows `length`, which is the mark unless no leaf has dropped a token."""
+        """Drop what follows `length`, which must be the mark once any leaf has dropped a token."""
         if length != self.length:
             if self._mark and self._mark[0] == length:
                 restored = self._mark[1]
@@ -71,25 +74,25 @@ class StageCache:
                 if at not in restored:
                     leaf.trim(self.length - length)
             if restored:
-                self._hold([restored.get(at, leaf) for at, leaf in enumerate(self.leaves)])
+                self._set_leaves([restored.get(at, leaf) for at, leaf in enumerate(self.leaves)])
         self.length, self._mark = length, None
 
     def arrays(self) -> list[mx.array]:
-        """To be evaluated each step, or unread state piles up as an ever longer graph."""
-        found = [leaf.keys for leaf in self._attending]
-        found += [leaf.values for leaf in self._attending]
-        if len(self._shortfalls) > 1:
-            found += [leaf.offset for leaf in self._attending]
+        """Evaluate these every step, or unread state piles up as an ever longer graph."""
+        found = [leaf.keys for leaf in self._attention_leaves]
+        found += [leaf.values for leaf in self._attention_leaves]
+        if len(self._paddings) > 1:
+            found += [leaf.offset for leaf in self._attention_leaves]
         for leaf in self._others:
             found += leaf.cache if type(leaf) is ArraysCache else arrays_in(leaf)
         return [array for array in found if array is not None]
 
-    def _hold(self, leaves: list[Any]) -> None:
+    def _set_leaves(self, leaves: list[Any]) -> None:
         self.leaves = leaves
-        self._attending = [leaves[at] for at in self.layout.attending]
+        self._attention_leaves = [leaves[at] for at in self.layout.attention_leaves]
         self._others = [leaf for leaf in leaves if not hasattr(leaf, "update_and_fetch")]
-        shown = list(leaves)
+        proxies = list(leaves)
         if self._wrap:
-            for at in self.layout.attending:
-                shown[at] = self._wrap(leaves[at])
-        self.slots = self.layout.slots(shown)
+            for at in self.layout.attention_leaves:
+                proxies[at] = self._wrap(leaves[at])
+        self.slots = self.layout.slots(proxies)

@@ -1,7 +1,7 @@
-"""What a layer returns, taken apart into plain arrays on one node and rebuilt on the next.
+"""A layer's output, flattened to plain arrays on one node and rebuilt on the next.
 
-Most layers return the hidden state alone. Some return a tuple, which may hold further streams,
-keys and values to reuse, or an object with arrays as its attributes.
+Most layers return the hidden state alone. Some return a tuple, which may hold further streams, keys
+and values to reuse, or an object with arrays as its attributes.
 """
 
 import copy
@@ -13,30 +13,32 @@ import mlx.core as mx
 
 
 @dataclass(frozen=True)
-class Handover:
-    blank: Any  # the layer's result with NaN for each array, so that no stray use goes unseen
-    carried: tuple[bool, ...]  # for each of those arrays, whether the next layer takes it
+class LayerOutput:
+    template: Any  # the layer's output with NaN in each array, so that any stray use shows
+    is_sent: tuple[bool, ...]  # for each of those arrays, whether the next layer takes it
 
     def pack(self, result: Any) -> list[mx.array]:
-        arrays = zip(arrays_in(result), self.carried, strict=True)
-        return [array for array, carried in arrays if carried]
+        arrays = zip(arrays_in(result), self.is_sent, strict=True)
+        return [array for array, is_sent in arrays if is_sent]
 
     def unpack(self, received: Sequence[mx.array], widen: bool) -> Any:
         """Floats take the type that the layer would have given them here, whoever sent them."""
-        if len(received) != sum(self.carried):
-            raise ValueError(f"the stage takes {sum(self.carried)} arrays, not {len(received)}")
-        arrays, carried = iter(received), iter(self.carried)
+        if len(received) != sum(self.is_sent):
+            raise ValueError(f"the stage takes {sum(self.is_sent)} arrays, not {len(received)}")
+        arrays, is_sent = iter(received), iter(self.is_sent)
 
-        def fill(blank: mx.array) -> mx.array:
-            if not next(carried):
-                return blank
-            return next(arrays).astype(mx.float32 if widen and is_float(blank) else blank.dtype)
+        def fill(template: mx.array) -> mx.array:
+            if not next(is_sent):
+                return template
+            return next(arrays).astype(
+                mx.float32 if widen and is_float(template) else template.dtype
+            )
 
-        return map_arrays(fill, self.blank)
+        return map_arrays(fill, self.template)
 
 
 def arrays_in(value: Any) -> Iterator[mx.array]:
-    """In the order in which `map_arrays` visits them."""
+    """Yield every array in `value`, in the order in which `map_arrays` visits them."""
     if isinstance(value, mx.array):
         yield value
     elif isinstance(value, tuple | list):
@@ -59,7 +61,7 @@ def map_arrays(change: Callable[[mx.array], mx.array], value: Any) -> Any:
 
 
 def filled(value: float, like: mx.array) -> mx.array:
-    """One value in the shape and type of `like`, which takes no memory. Whole numbers are 0."""
+    """A broadcast constant shaped and typed as `like`, which takes no memory. Integers are 0."""
     return mx.broadcast_to(mx.array(value if is_float(like) else 0, like.dtype), like.shape)
 
 

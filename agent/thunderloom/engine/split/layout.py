@@ -1,8 +1,9 @@
 """Which caches a stage keeps, and where the model expects to find each.
 
-Models build masks and positions from particular layers' caches, whichever node holds those
-layers. So a foreign slot points at an own cache of the same kind, or at a dummy kept in step.
-A slot may hold a list of caches; a leaf is a single one.
+A *slot* is a position in the model's cache list, and may hold a `CacheList`. A *leaf* is a single
+mlx-lm cache object. Models build masks and positions from particular layers' caches, whichever node
+holds those layers. So the slot of another stage's layer (a foreign slot) points at a local cache of
+the same kind, or at a dummy that is kept at the same length.
 """
 
 import sys
@@ -24,23 +25,23 @@ _Place = int | list["_Place"]
 _Kind = tuple[tuple[type, int], ...]
 
 
-class Origin(NamedTuple):
-    """Names a leaf in the same way on every stage."""
+class LeafId(NamedTuple):
+    """Identifies a leaf in the same way on every stage."""
 
     slot: int | None  # None for a dummy
     kind: _Kind
     at: int  # within the slot
 
 
-class Layout:
+class CacheLayout:
     def __init__(self, model: Any, foreign_slots: Collection[int]) -> None:
         fresh = make_prompt_cache(model)
         own = [cache for slot, cache in enumerate(fresh) if slot not in foreign_slots]
         by_kind = {_kind(cache): cache for cache in [*fresh, *own]}  # an own one, if there is one
         dummies = [cache for cache in by_kind.values() if cache not in own]
-        self.blanks = list(leaves_of([*own, *dummies]))
-        self.origins = [
-            Origin(None if cache in dummies else fresh.index(cache), kind, at)
+        self.templates = list(leaves_of([*own, *dummies]))
+        self.leaf_ids = [
+            LeafId(None if cache in dummies else fresh.index(cache), kind, at)
             for cache in [*own, *dummies]
             for kind in [_kind(cache)]
             for at in range(len(kind))
@@ -49,33 +50,33 @@ class Layout:
             self._place(by_kind[_kind(cache)] if slot in foreign_slots else cache)
             for slot, cache in enumerate(fresh)
         ]
-        # The lists below hold positions among the leaves. Plain ones keep every token.
-        leaves = list(enumerate(self.blanks))
-        self.attending = [at for at, leaf in leaves if hasattr(leaf, "update_and_fetch")]
-        self.plain = [at for at, leaf in leaves if type(leaf) is KVCache]
-        self.stateful = [at for at, leaf in leaves if type(leaf) is not KVCache]
+        # The lists below hold indices of leaves.
+        leaves = list(enumerate(self.templates))
+        self.attention_leaves = [at for at, leaf in leaves if hasattr(leaf, "update_and_fetch")]
+        self.full_attention_leaves = [at for at, leaf in leaves if type(leaf) is KVCache]
+        self.stateful_leaves = [at for at, leaf in leaves if type(leaf) is not KVCache]
         # Recurrent state has no position, so its dummy can stay empty.
         own_count = len(list(leaves_of(own)))
-        self.dummies = [at for at in self.attending if at >= own_count]
-        self.rewind_limit = min(map(capacity, self.blanks), default=sys.maxsize)
-        for at in self.attending:
-            self.blanks[at].step = GROWTH_TOKENS
+        self.dummy_leaves = [at for at in self.attention_leaves if at >= own_count]
+        self.rewind_limit = min(map(capacity, self.templates), default=sys.maxsize)
+        for at in self.attention_leaves:
+            self.templates[at].step = GROWTH_TOKENS
 
     def new_leaves(self) -> list[Any]:
-        return [twin(blank) for blank in self.blanks]
+        return [copy_leaf(template) for template in self.templates]
 
     def slots(self, leaves: Sequence[Any]) -> list[Any]:
-        """The leaves as the model takes them."""
+        """Arrange the leaves as the model's cache list."""
         return _fill(self._places, leaves)
 
     def _place(self, cache: Any) -> _Place:
         if isinstance(cache, CacheList):
             return list(map(self._place, cache.caches))
-        return self.blanks.index(cache)
+        return self.templates.index(cache)
 
 
-def twin(leaf: Any) -> Any:
-    """A leaf with the same contents. They share memory until mlx-lm writes to either."""
+def copy_leaf(leaf: Any) -> Any:
+    """Copy a leaf. The two share memory until mlx-lm writes to either."""
     return map_arrays(lambda array: array.__copy__(), leaf)
 
 

@@ -1,4 +1,4 @@
-"""A model cut down to a range of its layers.
+"""A model shard: a model cut down to a range of its layers.
 
 The model's own forward pass runs on every stage. Layers before the range return at once, the last
 of them with what the previous stage sent, and the pass is abandoned when the range ends. MLX is
@@ -14,9 +14,9 @@ from mlx.utils import tree_flatten
 
 from thunderloom.engine.intercept import intercept
 from thunderloom.engine.split.caches import StageCache
-from thunderloom.engine.split.handover import Handover, filled, is_float
-from thunderloom.engine.split.layout import Layout
-from thunderloom.engine.split.survey import survey
+from thunderloom.engine.split.handover import LayerOutput, filled, is_float
+from thunderloom.engine.split.layout import CacheLayout
+from thunderloom.engine.split.survey import trace_layers
 
 
 class _LeftRangeError(Exception):
@@ -26,7 +26,7 @@ class _LeftRangeError(Exception):
         self.arrays = arrays
 
 
-class Part:
+class ModelShard:
     def __init__(self, model: Any, layers: range) -> None:
         """Takes over `model`, whose weights should still be lazy, and reads none of them.
 
@@ -41,7 +41,7 @@ class Part:
         self._foreign_slots: set[int] = set()
         if len(layers) < count:
             self._cut(layers)
-        self.layout = Layout(model, self._foreign_slots)
+        self.layout = CacheLayout(model, self._foreign_slots)
         # A sequence can be rewound while it is shorter than this. Recurrent state never can.
         self.rewind_limit = self.layout.rewind_limit
 
@@ -51,9 +51,9 @@ class Part:
     def forward(
         self, tokens: mx.array, received: Sequence[mx.array], cache: StageCache
     ) -> list[mx.array]:
-        """Lazily, what the next stage needs; from the last stage, the logits alone."""
+        """Return the next stage's inputs, lazily. The last stage returns the logits alone."""
         self._received = received
-        cache.expect(tokens.shape[1])
+        cache.prepare_for(tokens.shape[1])
         try:
             outputs = [self.model(tokens, cache=cache.slots)]
         except _LeftRangeError as left:
@@ -64,31 +64,33 @@ class Part:
         return outputs
 
     def _cut(self, layers: range) -> None:
-        surveys = survey(self.model)
-        for index, (layer, found) in enumerate(zip(self.model.layers, surveys, strict=True)):
+        traces = trace_layers(self.model)
+        for index, (layer, found) in enumerate(zip(self.model.layers, traces, strict=True)):
             if index not in layers:
                 layer.apply(partial(filled, mx.nan))
                 self._foreign_slots |= found.slots
             if index < layers.start - 1:
-                intercept(layer, partial(_skip, found.handover))
+                intercept(layer, partial(_skip, found.layer_output))
             elif index == layers.start - 1:
-                intercept(layer, partial(self._enter, found.handover))
-        if layers.stop < len(surveys):
-            intercept(self.own_layers[-1], partial(_leave, surveys[layers.stop - 1].handover))
+                intercept(layer, partial(self._enter, found.layer_output))
+        if layers.stop < len(traces):
+            intercept(self.own_layers[-1], partial(_leave, traces[layers.stop - 1].layer_output))
 
-    def _enter(self, handover: Handover, /, *args: Any, **kwargs: Any) -> Any:
-        return handover.unpack(self._received, widen=self._computes_in_float32)
+    def _enter(self, layer_output: LayerOutput, /, *args: Any, **kwargs: Any) -> Any:
+        return layer_output.unpack(self._received, widen=self._computes_in_float32)
 
     @cached_property
     def _computes_in_float32(self) -> bool:
-        """Asked at the first step, since the layers may be widened after they are cut out."""
+        """Computed at the first step, since the layers may be cast after the shard is made."""
         weights = dict(tree_flatten([layer.parameters() for layer in self.own_layers]))
         return all(weight.dtype == mx.float32 for weight in weights.values() if is_float(weight))
 
 
-def _skip(handover: Handover, /, *args: Any, **kwargs: Any) -> Any:
-    return handover.blank
+def _skip(layer_output: LayerOutput, /, *args: Any, **kwargs: Any) -> Any:
+    return layer_output.template
 
 
-def _leave(handover: Handover, layer: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    raise _LeftRangeError(handover.pack(layer(*args, **kwargs)))
+def _leave(
+    layer_output: LayerOutput, layer: Callable[..., Any], /, *args: Any, **kwargs: Any
+) -> Any:
+    raise _LeftRangeError(layer_output.pack(layer(*args, **kwargs)))

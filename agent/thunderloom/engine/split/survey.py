@@ -1,4 +1,4 @@
-"""Which caches each layer uses and what it hands to the next, learnt by rehearsing one token."""
+"""Traces one token through a model, to learn each layer's cache slots and outputs."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,13 +10,13 @@ import mlx.core as mx
 from mlx_lm.models.cache import make_prompt_cache
 
 from thunderloom.engine.intercept import intercept, restore
-from thunderloom.engine.split.handover import Handover, arrays_in, filled, map_arrays
+from thunderloom.engine.split.handover import LayerOutput, arrays_in, filled, map_arrays
 
 
 @dataclass(frozen=True)
-class LayerSurvey:
+class LayerTrace:
     slots: frozenset[int]  # positions in the model's cache list
-    handover: Handover
+    layer_output: LayerOutput
 
 
 @dataclass(frozen=True)
@@ -26,34 +26,34 @@ class _Call:
     # Listed at the time, since later layers change the objects that hold them.
     taken: list[mx.array]
     returned: list[mx.array]
-    blank: Any
+    template: Any
 
 
-def survey(model: Any) -> list[LayerSurvey]:
+def trace_layers(model: Any) -> list[LayerTrace]:
     """Reads no weight, and leaves the model as it was."""
     cache = make_prompt_cache(model)
-    calls = _rehearse(model, cache)
+    calls = _trace_calls(model, cache)
     if [call.index for call in calls] != list(range(len(model.layers))):
         raise ValueError("a model can be split only if it calls each layer once, in order")
     slot_of = {id(entry): slot for slot, entry in enumerate(cache)}
-    surveys = []
+    traces = []
     for call, taken_next in zip(calls, [call.taken for call in calls[1:]] + [[]], strict=True):
         slots = frozenset(slot_of[key] for key in map(id, call.arguments) if key in slot_of)
         wanted = set(map(id, taken_next))
-        carried = tuple(id(array) in wanted for array in call.returned)
-        surveys.append(LayerSurvey(slots, Handover(call.blank, carried)))
-    return surveys
+        is_sent = tuple(id(array) in wanted for array in call.returned)
+        traces.append(LayerTrace(slots, LayerOutput(call.template, is_sent)))
+    return traces
 
 
-def _rehearse(model: Any, cache: list[Any]) -> list[_Call]:
+def _trace_calls(model: Any, cache: list[Any]) -> list[_Call]:
     calls: list[_Call] = []
 
     def record(index: int, layer: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         arguments = [*args, *kwargs.values()]
         taken = list(arrays_in(arguments))
         result = layer(*args, **kwargs)
-        blank = map_arrays(partial(filled, mx.nan), result)
-        calls.append(_Call(index, arguments, taken, list(arrays_in(result)), blank))
+        template = map_arrays(partial(filled, mx.nan), result)
+        calls.append(_Call(index, arguments, taken, list(arrays_in(result)), template))
         return result
 
     layers = list(model.layers)
@@ -71,10 +71,10 @@ def _rehearse(model: Any, cache: list[Any]) -> list[_Call]:
 
 @contextmanager
 def _without_weights(model: Any) -> Iterator[None]:
-    """Zeros stand in for the weights, and afterwards every module forgets what it saw.
+    """Replace the weights with zeros, and restore every module's attributes afterwards.
 
-    Laziness is not enough: dbrx evaluates its router in mid-pass, and kimi_k3 keeps products of
-    its weights and a function compiled over them.
+    Laziness is not enough: dbrx evaluates its router in mid-pass, and kimi_k3 keeps products of its
+    weights and a function compiled over them.
     """
     weights = model.parameters()
     before = [(module, dict(module), dict(vars(module))) for module in model.modules()]

@@ -1,1 +1,1 @@
-"""Tensor stages: several nodes that each hold a share of the same layers."""
+"""Tensor parallelism: several nodes that each hold a share of the same layers."""

@@ -1,7 +1,7 @@
-"""Sharing a layer: each attention or MLP block is cut, and its output summed once.
+"""Shards a layer: each attention or MLP block is sliced, and its output is all-reduced once.
 
 Families differ little beyond names, so a block is recognised by the weights that it has. Norms,
-routers and indexers stay whole. `models/sharing.py` lists the families for which this is checked.
+routers and indexers are replicated. `models/sharing.py` lists the families that are tested.
 """
 
 from collections.abc import Callable, Iterator
@@ -17,7 +17,7 @@ from thunderloom.engine.intercept import intercept
 from thunderloom.engine.tensor import cuts
 from thunderloom.engine.tensor.cuts import Portion
 from thunderloom.engine.tensor.placement import Partial, Placement, Replicate, redistribute
-from thunderloom.engine.tensor.team import Team
+from thunderloom.engine.tensor.team import TensorParallelGroup
 
 
 @dataclass(frozen=True)
@@ -66,50 +66,50 @@ _UNITS_PER_MEMBER = 16  # coarser units than this would miss the shares by too m
 
 
 @dataclass(frozen=True)
-class Sharing:
-    team: Team
+class Sharding:
+    tp_group: TensorParallelGroup
     shares: tuple[int, ...]
-    turn: int  # the layer's index, by which leftover units rotate
+    layer_index: int  # the layer's index, by which leftover units rotate
 
 
-def share_layer(layer: Any, sharing: Sharing) -> None:
+def shard_layer(layer: Any, sharding: Sharding) -> None:
     for block in (child for child in layer.values() if isinstance(child, Module)):
         kind = next((kind for marker, kind in _ATTENTION.items() if marker in block), None)
-        if _cut_attention(block, kind, sharing) if kind else _cut_mlps(block, sharing):
-            intercept(block, partial(convert_output, Partial(), Replicate(), sharing.team))
+        if _slice_attention(block, kind, sharding) if kind else _slice_mlps(block, sharding):
+            intercept(block, partial(convert_output, Partial(), Replicate(), sharding.tp_group))
 
 
 def convert_output(
     source: Placement,
     target: Placement,
-    team: Team,
+    tp_group: TensorParallelGroup,
     call: Callable[..., mx.array],
     /,
     *args: Any,
     **kwargs: Any,
 ) -> mx.array:
-    return redistribute(call(*args, **kwargs), source, target, team)
+    return redistribute(call(*args, **kwargs), source, target, tp_group)
 
 
-def _cut_attention(block: Any, kind: _Attention, sharing: Sharing) -> bool:
-    """False if it has too few heads to go round, and so stays whole on every member."""
+def _slice_attention(block: Any, kind: _Attention, sharding: Sharding) -> bool:
+    """Return False if it has too few heads to divide, and so is replicated on every member."""
     query_heads = _count(block, kind.query_counts)
     kv_heads = _count(block, kind.kv_counts) if kind.kv_counts else query_heads
     output = block[kind.output]
     unit = whole_group_heads(cuts.input_size(output) // query_heads, cuts.group_size(output))
-    heads = divide_heads(query_heads, kv_heads, unit, sharing.shares, sharing.turn)
+    heads = divide_heads(query_heads, kv_heads, unit, sharding.shares, sharding.layer_index)
     if heads is None:
         return False
-    query = Portion.of([member.query for member in heads], sharing.team.rank)
-    kv = Portion.of([member.kv for member in heads], sharing.team.rank)
-    cuts.cut_inputs(output, query, sharing.team)
+    query = Portion.of([member.query for member in heads], sharding.tp_group.rank)
+    kv = Portion.of([member.kv for member in heads], sharding.tp_group.rank)
+    cuts.slice_inputs(output, query, sharding.tp_group)
     for names, portion in ((kind.by_query, query), (kind.by_kv, kv)):
         for name in _present(block, names):
-            cuts.cut_outputs(block[name], portion)
+            cuts.slice_outputs(block[name], portion)
     for name in _present(block, kind.stacked):
-        cuts.cut_stack(block, name, query)
+        cuts.slice_stack(block, name, query)
     if kind.fused:
-        _cut_fused(block, kind, query, kv)
+        _slice_fused(block, kind, query, kv)
     counts = {
         kind.query_counts: query.size,
         kind.kv_counts: kv.size,
@@ -121,37 +121,37 @@ def _cut_attention(block: Any, kind: _Attention, sharing: Sharing) -> bool:
     return True
 
 
-def _cut_fused(block: Any, kind: _Attention, values: Portion, keys: Portion) -> None:
+def _slice_fused(block: Any, kind: _Attention, values: Portion, keys: Portion) -> None:
     for name in kind.fused:
         segments = [(block.key_dim, keys), (block.key_dim, keys), (block.value_dim, values)]
-        cuts.cut_fused(block[name], segments)
+        cuts.slice_fused(block[name], segments)
     block.key_dim, block.value_dim = keys.size * block.head_k_dim, values.size * block.head_v_dim
     block.conv1d.groups = block.conv_dim = 2 * block.key_dim + block.value_dim
 
 
-def _cut_mlps(block: Any, sharing: Sharing) -> bool:
-    """A dense MLP, or routed and shared experts, whose outputs the block only weighs and adds."""
+def _slice_mlps(block: Any, sharding: Sharding) -> bool:
+    """Slice a dense MLP, or routed and shared experts, whose outputs the block weighs and adds."""
     mlps = [module for module in block.modules() if "down_proj" in module]
-    divisions = [_divide_mlp(mlp["down_proj"], sharing) for mlp in mlps]
+    divisions = [_divide_mlp(mlp["down_proj"], sharding) for mlp in mlps]
     if not any(divisions):
         return False
     for mlp, spans in zip(mlps, divisions, strict=True):
-        if spans is None:  # too narrow to go round, so it counts once, on the first member
-            intercept(mlp, partial(convert_output, Replicate(), Partial(), sharing.team))
+        if spans is None:  # too narrow to divide, so only the first member's output counts
+            intercept(mlp, partial(convert_output, Replicate(), Partial(), sharding.tp_group))
             continue
-        portion = Portion.of(spans, sharing.team.rank)
-        cuts.cut_outputs(mlp["gate_proj"], portion)
-        cuts.cut_outputs(mlp["up_proj"], portion)
-        cuts.cut_inputs(mlp["down_proj"], portion, sharing.team)
+        portion = Portion.of(spans, sharding.tp_group.rank)
+        cuts.slice_outputs(mlp["gate_proj"], portion)
+        cuts.slice_outputs(mlp["up_proj"], portion)
+        cuts.slice_inputs(mlp["down_proj"], portion, sharding.tp_group)
     return True
 
 
-def _divide_mlp(down: Any, sharing: Sharing) -> list[range] | None:
+def _divide_mlp(down: Any, sharding: Sharding) -> list[range] | None:
     size, unit = cuts.input_size(down), cuts.group_size(down)
     if unit == 1:
-        enough = _UNITS_PER_MEMBER * len(sharing.shares)
+        enough = _UNITS_PER_MEMBER * len(sharding.shares)
         unit = next((n for n in _ALIGNMENTS if size // n >= enough), 1)
-    return divide(size, unit, sharing.shares, sharing.turn)
+    return divide(size, unit, sharding.shares, sharding.layer_index)
 
 
 def _count(block: Any, names: tuple[str, ...]) -> int:

@@ -1,4 +1,4 @@
-"""Cutting one module's weights down to a member's portion, whether quantised or not."""
+"""Slices one module's weights down to a member's portion, whether quantised or not."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from thunderloom.engine.tensor.placement import (
     local_slice,
     redistribute,
 )
-from thunderloom.engine.tensor.team import Team
+from thunderloom.engine.tensor.team import TensorParallelGroup
 
 _MATRICES = ("weight", "scales", "biases")  # a quantised matrix is packed values and two of these
 
@@ -47,30 +47,30 @@ class Portion:
         return local_slice(x, self.shard(dim, x.shape[dim]), self.index)
 
 
-def cut_outputs(linear: Any, portion: Portion) -> None:
-    """The member computes its own output features from the whole input."""
+def slice_outputs(linear: Any, portion: Portion) -> None:
+    """Column-parallel: the member computes its own output features from the whole input."""
     for name in (name for name in (*_MATRICES, "bias") if name in linear):
         linear[name] = portion.take(linear[name], -1 if name == "bias" else -2)
 
 
-def cut_inputs(linear: Any, portion: Portion, team: Team) -> None:
-    """The member reads its own input features, and gives a term of the output's sum."""
+def slice_inputs(linear: Any, portion: Portion, tp_group: TensorParallelGroup) -> None:
+    """Row-parallel: the member reads its own input features, and gives a partial sum."""
     for name in (name for name in _MATRICES if name in linear):
         linear[name] = portion.take(linear[name], -1)
     if "bias" in linear:
-        linear["bias"] = redistribute(linear["bias"], Replicate(), Partial(), team)
+        linear["bias"] = redistribute(linear["bias"], Replicate(), Partial(), tp_group)
 
 
-def cut_stack(owner: Any, name: str, portion: Portion) -> None:
-    """An array, or a module's arrays, with one entry for each head."""
+def slice_stack(owner: Any, name: str, portion: Portion) -> None:
+    """Slice an array, or a module's arrays, with one entry for each head."""
     if isinstance(owner[name], mx.array):
         owner[name] = portion.take(owner[name], 0)
     else:
         owner[name].apply(lambda array: portion.take(array, 0))
 
 
-def cut_fused(module: Any, segments: Sequence[tuple[int, Portion]]) -> None:
-    """Outputs that are several projections end to end, each with its length and its portion."""
+def slice_fused(module: Any, segments: Sequence[tuple[int, Portion]]) -> None:
+    """Slice a fused projection. Each segment has its length and its portion."""
     edges = list(accumulate(length for length, _ in segments))[:-1]
 
     def cut(array: mx.array) -> mx.array:
@@ -87,5 +87,5 @@ def input_size(linear: Any) -> int:
 
 
 def group_size(linear: Any) -> int:
-    """Its inputs can be cut only at multiples of this."""
+    """The layer's inputs can be sliced only at multiples of this."""
     return int(linear.group_size) if "scales" in linear else 1

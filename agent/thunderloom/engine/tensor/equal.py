@@ -1,8 +1,8 @@
-"""Equal shares by mlx-lm's own `shard`, for the families that `blocks` does not know.
+"""Equal shares by mlx-lm's own `shard`, for the families that `layers.py` does not know.
 
-Its layers call `mx.distributed` directly, with the group that they were given. They are given a
-team, and those calls go to it while they run, so that they are ordered and counted like any other
-and work in a stage that is only part of the ring.
+mlx-lm's sharded layers call `mx.distributed` directly. While they run, those calls are redirected
+to the tensor-parallel group, so that they are ordered and counted like any other, and work in a
+stage that is only part of the ring.
 """
 
 from collections.abc import Callable, Iterator
@@ -13,28 +13,28 @@ import mlx.core as mx
 
 from thunderloom.engine.intercept import intercept
 from thunderloom.engine.tensor.placement import Partial, Replicate, Shard, redistribute
-from thunderloom.engine.tensor.team import Team
+from thunderloom.engine.tensor.team import TensorParallelGroup
 
 
 class _AsGroup:
-    def __init__(self, team: Team) -> None:
-        self.team = team
+    def __init__(self, tp_group: TensorParallelGroup) -> None:
+        self.tp_group = tp_group
 
     def rank(self) -> int:
-        return self.team.rank
+        return self.tp_group.rank
 
     def size(self) -> int:
-        return self.team.size
+        return self.tp_group.size
 
     def all_sum(self, x: mx.array, **_: Any) -> mx.array:
-        return redistribute(x, Partial(), Replicate(), self.team)
+        return redistribute(x, Partial(), Replicate(), self.tp_group)
 
     def all_gather(self, x: mx.array, **_: Any) -> mx.array:
-        return redistribute(x, Shard(0, (len(x),) * self.team.size), Replicate(), self.team)
+        return redistribute(x, Shard(0, (len(x),) * self.tp_group.size), Replicate(), self.tp_group)
 
 
-def share_equally(model: Any, team: Team) -> None:
-    group = _AsGroup(team)
+def shard_equally(model: Any, tp_group: TensorParallelGroup) -> None:
+    group = _AsGroup(tp_group)
     with _collectives_of(group):
         model.shard(group)
 

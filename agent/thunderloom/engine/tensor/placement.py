@@ -1,11 +1,11 @@
-"""How one logical tensor lies across a team, and the one function that changes that."""
+"""How one logical tensor is placed across a tensor-parallel group, and how to redistribute it."""
 
 from dataclasses import dataclass
 from typing import Literal
 
 import mlx.core as mx
 
-from thunderloom.engine.tensor.team import Team
+from thunderloom.engine.tensor.team import TensorParallelGroup
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,9 @@ class Partial:
 Placement = Shard | Replicate | Partial
 
 
-def redistribute(x: mx.array, source: Placement, target: Placement, team: Team) -> mx.array:
+def redistribute(
+    x: mx.array, source: Placement, target: Placement, tp_group: TensorParallelGroup
+) -> mx.array:
     """This member's piece under `target`, lazily. Leaving `Replicate` moves no data.
 
     Every change passes through the whole tensor, since MLX's ring has no reduce-scatter and no
@@ -41,16 +43,16 @@ def redistribute(x: mx.array, source: Placement, target: Placement, team: Team) 
         return x
     match source:
         case Shard(dim, sizes):
-            _require_size(x, dim, sizes[team.rank])
-            x = team.all_gather(x, dim % x.ndim, sizes)
+            _require_size(x, dim, sizes[tp_group.rank])
+            x = tp_group.all_gather(x, dim % x.ndim, sizes)
         case Partial("mean"):
-            x = team.all_reduce(x, "sum") / team.size
+            x = tp_group.all_reduce(x, "sum") / tp_group.size
         case Partial("sum" | "max" | "min" as reduction):
-            x = team.all_reduce(x, reduction)
+            x = tp_group.all_reduce(x, reduction)
     match target:
         case Shard():
-            return local_slice(x, target, team.rank)
-        case Partial("sum") if team.rank:
+            return local_slice(x, target, tp_group.rank)
+        case Partial("sum") if tp_group.rank:
             return mx.zeros(x.shape, x.dtype)  # not `zeros_like`: a lazy weight must stay unread
         case _:
             return x

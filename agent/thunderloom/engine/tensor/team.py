@@ -1,7 +1,7 @@
-"""The members of one tensor stage, and the two collectives that all else is built from.
+"""The tensor-parallel group, and the two collectives that everything else is built from.
 
-MLX orders operations by their inputs alone, and members must meet in one order. So each operation
-is made to depend on the one before, and the end of that chain is evaluated with every step.
+MLX orders operations by their inputs alone, and all members must run collectives in one order. So
+each is made to depend on the one before, and the end of that chain is evaluated with every step.
 """
 
 from abc import ABC, abstractmethod
@@ -10,12 +10,12 @@ from typing import Literal
 
 import mlx.core as mx
 
-from thunderloom.engine.group import Group
+from thunderloom.engine.group import Communicator
 from thunderloom.engine.tensor.traffic import Collective, bytes_received
 
 Reduction = Literal["sum", "max", "min"]
 
-# Bound here, since `equal` redirects these names while mlx-lm's sharded layers run.
+# Bound here, since `equal_shares` redirects these names while mlx-lm's sharded layers run.
 _ALL_GATHER = mx.distributed.all_gather
 _ALL_REDUCE = {
     "sum": mx.distributed.all_sum,
@@ -24,10 +24,10 @@ _ALL_REDUCE = {
 }
 
 
-class Team(ABC):
-    def __init__(self, group: Group, ranks: range) -> None:
-        self.rank, self.size = group.rank - ranks.start, len(ranks)
-        self._group = group
+class TensorParallelGroup(ABC):
+    def __init__(self, comm: Communicator, ranks: range) -> None:
+        self.rank, self.size = comm.rank - ranks.start, len(ranks)
+        self._comm = comm
         self._chain: list[mx.array] = []
 
     @abstractmethod
@@ -38,7 +38,7 @@ class Team(ABC):
     def all_gather(self, x: mx.array, dim: int, sizes: Sequence[int]) -> mx.array:
         """Join the members' parts along `dim`, which is not negative."""
 
-    def settle(self) -> list[mx.array]:
+    def take_chain_end(self) -> list[mx.array]:
         """The chain's end, which the caller must evaluate. The next operation starts a new one."""
         end, self._chain = self._chain, []
         return end
@@ -52,16 +52,20 @@ class Team(ABC):
         return operation
 
 
-def team_for(group: Group, ranks: range) -> Team:
+def make_tp_group(comm: Communicator, ranks: range) -> TensorParallelGroup:
     """MLX cannot split a group, so only a stage of all its ranks can use MLX's collectives."""
-    return (RingTeam if len(ranks) == group.size else ChainTeam)(group, ranks)
+    return (CollectiveGroup if len(ranks) == comm.size else SendRecvGroup)(comm, ranks)
 
 
-class RingTeam(Team):
+class CollectiveGroup(TensorParallelGroup):
+    """Uses MLX's own collectives."""
+
     def all_reduce(self, x: mx.array, reduction: Reduction) -> mx.array:
         collective = _ALL_REDUCE[reduction]
         self._count("reduce", x)
-        return self._link(collective(self._after_previous(x), group=self._group.mlx, stream=mx.cpu))
+        return self._link(
+            collective(self._after_previous(x), group=self._comm.mlx_group, stream=mx.cpu)
+        )
 
     def all_gather(self, x: mx.array, dim: int, sizes: Sequence[int]) -> mx.array:
         padding = [
@@ -69,16 +73,16 @@ class RingTeam(Team):
         ]
         padded = self._after_previous(mx.pad(x, padding)[None])
         self._count("gather", padded)
-        parts = self._link(_ALL_GATHER(padded, group=self._group.mlx, stream=mx.cpu))
+        parts = self._link(_ALL_GATHER(padded, group=self._comm.mlx_group, stream=mx.cpu))
         unpadded = [parts[(rank, *[slice(None)] * dim, slice(n))] for rank, n in enumerate(sizes)]
         return mx.concatenate(unpadded, axis=dim)
 
     def _count(self, collective: Collective, own: mx.array) -> None:
-        self._group.count(*bytes_received(self._group.kind, collective, self.size, own.nbytes))
+        self._comm.count(*bytes_received(self._comm.kind, collective, self.size, own.nbytes))
 
 
-class ChainTeam(Team):
-    """Folds along the members from first to last, and passes the result back."""
+class SendRecvGroup(TensorParallelGroup):
+    """Uses sends and receives: folds from first member to last, and passes the result back."""
 
     def all_reduce(self, x: mx.array, reduction: Reduction) -> mx.array:
         combine = {"sum": mx.add, "max": mx.maximum, "min": mx.minimum}[reduction]
@@ -100,26 +104,28 @@ class ChainTeam(Team):
         left_shape: tuple[int, ...],
         whole_shape: tuple[int, ...],
     ) -> mx.array:
-        group, first, last = self._group, self.rank == 0, self.rank == self.size - 1
+        comm, first, last = self._comm, self.rank == 0, self.rank == self.size - 1
         if not first:
-            left = self._receive(left_shape, x, group.left)
-            group.count(left_bytes=left.nbytes)
+            left = self._receive(left_shape, x, comm.left)
+            comm.count(left_bytes=left.nbytes)
             x = combine(left)
         if not last:
-            self._send(x, group.right)
-            x = self._receive(whole_shape, x, group.right)
-            group.count(right_bytes=x.nbytes)
+            self._send(x, comm.right)
+            x = self._receive(whole_shape, x, comm.right)
+            comm.count(right_bytes=x.nbytes)
         if not first:
-            x = self._send(x, group.left)
+            x = self._send(x, comm.left)
         return x
 
     def _send(self, x: mx.array, rank: int) -> mx.array:
         ordered = self._after_previous(x)
-        return self._link(mx.distributed.send(ordered, rank, group=self._group.mlx, stream=mx.cpu))
+        return self._link(
+            mx.distributed.send(ordered, rank, group=self._comm.mlx_group, stream=mx.cpu)
+        )
 
     def _receive(self, shape: tuple[int, ...], after: mx.array, rank: int) -> mx.array:
         """A receive has no input to wait for. MLX runs it last among those that `depends` lists."""
         received = mx.distributed.recv(
-            shape, after.dtype, rank, group=self._group.mlx, stream=mx.cpu
+            shape, after.dtype, rank, group=self._comm.mlx_group, stream=mx.cpu
         )
         return self._link(self._after_previous(received, after))

@@ -1,4 +1,4 @@
-"""What a rank receives in one of MLX's collectives, by its source: MLX does not say."""
+"""The bytes that a rank receives in one of MLX's collectives, by source. MLX does not say."""
 
 from typing import Literal, NamedTuple
 
@@ -7,7 +7,7 @@ from thunderloom.domain.transport import TransportKind
 Collective = Literal["reduce", "gather"]
 
 _TCP_BOTH_WAYS_BYTES = 2 * 262_144  # for each rank; from here on the ring uses both directions
-_MESH_IN_PARTS_BYTES = 32 * 1024  # beyond this, a mesh sums a part on each rank and gathers them
+_MESH_IN_PARTS_BYTES = 32 * 1024  # beyond this, a mesh does a reduce-scatter and an all-gather
 
 
 class Received(NamedTuple):

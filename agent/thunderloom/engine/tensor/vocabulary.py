@@ -1,4 +1,4 @@
-"""Sharing the embedding and the output head, by vocabulary."""
+"""Vocabulary parallelism: shards the embedding and the output head."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -9,46 +9,58 @@ import mlx.core as mx
 
 from thunderloom.domain.shares import divide
 from thunderloom.engine.intercept import intercept
-from thunderloom.engine.tensor.cuts import Portion, cut_outputs
+from thunderloom.engine.tensor.cuts import Portion, slice_outputs
 from thunderloom.engine.tensor.placement import Partial, Replicate, Shard, redistribute
-from thunderloom.engine.tensor.team import Team
+from thunderloom.engine.tensor.team import TensorParallelGroup
 
 
 @dataclass
-class Ends:
-    modules: list[Any] = field(default_factory=list)  # those that were cut
-    gathers: bool = True  # a gather runs whether or not it is read, so a prompt's chunks skip it
+class VocabularyShard:
+    modules: list[Any] = field(default_factory=list)  # those that were sliced
+    gathers: bool = True  # an all-gather runs even if unread, so prefill chunks turn it off
 
 
-def share_ends(
-    model: Any, team: Team, shares: tuple[int, ...], embeds: bool, answers: bool
-) -> Ends:
-    """Cut those of the two that this stage runs."""
+def shard_vocabulary(
+    model: Any,
+    tp_group: TensorParallelGroup,
+    shares: tuple[int, ...],
+    has_embedding: bool,
+    has_head: bool,
+) -> VocabularyShard:
+    """Slice the embedding and the head, as far as this stage runs them."""
     named = {path.rpartition(".")[2]: module for path, module in model.named_modules()}
     embedding = named["embed_tokens"]
     head = named.get("lm_head", embedding)
     tied = head is embedding
     spans = divide(embedding["weight"].shape[0], 1, shares)
     assert spans, "a vocabulary has more rows than a stage has members"
-    portion = Portion.of(spans, team.rank)
-    ends = Ends([embedding] * embeds + [head] * (answers and not (embeds and tied)))
-    for module in ends.modules:
-        cut_outputs(module, portion)
-    if embeds:
-        intercept(embedding, partial(_look_up, team, spans[team.rank]))
-    if answers:
-        gather = partial(_logits, ends, team, Shard(-1, portion.sizes))
+    portion = Portion.of(spans, tp_group.rank)
+    vocabulary = VocabularyShard(
+        [embedding] * has_embedding + [head] * (has_head and not (has_embedding and tied))
+    )
+    for module in vocabulary.modules:
+        slice_outputs(module, portion)
+    if has_embedding:
+        intercept(embedding, partial(_look_up, tp_group, spans[tp_group.rank]))
+    if has_head:
+        gather = partial(_logits, vocabulary, tp_group, Shard(-1, portion.sizes))
         intercept(head, gather, "as_linear" if tied else "__call__")
-    return ends
+    return vocabulary
 
 
-def _look_up(team: Team, rows: range, call: Callable[..., mx.array], ids: mx.array) -> mx.array:
+def _look_up(
+    tp_group: TensorParallelGroup, rows: range, call: Callable[..., mx.array], ids: mx.array
+) -> mx.array:
     own = mx.logical_and(ids >= rows.start, ids < rows.stop)
     vectors = call(mx.where(own, ids - rows.start, 0))
-    return redistribute(mx.where(own[..., None], vectors, 0), Partial(), Replicate(), team)
+    return redistribute(mx.where(own[..., None], vectors, 0), Partial(), Replicate(), tp_group)
 
 
 def _logits(
-    ends: Ends, team: Team, shard: Shard, call: Callable[..., mx.array], x: mx.array
+    vocabulary: VocabularyShard,
+    tp_group: TensorParallelGroup,
+    shard: Shard,
+    call: Callable[..., mx.array],
+    x: mx.array,
 ) -> mx.array:
-    return redistribute(call(x), shard, Replicate(), team) if ends.gathers else call(x)
+    return redistribute(call(x), shard, Replicate(), tp_group) if vocabulary.gathers else call(x)
