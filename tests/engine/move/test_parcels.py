@@ -41,3 +41,8 @@ def test_a_truncated_payload_is_refused(size):
 def test_a_shape_cannot_claim_more_than_the_payload_holds(shape):
     with pytest.raises(FrameError):
         deserialise(serialise({"dtype": "float32", "shape": [*shape, -7]}), [])
+
+
+def test_a_shape_with_text_in_it_is_refused_before_it_is_multiplied():
+    with pytest.raises(FrameError, match="only integers"):
+        deserialise(serialise({"dtype": "float32", "shape": ["ab", 1000]}), [])

@@ -63,6 +63,9 @@ class _Reader:
     def build(self, item: Any) -> Any:
         match item:
             case {"dtype": dtype, "shape": shape}:
+                # `prod` would repeat a string or a list, without any bound on its memory.
+                if not all(isinstance(size, int) for size in shape):
+                    raise ValueError("a shape must hold only integers")
                 data = self.take(prod(shape) * ITEM_BYTES[dtype])
                 tensor = Tensor(dtype, tuple(shape), data)
                 return to_array(tensor) if data else mx.zeros(shape, getattr(mx, dtype))
