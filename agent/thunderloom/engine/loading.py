@@ -21,17 +21,19 @@ _MISMATCH = re.compile(
 
 
 @contextmanager
-def clean_view(folder: Path) -> Iterator[Path]:
+def clean_view(folder: Path, *, with_tokenizer: bool = True) -> Iterator[Path]:
     """A temporary view of a checkpoint folder, in the form that mlx-lm can read.
 
     The view has no code, no byte-order marks, and no characters that a glob would misread. Weights
     are symlinks, and a weight file that this Mac does not store is replaced by a stub.
+    Without `with_tokenizer` only the configs are decoded, since a tokenizer's files are large.
     """
+    text_files = (".json", ".jinja") if with_tokenizer else ("config.json",)
     with tempfile.TemporaryDirectory(prefix="thunderloom-") as view:
         for file in folder.iterdir():
             if file.name.startswith(".") or file.suffix == ".py" or not file.is_file():
                 continue
-            if file.suffix in (".json", ".jinja"):
+            if file.name.endswith(text_files):
                 Path(view, file.name).write_bytes(_read_text(file).encode())
             else:
                 Path(view, file.name).symlink_to(file)

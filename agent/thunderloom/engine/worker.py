@@ -51,7 +51,7 @@ def serve(pipe: AgentPipe, openblas: bool) -> NoReturn:
     is_leader = assignment.node == ring.leader
     ends_stage = assignment.node == ring.group_of(assignment.node)[-1]
     device = _start_device(pipe.config, openblas)
-    with loading.clean_view(Path(pipe.config.folder)) as view:
+    with loading.clean_view(Path(pipe.config.folder), with_tokenizer=is_leader) as view:
         model_shards = {
             stage: ModelShard(loading.open_model(view, assignment.spec.name), stage.layers)
             for stage in filter(None, ring.stages_of(assignment.node))

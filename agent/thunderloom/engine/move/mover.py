@@ -50,7 +50,7 @@ class Resharder:
         stages = old.stages_of(assignment.node), new.stages_of(assignment.node)
         shards: list[StageShard | None] = []
         slots: list[frozenset[int]] = []
-        with loading.clean_view(self._folder) as view:
+        with loading.clean_view(self._folder, with_tokenizer=False) as view:
             for lap, (before, after) in enumerate(zip(*stages, strict=True)):
                 if before is None or after is None:
                     shards.append(None)

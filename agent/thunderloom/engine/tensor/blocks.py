@@ -1,7 +1,8 @@
 """Shards a layer: each attention or MLP block is sliced, and its output is all-reduced once.
 
 Families differ little beyond names, so a block is recognised by the weights that it has. Norms,
-routers and indexers are replicated. `models/sharing.py` lists the families that are tested.
+routers and indexers are replicated.
+`models/sharing.py` lists the families that are tested.
 """
 
 from collections.abc import Callable, Iterator
