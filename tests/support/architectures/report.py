@@ -29,7 +29,7 @@ def reports(findings):
         _ROOT / "resources/thunderloom_resources/architectures.json": (
             table.model_dump_json(indent=2, exclude_defaults=True) + "\n"
         ),
-        _ROOT / "docs/architectures.md": _page(table, findings),
+        _ROOT / "docs/reference/supported-models.md": _page(table, findings),
     }
 
 
