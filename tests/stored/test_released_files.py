@@ -1,0 +1,144 @@
+"""What a release stored opens whole today.
+
+Each folder here is a state folder that the release of that name wrote, with every field set to a
+value other than its default. Never edit one. Its keys and tokens are not real ones.
+"""
+
+import json
+import os
+import re
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+import thunderloom
+import thunderloom_app
+from tests.support.cluster import until
+from tests.support.in_process import agents_in
+from thunderloom.api import service
+from thunderloom.cluster import restoring
+from thunderloom.cluster.library import transfers
+from thunderloom.domain.manifest import Manifest
+from thunderloom.models import hub_token
+from thunderloom.models.store import StoreSettings
+from thunderloom.node import assistant, clone, identity, machine, profile_store, roster
+from thunderloom.node.journal import Journal
+from thunderloom.protocol.home import Contact, Home
+from thunderloom.protocol.migrations import migrate_json
+from thunderloom.protocol.stored import read_stored
+from thunderloom_app.state.chat_store import ChatStore
+from thunderloom_app.state.planner import PlannerFile
+from thunderloom_app.state.preferences import Layout, Preferences, SavedPlans
+from thunderloom_app.state.workspace import Workspace
+
+SAMPLES = Path(__file__).parent
+MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+PLAN = "Studio*2+mini:0-19,Büro:20-31"
+
+FORMATS = {
+    "agent.json": Contact,
+    "api.json": service._Stored,
+    "deployments.json": restoring._Stored,
+    "hub-token.json": hub_token._Kept,
+    "identity.json": identity._Keys,
+    "layout.json": Layout,
+    "library.json": StoreSettings,
+    "models/*/*/.thunderloom/manifest.json": Manifest,
+    "node.json": machine._Stored,
+    "origin.json": clone.Origin,
+    "planner.json": PlannerFile,
+    "plans.json": SavedPlans,
+    "profiles/*.json": profile_store._Stored,
+    "roster.json": roster._Stored,
+    "setup.json": assistant._Stored,
+    "transfers.json": transfers._SavedTransfers,
+    "window.json": Preferences,
+}
+
+
+@pytest.fixture(params=sorted(path.name for path in SAMPLES.glob("*.*.*") if path.is_dir()))
+def home(request, tmp_path):
+    folder = shutil.copytree(SAMPLES / request.param, tmp_path / "released")
+    for seal in folder.glob("models/*/*/.thunderloom/seals/*.seal"):  # Git keeps no file times
+        changed_ns = int(seal.read_text().split()[1])
+        os.utime(seal.parents[2] / seal.stem, ns=(changed_ns, changed_ns))
+    return Home(folder)
+
+
+def leaves(value, path=()):
+    """Each plain value in a JSON document, with the keys that lead to it."""
+    if not isinstance(value, dict | list):
+        return {(path, value)}
+    items = value.items() if isinstance(value, dict) else enumerate(value)
+    return {leaf for key, item in items for leaf in leaves(item, (*path, key))}
+
+
+def lost(document, opened):
+    return leaves(document) - leaves(opened.model_dump(mode="json"))
+
+
+@pytest.mark.parametrize("pattern", FORMATS)
+def test_a_json_file_keeps_every_value(home, pattern):
+    (path,) = home.path.glob(pattern)
+    document = migrate_json(path.name, json.loads(path.read_bytes()))
+    assert not lost(document, read_stored(path, FORMATS[pattern]))
+
+
+def test_every_versioned_format_has_a_sample():
+    sources = (
+        path.read_text()
+        for package in (thunderloom, thunderloom_app)
+        for path in Path(package.__file__).parent.rglob("*.py")
+    )
+    declared = sum(len(re.findall(r"^ +version: Literal\[", text, re.M)) for text in sources)
+    assert declared == len(FORMATS) + 1  # a cluster file's sample is inside planner.json
+
+
+def test_the_chats_keep_every_value_and_are_found(home):
+    path = home.path / "chats.sqlite"
+    with closing(sqlite3.connect(path)) as database:
+        bodies = dict(database.execute("SELECT id, body FROM chats ORDER BY updated_s DESC"))
+    store = ChatStore(path)
+    assert [entry.id for entry in store.search()] == list(bodies)
+    assert [entry.title for entry in store.search("rayleigh")] == ["Warum ist der Himmel blau?"]
+    for chat_id, body in bodies.items():
+        assert not lost(json.loads(body), store.load(chat_id))
+
+
+def test_the_journal_keeps_every_event(home):
+    _, *lines = (home.path / "journal.jsonl").read_bytes().splitlines()
+    events = Journal(home).events
+    assert len(events) == 2
+    for line, event in zip(lines, events, strict=True):
+        assert not lost(json.loads(line), event)
+
+
+def test_the_app_finds_its_files(qapp, home):
+    with closing(Workspace(home)) as state:
+        assert state.preferences.value.chat.system_prompt == "Antworte kurz."
+        assert state.layout.value.screen == "models"
+        assert str(state.saved_plans.value.plans[0].plan) == PLAN
+        assert state.planner.file.value.pins == {35: "Small"}
+
+
+async def test_an_agent_finds_its_pairings_settings_deployments_and_downloads(home):
+    (home.path / "origin.json").unlink()  # which says that the folder is another computer's
+    (home.path / "library.json").unlink()  # which moves the store to a disk that is not here
+    async with agents_in(home.path.parent) as start:
+        client = (await start(home.path.name, named=False)).client
+        status = await until(client, lambda status: status.deployments)
+        api = await client.api()
+        (shelf, *_) = (await client.library()).shelves
+
+    assert [node.name for node in status.nodes] == ["Studio", "mini", "Büro"]
+    assert status.this_mac.settings.memory_limit_bytes == 3 << 30
+    (deployment,) = status.deployments
+    assert (deployment.model, str(deployment.plan), deployment.state) == (MODEL, PLAN, "waiting")
+    assert deployment.workload.tuning.kv_bits == 8
+    assert api.settings.key == "a-key-for-tests"
+    (model,) = (model for model in shelf.models if model.place == "store")
+    assert (model.source.ref, model.held_files, model.total_files) == ("example/tiny", 2, 3)
+    assert [(item.id, item.state) for item in shelf.transfers] == [("t1", "paused")]
