@@ -5,19 +5,25 @@ import tempfile
 from pathlib import Path
 from typing import TypeVar
 
+from pydantic import TypeAdapter
+
 from thunderloom.domain.base import Frozen
 from thunderloom.domain.problem import ThunderloomError
+from thunderloom.protocol.migrations import Document, migrate_json
 
 Stored = TypeVar("Stored", bound=Frozen)
 
+_DOCUMENT = TypeAdapter(Document)
+
 
 def read_stored(path: Path, kind: type[Stored]) -> Stored | None:
-    """None if there is no such file. A file that cannot be read is left as it is."""
+    """The file's value in today's version, or None if it is absent. Reading never changes it."""
     try:
-        return kind.model_validate_json(path.read_text(encoding="utf-8-sig"))
+        document = _DOCUMENT.validate_json(path.read_text(encoding="utf-8-sig"))
+        return kind.model_validate(migrate_json(path.name, document))
     except FileNotFoundError:
         return None
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, LookupError, TypeError) as error:  # the last two from a migration
         raise ThunderloomError.of(
             "input",
             f"{path} is damaged, or was written by a newer Thunderloom.",
