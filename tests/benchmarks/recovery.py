@@ -23,8 +23,8 @@ PLAN = "ash:0-14,birch:15-29"
 LENGTH = {"min_tokens": 48, "max_tokens": 48}
 
 
-class Blows:
-    """Each is struck after the tenth token. What it puts on `undo` runs when the reply is over."""
+class Faults:
+    """Each is injected after token 10. What it puts on `undo` runs when the reply has ended."""
 
     def __init__(self, place, client, deployment, undo):
         self._place, self._client, self._deployment, self._undo = place, client, deployment, undo
@@ -76,7 +76,7 @@ class Blows:
         os.kill(self._place.agents[name].pid, signal.SIGKILL)
 
 
-async def disturbed(client, deployment, blow, expected):
+async def disturbed(client, deployment, fault, expected):
     """Seconds, by what they measure."""
     found, times = {}, []
     with suppress(ThunderloomError):
@@ -84,13 +84,13 @@ async def disturbed(client, deployment, blow, expected):
             if isinstance(event, Token):
                 times.append(time.monotonic())
                 if len(times) == 10:
-                    striking = asyncio.create_task(blow())
+                    injection = asyncio.create_task(fault())
             elif isinstance(event, Interrupted):
                 found.setdefault("noticed", time.monotonic() - times[9])
             elif isinstance(event, Finished):
                 assert event.result.token_ids == expected.token_ids
                 found["longest pause"] = max(later - then for then, later in pairwise(times))
-    await striking
+    await injection
     if "longest pause" not in found:
         found["error"] = time.monotonic() - times[9]
         await eventually(lambda: not any(is_alive(each.pid) for each in deployment.workers), 60)
@@ -111,8 +111,8 @@ async def measure(place, runs, names):
                 await until(client, is_whole, 120)
                 deployment = await deploy(client, MODEL, PLAN)
                 async with AsyncExitStack() as undo:
-                    blow = getattr(Blows(place, client, deployment, undo), name)
-                    found = await disturbed(client, deployment, blow, expected)
+                    fault = getattr(Faults(place, client, deployment, undo), name)
+                    found = await disturbed(client, deployment, fault, expected)
                 for what, value in found.items():
                     seconds[what].append(value)
             spans = (
@@ -124,6 +124,6 @@ async def measure(place, runs, names):
 
 if __name__ == "__main__":
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    chosen = sys.argv[1:] or [name for name in vars(Blows) if not name.startswith("_")]
+    chosen = sys.argv[1:] or [name for name in vars(Faults) if not name.startswith("_")]
     with tempfile.TemporaryDirectory() as scratch, site(Path(scratch)) as macs:
-        macs.hosts["desk"].run(measure(macs, 3, chosen))
+        macs.hosts["laptop"].run(measure(macs, 3, chosen))

@@ -59,17 +59,17 @@ class Crowd:
         while True:
             request, results = chance.choice(self._questions)
             request = request.model_copy(update={"id": uuid.uuid4().hex})
-            patience = chance.choice([*[None] * 7, chance.randrange(1, 20)])
+            tokens_left = chance.choice([*[None] * 7, chance.randrange(1, 20)])
             try:
-                await self._ask(number, request, results, patience)
+                await self._ask(number, request, results, tokens_left)
             except ThunderloomError as error:
                 if not (self.may_be_refused and error.code in _EXCUSES):
                     raise
                 self.counts["refusals while the coordinator was lost"] += 1
                 await asyncio.sleep(1)
 
-    async def _ask(self, number, request, results, patience):
-        """It hangs up after `patience` tokens."""
+    async def _ask(self, number, request, results, tokens_left):
+        """The client disconnects after `tokens_left` tokens."""
         expected = [item for result in results for item in (*_tokens(result), _ending(result))]
         was_interrupted = False
         async with aclosing(self._client.generate(self._deployment.id, request)) as events:
@@ -82,7 +82,7 @@ class Crowd:
                     self._tokens[number] += 1
                     self.counts["tokens"] += 1
                     self._news.set()
-                    if patience and (patience := patience - 1) == 0:
+                    if tokens_left and (tokens_left := tokens_left - 1) == 0:
                         self.counts["replies abandoned"] += 1
                         return
         assert not expected, request

@@ -114,8 +114,8 @@ class Disturbances:
         await self._client.wait_for(lambda status: status.node(name).settings == settings)
         return before
 
-    async def _signal(self, deployment, blow):
-        os.kill(self._chance.choice(deployment.workers).pid, blow)
+    async def _signal(self, deployment, signal_number):
+        os.kill(self._chance.choice(deployment.workers).pid, signal_number)
         await self._notices(deployment)
 
     async def _kill_one_soon(self):

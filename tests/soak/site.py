@@ -1,4 +1,4 @@
-"""Three Macs that hold layers and a desk that only asks, each a network namespace on one switch."""
+"""Three Macs that hold layers and a laptop that only asks: network namespaces on one switch."""
 
 import asyncio
 from contextlib import asynccontextmanager, contextmanager, suppress
@@ -27,10 +27,10 @@ class Site:
 
     @asynccontextmanager
     async def running(self):
-        """Gives the desk's client. Enter it in the desk's namespace."""
+        """Gives the laptop's client. Enter it in the laptop's namespace."""
         try:
             await asyncio.gather(*map(self.start, self.hosts))
-            async with Client(self.hosts["desk"].home) as client:
+            async with Client(self.hosts["laptop"].home) as client:
                 for number, name in enumerate(MACS, 1):
                     code = await asyncio.to_thread(self.hosts[name].run, self._code(name))
                     await client.pair(f"10.88.0.{number}", code)
@@ -56,6 +56,6 @@ class Site:
 @contextmanager
 def site(folder):
     with network(folder) as net:
-        hosts = [net.host(name) for name in (*MACS, "desk")]
+        hosts = [net.host(name) for name in (*MACS, "laptop")]
         net.lan(hosts, "10.88.0", MEGABITS)
         yield Site(folder, hosts)

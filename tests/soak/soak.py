@@ -16,14 +16,14 @@ from thunderloom.domain.units import MB
 
 HANG_S = 200
 # A Mac's size goes up and down with the coordinator's role, which brings a history of samples and
-# its hand-over, so that has a ceiling. The desk relays every token and has no role, so it is flat.
+# its hand-over, so that has a ceiling. The laptop never coordinates, so its size is flat.
 MOST_GROWTH_BYTES = 110 * MB
 MOST_DRIFT_BYTES = 15 * MB
 
 
 def soak(folder, model, kinds, clients, seed):
     with site(folder) as place:
-        counts = place.hosts["desk"].run(_soak(place, model, kinds, clients, seed))
+        counts = place.hosts["laptop"].run(_soak(place, model, kinds, clients, seed))
         assert not place.processes()
     return counts
 
@@ -56,7 +56,7 @@ async def _soak(place, model, kinds, clients, seed):
             asking.cancel()
         await client.stop(deployment.id)
         await eventually(lambda: place.processes() == {each.pid for each in place.agents.values()})
-    return dict(crowd.counts) | _growth(sizes, place.agents["desk"].pid, clients)
+    return dict(crowd.counts) | _growth(sizes, place.agents["laptop"].pid, clients)
 
 
 async def _settled(place, client, crowd):
@@ -76,15 +76,15 @@ async def _settled(place, client, crowd):
             return status.deployments[0]
 
 
-def _growth(sizes, desk, clients):
+def _growth(sizes, laptop, clients):
     fresh, files = map(min, zip(*chain(*sizes.values()), strict=True))
     largest, most_files = map(max, zip(*chain(*sizes.values()), strict=True))
-    own = [size for size, _ in sizes[desk]]
+    own = [size for size, _ in sizes[laptop]]
     drift = own[-1] - own[len(own) // 2]
     assert largest - fresh < MOST_GROWTH_BYTES, sizes
     assert drift < MOST_DRIFT_BYTES, own
     assert most_files - files < 3 * clients + 30, sizes
     return {
         "MB of the smallest and the largest agent": (fresh // MB, largest // MB),
-        "MB that the desk grew in the second half": drift // MB,
+        "MB that the laptop grew in the second half": drift // MB,
     }

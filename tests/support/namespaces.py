@@ -48,7 +48,7 @@ def ask_and_count(cable, model, plan, message, max_tokens):
         return cable.near.sent_bytes("to-far") + cable.far.sent_bytes("to-near")
 
     def tokens_in(samples):
-        """A step yields several when its guesses hold."""
+        """A step yields several tokens when its draft tokens are accepted."""
         return sum(sample.yielded for sample in samples if sample.token_index is not None)
 
     async def ask():
