@@ -1,7 +1,9 @@
 """Reading and writing the versioned JSON files of the state folder."""
 
 import os
-import tempfile
+import secrets
+import shutil
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -35,15 +37,20 @@ def write_stored(path: Path, value: Frozen) -> None:
     write_atomically(path, value.model_dump_json(indent=2).encode())
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+def write_atomically(path: Path, content: bytes, *, private: bool = True) -> None:
     """Replace `path` with a file that only the user can read.
 
+    Unless `private`, it keeps the old file's permissions instead, or gets the usual ones if new.
     If this fails, as on a full disk, the old file is unchanged and no temporary file is left.
     """
-    descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
-    temporary = Path(name)
+    temporary = path.with_name(f".{path.name[:50]}.{secrets.token_hex(8)}")
+    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+    descriptor = os.open(temporary, flags, 0o600 if private else 0o666)
     try:
         with os.fdopen(descriptor, "wb") as file:
+            if not private:
+                with suppress(OSError):  # no old file, or a volume without permissions
+                    shutil.copymode(path, temporary)
             file.write(content)
             file.flush()
             os.fsync(descriptor)

@@ -7,7 +7,7 @@ from typing import Generic
 from PySide6.QtCore import QObject, Signal
 
 from thunderloom.domain.problem import ThunderloomError
-from thunderloom.protocol.stored import Stored, read_stored, write_stored
+from thunderloom.protocol.stored import Stored, read_stored, write_atomically, write_stored
 from thunderloom_app.state.background import BackgroundRunner, OnProblems, Problems, ignore
 
 
@@ -53,7 +53,10 @@ def export(
 def export_bytes(
     background: BackgroundRunner, path: Path, data: Callable[[], bytes], failed: OnProblems
 ) -> None:
-    background.on_disk(_with_write_errors(path, lambda: path.write_bytes(data())), ignore, failed)
+    def write() -> None:
+        write_atomically(path.resolve(), data(), private=False)  # keeps a symlink intact
+
+    background.on_disk(_with_write_errors(path, write), ignore, failed)
 
 
 def _with_write_errors(path: Path, write: Callable[[], object]) -> Callable[[], None]:
