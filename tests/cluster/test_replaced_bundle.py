@@ -47,6 +47,15 @@ async def test_a_deployment_waits_for_the_restart_and_then_returns(
     assert (await ask(mac.client, deployment, "Hi", max_tokens=2)).completion_tokens == 2
 
 
+async def test_a_first_deployment_waits_and_is_stored(start, tiny_model, replace_bundle):
+    mac = await start("a")
+    replace_bundle()
+    with pytest.raises(ThunderloomError, match="has to restart"):
+        await deploy(mac.client, tiny_model, "a:0-5", context_tokens=256)
+    await until(mac.client, in_state("waiting"))
+    assert tiny_model.name in (mac.home.path / "deployments.json").read_text()
+
+
 async def test_no_probe_starts(replace_bundle):
     replace_bundle()
     with pytest.raises(ThunderloomError, match="has to restart"):

@@ -11,10 +11,12 @@ from tests.support.cluster import until
 from tests.support.library import parts_in
 from thunderloom.cluster.absence import lost
 from thunderloom.launch.process import AgentProcess
+from thunderloom.node.hardware import versions
 from thunderloom.node.identity import Identity
 from thunderloom.protocol.client import Client
 from thunderloom.protocol.home import Home
 from thunderloom.protocol.http_client import HttpEndpoint, new_session
+from thunderloom.protocol.version_check import VersionCheck
 
 BIG = "model-embed_tokens.safetensors"
 MB = 1 << 20
@@ -61,7 +63,8 @@ class Macs:
         own, other = (Identity.load(self.home(name)) for name in (caller, called))
         async with new_session() as session:
             tls = own.client_tls(other.certificate)
-            yield HttpEndpoint(session, f"https://{address}", lost(called), tls=tls)
+            url, check = f"https://{address}", VersionCheck(versions(), caller, called)
+            yield HttpEndpoint(session, url, lost(called), tls=tls, version_check=check)
 
     async def all_online(self):
         for name in self.agents:

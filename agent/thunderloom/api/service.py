@@ -33,7 +33,7 @@ class ApiService:
         agent: Endpoint,
     ) -> None:
         """If `host` is given, serving on the network binds only that address and loopback."""
-        self._path = home.lasting / "api.json"
+        self._path = home.settings_folder / "api.json"
         self._host = host
         self._interfaces = interfaces
         self._settings = (read_stored(self._path, _Stored) or _Stored()).settings

@@ -113,10 +113,14 @@ class Keeper:
                 await self._hand_over(resolved.plan.nodes, self._last_good, pending=resolved)
             await runtime.start(resolved, Start())
         except ThunderloomError as error:
-            if before is None:
+            if before:
+                self._rollback_problems = error.problems
+                runtime.record_event("Change undone", error.problems[0], "error")
+            elif error.code == "busy":  # such as a Mac that must restart after an update
+                self._last_good = resolved
+                self._set_applied(applied)
+            else:
                 raise
-            self._rollback_problems = error.problems
-            runtime.record_event("Change undone", error.problems[0], "error")
             await self._recover()
         else:
             self._last_good = resolved

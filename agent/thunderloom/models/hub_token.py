@@ -109,9 +109,9 @@ class PrivateFile:
 
 class HubToken:
     def __init__(self, home: Home) -> None:
-        self._storage: TokenStorage = PrivateFile(home.lasting / "hub-token.json")
+        self._storage: TokenStorage = PrivateFile(home.settings_folder / "hub-token.json")
         if sys.platform == "darwin":
-            self._storage = Keychain(hashlib.sha256(bytes(home.lasting)).hexdigest()[:16])
+            self._storage = Keychain(hashlib.sha256(bytes(home.settings_folder)).hexdigest()[:16])
         self._cached: list[str | None] = []  # read once, since the keychain may prompt the user
 
     @property

@@ -38,7 +38,7 @@ class Assistant:
     """Runs only commands that this Mac builds itself. A request merely selects among them."""
 
     def __init__(self, home: Home, machine: Machine, status: Callable[[], Status]) -> None:
-        self._path = home.lasting / "setup.json"
+        self._path = home.settings_folder / "setup.json"
         self._machine = machine
         self._status = status
         self._prompting = asyncio.Lock()

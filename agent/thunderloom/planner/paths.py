@@ -18,7 +18,7 @@ def cost_ms(path: Link) -> float:
 
 
 def distinct(paths: Iterable[Link]) -> tuple[Link, ...]:
-    """Keep one path for each direction of each `Link.way`, however many addresses use it."""
+    """Keep one path for each direction of each `Link.path_key`, however many addresses use it."""
     kept: dict[Hashable, Link] = {}
     for path in sorted(paths, key=lambda path: (path.misrouted, cost_ms(path), path.address)):
         kept.setdefault((path.source, path.way), path)
@@ -26,7 +26,7 @@ def distinct(paths: Iterable[Link]) -> tuple[Link, ...]:
 
 
 def choose(paths: Iterable[Link]) -> tuple[Link, ...]:
-    """For each pair of Macs, both directions of the `Link.way` whose worse direction is best.
+    """For each pair of Macs, both directions of the `Link.path_key` whose worse direction is best.
 
     Where no way was measured in both directions, each direction takes its own best.
     """

@@ -74,7 +74,7 @@ class Home:
         return Home(self.local_nodes / "node1")
 
     @property
-    def lasting(self) -> Path:
+    def settings_folder(self) -> Path:
         """Where this Mac's settings go. The first local node, being temporary, uses its host's."""
         return self.path.parents[1] if self.path.match(f"{_LOCAL_NODES}/node1") else self.path
 

@@ -27,6 +27,7 @@ from thunderloom.domain.units import GB
 from thunderloom.models.weightless import describe_for_planning
 from thunderloom.protocol import control
 from thunderloom.protocol.activity import ACTIVITY
+from thunderloom.launch.upgrade import own_origin
 from thunderloom.protocol.home import Contact
 from thunderloom.protocol.http_server import Access, serve
 from thunderloom.protocol.library import WATCH_LIBRARY
@@ -172,7 +173,8 @@ class FakeClusterAgent:
 def run(home, speed):
     async def serve_for_ever():
         listener = socket.create_server(("127.0.0.1", 0))
-        contact = Contact(port=listener.getsockname()[1], token="scripted", pid=os.getpid())
+        port = listener.getsockname()[1]
+        contact = Contact(port=port, token="scripted", pid=os.getpid(), origin=own_origin())
         denial = ThunderloomError.of("input", "This agent denies nobody.", "")
         access = Access(lambda _: True, FakeClusterAgent(speed).routes(), RouteTable(), denial)
         async with serve(listener, access):

@@ -66,7 +66,6 @@ class Library:
             await self._forward(route, message, node)
 
         self._file_server.bind(peer_routes)
-        peer_routes.on_stream(routes.PROVIDE, self.provide)
         peer_routes.on_stream(SHELF, lambda _: self._local.watch())
         peer_routes.on_call(START_TRANSFER, self._transfers.start)
         peer_routes.on_call(routes.STEER, self._transfers.control)
