@@ -1,11 +1,10 @@
-"""Offers caused by a battery, a missing file or another version, on a fake status."""
+"""Offers caused by a battery or a missing file, on a fake status."""
 
 import pytest
 
 from tests.app.driving import press, until, words
 from tests.support.specs import make_node
 from thunderloom.domain.deployment import Deployment, Offer, Workload
-from thunderloom.domain.node import Versions
 from thunderloom.domain.plan import Plan
 from thunderloom.domain.problem import Problem
 from thunderloom.domain.status import Status
@@ -19,20 +18,15 @@ def window(open_window):
 
 
 def show(window, *deployments, **laptop):
-    nodes = make_node("Studio", 64).model_copy(update={"this_mac": True, "versions": version(2)})
+    nodes = make_node("Studio", 64).model_copy(update={"this_mac": True})
     other = make_node("MacBook", 16).model_copy(update=laptop)
     window.state.agent.status = Status(nodes=(nodes, other), deployments=deployments)
     window.state.agent.changed.emit()
 
 
-def version(minor):
-    return Versions(thunderloom=f"0.{minor}.0", protocol=1)
-
-
 def test_a_declined_offer_to_free_a_mac_returns_only_with_a_new_reason(window):
-    show(window, reason_to_free="battery", versions=version(1))
+    show(window, reason_to_free="battery")
     until(lambda: "MacBook holds layers, and runs on its battery" in words(window.notices))
-    assert window.sidebar.macs.rows["MacBook"].note == "outdated"
     accept, dismiss = window.notices.findChildren(Button)
     assert accept.caption == "Free MacBook"
     dismiss.click()

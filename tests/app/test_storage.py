@@ -9,9 +9,10 @@ import pytest
 
 from tests.app.driving import until
 from thunderloom.domain.problem import ThunderloomError
+from thunderloom.protocol.migrations import CHAT_STEPS
 from thunderloom_app.state.background import BackgroundRunner
 from thunderloom_app.state.chat import Chat, ChatSettings, Turn
-from thunderloom_app.state.chat_store import SCHEMA_VERSION, ChatStore
+from thunderloom_app.state.chat_store import ChatStore
 from thunderloom_app.state.files import StoredFile, export
 from thunderloom_app.state.preferences import Preferences
 
@@ -45,7 +46,7 @@ def test_a_deleted_chat_leaves_no_trace_in_the_file(tmp_path):
 @pytest.mark.parametrize(
     ("script", "message"),
     [
-        (f"PRAGMA user_version = {SCHEMA_VERSION + 1}", "newer"),
+        (f"PRAGMA user_version = {len(CHAT_STEPS) + 1}", "newer"),
         ("CREATE TABLE recipes (name)", "damaged"),
         (None, "damaged"),
     ],

@@ -75,7 +75,7 @@ def test_overlapping_requests_add_up_on_a_link():
     rates = timeline.series[1:].averaged().link_bytes_per_s[0]
     assert rates[timeline.series.axes.links.index(("a", "b"))] == pytest.approx(20_000)
     assert np.isnan(rates[timeline.series.axes.links.index(("b", "a"))])
-    assert [mark.label for mark in timeline.marks] == ["Prompt", "First token"] * 2
+    assert [mark.label for mark in timeline.marks] == ["Prefill", "First token"] * 2
 
 
 def test_overlapping_requests_are_drawn_side_by_side_and_not_blamed_on_links():
@@ -145,7 +145,7 @@ def test_one_history_spans_changes_of_plan_and_of_macs():
     assert series.steady_tokens.latency_ms.max() == 100, "the pause is no token's latency"
     assert not series.at(1003), "and nothing is drawn in it"
     assert (len(before), before.axes.nodes) == (4, ("a", "b")), "a paused plot holds still"
-    assert [mark.label for mark in timeline.marks] == ["Prompt", "First token"]
+    assert [mark.label for mark in timeline.marks] == ["Prefill", "First token"]
 
 
 def test_the_bottleneck_is_that_of_the_current_plan():

@@ -94,6 +94,6 @@ def test_it_needs_neither_mlx_nor_a_network(cluster):
 def test_what_plan_prints_as_json_can_be_given_back_as_a_plan_file(plan, tmp_path):
     saved = tmp_path / "my plan.json"
     chosen = plan("--json", "--plan", "node2:0-9,node1:10-31")
-    saved.write_text(json.dumps(chosen), encoding="utf-16")
+    saved.write_text(json.dumps(chosen), encoding="utf-8-sig")
     assert plan("--json", "--plan", str(saved)) == chosen
     assert "no plan file" in plan("--plan", str(tmp_path / "lost.txt"), code=2)

@@ -17,6 +17,7 @@ from thunderloom.launch.opening import app_command
 from thunderloom.launch.place import require_lasting_place
 from thunderloom.node.system import run_tool
 from thunderloom.protocol.home import HOME_VARIABLE, HOST_VARIABLE
+from thunderloom.protocol.stored import write_atomically
 
 _LABEL = f"{IDENTIFIER}.login"
 _LAUNCHCTL = "/bin/launchctl"
@@ -144,7 +145,7 @@ def _quote_desktop_argument(argument: str) -> str:
 def _write(path: Path, content: bytes) -> None:
     with _explain_os_errors(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content)
+        write_atomically(path, content)
         path.chmod(0o644)  # launchd skips a file that others can change
 
 

@@ -14,7 +14,6 @@ from thunderloom.domain.units import format_bytes
 from thunderloom.planner.drafting import draft_problems
 from thunderloom.planner.interleaving import lap_problems
 from thunderloom.planner.memory import Footprint, footprints
-from thunderloom.planner.versions import mlx_problems
 
 
 def find_problems(
@@ -28,7 +27,6 @@ def find_problems(
     problems = [*_context(spec, workload), *_kv_bits(spec, workload), *_repeated_nodes(plan)]
     for replica in plan.replicas:
         problems += [*coverage_problems(spec, replica), *_cuts(spec, replica), *_order(replica)]
-        problems += mlx_problems([node for node in nodes if node.name in replica.nodes])
         for stage in replica.stages:
             problems += tensor_parallel_problems(spec, stage)
     if workload.tuning.schedule == "interleaved" and not problems:

@@ -7,23 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from thunderloom.domain.problem import ThunderloomError
+from thunderloom.protocol.migrations import CHAT_STEPS, migrate_chats
 from thunderloom_app.state.chat import Chat
-
-SCHEMA_VERSION = 1
-
-_SCHEMA = f"""
-BEGIN;
-CREATE TABLE chats (
-    id TEXT PRIMARY KEY,
-    title TEXT NOT NULL,
-    updated_s REAL NOT NULL,
-    words TEXT NOT NULL,
-    body TEXT NOT NULL
-);
-CREATE INDEX chats_by_age ON chats (updated_s, id, title);
-PRAGMA user_version = {SCHEMA_VERSION};
-COMMIT;
-"""
 
 
 @dataclass(frozen=True)
@@ -80,18 +65,18 @@ class ChatStore:
             raise self._damaged() from error
 
     def _prepare(self, database: sqlite3.Connection) -> None:
-        """Nothing is written unless the file is empty, or sound and of this version."""
+        """Create or migrate the database. A damaged, foreign or newer one is left as it is."""
         (version,) = database.execute("PRAGMA user_version").fetchone()
-        if version > SCHEMA_VERSION:
+        if version > len(CHAT_STEPS):
             cause = f"{self._path} was written by a newer Thunderloom, so chats are not saved."
             raise ThunderloomError.of("input", cause, "Update Thunderloom.")
-        if version != SCHEMA_VERSION:
-            if database.execute("SELECT 1 FROM sqlite_master").fetchone():
-                raise self._damaged()
-            database.executescript(_SCHEMA)
+        if version < 1 and database.execute("SELECT 1 FROM sqlite_master").fetchone():
+            raise self._damaged()
         if not self._checked and database.execute("PRAGMA quick_check").fetchone() != ("ok",):
             raise self._damaged()
         self._checked = True
+        if version < len(CHAT_STEPS):
+            migrate_chats(database)
 
     def _damaged(self) -> ThunderloomError:
         cause = f"{self._path} is damaged, so chats are not saved."

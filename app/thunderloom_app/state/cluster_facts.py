@@ -3,7 +3,6 @@
 from thunderloom.domain.node import LINK_TITLES, Link, Node, Role
 from thunderloom.domain.status import Status
 from thunderloom.domain.units import format_bytes, format_rate
-from thunderloom.planner.versions import macs_behind
 from thunderloom_app.state.wording import (
     UNKNOWN,
     counted,
@@ -23,13 +22,11 @@ ROLE_TITLES: dict[Role, str] = {
 }
 
 
-def node_condition(node: Node, status: Status) -> str:
-    """One of "offline", "freed" and "outdated", or empty for a Mac in its normal state."""
+def node_condition(node: Node) -> str:
+    """Either "offline" or "freed", or empty for a Mac in its normal state."""
     if not node.online:
         return "offline"
-    if node.settings.paused:
-        return "freed"
-    return "outdated" if node.name in macs_behind(status.nodes) else ""
+    return "freed" if node.settings.paused else ""
 
 
 def node_cells(node: Node, status: Status) -> tuple[str, ...]:
@@ -37,7 +34,7 @@ def node_cells(node: Node, status: Status) -> tuple[str, ...]:
         return node.name, "Offline", *[UNKNOWN] * (len(NODE_HEADINGS) - 2)
     hardware, load = node.hardware, node.load
     return (
-        dotted(node.name, node_condition(node, status)),
+        dotted(node.name, node_condition(node)),
         (hardware.chip if hardware else None) or UNKNOWN,
         device_title(hardware.device if hardware else None) or UNKNOWN,
         _size(node.usable_bytes),

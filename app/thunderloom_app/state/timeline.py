@@ -65,7 +65,7 @@ class Timeline:
         request, producer = crc32(sample.request_id.encode()), (sample.replica, sample.epoch)
         started_s = sample.ended_s - sample.latency_ms / 1000
         if request not in self._producers:
-            self.marks.append(Mark(started_s, "Prompt"))
+            self.marks.append(Mark(started_s, "Prefill"))
         if sample.token_index == 0:
             self.marks.append(Mark(sample.ended_s, "First token"))
         is_resumed = self._producers.setdefault(request, None) not in (None, producer)

@@ -24,10 +24,10 @@ from thunderloom.domain.plan import Plan, Stage
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.request import Finished, Prefill, Result, Token
 from thunderloom.domain.units import GB
+from thunderloom.launch.upgrade import own_origin
 from thunderloom.models.weightless import describe_for_planning
 from thunderloom.protocol import control
 from thunderloom.protocol.activity import ACTIVITY
-from thunderloom.launch.upgrade import own_origin
 from thunderloom.protocol.home import Contact
 from thunderloom.protocol.http_server import Access, serve
 from thunderloom.protocol.library import WATCH_LIBRARY

@@ -14,7 +14,6 @@ from thunderloom.domain.status import Status
 from thunderloom.planner.cache_bytes import CacheBytes
 from thunderloom.planner.memory import draft_footprint, tokenizer_bytes, working_bytes
 from thunderloom.planner.validation import find_problems, why_unusable
-from thunderloom.planner.versions import same_mlx
 
 EXACT_NODES = 4  # the most that are searched exhaustively: five have over ten thousand layouts
 
@@ -109,13 +108,7 @@ class PlacementQuery:
                 else [self.if_needed[count:]]
             )
             pools = (tuple(n for n in self.nodes if n not in left_out) for left_out in choices)
-            yield list(dict.fromkeys(part for pool in pools for part in self.same_mlx_pools(pool)))
-
-    def same_mlx_pools(self, pool: Nodes) -> list[Nodes]:
-        """The pool's subsets with one MLX version and all pinned nodes, the most memory first."""
-        parts = (tuple(name for name in pool if name in group) for group in self._same_mlx)
-        whole = (part for part in parts if part and set(part).issuperset(self.pinned))
-        return sorted(whole, key=lambda part: -sum(map(self.capacity_bytes, part)))
+            yield [pool for pool in pools if pool and set(pool).issuperset(self.pinned)]
 
     def fits(self, plan: Plan) -> bool:
         problems = find_problems(self.spec, plan, self.status.nodes, self.workload, self.replacing)
@@ -126,10 +119,6 @@ class PlacementQuery:
             any(layer in stage.layers and node in stage.nodes for stage in plan.stages)
             for layer, node in self.pins.items()
         )
-
-    @cached_property
-    def _same_mlx(self) -> list[Nodes]:
-        return same_mlx(self.status.nodes)
 
     @cached_property
     def _overhead_bytes(self) -> tuple[int, int]:

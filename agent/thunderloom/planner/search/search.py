@@ -54,12 +54,10 @@ class PlacementSearch:
         raise ThunderloomError(why_no_plan(query, strategy))
 
     def spread(self, strategy: Strategy) -> Plan:
-        """A plan over all nodes in joining order, or over those with one MLX version if it fits."""
+        """A plan over all nodes, in joining order."""
         query = self._query
-        for ring in (*query.same_mlx_pools(query.nodes), query.nodes):
-            plan = self._finalised(self._balancer.plan(ring, strategy))
-            if plan and (ring == query.nodes or query.fits(plan)):
-                return plan
+        if plan := self._finalised(self._balancer.plan(query.nodes, strategy)):
+            return plan
         raise ThunderloomError(why_no_plan(query, strategy))
 
     def _fastest(self, pool: Nodes, strategy: Strategy | None) -> Iterator[Plan]:

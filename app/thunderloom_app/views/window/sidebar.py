@@ -128,7 +128,7 @@ class Sidebar(Surface):
         for node in status.nodes:
             item = self.macs.rows[node.name]
             item.dot, item.dimmed = mac_colour(status, node.name), not node.online
-            note = node_condition(node, status)
+            note = node_condition(node)
             _annotate(item, note, dotted(node.name, "This Mac" * node.this_mac, note))
         self.models.set_items(deployment.model for deployment in status.deployments)
         for deployment in status.deployments:
