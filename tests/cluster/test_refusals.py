@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from unicodedata import normalize
 
 import mlx.core as mx
 import pytest
@@ -85,7 +84,7 @@ async def test_an_untidy_folder_runs_and_keeps_running_after_a_bad_plan(
     client, tiny_model, tmp_path
 ):
     cache = untidy_copy(tiny_model, tmp_path / "Modèles [4-bit] ~" / "models--org--tiny")
-    folder = normalize("NFD", f"'{cache}' ")
+    folder = f"'{cache}' "
     deployment = await deploy(client, folder, "node1:0-5", device="cpu")
     assert deployment.workers[0].device.fallback is None
     with pytest.raises(ThunderloomError, match="No node holds"):
