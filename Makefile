@@ -5,7 +5,7 @@ APP_TOOLS := .tools/app-tools
 BUNDLER := PYTHONPATH=packaging:$(APP_TOOLS) $(BIN)/python -m bundler
 
 .PHONY: run test sweep lint setup app check-app linux-app pins architectures check-install cabling
-.PHONY: pytest test-setup transfers soak recovery figures bench accuracy tour smoothness
+.PHONY: check-upgrade pytest test-setup transfers soak recovery figures bench accuracy tour smoothness
 
 run: setup
 	@$(BIN)/thunderloom --local-nodes 2 --model smollm2-135m
@@ -66,11 +66,15 @@ architectures: setup
 check-install: setup
 	packaging/check-install.sh
 
+# Replace two paired agents of the last release with this code, one after the other.
+check-upgrade: setup
+	$(BIN)/pytest tests/launch/upgrade_from_release.py
+
 # Relays, re-cabling, and misrouted or changed addresses, in network namespaces. It needs root on Linux.
 cabling: setup
-	$(BIN)/pytest tests/cluster/cabling_layouts.py tests/cluster/membership_layouts.py
+	$(BIN)/pytest tests/cluster/links/cabling_layouts.py tests/cluster/membership_layouts.py
 
-# The rate and memory of a copy between two Macs, for docs/models.md. It needs root on Linux.
+# The rate and memory of a copy between two Macs, for docs/dev/benchmarks.md. It needs root on Linux.
 transfers: setup
 	@$(BIN)/python -m tests.benchmarks.transfers
 
@@ -78,19 +82,19 @@ transfers: setup
 soak: setup
 	$(BIN)/python -m tests.soak
 
-# The figures in docs/recovery.md.
+# Recovery times, for docs/dev/benchmarks.md.
 recovery: setup
 	$(BIN)/python -m tests.benchmarks.recovery
 
-# The measurements in docs/measurements.md.
+# Start-up, idle cost and counted bytes, for docs/dev/benchmarks.md.
 figures: setup
 	$(BIN)/python -m tests.benchmarks.figures
 
-# Thunderloom against mlx-lm, for docs/performance.md.
+# Thunderloom against mlx-lm, for docs/dev/benchmarks.md.
 bench: setup
 	@$(BIN)/python -m tests.benchmarks.versus
 
-# Predicted against measured speed and memory, for docs/prediction.md.
+# Predicted against measured speed and memory, for docs/dev/benchmarks.md.
 accuracy: setup
 	@$(BIN)/python -m tests.benchmarks.accuracy
 
@@ -99,7 +103,7 @@ tour: setup
 	$(BIN)/python -m tests.tour dist/tour/1x
 	$(BIN)/python -m tests.tour dist/tour/2x --scale 2 --docs docs/images
 
-# The window's frame times and memory under load, for docs/measurements.md.
+# The window's frame times and memory under load, for docs/dev/benchmarks.md.
 smoothness: setup
 	@$(BIN)/python -m tests.benchmarks.window frames
 	@$(BIN)/python -m tests.benchmarks.window memory

@@ -16,7 +16,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from thunderloom.engine.blas import load_openblas
+from thunderloom.engine.patches.openblas import load_openblas
 
 load_openblas()
 if sys.platform == "darwin":
@@ -27,10 +27,12 @@ if sys.platform == "darwin":
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+pytest_plugins = ["tests.support.cluster_fixtures"]
+
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 _SHARED_CLUSTERS = {"cluster_home", "served"}  # fixtures that last for the session
-_SLOWEST_FOLDERS = ["cluster", "soak", "app", "cli", "api", "engine"]
+_SLOWEST_FOLDERS = ["deploy", "cluster", "soak", "app", "cli", "store", "daemon", "api", "engine"]
 
 
 def pytest_addoption(parser):
@@ -52,18 +54,25 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(config, items):
     """A process takes a file at a time, or all that share a cluster. The slow ones go first."""
     if not config.getoption("sweep"):
-        swept = [item for item in items if item.get_closest_marker("sweep")]
-        config.hook.pytest_deselected(items=swept)
-        items[:] = [item for item in items if not item.get_closest_marker("sweep")]
+        _deselect_sweep_cases(config, items)
     clusters = {
         item.path: name for item in items for name in _SHARED_CLUSTERS & {*item.fixturenames}
     }
     for item in items:
-        group = clusters.get(item.path, f"{_folder(item)}.{item.path.stem}")
+        group = clusters.get(item.path, str(item.path.relative_to(config.rootpath)))
         item.add_marker(pytest.mark.xdist_group(group))
     places = {folder: place for place, folder in enumerate(_SLOWEST_FOLDERS)}
     items.sort(key=lambda item: places.get(_folder(item), len(places)))
     items.sort(key=lambda item: clusters.get(item.path) != "cluster_home")  # the longest group
+
+
+def _deselect_sweep_cases(config, items):
+    swept = [item for item in items if item.get_closest_marker("sweep")]
+    config.hook.pytest_deselected(items=swept)
+    items[:] = [item for item in items if not item.get_closest_marker("sweep")]
+    if unrun := {item.function for item in swept} - {item.function for item in items}:
+        names = ", ".join(sorted(function.__name__ for function in unrun))
+        raise pytest.UsageError(f"Every test needs a case that runs without --sweep: {names}")
 
 
 def _folder(item):

@@ -1,4 +1,4 @@
-"""Thunderloom from Python. These names are public, and docs/python.md describes them."""
+"""Thunderloom from Python. These names are public: see docs/reference/python.md."""
 
 from thunderloom.domain.deployment import Deployment, DeployRequest
 from thunderloom.domain.problem import Problem, ThunderloomError

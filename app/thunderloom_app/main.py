@@ -13,17 +13,17 @@ from PySide6.QtCore import QEvent, QSocketNotifier, Qt, QTimer
 from PySide6.QtGui import QFont, QFontDatabase
 from PySide6.QtWidgets import QApplication, QSystemTrayIcon
 
-from thunderloom.launch.bundle import Bundle
-from thunderloom.launch.opening import app_command
-from thunderloom.launch.single_window import SUMMONS, first_window
+from thunderloom.launch.app_command import app_command
+from thunderloom.launch.single_window import SHOW_WINDOW_SIGNAL, first_window
+from thunderloom.protocol.bundle import Bundle
 from thunderloom.protocol.home import Home
-from thunderloom_app.state.local_network import raise_local_network_prompt
-from thunderloom_app.state.workspace import Workspace
+from thunderloom_app.state.app_state import AppState
+from thunderloom_app.state.cluster.local_network import raise_local_network_prompt
 from thunderloom_app.views.controls.desktop import bring_forward
-from thunderloom_app.views.look.painting import app_icon
+from thunderloom_app.views.theme.painting import app_icon
 from thunderloom_app.views.window.main_window import MainWindow
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM, SUMMONS)
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, SHOW_WINDOW_SIGNAL)
 _NO_FOCUS_VARIABLE = "QT_MAC_DISABLE_FOREGROUND_APPLICATION_TRANSFORM"
 _GIL_SWITCH_INTERVAL_S = 0.0001
 
@@ -44,8 +44,8 @@ class Application(QApplication):
 
     def adopt(self, window: MainWindow) -> None:
         self._window = window
-        window.departure.decided.connect(self.exit)
-        window.departure.reopening.connect(self._relaunch)
+        window.quit_handler.quit_confirmed.connect(self.exit)
+        window.quit_handler.restart_requested.connect(self._relaunch)
         for source in (window.state.installation, window.state.agent, window.state.conversation):
             source.changed.connect(self._relaunch_if_hidden)
         # The UI thread releases the GIL at every call into Qt. While another thread computes,
@@ -63,8 +63,8 @@ class Application(QApplication):
     def event(self, event: QEvent) -> bool:
         """Confirm Quit only while the window is visible: a prompt could block a system restart."""
         window = self._window if event.type() == QEvent.Type.Quit else None
-        if window and window.departure.must_ask and window.isVisible():
-            window.departure.quit()
+        if window and window.quit_handler.must_ask and window.isVisible():
+            window.quit_handler.quit()
             event.ignore()
             return True
         return super().event(event)
@@ -100,7 +100,7 @@ def run(home: Home, local_nodes: int, model: str | None, background: bool = Fals
     ):
         if has_no_options and not is_first:
             return 0
-        with closing(Workspace(home, local_nodes)) as state:
+        with closing(AppState(home, local_nodes)) as state:
             has_menu_bar_item = is_first and (background or QSystemTrayIcon.isSystemTrayAvailable())
             window = MainWindow(state, has_dock=sys.platform == "darwin" or has_menu_bar_item)
             application.adopt(window)
@@ -131,7 +131,11 @@ def _handling_signals(application: Application) -> Iterator[None]:
         writer.setblocking(False)
         notifier = QSocketNotifier(reader.fileno(), QSocketNotifier.Type.Read)
         notifier.activated.connect(
-            lambda: application.summon() if reader.recv(1)[0] == SUMMONS else application.exit()
+            lambda: (
+                application.summon()
+                if reader.recv(1)[0] == SHOW_WINDOW_SIGNAL
+                else application.exit()
+            )
         )
         previous = signal.set_wakeup_fd(writer.fileno())
         handlers = {number: signal.signal(number, lambda *_: None) for number in _SIGNALS}

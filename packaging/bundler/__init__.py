@@ -1,1 +1,1 @@
-"""Builds Thunderloom.app on macOS or Linux, and checks it. docs/packaging.md describes it."""
+"""Builds Thunderloom.app on macOS or Linux, and checks it. See docs/dev/contributing.md."""

@@ -9,7 +9,7 @@ from bundler import checks, cpython
 from bundler.apple import AppleTools
 from bundler.build import build
 from bundler.target import VARIANTS, BuildError, Platform, Target, this_platform
-from thunderloom.launch.bundle import Bundle
+from thunderloom.protocol.bundle import Bundle
 
 
 def main() -> None:

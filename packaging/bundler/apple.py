@@ -9,7 +9,7 @@ from pathlib import Path
 
 from bundler import macho, shell
 from bundler.target import BuildError
-from thunderloom.launch.bundle import Bundle
+from thunderloom.protocol.bundle import Bundle
 
 # ctypes makes its callbacks in writable memory, and MLX loads the CPU kernels that it compiles.
 _ENTITLEMENTS = {

@@ -11,7 +11,7 @@ from bundler import cpython, icon, launcher, licences, macho, precompile, qt, wh
 from bundler.info import ICON, write_info
 from bundler.shell import files_in, remove, run
 from bundler.target import CACHE, PACKAGING, PYTHON, ROOT, Target, site_packages, this_platform
-from thunderloom.launch.bundle import Bundle
+from thunderloom.protocol.bundle import Bundle
 
 _PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
 

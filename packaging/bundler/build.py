@@ -8,7 +8,7 @@ from bundler.apple import AppleTools
 from bundler.assembly import assemble
 from bundler.shell import remove
 from bundler.target import ROOT, BuildError, Target
-from thunderloom.launch.bundle import Bundle
+from thunderloom.protocol.bundle import Bundle
 
 
 def build(target: Target, apple: AppleTools) -> None:

@@ -16,7 +16,7 @@ from bundler.info import BONJOUR_SERVICE
 from bundler.shell import files_in
 from bundler.signature import seal_faults, signature_fault
 from bundler.target import CACHE, DIST, MACOS_26, ROOT, BuildError, site_packages
-from thunderloom.launch.bundle import BUILD_KEY, IDENTIFIER, Bundle
+from thunderloom.protocol.bundle import BUILD_KEY, IDENTIFIER, Bundle
 
 # Not the clone's own path, which may be as short as /src and so occur by chance.
 _BUILD_PATHS = (CACHE.parent, DIST, *(ROOT / name for name in (".venv", "agent", "packaging")))

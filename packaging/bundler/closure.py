@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from bundler.macho import Code
-from thunderloom.launch.bundle import Bundle
+from thunderloom.protocol.bundle import Bundle
 
 _ON_EVERY_MAC = ("/usr/lib/", "/System/Library/")
 

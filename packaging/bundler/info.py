@@ -4,8 +4,8 @@ import plistlib
 
 from bundler.target import Variant
 from thunderloom import __version__
-from thunderloom.launch.bundle import BUILD_KEY, IDENTIFIER, Bundle
-from thunderloom.node.discovery import SERVICE
+from thunderloom.node.network.discovery import SERVICE
+from thunderloom.protocol.bundle import BUILD_KEY, IDENTIFIER, Bundle
 
 ICON = "Thunderloom.icns"
 BONJOUR_SERVICE = SERVICE.removesuffix(".local.")

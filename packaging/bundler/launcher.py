@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bundler.shell import run
 from bundler.target import CACHE, PYTHON, Target
-from thunderloom.launch.bundle import Bundle
+from thunderloom.protocol.bundle import Bundle
 
 SOURCE = Path(__file__).with_suffix(".c")
 

@@ -13,7 +13,7 @@ from xml.parsers.expat import ExpatError
 
 from bundler.macho import Code
 from bundler.shell import files_in
-from thunderloom.launch.bundle import Bundle
+from thunderloom.protocol.bundle import Bundle
 
 _SUPERBLOB, _CODE_DIRECTORY = 0xFADE0CC0, 0xFADE0C02
 _SHA256, _HASH_BYTES = 2, 32

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from thunderloom import __version__
-from thunderloom.launch.bundle import Bundle
+from thunderloom.protocol.bundle import Bundle
 
 ROOT = Path(__file__).resolve().parents[2]
 PACKAGING = ROOT / "packaging"

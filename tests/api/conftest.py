@@ -6,7 +6,7 @@ import pytest
 from tests.api.clients import clients_of
 from tests.api.scripted import ScriptedAgent
 from tests.support.cluster import deploy, running_nodes
-from thunderloom.api.delivery import Pace
+from thunderloom.api.delivery import KeepAliveTiming
 from thunderloom.api.server import ApiServer
 from thunderloom.domain.api import ApiSettings
 from thunderloom.protocol.client import Client
@@ -52,7 +52,7 @@ def agent():
 
 @pytest.fixture
 def timing():
-    return Pace()
+    return KeepAliveTiming()
 
 
 @pytest.fixture

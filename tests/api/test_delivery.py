@@ -7,7 +7,7 @@ import pytest
 
 from tests.api.clients import API_ERRORS, CHAT, MESSAGES, PATHS, RESPONSES, body_for
 from tests.api.scripted import STARTED, reply_of, token
-from thunderloom.api.delivery import Pace
+from thunderloom.api.delivery import KeepAliveTiming
 from thunderloom.domain.problem import ThunderloomError
 
 LOST = ThunderloomError.of("worker", "node2 was lost.", "Deploy again.")
@@ -19,7 +19,7 @@ ENDINGS = {
 SUCCESSES = (b"[DONE]", b"response.completed", b"message_stop", b'"finish_reason":"')
 
 fast_keep_alives = pytest.mark.parametrize(
-    "timing", [Pace(keep_alive_s=0.02, json_status_delay_s=0.02)]
+    "timing", [KeepAliveTiming(keep_alive_s=0.02, json_status_delay_s=0.02)]
 )
 
 

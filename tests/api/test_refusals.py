@@ -9,8 +9,8 @@ import pytest
 
 from tests.api.clients import CHAT, COMPLETIONS, MESSAGES, PATHS, RESPONSES, body_for
 from thunderloom.api.body import MAX_BODY_BYTES
-from thunderloom.cluster.requests import MAX_REQUESTS
 from thunderloom.domain.request import Request
+from thunderloom.serving.router import MAX_REQUESTS
 
 BAD_SCHEMA = {"type": "json_schema", "schema": {"type": "nonsense"}}
 BAD_CALL = {"id": "a", "function": {"name": "f", "arguments": "{"}}

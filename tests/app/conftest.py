@@ -7,7 +7,7 @@ from PySide6.QtCore import QEvent
 from tests.app.driving import until
 from tests.support.cluster import running_agents
 from thunderloom.protocol.client import Client
-from thunderloom_app.state.workspace import Workspace
+from thunderloom_app.state.app_state import AppState
 from thunderloom_app.views.window.main_window import MainWindow
 
 
@@ -38,7 +38,7 @@ def open_window(qapp):
     windows = []
 
     def open_on(home, local_nodes=0, has_dock=False, connect=True):
-        state = Workspace(home, local_nodes)
+        state = AppState(home, local_nodes)
         window = MainWindow(state, has_dock=has_dock)
         windows.append(window)
         window.resize(1100, 700)

@@ -10,13 +10,13 @@ from PySide6.QtWidgets import QApplication, QLabel, QLineEdit, QScrollArea
 from thunderloom_app.views.controls.button import Button
 from thunderloom_app.views.controls.dialogs import Sheet
 
-PATIENCE_S = 90
+TIMEOUT_S = 90
 LEFT = Qt.MouseButton.LeftButton
 
 
 def until(condition):
     """Run the event loop until `condition` returns something true, and return that."""
-    deadline = time.monotonic() + PATIENCE_S
+    deadline = time.monotonic() + TIMEOUT_S
     while not (found := condition()):
         assert time.monotonic() < deadline, "Timed out waiting for the window."
         loop = QEventLoop()
@@ -36,7 +36,7 @@ def press(parent, caption):
     click(until(lambda: [b for b in buttons(Button) if b.isVisible() and b.caption == caption])[0])
 
 
-def words(parent):
+def visible_text(parent):
     """All the text that the labels in `parent` show."""
     shown = (label.text() for label in parent.findChildren(QLabel) if label.isVisible())
     return "\n".join(shown).replace("\N{NO-BREAK SPACE}", " ")
@@ -46,7 +46,7 @@ def sheet(window):
     return until(lambda: [each for each in window.findChildren(Sheet) if each.isVisible()])[0]
 
 
-def answer(window, text):
+def answer_sheet(window, text):
     """Type into the open sheet and press Return."""
     question = sheet(window)
     field = question.findChild(QLineEdit)
@@ -65,12 +65,12 @@ def choose(window, submenu, text):
     menu_item(window.commands.submenu(submenu), text).trigger()
 
 
-def say(window, text):
+def send_message(window, text):
     window.chat.composer.field.setPlainText(text)
     click(window.chat.composer.send)
 
 
-class Newcomer:
+class WindowInput:
     """Sends input through the window, so only the widget on top or in focus receives it."""
 
     def __init__(self, window):
@@ -91,7 +91,7 @@ class Newcomer:
             QTest.keyClick(self._window.windowHandle(), character)
 
 
-class Pointer:
+class MouseDrag:
     """A held mouse button. As on a screen, every event goes to the widget that was pressed."""
 
     def __init__(self, widget, point):
@@ -126,13 +126,15 @@ class Pointer:
 
 def layer_point(screen, layer, lane=0):
     """`screen` is the window, or its Planner."""
-    return screen.placement.board.strip.lanes().rect(lane, range(layer, layer + 1)).center()
+    return (
+        screen.placement.board.strip.strip_geometry().rect(lane, range(layer, layer + 1)).center()
+    )
 
 
-def carry(screen, layers, node, drop="move"):
+def drag_layers(screen, layers, node, drop="move"):
     """Sweep over `layers`, pick them up and hold them over a card. Returns the held pointer."""
     board = screen.placement.board
     strip, card = board.strip, board.grid.cards[node]
     first, last = (layer_point(screen, layer) for layer in (layers[0], layers[-1]))
-    Pointer(strip, first).move(strip, last).release()
-    return Pointer(strip, first).move(card, card.zone(drop).center())
+    MouseDrag(strip, first).move(strip, last).release()
+    return MouseDrag(strip, first).move(card, card.zone(drop).center())

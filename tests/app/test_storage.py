@@ -11,16 +11,17 @@ from tests.app.driving import until
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.protocol.migrations import CHAT_STEPS
 from thunderloom_app.state.background import BackgroundRunner
-from thunderloom_app.state.chat import Chat, ChatSettings, Turn
-from thunderloom_app.state.chat_store import ChatStore
+from thunderloom_app.state.chat.chat import Chat, ChatSettings, ChatTurn
+from thunderloom_app.state.chat.store import ChatStore
 from thunderloom_app.state.files import StoredFile, export
-from thunderloom_app.state.preferences import Preferences
+from thunderloom_app.state.settings.preferences import Preferences
 
 
 def chat_about(text):
-    reply = Turn(role="assistant", text="Yes.", reasoning="Hm.\n\nSo.", model="org/name")
+    reply = ChatTurn(role="assistant", text="Yes.", reasoning="Hm.\n\nSo.", model="org/name")
     return Chat(
-        settings=ChatSettings(system_prompt="Agree."), turns=(Turn(role="user", text=text), reply)
+        settings=ChatSettings(system_prompt="Agree."),
+        turns=(ChatTurn(role="user", text=text), reply),
     )
 
 

@@ -1,15 +1,15 @@
 import pytest
 
-from thunderloom.bench.report import Report, Run, Spread, Timing
-from thunderloom.bench.settings import Settings
+from thunderloom.bench.report import BenchmarkReport, MedianRange, ScenarioTiming, TimedRun
+from thunderloom.bench.settings import BenchmarkSettings
 from thunderloom.bench.tables import tables
-from thunderloom.domain.comparison import Effect, every_kind
-from thunderloom.domain.metrics import Tally
+from thunderloom.domain.comparison import CompressionEffect, compressions_to_compare
+from thunderloom.domain.metrics import EngineStats
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.request import Result
 from thunderloom.domain.tuning import Compression, Tuning
 
-BEFORE = Tally(leader="b", busy_ms=1000, compute_ms=100, generated_tokens=7, drafted_tokens=5)
+BEFORE = EngineStats(leader="b", busy_ms=1000, compute_ms=100, generated_tokens=7, drafted_tokens=5)
 
 
 def result(tokens, first_ms=500, rate=None):
@@ -25,7 +25,9 @@ def result(tokens, first_ms=500, rate=None):
 def run(*results, others=0):
     generated = 7 + others + sum(item.completion_tokens for item in results)
     counts = {"generated_tokens": generated, "drafted_tokens": 9, "accepted_tokens": 1}
-    return Run(results, 4, BEFORE, Tally(leader="b", busy_ms=1400, compute_ms=400, **counts))
+    return TimedRun(
+        results, 4, BEFORE, EngineStats(leader="b", busy_ms=1400, compute_ms=400, **counts)
+    )
 
 
 def test_a_rate_counts_uncached_prompt_tokens_one_reply_or_all_replies():
@@ -35,34 +37,34 @@ def test_a_rate_counts_uncached_prompt_tokens_one_reply_or_all_replies():
 
 
 def test_a_timing_has_medians_and_counts_only_its_own_change_in_the_stats():
-    timing = Timing.of([run(result(1, first_ms)) for first_ms in (100, 900, 200)])
-    assert timing.time_to_first_token_ms == Spread(median=200, low=100, high=900)
+    timing = ScenarioTiming.of([run(result(1, first_ms)) for first_ms in (100, 900, 200)])
+    assert timing.time_to_first_token_ms == MedianRange(median=200, low=100, high=900)
     assert timing.bubble_ratio.median == 0.25
     assert (timing.drafted_tokens, timing.accepted_tokens) == (12, 3)
 
 
 def test_other_requests_are_noticed_and_missing_stats_are_not_zero():
-    without_stats = Run([result(1)], 1, BEFORE, None)
+    without_stats = TimedRun([result(1)], 1, BEFORE, None)
     assert run(result(1)).was_alone
     assert not run(result(1), others=1).was_alone
     assert not without_stats.was_alone
-    assert Timing.of([without_stats]).bubble_ratio is None
+    assert ScenarioTiming.of([without_stats]).bubble_ratio is None
 
 
 def test_default_lengths_shrink_to_the_context_and_given_ones_are_refused():
-    assert Settings().lengths(8192) == (512, 64)
-    assert Settings().lengths(80) == (48, 48)
+    assert BenchmarkSettings().lengths(8192) == (512, 64)
+    assert BenchmarkSettings().lengths(80) == (48, 48)
     with pytest.raises(ThunderloomError, match="48 tokens at most"):
-        Settings(max_tokens=49).lengths(80)
+        BenchmarkSettings(max_tokens=49).lengths(80)
     with pytest.raises(ThunderloomError, match="needs a context of 64"):
-        Settings().lengths(16)
+        BenchmarkSettings().lengths(16)
 
 
 def test_the_tables_format_ranges_amounts_and_unknowns():
-    timing = Timing.of([run(result(1, first_ms)) for first_ms in (50, 1250, 200)])
+    timing = ScenarioTiming.of([run(result(1, first_ms)) for first_ms in (50, 1250, 200)])
     own = Compression(kind="top-k", amount=0.5)
     figures = {"link_bytes_per_token": 1200, "saved": 0.47, "top1_agreement": 0.5}
-    report = Report(
+    report = BenchmarkReport(
         model="m",
         plan="a:0-2,b:3-5",
         context_tokens=512,
@@ -71,7 +73,8 @@ def test_the_tables_format_ranges_amounts_and_unknowns():
         **dict.fromkeys(("cold_prompt", "cached_prompt", "one_stream"), timing),
         many_streams=None,
         compressions=[
-            Effect(compression=c, kl_divergence=None, **figures) for c in every_kind(own)
+            CompressionEffect(compression=c, kl_divergence=None, **figures)
+            for c in compressions_to_compare(own)
         ],
         notes=(),
     )

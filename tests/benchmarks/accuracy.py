@@ -19,7 +19,7 @@ from tests.benchmarks.versus import report
 from tests.benchmarks.versus.models import QWEN2, prompt, seeded, smollm
 from tests.support import namespaces, network
 from tests.support.cluster import deploy, until
-from tests.support.library import describe_model
+from tests.support.split_checkpoints import describe_model
 from thunderloom.domain.deployment import Deployment
 from thunderloom.domain.model import ModelSpec
 from thunderloom.domain.profile import ProfileRequest
@@ -28,7 +28,7 @@ from thunderloom.domain.sampling import Sampling
 from thunderloom.domain.tuning import Tuning
 from thunderloom.domain.units import MB
 from thunderloom.launch.local_nodes import local_nodes
-from thunderloom.planner.memory import footprints
+from thunderloom.planner.memory_model.footprint import footprints
 from thunderloom.planner.prediction import Predictor
 from thunderloom.protocol.client import Client
 from thunderloom.protocol.home import Home

@@ -1,4 +1,4 @@
-"""`make figures`: the measurements in docs/measurements.md. Run it on an otherwise idle machine.
+"""`make figures`: the measurements in docs/dev/benchmarks.md. Run it on an idle machine.
 
 It needs root on Linux, for network namespaces, and Xvfb and xdotool, for the window.
 """
@@ -18,11 +18,11 @@ from typing import get_args
 import psutil
 
 from tests.support.cluster import STORY, eventually, request_for, until
-from tests.support.imagined import sixteen_unequal_macs
 from tests.support.namespaces import agents_on_a_cable, ask_and_count, find_each_other
+from tests.support.simulated_clusters import sixteen_unequal_macs
 from thunderloom.domain.deployment import Workload
 from thunderloom.domain.speed import Goal
-from thunderloom.models.weightless import describe_for_planning
+from thunderloom.models.planner_inputs.config_only import describe_for_planning
 from thunderloom.planner.search import best_plans
 from thunderloom.protocol.client import Client
 from thunderloom.protocol.home import Home

@@ -1,4 +1,4 @@
-"""The error tables of docs/prediction.md: `python -m tests.benchmarks.prediction`."""
+"""The error tables of docs/dev/benchmarks.md: `python -m tests.benchmarks.prediction`."""
 
 from contextlib import ExitStack, contextmanager
 from unittest.mock import patch
@@ -13,13 +13,13 @@ from tests.support.published import (
     predict,
     prefill_error,
 )
-from thunderloom.planner.prediction import rates, wires
+from thunderloom.planner.prediction import link_costs, node_rates
 
 FITTED = [
-    (rates, "BANDWIDTH_REACHED"),
-    (rates, "KERNEL_MS"),
-    (rates, "TWO_DIE_KERNEL_MS"),
-    (wires, "HANDOVER_MS"),
+    (node_rates, "BANDWIDTH_REACHED"),
+    (node_rates, "KERNEL_MS"),
+    (node_rates, "TWO_DIE_KERNEL_MS"),
+    (link_costs, "HANDOVER_MS"),
 ]
 
 

@@ -1,4 +1,4 @@
-"""`make recovery`: the figures in docs/recovery.md. It needs root on Linux, and an idle machine."""
+"""`make recovery`: recovery times. It needs root on Linux, and an idle machine."""
 
 import asyncio
 import os

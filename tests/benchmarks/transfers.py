@@ -19,9 +19,9 @@ import psutil
 from tests.support import chains
 from tests.support.checkpoints import TINY_LLAMA, write_checkpoint
 from tests.support.network import can_make_namespaces, network
-from tests.support.own_disks import MB, settled, stored
-from thunderloom.models.copies import in_folder
-from thunderloom.models.store import Store
+from tests.support.separate_disks import MB, settled, stored
+from thunderloom.models.local.copies import read_model_folder
+from thunderloom.models.local.store import LocalStore
 from thunderloom.protocol.client import Client
 
 LAN_MEGABITS, CABLE_MEGABITS = 100, 1000
@@ -53,7 +53,7 @@ def put_in_store(home, ref, scratch):
     folder = write_checkpoint(scratch / ref, TINY_LLAMA | {"vocab_size": 64})
     for number in range(FILES):
         write_ballast(folder / f"model-{number}.safetensors", FILE_MB[ref])
-    entry = Store(home).add(in_folder(folder, ref, "store").manifest)
+    entry = LocalStore(home).add(read_model_folder(folder, ref, "store").manifest)
     for file in entry.manifest.files:
         with (folder / file.name).replace(entry.begin(file)).open("rb") as opened:
             entry.finish(file, f"sha256:{hashlib.file_digest(opened, 'sha256').hexdigest()}")

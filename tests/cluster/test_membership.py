@@ -8,7 +8,7 @@ from unittest.mock import patch
 
 from tests.support.cluster import eventually, until
 from thunderloom.domain.node import NodeSettings
-from thunderloom.node.discovery import Discovery
+from thunderloom.node.network.discovery import Discovery
 from thunderloom.node.system import this_system
 from thunderloom.protocol import peer
 

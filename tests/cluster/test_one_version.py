@@ -6,7 +6,7 @@ from unittest.mock import patch
 import pytest
 
 from tests.support.cluster import until
-from thunderloom.cluster import service
+from thunderloom.daemon import listeners
 from thunderloom.domain.node import Versions
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.protocol.peer import OPEN_RELAY, Leg, OpenRelay
@@ -68,7 +68,9 @@ async def test_paired_macs_of_two_releases_wait_until_both_are_updated(start):
     leg = Leg(source=b.agent.identity.id, target=b.agent.identity.id, address="127.0.0.1")
     relay = OpenRelay(inward=leg, onward=leg, port=port, single=True)
     with pytest.raises(VersionMismatchError):
-        await anext(connection.at(a.agent.advertiser.addresses[0]).stream(OPEN_RELAY, relay))
+        await anext(
+            connection.endpoint_at(a.agent.advertiser.addresses[0]).stream(OPEN_RELAY, relay)
+        )
 
     await a.stop()
     with running(thunderloom="0.11.0"):
@@ -93,8 +95,8 @@ async def test_macs_of_two_releases_do_not_pair_and_no_try_is_spent(start):
 
 
 async def test_an_agent_that_sends_no_versions_is_taken_for_an_older_one(start):
-    new, access = await start("new"), service._peer_access
-    with patch.object(service, "_peer_access", lambda a: replace(access(a), version_check=None)):
+    new, access = await start("new"), listeners._peer_access
+    with patch.object(listeners, "_peer_access", lambda a: replace(access(a), version_check=None)):
         old = await start("old")
     with pytest.raises(ThunderloomError, match=r"runs an older version\..* on the Mac at 127\."):
         await new.invite(old)

@@ -9,7 +9,7 @@ import pytest
 from tests.support.cluster import start_agent, until
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.node.hardware import versions
-from thunderloom.node.identity import Identity, stranger_tls
+from thunderloom.node.identity import Identity, pairing_tls
 from thunderloom.protocol import control, peer
 from thunderloom.protocol.client import Client
 from thunderloom.protocol.home import Home
@@ -97,11 +97,11 @@ async def test_an_unpaired_caller_gets_nothing_but_the_pairing_route(start, tmp_
     paths = {route.path for route in ROUTES} - {peer.HANDSHAKE.path} | {"/", "/v1/models"}
     assert len(paths) > 20
     for path in paths:
-        assert (await post(base + path, ssl=stranger_tls()))[0] == 403
-        assert (await post(base + path, headers={}, ssl=stranger_tls()))[0] == 409
+        assert (await post(base + path, ssl=pairing_tls()))[0] == 403
+        assert (await post(base + path, headers={}, ssl=pairing_tls()))[0] == 409
     handshake = base + peer.HANDSHAKE.path
-    assert (await post(handshake, ssl=stranger_tls()))[0] == 400
-    assert (await post(handshake, b" " * 20_000, ssl=stranger_tls()))[0] == 413
+    assert (await post(handshake, ssl=pairing_tls()))[0] == 400
+    assert (await post(handshake, b" " * 20_000, ssl=pairing_tls()))[0] == 413
 
     certificate = Identity.load(Home(tmp_path / "a")).certificate
     with pytest.raises(aiohttp.ClientError):

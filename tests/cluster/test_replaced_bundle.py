@@ -6,11 +6,11 @@ import psutil
 import pytest
 
 from tests.support.cluster import ask, deploy, until
+from thunderloom.cluster.links.all_reduce_probe import all_reduce_probe
 from thunderloom.domain.problem import ThunderloomError
-from thunderloom.launch.bundle import BUILD_KEY, Bundle
 from thunderloom.node import hardware, installation
-from thunderloom.node.sum_probe import sum_probe
 from thunderloom.node.system import this_system
+from thunderloom.protocol.bundle import BUILD_KEY, Bundle
 
 
 @pytest.fixture
@@ -61,5 +61,5 @@ async def test_no_probe_starts(replace_bundle):
     with pytest.raises(ThunderloomError, match="has to restart"):
         hardware.probe_hardware(this_system())
     with pytest.raises(ThunderloomError, match="has to restart"):
-        async with sum_probe("127.0.0.1"):
+        async with all_reduce_probe("127.0.0.1"):
             pass

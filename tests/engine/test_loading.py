@@ -6,7 +6,12 @@ import shutil
 import pytest
 
 from thunderloom.domain.problem import ThunderloomError
-from thunderloom.engine.loading import clean_view, generation_config, open_model, open_tokenizer
+from thunderloom.engine.loading import (
+    checkpoint_view,
+    generation_config,
+    open_model,
+    open_tokenizer,
+)
 
 
 def test_files_with_a_byte_order_mark_load_and_the_mark_reaches_no_prompt(tiny_model, tmp_path):
@@ -18,7 +23,7 @@ def test_files_with_a_byte_order_mark_load_and_the_mark_reaches_no_prompt(tiny_m
     for name, text in texts.items():
         (tmp_path / name).write_text(text, encoding="utf-8-sig")
 
-    with clean_view(tmp_path) as view:
+    with checkpoint_view(tmp_path) as view:
         assert open_model(view, "tiny").layers
         assert generation_config(view) == {"top_k": 7}
         tokenizer = open_tokenizer(view, "tiny")
@@ -31,7 +36,7 @@ def test_files_with_a_byte_order_mark_load_and_the_mark_reaches_no_prompt(tiny_m
 )
 def test_a_file_that_is_not_utf8_is_refused_by_name(tmp_path, name, encoding):
     (tmp_path / name).write_text('{"city": "Zürich"}', encoding=encoding)
-    with pytest.raises(ThunderloomError) as refusal, clean_view(tmp_path):
+    with pytest.raises(ThunderloomError) as refusal, checkpoint_view(tmp_path):
         pass
     (problem,) = refusal.value.problems
     assert problem.cause.startswith(f"{tmp_path / name} is not UTF-8 text")

@@ -11,16 +11,16 @@ from tests.support.specs import make_node
 from thunderloom.domain.deployment import Workload
 from thunderloom.domain.plan import Plan
 from thunderloom.domain.problem import ThunderloomError
-from thunderloom.domain.profile import Breakdown, Timings
+from thunderloom.domain.profile import ProfileTimings, StepBreakdown
 from thunderloom.domain.status import Status
 from thunderloom.domain.tuning import Tuning
 from thunderloom.domain.units import GB, MB
-from thunderloom.engine.profiling import bench, profiler, stopwatch
-from thunderloom.models.weightless.describing import describe_with_config
+from thunderloom.engine.profiling import profiler, step_benchmark, stopwatch
+from thunderloom.models.planner_inputs.config_only.describe import describe_with_config
 from thunderloom.planner.prediction import Predictor
-from thunderloom.planner.prediction.profiled_speed import speed_from
-from thunderloom.planner.prediction.rates import Rates
-from thunderloom.protocol.profiling import ProfileOrder, ProfilerBrief
+from thunderloom.planner.prediction.node_rates import NodeRates
+from thunderloom.planner.prediction.profiled_speed import speed_from_profile
+from thunderloom.protocol.profiling import NodeProfileRequest, ProfilerInput
 
 EVERY_LAYER = {"embedding", "qkv", "attention", "output", "activation", "residual", "logits"}
 DENSE = EVERY_LAYER | {"gate_up", "down"}
@@ -29,12 +29,12 @@ DENSE = EVERY_LAYER | {"gate_up", "down"}
 @pytest.fixture(autouse=True)
 def _one_round(monkeypatch):
     monkeypatch.setattr(stopwatch, "_MAX_ROUNDS", 1)
-    monkeypatch.setattr(bench, "_LONGEST_CHUNK_MS", 0)
+    monkeypatch.setattr(step_benchmark, "_LONGEST_CHUNK_MS", 0)
 
 
 def profile(model, context_tokens=32, free_bytes=8 * GB):
     spec, config = describe_with_config(str(model), None)
-    order = ProfileOrder(
+    order = NodeProfileRequest(
         node="a",
         spec=spec,
         config=config,
@@ -42,7 +42,7 @@ def profile(model, context_tokens=32, free_bytes=8 * GB):
         float32_fits=True,
         again=False,
     )
-    job = ProfilerBrief(order=order, device="cpu", free_bytes=free_bytes)
+    job = ProfilerInput(order=order, device="cpu", free_bytes=free_bytes)
     return spec, profiler.profile(job, lambda _: None)
 
 
@@ -76,16 +76,18 @@ def test_a_trillion_parameters_are_scaled_up_from_little_memory(monkeypatch):
 
 def test_the_predictor_gives_back_the_profiled_speeds():
     spec, _ = describe_with_config("llama-8b", None)
-    timings = Timings(
+    timings = ProfileTimings(
         device="metal",
         dtype="bfloat16",
         context_tokens=256,
-        decode=Breakdown(tokens=1, component_ms={"down": 14, "logits": 2, "attention": 4}),
-        prefill=Breakdown(tokens=256, component_ms={"down": 400}),
+        decode=StepBreakdown(tokens=1, component_ms={"down": 14, "logits": 2, "attention": 4}),
+        prefill=StepBreakdown(tokens=256, component_ms={"down": 400}),
         weights_ms=16,
         cache_ms=1,
     )
-    status = Status(nodes=(make_node("a", speeds={spec.fingerprint: speed_from(spec, timings)}),))
+    status = Status(
+        nodes=(make_node("a", speeds={spec.fingerprint: speed_from_profile(spec, timings)}),)
+    )
     workload = Workload(tuning=Tuning(chunk_tokens=256))
     predicted = Predictor(spec, status, workload, 256).predict(Plan.parse("a:0-31"))
     assert predicted.decode_tokens_per_second == pytest.approx(1000 / 20, rel=0.01)
@@ -93,7 +95,7 @@ def test_the_predictor_gives_back_the_profiled_speeds():
 
 
 def test_members_of_a_stage_slow_each_other_only_on_one_computer():
-    alone = Rates(1, 1, 1, 1, "profiles", machine="one", crowding=1.5)
+    alone = NodeRates(1, 1, 1, 1, "profiles", machine="one", crowding=1.5)
     elsewhere = replace(alone, machine="other")
     assert alone.among([alone, elsewhere]) == alone
     assert alone.among([alone, alone]).weight_byte_ms == 1.5

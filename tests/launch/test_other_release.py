@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.cluster import in_process
 from thunderloom.domain.problem import ThunderloomError
-from thunderloom.node.lock import exclusive
+from thunderloom.node.state_folder.lock import lock_state_folder
 from thunderloom.protocol.client import Client
 from thunderloom.protocol.home import Contact, Home, Origin
 from thunderloom.protocol.stored import write_stored
@@ -55,10 +55,10 @@ async def test_the_client_names_both_releases_and_the_fix(start_process, release
 
 def test_stop_ends_an_agent_of_any_release(start_process):
     process = start_process("0.1.0")
-    with pytest.raises(ThunderloomError, match="already runs"), exclusive(Home.default()):
+    with pytest.raises(ThunderloomError, match="already runs"), lock_state_folder(Home.default()):
         pass
     assert in_process("agent", "--stop") == "The agent has stopped.\n"
-    with exclusive(Home.default()):
+    with lock_state_folder(Home.default()):
         assert process.wait(10)
 
 
@@ -72,5 +72,5 @@ def test_a_process_that_reuses_a_crashed_agents_pid_is_left_alone(start_process,
 
 def test_the_lock_excludes_a_plain_flock():
     home = Home.default()
-    with exclusive(home), home.lock_file.open("a") as file, pytest.raises(BlockingIOError):
+    with lock_state_folder(home), home.lock_file.open("a") as file, pytest.raises(BlockingIOError):
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

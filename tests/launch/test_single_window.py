@@ -1,13 +1,13 @@
 import fcntl
 import signal
 
-from thunderloom.launch.single_window import SUMMONS, first_window
+from thunderloom.launch.single_window import SHOW_WINDOW_SIGNAL, first_window
 from thunderloom.protocol.home import Home
 
 
 def test_a_second_app_raises_the_first_unless_it_starts_at_login():
     home, received = Home.default(), []
-    before = signal.signal(SUMMONS, lambda number, _: received.append(number))
+    before = signal.signal(SHOW_WINDOW_SIGNAL, lambda number, _: received.append(number))
     try:
         with first_window(home, summon=True) as is_first:
             with first_window(home, summon=False) as at_login:
@@ -15,9 +15,9 @@ def test_a_second_app_raises_the_first_unless_it_starts_at_login():
             with first_window(home, summon=True) as by_hand:
                 assert not by_hand
         with first_window(home, summon=True) as afterwards:
-            assert (afterwards, received) == (True, [SUMMONS])
+            assert (afterwards, received) == (True, [SHOW_WINDOW_SIGNAL])
     finally:
-        signal.signal(SUMMONS, before)
+        signal.signal(SHOW_WINDOW_SIGNAL, before)
 
 
 def test_an_app_that_holds_a_plain_flock_is_respected_and_keeps_its_pid():

@@ -16,9 +16,17 @@ from pathlib import Path
 import pytest
 
 from thunderloom import __version__
+from thunderloom_app.state.chat.store import ChatStore
 
 RELEASE_COMMIT = "cebc60d"
 TIMEOUT_S = 180
+
+SAVE_CHAT_IN_RELEASE = """
+import pathlib, sys
+from thunderloom_app.state import chat, chat_store
+turns = chat.Turn(role="user", text="Hi"), chat.Turn(role="assistant", text=sys.argv[2])
+chat_store.ChatStore(pathlib.Path(sys.argv[1])).save(chat.Chat(id="c1", turns=turns), 1)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -37,11 +45,14 @@ class Mac:
     port: int = 0
 
     def run(self, *arguments, check=True):
+        return self.python("-m", "thunderloom", *arguments, check=check)
+
+    def python(self, *arguments, check=True):
         environment = os.environ | {"THUNDERLOOM_HOME": str(self.home)}
         if self.source:
             folders = (str(self.source / name) for name in ("agent", "app", "resources"))
             environment["PYTHONPATH"] = os.pathsep.join(folders)
-        command = [sys.executable, "-P", "-m", "thunderloom", *map(str, arguments)]
+        command = [sys.executable, "-P", *map(str, arguments)]
         options = {"capture_output": True, "text": True, "input": "", "timeout": TIMEOUT_S}
         done = subprocess.run(command, env=environment, check=False, **options)
         assert done.returncode == 0 or not check, done.stderr
@@ -97,11 +108,13 @@ def macs(tmp_path, released_source):
 
 
 @pytest.mark.parametrize("coordinator_first", [True, False])
-def test_pairings_and_the_deployment_return_once_both_macs_are_updated(
+def test_pairings_chats_and_the_deployment_return_once_both_macs_are_updated(
     macs, tiny_model, coordinator_first
 ):
     prompt = "run", tiny_model, "--prompt", "Hi", "--max-tokens", 4, "--temperature", 0
     reply = macs[0].run(*prompt, "--plan", "a:0-2,b:3-5").stdout
+    chats = macs[0].home / "chats.sqlite"
+    macs[0].python("-c", SAVE_CHAT_IN_RELEASE, chats, reply)
     (deployment,) = macs[0].status()["deployments"]
     first, second = sorted(
         macs, key=lambda mac: (mac.name == deployment["coordinator"]) != coordinator_first
@@ -123,3 +136,4 @@ def test_pairings_and_the_deployment_return_once_both_macs_are_updated(
         assert {node["versions"]["thunderloom"] for node in mac.status()["nodes"]} == {__version__}
     assert first.status()["deployments"][0]["id"] == deployment["id"]
     assert first.run(*prompt).stdout == reply
+    assert [turn.text for turn in ChatStore(chats).load("c1").turns] == ["Hi", reply]

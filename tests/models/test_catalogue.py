@@ -2,9 +2,9 @@
 
 import pytest
 
-from thunderloom.models.catalogue import catalogue, find_variant, matches, planning_models
-from thunderloom.models.reference import resolve_reference
-from thunderloom.models.weightless import describe_for_planning, describe_variant
+from thunderloom.models.catalogue import catalogue, find_variant, matches_query, planning_models
+from thunderloom.models.planner_inputs.config_only import describe_for_planning, describe_variant
+from thunderloom.models.references import resolve_reference
 
 # Billions of parameters, in all and for one token, as the makers give them.
 KNOWN = {
@@ -70,5 +70,5 @@ def test_a_name_stands_for_its_first_quantisation():
 
 
 def test_a_filter_ignores_case_order_and_punctuation():
-    assert matches("8BIT qwen3.5", "Qwen3.5 9B", "8-bit")
-    assert not matches("qwen 70b", "Qwen3.5 9B", "8-bit")
+    assert matches_query("8BIT qwen3.5", "Qwen3.5 9B", "8-bit")
+    assert not matches_query("qwen 70b", "Qwen3.5 9B", "8-bit")

@@ -8,12 +8,12 @@ import psutil
 import pytest
 
 from tests.support.cluster import eventually
+from thunderloom.daemon.redaction import Redactor, filter_log
 from thunderloom.domain.node import Load
 from thunderloom.node import system
-from thunderloom.node.logs import MAX_LOG_BYTES, open_afresh, trim_logs
-from thunderloom.node.power import Strain
-from thunderloom.node.redaction import Redactor, known_lines
-from thunderloom.node.sleep import SleepWatch
+from thunderloom.node.power import PressureMonitor
+from thunderloom.node.sleep import SleepDetector
+from thunderloom.node.state_folder.logs import MAX_LOG_BYTES, open_new_log, rotate_logs
 
 TIME = "2026-01-02 03:04:05,678"
 
@@ -24,11 +24,11 @@ TIME = "2026-01-02 03:04:05,678"
 )
 def test_a_sleep_shows_as_a_jump_of_the_clocks(date_s, uptime_s, woke):
     clocks = iter([(0, 0), (date_s, uptime_s)])
-    assert SleepWatch(lambda: next(clocks)).just_woke == woke
+    assert SleepDetector(lambda: next(clocks)).just_woke == woke
 
 
 def test_only_sustained_pressure_or_a_battery_is_a_reason_to_free_a_mac():
-    monitor = Strain()
+    monitor = PressureMonitor()
 
     def at(now_s, **load):
         monitor.observe(Load(**load), now_s)
@@ -65,14 +65,14 @@ def test_a_log_stays_bounded_while_one_process_keeps_writing(tmp_path):
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
     with (
-        open_afresh(log) as errors,
+        open_new_log(log) as errors,
         subprocess.Popen([sys.executable, "-uc", script], stderr=errors, **pipes) as writer,
     ):
         for number in range(3):
             writer.stdin.write(b"%d\n" % number)
             writer.stdout.readline()
             assert log.stat().st_size < 3 * MAX_LOG_BYTES
-            trim_logs(tmp_path)
+            rotate_logs(tmp_path)
             assert sum(path.stat().st_size for path in tmp_path.iterdir()) == MAX_LOG_BYTES
     assert (tmp_path / "worker.old.log").read_bytes().endswith(b"2\n\n")
 
@@ -92,4 +92,4 @@ def test_a_log_stays_bounded_while_one_process_keeps_writing(tmp_path):
     ],
 )
 def test_an_exported_log_holds_only_what_cannot_be_private(line, exported):
-    assert Redactor(["/Users/Jo Ng"]).lines(known_lines(line)) == f"{exported}\n"
+    assert Redactor(["/Users/Jo Ng"]).lines(filter_log(line)) == f"{exported}\n"

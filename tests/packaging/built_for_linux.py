@@ -23,7 +23,7 @@ from bundler.target import ROOT, VARIANTS, Target
 from tests.packaging.damage import linked_copy, set_key
 from tests.support.cluster import eventually
 from thunderloom import __version__
-from thunderloom.launch.bundle import BUILD_KEY, Bundle
+from thunderloom.protocol.bundle import BUILD_KEY, Bundle
 from thunderloom.protocol.home import Home
 
 pytestmark = pytest.mark.timeout(600)

@@ -8,7 +8,7 @@ from bundler import checks
 from bundler.shell import remove
 from bundler.target import MACOS_26, VARIANTS, Target
 from tests.packaging.damage import DAMAGE, linked_copy
-from thunderloom.launch.bundle import Bundle
+from thunderloom.protocol.bundle import Bundle
 
 
 @pytest.mark.parametrize("variant", VARIANTS)

@@ -13,7 +13,7 @@ import pytest
 from bundler.macho import arm64_code
 from bundler.target import CACHE, site_packages
 from tests.packaging.miniature import X86_64, mach_o_file, universal
-from thunderloom.launch.bundle import Bundle
+from thunderloom.protocol.bundle import Bundle
 
 SEAL = "Contents/_CodeSignature/CodeResources"
 

@@ -19,7 +19,7 @@ import thunderloom
 import thunderloom_app
 from thunderloom.protocol.home import Home
 from thunderloom_app.main import Application
-from thunderloom_app.state.workspace import Workspace
+from thunderloom_app.state.app_state import AppState
 from thunderloom_app.views.commands import Command
 from thunderloom_app.views.window.main_window import MainWindow
 
@@ -86,7 +86,7 @@ def main(model, pictures):
     qInstallMessageHandler(lambda _kind, _context, text: complaints.append(text))
     import_everything()
     application = Application()
-    with closing(Workspace(Home.default(), local_nodes=2)) as state:
+    with closing(AppState(Home.default(), local_nodes=2)) as state:
         window = MainWindow(state)
         window.show()
         state.start()

@@ -3,7 +3,7 @@ import subprocess
 import sys
 
 from thunderloom import __version__
-from thunderloom.launch.bundle import BUILD_KEY, Bundle, command_path
+from thunderloom.protocol.bundle import BUILD_KEY, Bundle, command_path
 
 
 def test_outside_a_bundle_the_command_is_the_installed_script():

@@ -8,7 +8,7 @@ from bundler import checks, macho
 from bundler.target import BuildError
 from tests.packaging.damage import DAMAGE, linked_copy, put
 from tests.packaging.miniature import write_miniature
-from thunderloom.launch.bundle import Bundle
+from thunderloom.protocol.bundle import Bundle
 
 
 @pytest.fixture(scope="module")

@@ -17,7 +17,7 @@ from bundler.icon import icns
 from bundler.shell import files_in
 from bundler.target import BuildError, site_packages
 from tests.packaging.miniature import mach_o_file, write_miniature
-from thunderloom.launch.bundle import Bundle
+from thunderloom.protocol.bundle import Bundle
 
 DEVELOPER = "Developer ID Application: A Person (ABCDE12345)"
 

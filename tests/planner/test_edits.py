@@ -4,14 +4,14 @@ from hypothesis import strategies as st
 
 from tests.support.specs import make_node, make_spec
 from thunderloom.domain.deployment import Workload
-from thunderloom.domain.model import Splitting
+from thunderloom.domain.model import SplitRules
 from thunderloom.domain.plan import Plan
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.planner import edits
 from thunderloom.planner.validation import find_problems
 
 SPEC = make_spec()
-TIED = make_spec(splitting=Splitting(shares="any", forbidden_cuts=frozenset({11, 12, 13, 29})))
+TIED = make_spec(splitting=SplitRules(shares="any", forbidden_cuts=frozenset({11, 12, 13, 29})))
 TWO = Plan.parse("a:0-14,b:15-29")
 
 
@@ -28,7 +28,7 @@ TWO = Plan.parse("a:0-14,b:15-29")
     ],
 )
 def test_giving_layers_takes_them_from_whoever_held_them(plan, layers, node, expected):
-    assert str(edits.give(Plan.parse(plan), 0, layers, node)) == expected
+    assert str(edits.assign_layers(Plan.parse(plan), 0, layers, node)) == expected
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,7 @@ def test_giving_layers_takes_them_from_whoever_held_them(plan, layers, node, exp
     ],
 )
 def test_sharing_layers_adds_a_member(plan, layers, node, expected):
-    assert str(edits.share(Plan.parse(plan), 0, layers, node)) == expected
+    assert str(edits.share_layers(Plan.parse(plan), 0, layers, node)) == expected
 
 
 @pytest.mark.parametrize(
@@ -96,7 +96,9 @@ def test_the_nearest_ring_keeps_how_much_each_node_holds(plan, expected):
 
 
 _ENDS = st.lists(st.integers(0, 29), min_size=2, max_size=2).map(sorted)
-_DROPS = st.tuples(st.sampled_from([edits.give, edits.share]), _ENDS, st.sampled_from("abcd"))
+_DROPS = st.tuples(
+    st.sampled_from([edits.assign_layers, edits.share_layers]), _ENDS, st.sampled_from("abcd")
+)
 
 
 @given(st.sampled_from([SPEC, TIED]), st.lists(_DROPS, max_size=8))

@@ -2,10 +2,10 @@
 
 from functools import cache
 
-from tests.support.imagined import macs
+from tests.support.simulated_clusters import macs
 from thunderloom.domain.node import Load
 from thunderloom.domain.units import GB
-from thunderloom.models.weightless import describe_for_planning
+from thunderloom.models.planner_inputs.config_only import describe_for_planning
 from thunderloom.planner.fit import fit_of
 
 described = cache(describe_for_planning)

@@ -1,17 +1,17 @@
 import pytest
 
-from tests.support.imagined import macs
+from tests.support.simulated_clusters import macs
 from tests.support.specs import make_spec
 from thunderloom.domain.deployment import Workload
 from thunderloom.domain.plan import Plan
 from thunderloom.domain.problem import ThunderloomError
-from thunderloom.planner.recovery import replan, without
+from thunderloom.planner.recovery import replan, with_offline
 
 THREE = macs(a=("M4 Max", 64), b=("M4 Max", 64), c=("M4 Max", 64))
 
 
 def after_losing(names, plan, layers):
-    return replan(make_spec(layers), [Plan.parse(plan)], Workload(), without(THREE, names))
+    return replan(make_spec(layers), [Plan.parse(plan)], Workload(), with_offline(THREE, names))
 
 
 def test_a_plan_that_still_works_is_kept():

@@ -2,10 +2,10 @@ import pytest
 
 from tests.support.specs import make_node, make_spec
 from thunderloom.domain.deployment import Workload
-from thunderloom.domain.model import Attention, Splitting
+from thunderloom.domain.model import AttentionSpec, SplitRules
 from thunderloom.domain.plan import Plan
 from thunderloom.domain.units import GB
-from thunderloom.planner.memory import footprints
+from thunderloom.planner.memory_model.footprint import footprints
 from thunderloom.planner.validation import find_problems
 
 NODES = [
@@ -61,7 +61,7 @@ def test_every_problem_comes_at_once_with_its_fix():
     ],
 )
 def test_a_plan_that_the_model_or_the_ring_rules_out_says_why(plan, splitting, message):
-    assert message in problems(plan, splitting=Splitting(**{"shares": "any"} | splitting))[0]
+    assert message in problems(plan, splitting=SplitRules(**{"shares": "any"} | splitting))[0]
 
 
 def test_memory_is_checked_on_each_node_and_never_on_the_sum():
@@ -80,7 +80,7 @@ def test_other_deployments_count_but_not_the_one_being_replaced():
 
 @pytest.mark.parametrize(("shared_cache", "fraction"), [(False, 0.25), (True, 1)])
 def test_a_tensor_stage_divides_the_cache_unless_it_is_latent(shared_cache, fraction):
-    spec = make_spec(attention=Attention(query_heads=32, kv_heads=8, shared_cache=shared_cache))
+    spec = make_spec(attention=AttentionSpec(query_heads=32, kv_heads=8, shared_cache=shared_cache))
     whole, part = (
         footprints(spec, Plan.parse(p), Workload())["a"] for p in ("a:0-29", "a+b*3:0-29")
     )

@@ -19,20 +19,23 @@ import thunderloom_app
 from tests.support.cluster import until
 from tests.support.in_process import agents_in
 from thunderloom.api import service
-from thunderloom.cluster import restoring
-from thunderloom.cluster.library import transfers
+from thunderloom.deploy import restore
 from thunderloom.domain.manifest import Manifest
-from thunderloom.models import hub_token
-from thunderloom.models.store import StoreSettings
-from thunderloom.node import assistant, clone, identity, machine, profile_store, roster
-from thunderloom.node.journal import Journal
+from thunderloom.models.hub import token_storage
+from thunderloom.models.local.store import StoreSettings
+from thunderloom.node import identity, machine, setup_assistant
+from thunderloom.node.pairing import roster
+from thunderloom.node.profiling import store
+from thunderloom.node.state_folder import clone
+from thunderloom.node.state_folder.journal import Journal
 from thunderloom.protocol.home import Contact, Home
 from thunderloom.protocol.migrations import migrate_json
 from thunderloom.protocol.stored import read_stored
-from thunderloom_app.state.chat_store import ChatStore
-from thunderloom_app.state.planner import PlannerFile
-from thunderloom_app.state.preferences import Layout, Preferences, SavedPlans
-from thunderloom_app.state.workspace import Workspace
+from thunderloom.store import transfer_manager
+from thunderloom_app.state.app_state import AppState
+from thunderloom_app.state.chat.store import ChatStore
+from thunderloom_app.state.planner.planner import PlannerFile
+from thunderloom_app.state.settings.preferences import Preferences, SavedPlans, WindowLayout
 
 SAMPLES = Path(__file__).parent
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -41,20 +44,20 @@ PLAN = "Studio*2+mini:0-19,Büro:20-31"
 FORMATS = {
     "agent.json": Contact,
     "api.json": service._Stored,
-    "deployments.json": restoring._Stored,
-    "hub-token.json": hub_token._Kept,
+    "deployments.json": restore._Stored,
+    "hub-token.json": token_storage._Kept,
     "identity.json": identity._Keys,
-    "layout.json": Layout,
+    "layout.json": WindowLayout,
     "library.json": StoreSettings,
     "models/*/*/.thunderloom/manifest.json": Manifest,
     "node.json": machine._Stored,
-    "origin.json": clone.Origin,
+    "origin.json": clone.FolderOrigin,
     "planner.json": PlannerFile,
     "plans.json": SavedPlans,
-    "profiles/*.json": profile_store._Stored,
+    "profiles/*.json": store._Stored,
     "roster.json": roster._Stored,
-    "setup.json": assistant._Stored,
-    "transfers.json": transfers._SavedTransfers,
+    "setup.json": setup_assistant._Stored,
+    "transfers.json": transfer_manager._SavedTransfers,
     "window.json": Preferences,
 }
 
@@ -117,7 +120,7 @@ def test_the_journal_keeps_every_event(home):
 
 
 def test_the_app_finds_its_files(qapp, home):
-    with closing(Workspace(home)) as state:
+    with closing(AppState(home)) as state:
         assert state.preferences.value.chat.system_prompt == "Antworte kurz."
         assert state.layout.value.screen == "models"
         assert str(state.saved_plans.value.plans[0].plan) == PLAN

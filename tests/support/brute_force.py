@@ -5,7 +5,7 @@ from itertools import combinations, pairwise, permutations, product
 
 from tests.support.specs import make_node, make_spec
 from thunderloom.domain.deployment import Workload
-from thunderloom.domain.model import Caching, Splitting
+from thunderloom.domain.model import CacheCapabilities, SplitRules
 from thunderloom.domain.node import Link, NodeSettings
 from thunderloom.domain.plan import Plan, Replica
 from thunderloom.domain.speed import NodeSpeed
@@ -14,8 +14,8 @@ from thunderloom.domain.tuning import Tuning
 from thunderloom.domain.units import GB, MB
 from thunderloom.planner.prediction import Predictor
 from thunderloom.planner.search import assess
-from thunderloom.planner.search.question import PlacementQuery
-from thunderloom.planner.search.teams import StageGroup, group_choices
+from thunderloom.planner.search.query import PlacementQuery
+from thunderloom.planner.search.stage_groups import StageGroup, group_choices
 
 
 def random_query(seed, goal, node_count=3, layer_count=5):
@@ -24,7 +24,7 @@ def random_query(seed, goal, node_count=3, layer_count=5):
         make_spec(1, size).layers[0].model_copy(update={"cache_bytes_per_token": 64 << 10})
         for size in (GB, chance.choice([GB // 4, GB, 2 * GB]))
     ]
-    splitting = Splitting(
+    splitting = SplitRules(
         forbidden_cuts={cut for cut in range(1, layer_count) if chance.random() < 0.15},
         shares=chance.choice(["any", "any", "equal", "none"]),
         equal_parts=2,
@@ -33,7 +33,7 @@ def random_query(seed, goal, node_count=3, layer_count=5):
         max_context=8192,
         tied=chance.random() < 0.5,
         splitting=splitting,
-        caching=Caching(batches=chance.random() < 0.8),
+        caching=CacheCapabilities(batches=chance.random() < 0.8),
         draft=make_spec(2, 64 * MB, head_bytes=0) if chance.random() < 0.2 else None,
     ).model_copy(update={"layers": tuple(chance.choices(kinds, k=layer_count))})
     names = "abcdefgh"[:node_count]

@@ -5,7 +5,7 @@ import sys
 import venv
 from pathlib import Path
 
-from thunderloom.launch.bundle import BUILD_KEY, Bundle
+from thunderloom.protocol.bundle import BUILD_KEY, Bundle
 
 
 def make_bundle(path, build):

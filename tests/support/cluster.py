@@ -12,8 +12,8 @@ from thunderloom.cli.main import app
 from thunderloom.domain.deployment import DeployRequest
 from thunderloom.domain.request import Message, Request
 from thunderloom.domain.sampling import Sampling
+from thunderloom.launch.agent_process import AgentProcess
 from thunderloom.launch.local_nodes import local_nodes
-from thunderloom.launch.process import AgentProcess
 from thunderloom.protocol.client import Client
 from thunderloom.protocol.home import Home
 

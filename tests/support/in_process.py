@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from unittest.mock import patch
 
 from tests.support.cluster import until
-from thunderloom.cluster.agent import Agent
-from thunderloom.cluster.service import AgentOptions, listening_agent
+from thunderloom.daemon.agent import Agent
+from thunderloom.daemon.listeners import AgentOptions, listening_agent
 from thunderloom.protocol.client import Client
 from thunderloom.protocol.home import Home
 from thunderloom.protocol.worker import DeviceFacts
@@ -58,6 +58,6 @@ async def agents_in(folder):
 
     async with AsyncExitStack() as stacks:
         stacks.enter_context(patch("thunderloom.node.hardware._device_facts", return_value=_CPU))
-        stacks.enter_context(patch("thunderloom.node.discovery.Discovery.advertise"))
-        stacks.enter_context(patch("thunderloom.cluster.links.Links.measure_new_links"))
+        stacks.enter_context(patch("thunderloom.node.network.discovery.Discovery.advertise"))
+        stacks.enter_context(patch("thunderloom.cluster.links.paths.LinkManager.measure_new_links"))
         yield start

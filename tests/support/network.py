@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from thunderloom.launch.process import AgentProcess
+from thunderloom.launch.agent_process import AgentProcess
 from thunderloom.protocol.home import Home
 
 _CLONE_NEWNET = 0x40000000

@@ -4,12 +4,12 @@ from functools import cache
 from statistics import median
 from typing import NamedTuple
 
-from thunderloom.domain.cluster_file import ClusterFile, ImaginedNode
+from thunderloom.domain.cluster_file import ClusterFile, SimulatedNode
 from thunderloom.domain.deployment import Workload
 from thunderloom.domain.plan import Member, Plan, Stage
 from thunderloom.domain.tuning import Tuning
-from thunderloom.models.imagining import imagine
-from thunderloom.models.weightless import describe_for_planning
+from thunderloom.models.planner_inputs.config_only import describe_for_planning
+from thunderloom.models.planner_inputs.simulated_cluster import simulate_cluster
 from thunderloom.planner.prediction import Predictor
 
 # mlx-lm prefills 2,048 tokens at a time, and its pipeline has one chunk in flight.
@@ -74,8 +74,8 @@ _describe = cache(describe_for_planning)
 
 @cache
 def _status(chip, macs):
-    nodes = [ImaginedNode(name=f"n{index}", chip=chip, memory_gb=512) for index in range(macs)]
-    return imagine(ClusterFile(nodes=nodes, link="thunderbolt5-rdma"))
+    nodes = [SimulatedNode(name=f"n{index}", chip=chip, memory_gb=512) for index in range(macs)]
+    return simulate_cluster(ClusterFile(nodes=nodes, link="thunderbolt5-rdma"))
 
 
 def predict(row):

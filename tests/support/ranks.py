@@ -12,7 +12,7 @@ from pathlib import Path
 
 def on_ranks(size, function, cases):
     """Gives `function(group, case)` for each case, as a list by rank."""
-    from thunderloom.engine.group import reserve_port
+    from thunderloom.engine.communicator import reserve_port
 
     with ExitStack() as stack:
         ports = [
@@ -31,14 +31,14 @@ def on_ranks(size, function, cases):
 
 
 def _main():
-    from thunderloom.engine.blas import load_openblas
-    from thunderloom.engine.textless import stub_transformers
+    from thunderloom.engine.patches.openblas import load_openblas
+    from thunderloom.engine.patches.transformers_stub import stub_transformers
 
     load_openblas()
     stub_transformers()
     import mlx.core as mx
 
-    from thunderloom.engine.group import Communicator
+    from thunderloom.engine.communicator import Communicator
 
     mx.set_default_device(mx.cpu)
     mx.disable_compile()  # on a CPU, each fused kernel costs a run of the C++ compiler

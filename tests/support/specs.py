@@ -1,12 +1,12 @@
 """Models and nodes as plain values, for tests of pure logic."""
 
 from thunderloom.domain.model import (
-    Attention,
+    AttentionSpec,
     LayerSpec,
     LayerWork,
     ModelSource,
     ModelSpec,
-    Splitting,
+    SplitRules,
 )
 from thunderloom.domain.node import Hardware, Node
 from thunderloom.domain.units import GB, MB
@@ -33,8 +33,8 @@ def make_spec(layers=30, layer_bytes=GB, **changes):
         "vocab_size": 32000,
         "max_context": 32768,
         "dtype": "bfloat16",
-        "attention": Attention(query_heads=32, kv_heads=8),
-        "splitting": Splitting(shares="any"),
+        "attention": AttentionSpec(query_heads=32, kv_heads=8),
+        "splitting": SplitRules(shares="any"),
     }
     return ModelSpec(**fields | changes)
 

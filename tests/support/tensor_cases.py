@@ -15,12 +15,12 @@ from tests.support.architectures.pool import VOCABULARY
 from tests.support.architectures.weights import describe_folder
 from thunderloom.domain.deployment import Workload
 from thunderloom.domain.plan import Member, Plan, Stage
-from thunderloom.engine.holding import shard_stage
 from thunderloom.engine.loading import open_model
-from thunderloom.engine.split.part import ModelShard
+from thunderloom.engine.split.model_shard import ModelShard
+from thunderloom.engine.split.stage_shard import shard_stage
+from thunderloom.engine.tensor.group import CollectiveGroup, SendRecvGroup
 from thunderloom.engine.tensor.placement import Partial, Replicate, Shard, redistribute
-from thunderloom.engine.tensor.team import CollectiveGroup, SendRecvGroup
-from thunderloom.planner.memory import footprints
+from thunderloom.planner.memory_model.footprint import footprints
 
 GROUP_KINDS = {"ring": CollectiveGroup, "chain": SendRecvGroup}
 PLACEMENTS = ["shard", "other shard", "replicate", "sum", "mean", "max", "min"]

@@ -3,7 +3,7 @@
 from thunderloom.domain.node import Link, Node
 from thunderloom.domain.status import Status
 from thunderloom.domain.thunderbolt import Port, Thunderbolt
-from thunderloom.planner.paths import choose, distinct
+from thunderloom.planner.network.paths import choose_links, distinct_paths
 
 
 def path(source, target, kind="thunderbolt", gigabits=20, rtt_ms=0.5, shared=False, **more):
@@ -39,4 +39,4 @@ def mac(name, cables="", ports=6, drives=0, generation=5, bridge_on=True, **more
 def status_of(nodes, paths=()):
     """Each node may be given as just a name."""
     nodes = [Node(id=n, name=n, online=True) if isinstance(n, str) else n for n in nodes]
-    return Status(nodes=nodes, paths=distinct(paths), links=choose(paths))
+    return Status(nodes=nodes, paths=distinct_paths(paths), links=choose_links(paths))

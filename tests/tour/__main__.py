@@ -19,8 +19,8 @@ os.environ |= {"QT_SCALE_FACTOR": options.scale, "THUNDERLOOM_HOST": "127.0.0.1"
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
-from tests.tour.camera import Screenshots  # noqa: E402
-from tests.tour.walks import MANUAL_IMAGES, SCENARIOS  # noqa: E402
+from tests.tour.scenarios import MANUAL_IMAGES, SCENARIOS  # noqa: E402
+from tests.tour.screenshots import Screenshots  # noqa: E402
 from thunderloom_app.main import Application  # noqa: E402
 
 application, screenshots = Application(), Screenshots(options.folder)

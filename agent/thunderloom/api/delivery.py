@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 from aiohttp import web
 
-from thunderloom.api.dialects.reply import Frames, Reply
-from thunderloom.api.errors import ApiError, OverflowedError
+from thunderloom.api.dialects.encoder import Frames, ReplyEncoder
+from thunderloom.api.errors import ApiError, ContextOverflowError
 from thunderloom.api.generation import Generation
 
 _STREAM_HEADERS = {
@@ -23,13 +23,13 @@ _STREAM_HEADERS = {
 
 
 @dataclass(frozen=True)
-class Pace:
+class KeepAliveTiming:
     keep_alive_s: float = 2.0  # also how long a stream's status is delayed
     json_status_delay_s: float = 20.0  # longer, since a JSON body cannot report a late error
 
 
 async def send_stream(
-    http: web.Request, generation: Generation, encoder: Reply, timing: Pace
+    http: web.Request, generation: Generation, encoder: ReplyEncoder, timing: KeepAliveTiming
 ) -> web.StreamResponse:
     response = web.StreamResponse(headers=_STREAM_HEADERS)
     sent_s = 0.0
@@ -44,7 +44,7 @@ async def send_stream(
         event = await generation.next_event(timing.keep_alive_s)
         if event is None and (overflow := await generation.find_overflow()):
             raise overflow
-    except OverflowedError as error:
+    except ContextOverflowError as error:
         # Codex treats any 400 as fatal, and recognises a context overflow only inside a stream.
         if not http.headers.get("originator", "").lower().startswith("codex"):
             raise
@@ -69,8 +69,8 @@ async def send_stream(
     return response
 
 
-async def send_whole(
-    http: web.Request, generation: Generation, encoder: Reply, timing: Pace
+async def send_json(
+    http: web.Request, generation: Generation, encoder: ReplyEncoder, timing: KeepAliveTiming
 ) -> web.StreamResponse:
     """Send one JSON body. Leading white space, which JSON allows, serves as the keep-alive."""
     if await _collect(generation, encoder, timing.json_status_delay_s):
@@ -92,7 +92,7 @@ async def send_whole(
     return response
 
 
-async def _collect(generation: Generation, encoder: Reply, timeout_s: float) -> bool:
+async def _collect(generation: Generation, encoder: ReplyEncoder, timeout_s: float) -> bool:
     """Feed events to the encoder for up to `timeout_s`. Return whether the reply is complete."""
     deadline_s = time.monotonic() + timeout_s
     while not generation.is_finished and (left_s := deadline_s - time.monotonic()) > 0:

@@ -59,7 +59,7 @@ class ApiError(Exception):
         )
 
 
-class OverflowedError(ApiError):
+class ContextOverflowError(ApiError):
     """The prompt exceeds the context.
 
     Coding agents match each vendor's exact wording of this error, and then compact the

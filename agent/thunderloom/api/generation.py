@@ -6,8 +6,8 @@ import uuid
 from contextlib import aclosing, suppress
 from typing import Self
 
-from thunderloom.api.dialects.ask import Ask
-from thunderloom.api.errors import ApiError, OverflowedError
+from thunderloom.api.dialects.request import ApiRequest
+from thunderloom.api.errors import ApiError, ContextOverflowError
 from thunderloom.domain.deployment import Deployment
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.request import Finished, Interrupted, ReplyEvent, Request
@@ -23,7 +23,7 @@ class Generation:
     """An async context manager. Leaving it closes the stream, which aborts the request."""
 
     def __init__(
-        self, agent: Endpoint, deployment: Deployment, api_request: Ask, request: Request
+        self, agent: Endpoint, deployment: Deployment, api_request: ApiRequest, request: Request
     ) -> None:
         self._agent = agent
         self._context_tokens = deployment.workload.context_tokens
@@ -71,7 +71,7 @@ class Generation:
         except ThunderloomError as error:
             raise self._translate(error) from error
 
-    async def find_overflow(self) -> OverflowedError | None:
+    async def find_overflow(self) -> ContextOverflowError | None:
         """Count the prompt without queueing. None if it fits, or cannot be counted in time."""
         with suppress(TimeoutError, ApiError):
             async with asyncio.timeout(_COUNT_TIMEOUT_S):
@@ -101,7 +101,7 @@ class Generation:
         field = error.problems[0].field
         return ApiError.of(error, self._api_request.client_field_name(field) if field else None)
 
-    def _overflow(self, prompt_length: str) -> OverflowedError:
-        return OverflowedError(
+    def _overflow(self, prompt_length: str) -> ContextOverflowError:
+        return ContextOverflowError(
             self._api_request.client_field_name("messages"), prompt_length, self._context_tokens
         )

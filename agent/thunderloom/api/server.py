@@ -9,16 +9,16 @@ from functools import partial
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from thunderloom.api.access import check_key, check_source, cors_headers
 from thunderloom.api.body import MAX_BODY_BYTES, read_body
-from thunderloom.api.delivery import Pace, send_stream, send_whole
-from thunderloom.api.dialects.ask import Ask
-from thunderloom.api.dialects.chat import ChatAsk
-from thunderloom.api.dialects.completions import CompletionAsk
-from thunderloom.api.dialects.messages import MessagesAsk
-from thunderloom.api.dialects.responses import ResponsesAsk
+from thunderloom.api.delivery import KeepAliveTiming, send_json, send_stream
+from thunderloom.api.dialects.chat import ChatCompletionRequest
+from thunderloom.api.dialects.completions import CompletionRequest
+from thunderloom.api.dialects.messages import MessagesRequest
+from thunderloom.api.dialects.request import ApiRequest
+from thunderloom.api.dialects.responses import ResponsesRequest
 from thunderloom.api.errors import ApiError
 from thunderloom.api.generation import Generation
-from thunderloom.api.guard import check_key, check_source, cors_headers
 from thunderloom.api.models import choose_deployment, describe_model, list_models
 from thunderloom.domain.api import ApiSettings
 from thunderloom.domain.deployment import Deployment
@@ -26,11 +26,11 @@ from thunderloom.domain.problem import ThunderloomError
 from thunderloom.protocol import control
 from thunderloom.protocol.route import Empty, Endpoint
 
-DIALECTS: dict[str, type[Ask]] = {
-    "/v1/chat/completions": ChatAsk,
-    "/v1/completions": CompletionAsk,
-    "/v1/responses": ResponsesAsk,
-    "/v1/messages": MessagesAsk,
+DIALECTS: dict[str, type[ApiRequest]] = {
+    "/v1/chat/completions": ChatCompletionRequest,
+    "/v1/completions": CompletionRequest,
+    "/v1/responses": ResponsesRequest,
+    "/v1/messages": MessagesRequest,
 }
 
 _log = logging.getLogger(__name__)
@@ -38,11 +38,14 @@ _log = logging.getLogger(__name__)
 
 class ApiServer:
     def __init__(
-        self, agent: Endpoint, settings: Callable[[], ApiSettings], timing: Pace | None = None
+        self,
+        agent: Endpoint,
+        settings: Callable[[], ApiSettings],
+        timing: KeepAliveTiming | None = None,
     ) -> None:
         self._agent = agent
         self._settings = settings
-        self._timing = timing or Pace()
+        self._timing = timing or KeepAliveTiming()
         self._running: set[Generation] = set()
 
     @asynccontextmanager
@@ -98,18 +101,18 @@ class ApiServer:
         return web.json_response(describe_model(await self._choose(http.match_info["name"])))
 
     async def _count_tokens(self, http: web.Request) -> web.Response:
-        api_request = MessagesAsk.read(await read_body(http))
+        api_request = MessagesRequest.read(await read_body(http))
         request = api_request.to_request()
         generation = Generation(
             self._agent, await self._choose(api_request.model), api_request, request
         )
         return web.json_response({"input_tokens": await generation.count_tokens()})
 
-    async def _generate(self, dialect: type[Ask], http: web.Request) -> web.StreamResponse:
+    async def _generate(self, dialect: type[ApiRequest], http: web.Request) -> web.StreamResponse:
         api_request = dialect.read(await read_body(http))
         request = api_request.to_request()
         deployment = await self._choose(api_request.model)
-        send = send_stream if api_request.stream else send_whole
+        send = send_stream if api_request.stream else send_json
         async with Generation(self._agent, deployment, api_request, request) as generation:
             self._running.add(generation)
             try:

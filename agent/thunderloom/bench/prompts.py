@@ -27,18 +27,18 @@ _OPENINGS = (
 )
 
 
-def long_prompt(words: int) -> Request:
+def prefill_request(words: int) -> Request:
     """A prefill of an uncached prompt, with one output token."""
     text = " ".join(islice(cycle(_PASSAGE.split()), words))
     return Request(prompt=_unique(text), sampling=Sampling(max_tokens=1, temperature=0))
 
 
-def follow_up(earlier: Request) -> Request:
+def cached_prefill_request(earlier: Request) -> Request:
     """A prompt that extends an earlier one, and so hits the prefix cache."""
     return Request(prompt=f"{earlier.prompt}{_QUESTION}", sampling=earlier.sampling)
 
 
-def free_writing(seed: int, tokens: int) -> Request:
+def decode_request(seed: int, tokens: int) -> Request:
     """A decode of exactly `tokens` tokens.
 
     It is sampled, since greedy text loops, which would inflate the acceptance rate of prompt

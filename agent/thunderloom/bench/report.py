@@ -5,27 +5,27 @@ from dataclasses import dataclass
 from statistics import median, median_low
 
 from thunderloom.domain.base import Frozen
-from thunderloom.domain.comparison import Effect
-from thunderloom.domain.metrics import Tally
+from thunderloom.domain.comparison import CompressionEffect
+from thunderloom.domain.metrics import EngineStats
 from thunderloom.domain.plan import Plan
 from thunderloom.domain.request import Result
 from thunderloom.domain.tuning import Tuning
 
 
 @dataclass(frozen=True)
-class Progress:
-    doing: str
+class BenchmarkProgress:
+    description: str
     fraction: float
 
 
 @dataclass(frozen=True)
-class Run:
+class TimedRun:
     """Requests that were sent together, and the deployment's stats before and after them."""
 
     results: Sequence[Result]
     elapsed_s: float
-    before: Tally | None  # None unless the deployment was idle
-    after: Tally | None
+    before: EngineStats | None  # None unless the deployment was idle
+    after: EngineStats | None
 
     @property
     def completion_tokens(self) -> int:
@@ -56,32 +56,32 @@ class Run:
         return (first.prompt_tokens - first.cached_tokens) * 1000 / self.first_token_ms
 
 
-class Spread(Frozen):
+class MedianRange(Frozen):
     median: float
     low: float
     high: float
 
     @classmethod
-    def of(cls, values: Iterable[float | None]) -> "Spread | None":
+    def of(cls, values: Iterable[float | None]) -> "MedianRange | None":
         known = [value for value in values if value is not None]
         return cls(median=median(known), low=min(known), high=max(known)) if known else None
 
 
-class Timing(Frozen):
+class ScenarioTiming(Frozen):
     """One scenario, over all runs. Lengths are those of one request."""
 
     streams: int
     prompt_tokens: int
     cached_tokens: int
     completion_tokens: int
-    time_to_first_token_ms: Spread | None
-    tokens_per_second: Spread | None
-    bubble_ratio: Spread | None
+    time_to_first_token_ms: MedianRange | None
+    tokens_per_second: MedianRange | None
+    bubble_ratio: MedianRange | None
     drafted_tokens: int
     accepted_tokens: int
 
     @classmethod
-    def of(cls, runs: Sequence[Run]) -> "Timing":
+    def of(cls, runs: Sequence[TimedRun]) -> "ScenarioTiming":
         results = [result for run in runs for result in run.results]
         stats = [(run.before, run.after) for run in runs if run.before and run.after]
         return cls(
@@ -89,23 +89,23 @@ class Timing(Frozen):
             prompt_tokens=median_low(result.prompt_tokens for result in results),
             cached_tokens=median_low(result.cached_tokens for result in results),
             completion_tokens=median_low(result.completion_tokens for result in results),
-            time_to_first_token_ms=Spread.of(run.first_token_ms for run in runs),
-            tokens_per_second=Spread.of(run.tokens_per_second for run in runs),
-            bubble_ratio=Spread.of(new.bubble_ratio_since(old) for old, new in stats),
+            time_to_first_token_ms=MedianRange.of(run.first_token_ms for run in runs),
+            tokens_per_second=MedianRange.of(run.tokens_per_second for run in runs),
+            bubble_ratio=MedianRange.of(new.bubble_ratio_since(old) for old, new in stats),
             drafted_tokens=sum(new.drafted_tokens - old.drafted_tokens for old, new in stats),
             accepted_tokens=sum(new.accepted_tokens - old.accepted_tokens for old, new in stats),
         )
 
 
-class Report(Frozen):
+class BenchmarkReport(Frozen):
     model: str
     plan: Plan
     context_tokens: int
     tuning: Tuning
     runs: int
-    cold_prompt: Timing
-    cached_prompt: Timing
-    one_stream: Timing
-    many_streams: Timing | None  # None if only one was asked for
-    compressions: tuple[Effect, ...]
+    cold_prompt: ScenarioTiming
+    cached_prompt: ScenarioTiming
+    one_stream: ScenarioTiming
+    many_streams: ScenarioTiming | None  # None if only one was asked for
+    compressions: tuple[CompressionEffect, ...]
     notes: tuple[str, ...]

@@ -19,7 +19,7 @@ MAX_STREAMS = 128
 _SPARE_TOKENS = 32  # for the question after a long prompt, or the opening before a reply
 
 
-class Settings(Frozen):
+class BenchmarkSettings(Frozen):
     """A length of None means the default, shortened if necessary to fit the context."""
 
     runs: Annotated[int, Field(ge=1, le=MAX_RUNS)] = RUNS

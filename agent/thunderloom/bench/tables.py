@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from thunderloom.bench.report import Report, Spread, Timing
-from thunderloom.domain.comparison import Effect
+from thunderloom.bench.report import BenchmarkReport, MedianRange, ScenarioTiming
+from thunderloom.domain.comparison import CompressionEffect
+from thunderloom.domain.engine_summary import describe_tuning
 from thunderloom.domain.tuning import SPARSE_KINDS
-from thunderloom.domain.tuning_words import describe_tuning
 
 _UNKNOWN = "—"
 
@@ -14,7 +14,7 @@ Row = tuple[str, ...]
 
 
 @dataclass(frozen=True)
-class Table:
+class ReportTable:
     """The first column names each row, and the others hold figures."""
 
     titles: Row
@@ -28,17 +28,17 @@ class Table:
         return "\n".join([*("   ".join(line).rstrip() for line in padded), self.caption])
 
 
-def tables(report: Report) -> list[Table]:
+def tables(report: BenchmarkReport) -> list[ReportTable]:
     return [_speeds(report), *([_compressions(report)] if report.compressions else [])]
 
 
-def as_text(report: Report) -> str:
+def as_text(report: BenchmarkReport) -> str:
     facts = [f"{report.context_tokens:,} tokens of context", *describe_tuning(report.tuning)]
     heading = f"{report.model} as {report.plan}, with {', '.join(facts)}"
     return "\n\n".join([heading, *map(str, tables(report)), *report.notes])
 
 
-def _speeds(report: Report) -> Table:
+def _speeds(report: BenchmarkReport) -> ReportTable:
     cold, cached = report.cold_prompt, report.cached_prompt
     rows = [
         _speed_row(f"New prompt, {cold.prompt_tokens:,} tokens", cold),
@@ -54,10 +54,10 @@ def _speeds(report: Report) -> Table:
     runs = f"Median of {report.runs} runs (lowest–highest)" if report.runs > 1 else "One run"
     caption = f"{runs}. Bubble is the fraction of time that the stages were idle."
     titles = "Work", "First token, ms", "Tokens a second", "Bubble, %", "Drafts accepted"
-    return Table(titles, tuple(rows), caption)
+    return ReportTable(titles, tuple(rows), caption)
 
 
-def _speed_row(scenario: str, timing: Timing) -> Row:
+def _speed_row(scenario: str, timing: ScenarioTiming) -> Row:
     drafted = timing.drafted_tokens
     return (
         scenario,
@@ -68,13 +68,13 @@ def _speed_row(scenario: str, timing: Timing) -> Row:
     )
 
 
-def _compressions(report: Report) -> Table:
+def _compressions(report: BenchmarkReport) -> ReportTable:
     titles = "Compression", "Bytes a token", "Saved", "KL divergence", "Top-1 agreement"
     caption = "One passage with each compression, compared with the same passage uncompressed."
-    return Table(titles, tuple(map(_compression_row, report.compressions)), caption)
+    return ReportTable(titles, tuple(map(_compression_row, report.compressions)), caption)
 
 
-def _compression_row(effect: Effect) -> Row:
+def _compression_row(effect: CompressionEffect) -> Row:
     kind, amount = effect.compression.kind, effect.compression.amount
     return (
         f"{kind} at {amount:g}" if kind in SPARSE_KINDS else kind,
@@ -85,7 +85,7 @@ def _compression_row(effect: Effect) -> Row:
     )
 
 
-def _format_range(spread: Spread | None, format_value: Callable[[float], str]) -> str:
+def _format_range(spread: MedianRange | None, format_value: Callable[[float], str]) -> str:
     if spread is None:
         return _UNKNOWN
     middle, low, high = map(format_value, (spread.median, spread.low, spread.high))

@@ -7,7 +7,7 @@ from pathlib import Path
 from rich.text import Text
 
 from thunderloom.cli.output import note, out, printable
-from thunderloom.domain.activity import Event, Level, diagnostics_name
+from thunderloom.domain.activity import ActivityEvent, Level, diagnostics_name
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.units import format_bytes
 from thunderloom.launch.connect import connect
@@ -42,7 +42,7 @@ async def export_diagnostics(path: Path) -> None:
     note(f"{format_bytes(len(archive))} of status, events and logs. No prompts, replies or keys.")
 
 
-def _show(event: Event, as_json: bool) -> None:
+def _show(event: ActivityEvent, as_json: bool) -> None:
     if as_json:
         print(event.model_dump_json(), flush=True)
         return

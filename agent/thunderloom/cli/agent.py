@@ -6,12 +6,12 @@ import os
 import signal
 
 from thunderloom.cli.output import out
-from thunderloom.cluster.agent import Agent
-from thunderloom.cluster.service import AgentOptions, listening_agent
+from thunderloom.daemon.agent import Agent
+from thunderloom.daemon.listeners import AgentOptions, listening_agent
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.status import Status
-from thunderloom.launch.ending import end_agent
-from thunderloom.launch.process import AgentProcess, agent_command
+from thunderloom.launch.agent_process import AgentProcess, agent_command
+from thunderloom.launch.end_agent import end_agent
 from thunderloom.launch.upgrade import await_replacement, own_origin
 from thunderloom.protocol.client import Client
 from thunderloom.protocol.home import Home, Origin

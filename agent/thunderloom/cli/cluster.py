@@ -8,7 +8,7 @@ from thunderloom.domain.node import Node, Role
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.status import Status
 from thunderloom.launch.connect import connect
-from thunderloom.models.reference import resolve_reference
+from thunderloom.models.references import resolve_reference
 from thunderloom.planner.validation import unknown_node
 from thunderloom.protocol.client import Client
 from thunderloom.protocol.home import Home

@@ -9,18 +9,18 @@ import typer
 from pydantic import ValidationError
 
 from thunderloom import __version__
-from thunderloom.cli.commands import macs, models, running, speeds, this_mac
+from thunderloom.cli.commands import deployments, macs, models, performance, this_mac
 from thunderloom.cli.commands.options import (
     LocalNodes,
 )
 from thunderloom.cli.output import FAULT, INTERRUPTED, USER_ERROR, note
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.models.catalogue import STARTER_MODEL
-from thunderloom.models.reference import resolve_reference
+from thunderloom.models.references import resolve_reference
 from thunderloom.protocol.home import Home
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
-for commands in (running, models, speeds, macs, this_mac):
+for commands in (deployments, models, performance, macs, this_mac):
     app.add_typer(commands.app)
 
 
@@ -72,7 +72,7 @@ def window(
         fix = "To run without one, use `thunderloom agent --background`."
         raise ThunderloomError.of("input", "There is no display for a menu-bar item.", fix)
     note("There is no display, so the chat opens in the terminal.")
-    running.run(reference or STARTER_MODEL, local_nodes=local_nodes)
+    deployments.run(reference or STARTER_MODEL, local_nodes=local_nodes)
 
 
 def _has_display() -> bool:

@@ -5,13 +5,13 @@ from shlex import quote
 
 from thunderloom.cli.output import note, out, printable, show_table
 from thunderloom.domain.deployment import Deployment
+from thunderloom.domain.engine_summary import describe_engine_stats, describe_tuning
 from thunderloom.domain.node import DEVICE_TITLES, REASONS_TO_FREE, DeviceChoice, Link, Node
 from thunderloom.domain.status import Status
-from thunderloom.domain.tuning_words import describe_tallies, describe_tuning
 from thunderloom.domain.units import format_bytes, format_rate
-from thunderloom.planner.cabling import recommend
-from thunderloom.planner.paths import listed
-from thunderloom.planner.topology import recognise
+from thunderloom.planner.network.cabling import recommend_cabling
+from thunderloom.planner.network.paths import ordered_paths
+from thunderloom.planner.network.topology import recognise_topology
 from thunderloom.protocol.client import Client
 
 _UNKNOWN = "?"
@@ -65,9 +65,9 @@ def _node_row(node: Node) -> Sequence[str]:
 
 def _show_links(status: Status) -> None:
     titles = ("Path", "Kind", "Capacity", "Round trip", "All-reduce", "Tensors")
-    show_table(titles, (_path_row(path, status) for path in listed(status)))
-    if cabling := recommend(status):
-        topology = recognise(status)
+    show_table(titles, (_path_row(path, status) for path in ordered_paths(status)))
+    if cabling := recommend_cabling(status):
+        topology = recognise_topology(status)
         out.print(printable(f"Topology: {topology}."))
         if cabling.shape and topology.shared != "loopback":
             out.print(printable(f"Cabling: {cabling.verdict}. {' '.join(cabling.notes)}"))
@@ -94,7 +94,7 @@ def _show_deployment(deployment: Deployment) -> None:
         out.print(printable(f"Transport{whose}: {transport}"))
     for stats in deployment.tallies:
         whose = f" on {stats.leader}'s replica" if len(deployment.plan.replicas) > 1 else ""
-        out.print(printable(f"Load{whose}: {'; '.join(describe_tallies([stats]))}"))
+        out.print(printable(f"Load{whose}: {'; '.join(describe_engine_stats([stats]))}"))
     undone = "The last change was undone: " * (deployment.state == "ready")
     for problem in deployment.problems:
         out.print(printable(f"{undone}{problem}"))

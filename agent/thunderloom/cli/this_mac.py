@@ -7,7 +7,7 @@ from thunderloom.cli.output import note, out, printable
 from thunderloom.domain.units import format_bytes, parse_bytes
 from thunderloom.launch.command_link import CommandLink
 from thunderloom.launch.connect import connect
-from thunderloom.launch.login import this_login_item
+from thunderloom.launch.login_item import this_login_item
 from thunderloom.protocol.home import Home
 
 

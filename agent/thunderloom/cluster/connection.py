@@ -10,52 +10,59 @@ from itertools import pairwise
 
 import aiohttp
 
-from thunderloom.cluster import absence
-from thunderloom.cluster.detour import find_detour
-from thunderloom.domain.activity import Event
+from thunderloom.cluster import connection_errors
+from thunderloom.cluster.links.relays import open_relays
+from thunderloom.cluster.path_failover import find_failover_address
+from thunderloom.domain.activity import ActivityEvent
 from thunderloom.domain.node import Versions, clean_name
 from thunderloom.domain.problem import Problem, ThunderloomError
-from thunderloom.node.address import clean_address, first_to_answer
-from thunderloom.node.changes import Changes
-from thunderloom.node.discovery import Discovery
-from thunderloom.node.relays import relayed
-from thunderloom.node.roster import Roster
-from thunderloom.node.sleep import SleepWatch
-from thunderloom.planner.paths import shortest_route
+from thunderloom.node.changes import ChangeNotifier
+from thunderloom.node.network.address import clean_address, first_to_answer
+from thunderloom.node.network.discovery import Discovery
+from thunderloom.node.pairing.roster import Roster
+from thunderloom.node.sleep import SleepDetector
+from thunderloom.planner.network.paths import shortest_route
 from thunderloom.protocol.http_client import HttpEndpoint
-from thunderloom.protocol.peer import PING, REPORTS, UPDATE_ADDRESSES, AddressUpdate, Leg, Report
+from thunderloom.protocol.peer import (
+    PING,
+    REPORTS,
+    UPDATE_ADDRESSES,
+    AddressUpdate,
+    Leg,
+    PeerReport,
+)
 from thunderloom.protocol.route import Empty, Endpoint
 from thunderloom.protocol.version_check import VersionCheck, VersionMismatchError
 
-FIRST_RETRY_S, LAST_RETRY_S = 0.1, 5.0
+MIN_RETRY_S, MAX_RETRY_S = 0.1, 5.0
 
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class ConnectionContext:
     """What all of an agent's connections share."""
 
     roster: Roster
     versions: Versions
     discovery: Discovery
     session: aiohttp.ClientSession
-    changes: Changes
+    changes: ChangeNotifier
     neighbours: Callable[[], Mapping[str, Mapping[str, str]]]  # each online node's neighbours
     endpoint: Callable[[str], Endpoint]
-    sleep: SleepWatch
-    record_event: Callable[[Event], None]
+    sleep: SleepDetector
+    record_event: Callable[[ActivityEvent], None]
 
 
-class Connection:
+class PeerConnection:
     """Reads the Mac's stream of reports, and reconnects with backoff when that ends."""
 
     def __init__(
-        self, peer_id: str, new_tls: Callable[[], ssl.SSLContext], context: Surroundings
+        self, peer_id: str, new_tls: Callable[[], ssl.SSLContext], context: ConnectionContext
     ) -> None:
         self.address: str | None = None  # None while it is offline
         self.is_relayed = False  # if so, `address` is that of the first relay
-        self.report: Report | None = None  # its latest, kept while it is offline
+        self.report: PeerReport | None = None  # its latest, kept while it is offline
         self.offline_reason = "Connecting…"
         self.version_mismatch: Problem | None = None  # if that is why it is offline
         self._peer_id = peer_id
@@ -66,19 +73,19 @@ class Connection:
         self._recorded_offline = False  # the last event about it says that it went offline
 
     @property
-    def own_address(self) -> str | None:
+    def direct_address(self) -> str | None:
         """The Mac's own address, even if it is reached through a relay."""
         if self.address and self.is_relayed and self.report:
             return next(iter(self.report.addresses), None)
         return self.address
 
-    def at(self, address: str, received: asyncio.Event | None = None) -> Endpoint:
+    def endpoint_at(self, address: str, received: asyncio.Event | None = None) -> Endpoint:
         """The Mac's certificate is pinned, so a relay on the way sees only ciphertext."""
         name, own_name = self._names()
         return HttpEndpoint(
             self._context.session,
             f"https://{address}",
-            absence.lost(name),
+            connection_errors.unreachable_problem(name),
             tls=self._tls,
             received=received,
             version_check=VersionCheck(self._context.versions, own_name, name),
@@ -101,7 +108,7 @@ class Connection:
             self._attempt.cancel()
 
     async def _retry(self) -> None:
-        retry_s = FIRST_RETRY_S
+        retry_s = MIN_RETRY_S
         while True:
             tried, failure = self._dial_inputs(), None
             try:
@@ -111,17 +118,19 @@ class Connection:
             except Exception as error:  # one Mac's report must not end another's agent
                 _log.exception("A connection failed")
                 failure = ThunderloomError.unexpected(error)
-            retry_s = FIRST_RETRY_S if self.address else min(2 * retry_s, LAST_RETRY_S)
+            retry_s = MIN_RETRY_S if self.address else min(2 * retry_s, MAX_RETRY_S)
             self._go_offline(failure)
             await self._wait_before_retry(tried, retry_s)
 
     def _go_offline(self, failure: ThunderloomError | None) -> None:
         context, names = self._context, self._names()
-        problem = failure.problems[0] if failure else absence.lost(names[0])
+        problem = (
+            failure.problems[0] if failure else connection_errors.unreachable_problem(names[0])
+        )
         # Just after this Mac has slept, the other one is not to blame.
         if self.address and self._peer_id in context.roster.peers and not context.sleep.just_woke:
             self._recorded_offline = True
-            context.record_event(absence.went_offline(*names, failure))
+            context.record_event(connection_errors.offline_event(*names, failure))
         self.address, self.offline_reason = None, str(problem)
         self.version_mismatch = problem if isinstance(failure, VersionMismatchError) else None
         context.changes.notify()
@@ -137,7 +146,7 @@ class Connection:
                 address = await self._listen_until_direct(relay_address)
             while new_address := await self._listen_until_failover(address):
                 self._context.record_event(
-                    absence.took_detour(*self._names(), address, new_address)
+                    connection_errors.failover_event(*self._names(), address, new_address)
                 )
                 address = new_address
 
@@ -145,7 +154,7 @@ class Connection:
         return await first_to_answer(self._addresses(), self._ping)
 
     async def _ping(self, address: str) -> None:
-        await self.at(clean_address(address)).call(PING, Empty())
+        await self.endpoint_at(clean_address(address)).call(PING, Empty())
 
     async def _open_relays(self, relays: AsyncExitStack) -> str | None:
         own, neighbours = self._context.roster.own_id, self._context.neighbours()
@@ -157,7 +166,7 @@ class Connection:
         ]
         port = int(neighbours[via[-1]][self._peer_id].rpartition(":")[2])
         with suppress(ThunderloomError):
-            opening = relayed(self._context.endpoint, legs, port, single=False)
+            opening = open_relays(self._context.endpoint, legs, port, single=False)
             relay_address = await relays.enter_async_context(opening)
             await self._ping(relay_address)
             return relay_address
@@ -169,7 +178,7 @@ class Connection:
         listening = self._listen(relay_address, is_relayed=True)
         if address := await _first_of(listening, self._dial_until_answered()):
             return address
-        raise ThunderloomError(absence.lost(self._names()[0]))
+        raise ThunderloomError(connection_errors.unreachable_problem(self._names()[0]))
 
     async def _listen_until_failover(self, address: str) -> str | None:
         async def dial_others() -> str:
@@ -177,11 +186,11 @@ class Connection:
 
         received = asyncio.Event()
         listening = self._listen(address, is_relayed=False, received=received)
-        return await _first_of(listening, find_detour(received, dial_others))
+        return await _first_of(listening, find_failover_address(received, dial_others))
 
     async def _dial_until_answered(self) -> str:
         while True:
-            await self._wait_before_retry(self._dial_inputs(), LAST_RETRY_S)
+            await self._wait_before_retry(self._dial_inputs(), MAX_RETRY_S)
             with suppress(ThunderloomError):
                 return await self._dial()
 
@@ -189,7 +198,9 @@ class Connection:
         self, address: str, is_relayed: bool, received: asyncio.Event | None = None
     ) -> None:
         roster = self._context.roster
-        async with aclosing(self.at(address, received).stream(REPORTS, Empty())) as reports:
+        async with aclosing(
+            self.endpoint_at(address, received).stream(REPORTS, Empty())
+        ) as reports:
             async for report in reports:
                 if self._peer_id not in roster.peers:
                     return
@@ -199,17 +210,19 @@ class Connection:
                 roster.note(self._peer_id, clean_name(report.node.name), report.addresses)
                 if self._recorded_offline:
                     self._recorded_offline = False
-                    self._context.record_event(absence.came_back(*self._names(), self.own_address))
+                    self._context.record_event(
+                        connection_errors.online_event(*self._names(), self.direct_address)
+                    )
                 self._context.changes.notify()
                 await self._update_own_addresses(address, report)
 
-    async def _update_own_addresses(self, address: str, report: Report) -> None:
+    async def _update_own_addresses(self, address: str, report: PeerReport) -> None:
         """Send this Mac's addresses if the peer has stale ones, since Bonjour may not reach it."""
         own_id, own = self._context.roster.own_id, self._context.roster.own
         known = {entry.certificate: entry.addresses for entry in report.roster}
         if not set(known.get(own.certificate, own.addresses)).issuperset(own.addresses):
             with suppress(ThunderloomError):
-                await self.at(address).call(
+                await self.endpoint_at(address).call(
                     UPDATE_ADDRESSES, AddressUpdate(id=own_id, addresses=own.addresses)
                 )
 

@@ -9,15 +9,15 @@ import aiohttp
 from thunderloom.cluster.peers import Peers
 from thunderloom.domain.node import Versions
 from thunderloom.domain.problem import Problem, ThunderloomError
-from thunderloom.node.address import clean_address, first_to_answer
-from thunderloom.node.changes import Changes
-from thunderloom.node.identity import stranger_tls
-from thunderloom.node.pairing import Pairing
-from thunderloom.node.roster import Roster
+from thunderloom.node.changes import ChangeNotifier
+from thunderloom.node.identity import pairing_tls
+from thunderloom.node.network.address import clean_address, first_to_answer
+from thunderloom.node.pairing.handshake import Pairing
+from thunderloom.node.pairing.roster import Roster
 from thunderloom.planner.validation import unknown_node
 from thunderloom.protocol.control import Pair
 from thunderloom.protocol.http_client import HttpEndpoint
-from thunderloom.protocol.peer import MERGE_ROSTER, PING, Entries
+from thunderloom.protocol.peer import MERGE_ROSTER, PING, RosterUpdate
 from thunderloom.protocol.route import Empty, Endpoint
 from thunderloom.protocol.version_check import VersionCheck
 
@@ -32,7 +32,7 @@ class Membership:
         pairing: Pairing,
         peers: Peers,
         session: aiohttp.ClientSession,
-        changes: Changes,
+        changes: ChangeNotifier,
     ) -> None:
         self._roster = roster
         self._versions = versions
@@ -69,7 +69,7 @@ class Membership:
             raise ThunderloomError.of("input", f"{name} is not paired.", "Nothing needs doing.")
         changed_ms = self._roster.next_change_ms(time.time_ns() // 1_000_000)
         entry = self._roster.peers.get(node_id, self._roster.own)
-        removal = Entries(
+        removal = RosterUpdate(
             entries=(entry.model_copy(update={"removed": True, "changed_ms": changed_ms}),)
         )
         # Tell the peers first, while they still trust this Mac. Offline ones learn it from them.
@@ -78,10 +78,10 @@ class Membership:
         )
         self._roster.merge(removal.entries)
 
-    async def merge(self, message: Entries) -> None:
+    async def merge(self, message: RosterUpdate) -> None:
         self._roster.merge(message.entries)
 
-    async def _send_removal(self, node_id: str, removal: Entries) -> None:
+    async def _send_removal(self, node_id: str, removal: RosterUpdate) -> None:
         with suppress(ThunderloomError):
             await self._peers.endpoint(node_id).call(MERGE_ROSTER, removal)
 
@@ -102,6 +102,4 @@ class Membership:
         )
         check = VersionCheck(self._versions, self._roster.own.name, f"the Mac at {address}")
         url = f"https://{address}"
-        return HttpEndpoint(
-            self._session, url, unreachable, tls=stranger_tls(), version_check=check
-        )
+        return HttpEndpoint(self._session, url, unreachable, tls=pairing_tls(), version_check=check)

@@ -7,18 +7,18 @@ from ipaddress import IPv4Address, IPv4Network
 
 import aiohttp
 
-from thunderloom.cluster.absence import lost
-from thunderloom.cluster.connection import LAST_RETRY_S, Connection, Surroundings
-from thunderloom.domain.activity import Event
+from thunderloom.cluster.connection import MAX_RETRY_S, ConnectionContext, PeerConnection
+from thunderloom.cluster.connection_errors import unreachable_problem
+from thunderloom.domain.activity import ActivityEvent
 from thunderloom.domain.node import Versions
 from thunderloom.domain.problem import Problem, ThunderloomError
-from thunderloom.node.changes import Changes
-from thunderloom.node.discovery import Discovery
+from thunderloom.node.changes import ChangeNotifier
 from thunderloom.node.identity import Identity
-from thunderloom.node.roster import Roster
-from thunderloom.node.sleep import SleepWatch
-from thunderloom.planner.paths import shortest_route
-from thunderloom.protocol.peer import AddressUpdate, Report
+from thunderloom.node.network.discovery import Discovery
+from thunderloom.node.pairing.roster import Roster
+from thunderloom.node.sleep import SleepDetector
+from thunderloom.planner.network.paths import shortest_route
+from thunderloom.protocol.peer import AddressUpdate, PeerReport
 from thunderloom.protocol.route import Endpoint
 
 
@@ -31,16 +31,16 @@ class Peers:
         discovery: Discovery,
         session: aiohttp.ClientSession,
         own_routes: Endpoint,
-        changes: Changes,
-        sleep: SleepWatch,
-        record_event: Callable[[Event], None],
+        changes: ChangeNotifier,
+        sleep: SleepDetector,
+        record_event: Callable[[ActivityEvent], None],
     ) -> None:
-        self.by_id: dict[str, Connection] = {}
+        self.by_id: dict[str, PeerConnection] = {}
         self._identity = identity
         self._roster = roster
         self._own_routes = own_routes
         self._changes = changes
-        self._context = Surroundings(
+        self._context = ConnectionContext(
             roster,
             versions,
             discovery,
@@ -63,7 +63,7 @@ class Peers:
                     del self.by_id[node_id]
                 for node_id in wanted.keys() - tasks:
                     tls = partial(self._identity.client_tls, wanted[node_id].certificate)
-                    self.by_id[node_id] = Connection(node_id, tls, self._context)
+                    self.by_id[node_id] = PeerConnection(node_id, tls, self._context)
                     tasks[node_id] = group.create_task(self.by_id[node_id].run())
                 self._changes.notify()
                 await self._changes.until(lambda: self._roster.peers.keys() != tasks.keys())
@@ -85,7 +85,7 @@ class Peers:
             if peer and peer.address in set(entry.addresses) - set(update.addresses):
                 peer.reconnect()
 
-    def online_reports(self) -> dict[str, Report]:
+    def online_reports(self) -> dict[str, PeerReport]:
         return {
             node_id: peer.report
             for node_id, peer in self.by_id.items()
@@ -127,17 +127,17 @@ class Peers:
             online = {self._roster.own_id, *self.online_reports()}
             return all(self.id_of(name) in online for name in names)
 
-        await self._changes.until(reachable, LAST_RETRY_S + 1)
+        await self._changes.until(reachable, MAX_RETRY_S + 1)
 
     def id_of(self, name: str) -> str | None:
         return next(
             (node_id for node_id, known in self._roster.names().items() if known == name), None
         )
 
-    def named(self, name: str) -> Endpoint:
+    def endpoint_by_name(self, name: str) -> Endpoint:
         node_id = self.id_of(name)
         if node_id is None:
-            raise ThunderloomError(lost(name))
+            raise ThunderloomError(unreachable_problem(name))
         return self.endpoint(node_id)
 
     def endpoint(self, node_id: str) -> Endpoint:
@@ -146,8 +146,10 @@ class Peers:
             return self._own_routes
         peer = self.by_id.get(node_id)
         if peer is None or peer.address is None:
-            raise ThunderloomError(lost(self._roster.names().get(node_id, "An unpaired Mac")))
-        return peer.at(peer.address)
+            raise ThunderloomError(
+                unreachable_problem(self._roster.names().get(node_id, "An unpaired Mac"))
+            )
+        return peer.endpoint_at(peer.address)
 
     def _neighbours_by_node(self) -> dict[str, dict[str, str]]:
         """Each online node's neighbours."""

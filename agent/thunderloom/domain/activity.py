@@ -5,12 +5,12 @@ from typing import Literal
 
 from thunderloom.domain.base import Frozen
 
-KEPT_EVENTS = 1000  # in a Mac's journal, and in the merged view
+MAX_EVENTS = 1000  # in a Mac's journal, and in the merged view
 
 Level = Literal["info", "warning", "error"]
 
 
-class Event(Frozen):
+class ActivityEvent(Frozen):
     """Something that happened in the cluster. It never holds a prompt, a reply or a key."""
 
     time_s: float  # Unix time on the Mac that recorded it

@@ -8,7 +8,7 @@ from thunderloom.domain.thunderbolt import Port, Thunderbolt
 
 
 @dataclass(frozen=True)
-class End:
+class CableEnd:
     node: Node
     thunderbolt: Thunderbolt
     port: Port
@@ -19,11 +19,11 @@ class End:
 
 @dataclass(frozen=True)
 class Cable:
-    near: End
-    far: End
+    near: CableEnd
+    far: CableEnd
 
     @property
-    def ends(self) -> tuple[End, End]:
+    def ends(self) -> tuple[CableEnd, CableEnd]:
         return self.near, self.far
 
     @property
@@ -39,7 +39,7 @@ class Cable:
 def find_cables(nodes: Iterable[Node]) -> list[Cable]:
     """Each cable once, in an order that is the same on every Mac, whatever the order of `nodes`."""
     ends = {
-        port.bus: End(node, node.thunderbolt, port)
+        port.bus: CableEnd(node, node.thunderbolt, port)
         for node in nodes
         if node.thunderbolt
         for port in node.thunderbolt.ports

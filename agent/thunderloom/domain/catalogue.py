@@ -5,7 +5,7 @@ from typing import Any
 from thunderloom.domain.base import Frozen
 
 
-class Variant(Frozen):
+class ModelVariant(Frozen):
     """One repository on the Hub: a model in one precision."""
 
     ref: str
@@ -13,12 +13,12 @@ class Variant(Frozen):
     gated: bool = False
 
 
-class Listing(Frozen):
+class ModelListing(Frozen):
     title: str
-    variants: tuple[Variant, ...]
+    variants: tuple[ModelVariant, ...]
 
 
-class CatalogueVariant(Variant):
+class CatalogueVariant(ModelVariant):
     about_bytes: int  # an estimate; the weight headers give the exact size
     bits: str | None = None  # None: as its entry's config says
     spared_bits: int | None = None  # bits of the non-expert weights, if the experts are MXFP4

@@ -9,12 +9,12 @@ from thunderloom.domain.node import MAX_NODES, LinkKind
 
 MAX_MEMORY_GB = 65_536
 
-Cabling = Literal["mesh", "ring", "star", "chain"]
+TopologyKind = Literal["mesh", "ring", "star", "chain"]
 
 _Gigabytes = Annotated[float, Field(ge=1, le=MAX_MEMORY_GB)]
 
 
-class ImaginedNode(Frozen):
+class SimulatedNode(Frozen):
     name: str
     chip: str
     memory_gb: _Gigabytes
@@ -23,9 +23,9 @@ class ImaginedNode(Frozen):
 
 class ClusterFile(Frozen):
     version: Literal[1] = 1
-    nodes: Annotated[tuple[ImaginedNode, ...], Field(min_length=1, max_length=MAX_NODES)]
+    nodes: Annotated[tuple[SimulatedNode, ...], Field(min_length=1, max_length=MAX_NODES)]
     link: str = "thunderbolt4"  # a link preset's name; every Apple silicon Mac has this one
-    topology: Cabling = "mesh"
+    topology: TopologyKind = "mesh"
 
 
 class LinkPreset(Frozen):

@@ -13,7 +13,7 @@ NO_STAGE_LINKS = Problem(
 )
 
 
-class Effect(Frozen):
+class CompressionEffect(Frozen):
     """One compression compared with none, over every position of the passage."""
 
     compression: Compression
@@ -23,7 +23,7 @@ class Effect(Frozen):
     top1_agreement: float  # the fraction of positions whose top token is unchanged
 
 
-def every_kind(own: Compression) -> tuple[Compression, ...]:
+def compressions_to_compare(own: Compression) -> tuple[Compression, ...]:
     """One compression of each kind: the deployment's own, and the others at their defaults."""
     kinds = (kind for kind in get_args(CompressionKind) if kind != "none")
     return tuple(own if kind == own.kind else Compression(kind=kind) for kind in kinds)

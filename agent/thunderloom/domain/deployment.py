@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from thunderloom.domain.base import Frozen
-from thunderloom.domain.metrics import Tally
+from thunderloom.domain.metrics import EngineStats
 from thunderloom.domain.model import ModelSource, ModelSpec
 from thunderloom.domain.node import DeviceChoice, DevicePin
 from thunderloom.domain.plan import Plan
@@ -27,7 +27,7 @@ DeploymentState = Literal[
     "waiting",  # for a Mac, for memory or for consent; it has no workers
     "failed",  # permanently: it never ran, or its coordinator is lost
 ]
-Improvements = Literal["offer", "use"]  # when a Mac returns or a link improves
+ImprovementPolicy = Literal["offer", "use"]  # when a Mac returns or a link improves
 
 
 class Workload(Frozen):
@@ -57,10 +57,10 @@ class DeployRequest(Frozen):
     tuning: Tuning = Tuning()
     device: DevicePin = "auto"  # other than auto, this overrides each node's own setting
     allow_slow_device: bool = False
-    improvements: Improvements = "offer"
+    improvements: ImprovementPolicy = "offer"
 
 
-class Worker(Frozen):
+class WorkerStatus(Frozen):
     node: str
     phase: WorkerPhase = "waiting"
     progress: float | None = None  # 0 to 1 within the phase
@@ -70,7 +70,7 @@ class Worker(Frozen):
     device: DeviceChoice | None = None
 
 
-class Intent(Frozen):
+class DeploymentSpec(Frozen):
     """What a deployment is asked to run."""
 
     id: str  # stays the same when the plan changes
@@ -82,38 +82,41 @@ class Intent(Frozen):
     started_by: str | None = None  # the Mac at which it was last applied
     device: DevicePin = "auto"
     allow_slow_device: bool = False
-    improvements: Improvements = "offer"
+    improvements: ImprovementPolicy = "offer"
 
     @property
     def name(self) -> str:
         return ModelSource(ref=self.model).name
 
     @property
-    def terms(self) -> dict[str, Any]:
+    def spec_fields(self) -> dict[str, Any]:
         """The spec's own fields, without those that a subclass adds."""
-        return {name: getattr(self, name) for name in Intent.model_fields}
+        return {name: getattr(self, name) for name in DeploymentSpec.model_fields}
 
     def request(self, plan: Plan | None) -> DeployRequest:
         """A request to redeploy with the same settings under `plan`, or the best plan if None."""
-        kept = {name: self.terms[name] for name in self.terms.keys() & DeployRequest.model_fields}
+        kept = {
+            name: self.spec_fields[name]
+            for name in self.spec_fields.keys() & DeployRequest.model_fields
+        }
         return DeployRequest(**kept | dict(self.workload) | {"plan": plan})
 
 
-class Offer(Frozen):
+class PlanOffer(Frozen):
     """A plan that the deployment will switch to if a person accepts it."""
 
     plan: Plan
     reason: str
 
 
-class Deployment(Intent):
+class Deployment(DeploymentSpec):
     state: DeploymentState
-    workers: tuple[Worker, ...]
+    workers: tuple[WorkerStatus, ...]
     transports: tuple[Transport, ...] = ()  # one for each replica of several nodes
-    tallies: tuple[Tally, ...] = ()  # one for each replica that has run a step
+    tallies: tuple[EngineStats, ...] = ()  # one for each replica that has run a step
     # Why it failed, waits or recovers. If it is ready: why the latest change was undone.
     problems: tuple[Problem, ...] = ()
-    offer: Offer | None = None
+    offer: PlanOffer | None = None
 
     @property
     def is_live(self) -> bool:

@@ -2,7 +2,7 @@
 
 from thunderloom.domain.base import Frozen
 
-KEPT_SAMPLES = 12_000  # for each deployment, in its coordinator and in the plots
+MAX_SAMPLES = 12_000  # for each deployment, in its coordinator and in the plots
 
 
 class NodeTiming(Frozen):
@@ -20,7 +20,7 @@ class LinkBytes(Frozen):
     bytes: int
 
 
-class Sample(Frozen):
+class StepSample(Frozen):
     """The measurements of one finished step: a decode step or a prefill chunk.
 
     `latency_ms` runs from the request's previous sample, so a request's samples add up to its
@@ -40,7 +40,7 @@ class Sample(Frozen):
     epoch: int = 0  # in which the workers started
 
 
-class Pace(Frozen):
+class DecodeTiming(Frozen):
     """Median times of recent one-token decode steps that ran alone on the replica."""
 
     fingerprint: str  # the model's
@@ -57,7 +57,7 @@ class NodeLoad(Frozen):
     all_reduce_ms: float | None = None  # for one token's hidden state, in a tensor stage
 
 
-class Tally(Frozen):
+class EngineStats(Frozen):
     """A replica's totals since it started, and its current load. Sent each second while busy."""
 
     leader: str
@@ -74,10 +74,10 @@ class Tally(Frozen):
     cached_kv: float = 0.0  # the fraction that the prefix cache holds
     depth: int = 1
     chunk_tokens: int | None = None  # the latest prefill chunk size
-    pace: Pace | None = None
+    pace: DecodeTiming | None = None
     nodes: tuple[NodeLoad, ...] = ()
 
-    def bubble_ratio_since(self, earlier: "Tally | None") -> float | None:
+    def bubble_ratio_since(self, earlier: "EngineStats | None") -> float | None:
         """The fraction of the stages' time that they spent idle while there was work."""
         busy_ms = self.busy_ms - (earlier.busy_ms if earlier else 0)
         compute_ms = self.compute_ms - (earlier.compute_ms if earlier else 0)

@@ -31,7 +31,7 @@ class Quantisation(Frozen):
     mode: str = "affine"
 
 
-class Attention(Frozen):
+class AttentionSpec(Frozen):
     query_heads: int = 1
     kv_heads: int = 1
     query_unit: int = 1  # the fewest query heads that fill whole quantisation groups
@@ -51,7 +51,7 @@ class Experts(Frozen):
         return amount * (self.count - self.per_token) // self.count
 
 
-class Selection(Frozen):
+class SparseAttention(Frozen):
     """Sparse attention scores every token with a small index, and attends to the top `tokens`."""
 
     tokens: int
@@ -70,7 +70,7 @@ class LayerWork(Frozen):
     head_width: int = 256  # of one head's key and value together
     latent_width: int = 0  # MLA: the width of the cached latent vector
     experts: Experts | None = None
-    selection: Selection | None = None
+    selection: SparseAttention | None = None
 
 
 class LayerSpec(Frozen):
@@ -85,7 +85,7 @@ class LayerSpec(Frozen):
     cache_window: int | None = None
     cache_group: int | None = None  # a quantisation group that divides every cached vector
     state_bytes: int = 0  # a recurrent layer's fixed state, per sequence
-    attention: Attention | None = None  # its heads, where they differ from the model's
+    attention: AttentionSpec | None = None  # its heads, where they differ from the model's
     work: LayerWork = LayerWork()
 
     @property
@@ -100,7 +100,7 @@ class LayerSpec(Frozen):
         return self.work.parameters - (experts.idle(experts.parameters) if experts else 0)
 
 
-class Splitting(Frozen):
+class SplitRules(Frozen):
     """How this checkpoint may be divided. A cut is named by the first layer after it."""
 
     forbidden_cuts: frozenset[int] = frozenset()
@@ -109,7 +109,7 @@ class Splitting(Frozen):
     equal_parts: int = 1  # with equal shares, the node count must divide this
 
 
-class Caching(Frozen):
+class CacheCapabilities(Frozen):
     """What the architecture's KV cache supports, as tested by comparing logits."""
 
     batches: bool = False  # sequences of unequal length can be decoded together
@@ -139,9 +139,9 @@ class ModelSpec(Frozen):
     dtype: str
     quantisation: Quantisation | None = None
     has_experts: bool = False
-    attention: Attention = Attention()
-    splitting: Splitting = Splitting()
-    caching: Caching = Caching()
+    attention: AttentionSpec = AttentionSpec()
+    splitting: SplitRules = SplitRules()
+    caching: CacheCapabilities = CacheCapabilities()
     draft: "ModelSpec | None" = None  # the draft model, which each replica's leader runs unsplit
 
     def drafted_by(self, draft: "ModelSpec | None") -> "ModelSpec":

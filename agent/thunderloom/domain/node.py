@@ -86,7 +86,7 @@ class Load(Frozen):
     disk_free_bytes: int | None = None
     on_battery: bool = False
 
-    def crowded_bytes(self, usable_bytes: int) -> int:
+    def other_apps_bytes(self, usable_bytes: int) -> int:
         """The part of a node's usable memory that other apps hold."""
         if self.available_bytes is None:
             return 0
@@ -146,16 +146,16 @@ class Node(Frozen):
         return self.settings.role or ("if-needed" if is_laptop else "dedicated")
 
     @property
-    def crowded_bytes(self) -> int:
-        return self.load.crowded_bytes(self.usable_bytes or 0)
+    def other_apps_bytes(self) -> int:
+        return self.load.other_apps_bytes(self.usable_bytes or 0)
 
     def free_bytes(self, replacing: str | None = None) -> int:
         """The memory for a new deployment, including that of the deployment it replaces."""
         taken = sum(size for owner, size in self.reserved_bytes.items() if owner != replacing)
-        return max(0, (self.usable_bytes or 0) - taken - self.crowded_bytes)
+        return max(0, (self.usable_bytes or 0) - taken - self.other_apps_bytes)
 
 
-class Nearby(Frozen):
+class NearbyNode(Frozen):
     """A Mac that Bonjour found and that is not paired with this one."""
 
     id: str
@@ -181,7 +181,7 @@ class Link(Frozen):
     earlier_bytes_per_s: float | None = None  # the best of its earlier measurements
 
     @property
-    def way(self) -> Hashable:
+    def path_key(self) -> Hashable:
         """A key that is equal for both directions of one path."""
         ends = frozenset({(self.source, self.interface), (self.target, self.target_interface)})
         return ends, frozenset(self.via)

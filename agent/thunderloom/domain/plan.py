@@ -113,7 +113,7 @@ class Plan(Frozen):
         return {"replicas": _parse_replicas(value)} if isinstance(value, str) else value
 
 
-def name_layers(layers: range) -> str:
+def format_layers(layers: range) -> str:
     return f"layer {layers[0]}" if len(layers) == 1 else f"layers {layers[0]}-{layers[-1]}"
 
 

@@ -53,7 +53,7 @@ PHASE_TITLES: dict[Phase, str] = {"decode": "Decode", "prefill": "Prefill"}
 ContextTokens = Annotated[int, Field(ge=16, le=1 << 24)]
 
 
-class Breakdown(Frozen):
+class StepBreakdown(Frozen):
     """One step through the whole model. A component that the step lacks is absent."""
 
     tokens: Annotated[int, Field(ge=1)]
@@ -74,18 +74,18 @@ class Breakdown(Frozen):
         return {component: self.component_ms[component] / self.total_ms for component in present}
 
 
-class Timings(Frozen):
+class ProfileTimings(Frozen):
     device: Device
     dtype: str
     context_tokens: ContextTokens  # in the KV cache, including the step's own
-    decode: Breakdown
-    prefill: Breakdown
+    decode: StepBreakdown
+    prefill: StepBreakdown
     weights_ms: float  # the time in a decode step for matrix multiplications
     cache_ms: float  # the time in a decode step that grows with the context
     crowding: float = 1.0  # the time of two decode steps at once, over that of one
     scaled: tuple[str, ...] = ()  # what was timed in part and scaled up, as noun phrases
 
-    def of(self, phase: Phase) -> Breakdown:
+    def of(self, phase: Phase) -> StepBreakdown:
         return self.decode if phase == "decode" else self.prefill
 
     def describe(self, phase: Phase) -> str:
@@ -105,7 +105,7 @@ class Timings(Frozen):
 class Profile(Frozen):
     fingerprint: str
     measured_s: float  # Unix time
-    timings: Timings
+    timings: ProfileTimings
     speed: NodeSpeed
 
 
@@ -117,7 +117,7 @@ class ProfileRequest(Frozen):
     again: bool = False  # ignore a cached profile
 
 
-class ProfileNews(Frozen):
+class ProfileUpdate(Frozen):
     """The progress of one node's profiling. The last update has the profile or a problem."""
 
     node: str

@@ -1,6 +1,6 @@
 """Checks whether a Mac or a cable is ready for RDMA. Each reason is a sentence for the user."""
 
-from thunderloom.domain.cables import Cable, End, cables_between
+from thunderloom.domain.cables import Cable, CableEnd, cables_between
 from thunderloom.domain.node import Link, Node
 from thunderloom.domain.thunderbolt import THUNDERBOLT_4_GIGABITS_PER_S
 
@@ -51,7 +51,7 @@ def carries_rdma(link: Link, source: Node, target: Node) -> bool:
     return any(address and str(address.ip) == link.address for address in far_ends)
 
 
-def _why_mixed(near: End, far: End) -> str | None:
+def _why_mixed(near: CableEnd, far: CableEnd) -> str | None:
     """macOS 26.2 cannot be mixed with later releases, on which JACCL's framing differs."""
     if (near.thunderbolt.macos == FIRST_MACOS) == (far.thunderbolt.macos == FIRST_MACOS):
         return None
@@ -59,7 +59,7 @@ def _why_mixed(near: End, far: End) -> str | None:
     return f"{old.node.name} has macOS 26.2, whose RDMA differs from that on {new.node.name}."
 
 
-def _why_port_unready(end: End) -> str | None:
+def _why_port_unready(end: CableEnd) -> str | None:
     speed = end.port.gigabits_per_s
     if speed and speed <= THUNDERBOLT_4_GIGABITS_PER_S:
         return f"{end} runs at {speed} Gb/s, so its cable is not Thunderbolt 5."

@@ -49,13 +49,13 @@ class GpuCeiling(Frozen):
     megabytes: Annotated[int, Field(gt=0)]
 
 
-Change = Annotated[BridgeOff | PortAddress | GpuCeiling, Field(discriminator="type")]
+SetupChange = Annotated[BridgeOff | PortAddress | GpuCeiling, Field(discriminator="type")]
 
 
 class Remedy(Frozen):
     """A set of changes to one Mac, made under one administrator prompt."""
 
-    changes: Annotated[tuple[Change, ...], Field(min_length=1, max_length=32)]
+    changes: Annotated[tuple[SetupChange, ...], Field(min_length=1, max_length=32)]
     lasting: bool  # whether it survives a restart
     commands: tuple[Argv, ...]  # for display only: the Mac that runs them builds its own
 
@@ -78,7 +78,7 @@ class Finding(Frozen):
         return Problem(code="unreachable", node=self.node, cause=self.cause, fix=fix)
 
 
-class Snapshot(Frozen):
+class SetupSnapshot(Frozen):
     """The current state of everything that the set-up assistant can change."""
 
     thunderbolt: Thunderbolt | None = None
@@ -93,7 +93,7 @@ class Undo(Frozen):
     commands: tuple[Argv, ...]
 
 
-def as_typed(commands: Iterable[Argv]) -> str:
+def format_sudo_commands(commands: Iterable[Argv]) -> str:
     """The commands as one would type them in Terminal."""
     return "\n".join(f"sudo {shlex.join(command)}" for command in commands)
 

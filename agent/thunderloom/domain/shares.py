@@ -11,7 +11,7 @@ from math import gcd
 
 
 @dataclass(frozen=True)
-class Heads:
+class HeadRanges:
     """One member's attention heads."""
 
     query: range
@@ -54,7 +54,7 @@ def whole_group_heads(head_size: int, group_size: int) -> int:
 
 def divide_heads(
     query_heads: int, kv_heads: int, query_unit: int, shares: tuple[int, ...], turn: int
-) -> list[Heads] | None:
+) -> list[HeadRanges] | None:
     """Cut attention between KV heads, or within them when they are fewer than the members.
 
     Query heads go `query_unit` at a time. None means that there are too few to go round.
@@ -62,16 +62,18 @@ def divide_heads(
     per_kv = query_heads // kv_heads
     kv_unit = next(n for n in range(1, query_unit + 1) if n * per_kv % query_unit == 0)
     if parts := divide(kv_heads, kv_unit, shares, turn):
-        return [Heads(range(kv.start * per_kv, kv.stop * per_kv), kv) for kv in parts]
+        return [HeadRanges(range(kv.start * per_kv, kv.stop * per_kv), kv) for kv in parts]
     if kv_unit > 1:
         return None
-    heads: list[Heads] = []
+    heads: list[HeadRanges] = []
     for kv, group in enumerate(_member_groups(shares, kv_heads, per_kv // query_unit, turn)):
         queries = divide(per_kv, query_unit, group, turn)
         if queries is None:
             return None
         base = kv * per_kv
-        heads += [Heads(range(base + q.start, base + q.stop), range(kv, kv + 1)) for q in queries]
+        heads += [
+            HeadRanges(range(base + q.start, base + q.stop), range(kv, kv + 1)) for q in queries
+        ]
     return heads
 
 

@@ -2,13 +2,13 @@
 
 from thunderloom.domain.base import Frozen
 from thunderloom.domain.deployment import Deployment
-from thunderloom.domain.node import Link, Nearby, Node
+from thunderloom.domain.node import Link, NearbyNode, Node
 from thunderloom.domain.problem import Problem
 
 
 class Status(Frozen):
     nodes: tuple[Node, ...] = ()  # in the order that they joined, the same on every Mac
-    nearby: tuple[Nearby, ...] = ()
+    nearby: tuple[NearbyNode, ...] = ()
     links: tuple[Link, ...] = ()  # the paths that tensors take: one in each direction
     paths: tuple[Link, ...] = ()  # every measured path, including the links
     deployments: tuple[Deployment, ...] = ()
@@ -39,7 +39,7 @@ class Status(Frozen):
 
     def uses(self, path: Link) -> bool:
         link = self.link(path.source, path.target)
-        return link is not None and link.way == path.way
+        return link is not None and link.path_key == path.path_key
 
     def deployment(self, deployment_id: str) -> Deployment | None:
         return next((item for item in self.deployments if item.id == deployment_id), None)

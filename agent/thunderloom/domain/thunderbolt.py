@@ -10,12 +10,12 @@ from thunderloom.domain.base import Frozen
 BRIDGE = "bridge0"
 THUNDERBOLT_4_GIGABITS_PER_S = 40
 
-Release = tuple[int, int]  # of macOS: major and minor
+MacOSVersion = tuple[int, int]  # of macOS: major and minor
 PortDevice = Annotated[str, Field(pattern=r"^en[0-9]{1,3}$")]
 RdmaDevice = Annotated[str, Field(pattern=r"^rdma_en[0-9]{1,3}$")]
 
 
-class Service(Frozen):
+class NetworkService(Frozen):
     """An entry under Network in System Settings."""
 
     name: Annotated[str, Field(max_length=256)]
@@ -30,7 +30,7 @@ class Port(Frozen):
     far_bus: str | None = None  # of the Mac at the cable's other end; drives and displays have none
     gigabits_per_s: int | None = None  # only while something is plugged in
     bridged: bool = False  # a member of the Thunderbolt Bridge, whether or not that is on
-    services: tuple[Service, ...] = ()
+    services: tuple[NetworkService, ...] = ()
     rdma_device: RdmaDevice | None = None
     rdma_active: bool = False  # PORT_ACTIVE
 
@@ -40,9 +40,9 @@ class Thunderbolt(Frozen):
     ports: tuple[Port, ...] = ()
     bridge_on: bool | None = None
     bridge_address: IPv4Interface | None = None
-    bridge_service: Service | None = None
+    bridge_service: NetworkService | None = None
     rdma_enabled: bool | None = None  # from `rdma_ctl`, which may say so on Thunderbolt 4 too
-    macos: Release | None = None
+    macos: MacOSVersion | None = None
 
     @property
     def starts_bridge(self) -> bool:

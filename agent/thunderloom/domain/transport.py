@@ -14,7 +14,7 @@ TRANSPORT_TITLES: dict[TransportKind, str] = {
 }
 
 
-class Fabric(Frozen):
+class JacclConfig(Frozen):
     """Everything that JACCL needs to form a group, indexed by rank."""
 
     ring: bool
@@ -47,7 +47,7 @@ class Transport(Frozen):
     leader: str
     kind: TransportKind
     reason: str
-    fabric: Fabric | None = None
+    fabric: JacclConfig | None = None
     fell_back: bool = False  # RDMA looked ready, and then failed
 
     def fallen_back(self, cause: str) -> "Transport":

@@ -4,9 +4,9 @@ import gc
 import os
 import traceback
 
-from thunderloom.engine.blas import load_openblas
-from thunderloom.engine.pipe import AgentPipe
-from thunderloom.engine.textless import stub_transformers
+from thunderloom.engine.agent_pipe import AgentPipe
+from thunderloom.engine.patches.openblas import load_openblas
+from thunderloom.engine.patches.transformers_stub import stub_transformers
 
 
 def main() -> None:

@@ -11,8 +11,8 @@ from mlx_lm.tokenizer_utils import TokenizerWrapper
 from mlx_lm.utils import load_config, load_model, load_tokenizer
 
 from thunderloom.domain.problem import ThunderloomError
-from thunderloom.engine.stand_ins import add_weight_stubs, stubs_at_full_size
-from thunderloom.models.checkpoint import read_json
+from thunderloom.engine.weight_stubs import add_weight_stubs, stubs_at_full_size
+from thunderloom.models.spec.checkpoint import read_json
 
 _AGAIN = "Download or copy the model again."
 _MISMATCH = re.compile(
@@ -21,7 +21,7 @@ _MISMATCH = re.compile(
 
 
 @contextmanager
-def clean_view(folder: Path, *, with_tokenizer: bool = True) -> Iterator[Path]:
+def checkpoint_view(folder: Path, *, with_tokenizer: bool = True) -> Iterator[Path]:
     """A temporary view of a checkpoint folder, in the form that mlx-lm can read.
 
     The view has no code, no byte-order marks, and no characters that a glob would misread. Weights

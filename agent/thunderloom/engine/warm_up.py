@@ -8,9 +8,9 @@ from thunderloom.engine.loop.channel import Channel
 from thunderloom.engine.loop.follower import relay
 from thunderloom.engine.loop.frame import Lap, Tensor
 from thunderloom.engine.loop.step import Open, Step
-from thunderloom.engine.runner import ModelRunner
+from thunderloom.engine.model_runner import ModelRunner
 
-_STEP = Step((Open(cache=0),), cache=0, tokens=((0,),), samples=True)
+_STEP = Step((Open(cache=0),), cache=0, tokens=((0,),), needs_logits=True)
 
 
 class _WarmUpRunner:

@@ -13,34 +13,34 @@ from thunderloom.domain.plan import Stage
 from thunderloom.domain.problem import Problem, ThunderloomError
 from thunderloom.domain.ring import Ring
 from thunderloom.engine import loading
+from thunderloom.engine.agent_pipe import AgentPipe
+from thunderloom.engine.communicator import Communicator, LinkError, reserve_port
+from thunderloom.engine.core import build_engine_core
 from thunderloom.engine.device import DeviceRequirements, choose_device, use_device
-from thunderloom.engine.generation.desk import build_engine_core
-from thunderloom.engine.generation.draft_model import open_draft_model
-from thunderloom.engine.generation.language import TokenizerInfo
-from thunderloom.engine.generation.sampler import model_defaults
-from thunderloom.engine.group import Communicator, LinkError, reserve_port
-from thunderloom.engine.holding import shard_stage
+from thunderloom.engine.inputs.tokenizer_info import TokenizerInfo
 from thunderloom.engine.loop.channel import Channel
 from thunderloom.engine.loop.follower import follow
 from thunderloom.engine.loop.frame import FrameError, Move
 from thunderloom.engine.loop.leader import Leader
-from thunderloom.engine.move.mover import Resharder
-from thunderloom.engine.pipe import AgentPipe
-from thunderloom.engine.runner import ModelRunner
-from thunderloom.engine.split.part import ModelShard
-from thunderloom.engine.tensor.sum_timer import AllReduceTimer
-from thunderloom.engine.tensor.team import make_tp_group
+from thunderloom.engine.model_runner import ModelRunner
+from thunderloom.engine.move.resharder import Resharder
+from thunderloom.engine.sampling.sampler import model_defaults
+from thunderloom.engine.speculative.draft_model import open_draft_model
+from thunderloom.engine.split.model_shard import ModelShard
+from thunderloom.engine.split.stage_shard import shard_stage
+from thunderloom.engine.tensor.all_reduce_timer import AllReduceTimer
+from thunderloom.engine.tensor.group import make_tp_group
 from thunderloom.engine.warm_up import follow_warm_up, lead_warm_up
-from thunderloom.planner.memory import spare_buffer_bytes
+from thunderloom.planner.memory_model.footprint import spare_buffer_bytes
 from thunderloom.protocol.worker import (
     Assignment,
-    Brief,
     Failed,
     Join,
     Prepared,
     Progress,
     Ready,
     Wake,
+    WorkerConfig,
 )
 
 
@@ -51,7 +51,7 @@ def serve(pipe: AgentPipe, openblas: bool) -> NoReturn:
     is_leader = assignment.node == ring.leader
     ends_stage = assignment.node == ring.group_of(assignment.node)[-1]
     device = _start_device(pipe.config, openblas)
-    with loading.clean_view(Path(pipe.config.folder), with_tokenizer=is_leader) as view:
+    with loading.checkpoint_view(Path(pipe.config.folder), with_tokenizer=is_leader) as view:
         model_shards = {
             stage: ModelShard(loading.open_model(view, assignment.spec.name), stage.layers)
             for stage in filter(None, ring.stages_of(assignment.node))
@@ -114,10 +114,12 @@ def describe_failure(error: Exception, node: str) -> Failed:
     else:
         cause = f"The worker on {node} failed: {type(error).__name__}: {error}."
         fix = "If it happens again, report it with the diagnostics."
-    return Failed(problem=Problem(code="worker", cause=cause, fix=fix, node=node), second_hand=lost)
+    return Failed(
+        problem=Problem(code="worker", cause=cause, fix=fix, node=node), is_secondary=lost
+    )
 
 
-def _start_device(config: Brief, openblas: bool) -> DeviceChoice:
+def _start_device(config: WorkerConfig, openblas: bool) -> DeviceChoice:
     spec = config.assignment.spec
     requirements = DeviceRequirements(
         spec.dtype, spec.quantisation, spec.has_experts, config.float32_fits

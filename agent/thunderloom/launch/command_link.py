@@ -10,9 +10,9 @@ from typing import Self
 
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.setup import Argv
-from thunderloom.launch.bundle import Bundle, command_path
-from thunderloom.launch.place import require_lasting_place
+from thunderloom.launch.app_location import require_permanent_location
 from thunderloom.node.macos.administrator import run_as_administrator
+from thunderloom.protocol.bundle import Bundle, command_path
 
 _NAME = "thunderloom"
 
@@ -43,7 +43,7 @@ class CommandLink:
 
     def check(self) -> None:
         """Raises if the link cannot be made. Only a link to another Thunderloom is replaced."""
-        require_lasting_place(Bundle.running())
+        require_permanent_location(Bundle.running())
         if not self.target.exists():
             cause = f"This copy of Thunderloom has no command at {self.target}."
             raise ThunderloomError.of("input", cause, "Install it again.")

@@ -6,9 +6,9 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 
 from thunderloom.domain.problem import ThunderloomError
-from thunderloom.launch.ending import end_agent
+from thunderloom.launch.agent_process import AgentProcess
+from thunderloom.launch.end_agent import end_agent
 from thunderloom.launch.local_nodes import local_nodes
-from thunderloom.launch.process import AgentProcess
 from thunderloom.launch.upgrade import is_outdated
 from thunderloom.protocol.client import Client
 from thunderloom.protocol.home import Home
@@ -19,15 +19,15 @@ _POLL_INTERVAL_S = 0.5
 
 
 @dataclass(frozen=True)
-class Connection:
+class AgentConnection:
     client: Client
     temporary: bool  # the agents end when the connection does, and their deployments with them
 
 
 @asynccontextmanager
 async def connect(
-    home: Home, local_node_count: int = 0, *, lasting: bool = False
-) -> AsyncIterator[Connection]:
+    home: Home, local_node_count: int = 0, *, keep_running: bool = False
+) -> AsyncIterator[AgentConnection]:
     """Use the running agent, or start local nodes or this Mac's agent.
 
     With `keep_running`, an agent started for this Mac keeps running afterwards, and replaces one
@@ -35,7 +35,7 @@ async def connect(
     """
     async with Client(home) as client, AsyncExitStack() as started:
         contact = home.contact()
-        may_replace = lasting and not local_node_count
+        may_replace = keep_running and not local_node_count
         if may_replace and contact and not contact.local_nodes and is_outdated(contact.origin):
             await end_agent(home, contact)
         if await client.is_running():
@@ -45,18 +45,18 @@ async def connect(
                     f"An agent (process {contact.pid}) already runs from {home.path}.",
                     "Leave out --local-nodes to use it, or set THUNDERLOOM_HOME to another folder.",
                 )
-            yield Connection(client, temporary=False)
+            yield AgentConnection(client, temporary=False)
         elif local_node_count:
             await started.enter_async_context(local_nodes(home, local_node_count))
-            yield Connection(client, temporary=True)
+            yield AgentConnection(client, temporary=True)
         else:
-            agent = AgentProcess(home, tethered=not lasting)
-            if not lasting:
+            agent = AgentProcess(home, tethered=not keep_running)
+            if not keep_running:
                 started.push_async_callback(agent.stop)
             await agent.started()
-            if not lasting:
+            if not keep_running:
                 await _await_peers(client)
-            yield Connection(client, temporary=not lasting)
+            yield AgentConnection(client, temporary=not keep_running)
 
 
 async def await_agent(home: Home) -> None:

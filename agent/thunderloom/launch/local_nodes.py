@@ -10,9 +10,9 @@ import psutil
 
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.status import Status
-from thunderloom.launch.process import AgentProcess
+from thunderloom.launch.agent_process import AgentProcess
 from thunderloom.node.hardware import LOCAL_NODES_VARIABLE, USABLE_FRACTION
-from thunderloom.node.lock import exclusive
+from thunderloom.node.state_folder.lock import lock_state_folder
 from thunderloom.protocol.client import Client
 from thunderloom.protocol.home import Home
 from thunderloom.protocol.stored import write_stored
@@ -27,7 +27,7 @@ async def local_nodes(home: Home, count: int) -> AsyncIterator[None]:
     They get fresh identities, so this Mac's own pairings are left alone.
     """
     async with AsyncExitStack() as stack:
-        stack.enter_context(exclusive(home))
+        stack.enter_context(lock_state_folder(home))
         folder = home.local_nodes
         shutil.rmtree(folder, ignore_errors=True)
         agents: list[AgentProcess] = []

@@ -9,7 +9,7 @@ from filelock import FileLock, Timeout
 
 from thunderloom.protocol.home import Home
 
-SUMMONS = signal.SIGUSR1
+SHOW_WINDOW_SIGNAL = signal.SIGUSR1
 
 
 @contextmanager
@@ -25,7 +25,7 @@ def first_window(home: Home, *, summon: bool) -> Iterator[bool]:
             path.write_text(str(os.getpid()))
         elif summon and (pid := path.read_text()).isdecimal():
             with suppress(OSError):
-                os.kill(int(pid), SUMMONS)
+                os.kill(int(pid), SHOW_WINDOW_SIGNAL)
         yield lock.is_locked
     finally:
         lock.release()

@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from thunderloom import __version__
-from thunderloom.launch.bundle import Bundle
 from thunderloom.node.installation import BUILD_AT_START, BUNDLE
+from thunderloom.protocol.bundle import Bundle
 from thunderloom.protocol.home import Origin
 
 _POLL_INTERVAL_S = 2.0

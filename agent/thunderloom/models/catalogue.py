@@ -38,7 +38,7 @@ def find_variant(ref: str) -> tuple[CatalogueEntry, CatalogueVariant] | None:
     return next(found, None)
 
 
-def matches(query: str, *names: str) -> bool:
+def matches_query(query: str, *names: str) -> bool:
     """Whether each word of the query is in one of the names, ignoring case and punctuation."""
     return all(
         any(_normalised(word) in _normalised(name) for name in names) for word in query.split()

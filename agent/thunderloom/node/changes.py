@@ -10,7 +10,7 @@ _PAUSE_S = 0.1  # between snapshots, so that a burst of changes costs one messag
 T = TypeVar("T")
 
 
-class Changes:
+class ChangeNotifier:
     def __init__(self) -> None:
         self._next = asyncio.Event()
 

@@ -99,7 +99,7 @@ def versions() -> Versions:
 
 
 def _device_facts() -> DeviceFacts | None:
-    command = python_command("thunderloom.engine.facts")
+    command = python_command("thunderloom.engine.device_facts")
     try:
         done = subprocess.run(command, capture_output=True, timeout=_PROBE_TIMEOUT_S, check=True)
         return DeviceFacts.model_validate_json(done.stdout)

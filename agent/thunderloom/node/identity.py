@@ -67,7 +67,7 @@ class Identity:
         return context
 
 
-def stranger_tls() -> ssl.SSLContext:
+def pairing_tls() -> ssl.SSLContext:
     """TLS without verification, only for pairing, where the code authenticates both sides."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname = False

@@ -7,7 +7,7 @@ agent. So none is started until the agent has restarted.
 import sys
 
 from thunderloom.domain.problem import ThunderloomError
-from thunderloom.launch.bundle import Bundle
+from thunderloom.protocol.bundle import Bundle
 
 BUNDLE = Bundle.running()
 BUILD_AT_START = BUNDLE.build() if BUNDLE else None

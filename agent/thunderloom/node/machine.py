@@ -7,9 +7,9 @@ from typing import Literal
 
 from thunderloom.domain.base import Frozen
 from thunderloom.domain.node import NodeName, NodeSettings, clean_name
-from thunderloom.domain.setup import Argv, Snapshot
+from thunderloom.domain.setup import Argv, SetupSnapshot
 from thunderloom.node import hardware
-from thunderloom.node.power import Strain
+from thunderloom.node.power import PressureMonitor
 from thunderloom.node.system import this_system
 from thunderloom.protocol.home import Home
 from thunderloom.protocol.stored import read_stored, write_stored
@@ -33,8 +33,8 @@ class Machine:
         self.versions = hardware.versions()
         self.hardware = hardware.probe_hardware(self.system)
         self.load = hardware.probe_load(self.system, home.path)
-        self.strain = Strain()
-        self.strain.observe(self.load, time.monotonic())
+        self.pressure_monitor = PressureMonitor()
+        self.pressure_monitor.observe(self.load, time.monotonic())
         self.interfaces = hardware.probe_interfaces(self.system, host)
         self.thunderbolt = self.system.thunderbolt()
         self.local_network_denied = hardware.probe_local_network(self.system, self.interfaces)
@@ -65,13 +65,13 @@ class Machine:
         self.load = await asyncio.to_thread(
             hardware.probe_load, system, self._home.path, worker_bytes
         )
-        self.strain.observe(self.load, time.monotonic())
+        self.pressure_monitor.observe(self.load, time.monotonic())
         await self._probe_setup(afresh=False)
 
-    async def snapshot(self) -> Snapshot:
+    async def snapshot(self) -> SetupSnapshot:
         """What the set-up assistant can change, as it is at this moment."""
         await self._probe_setup(afresh=True)
-        return Snapshot(thunderbolt=self.thunderbolt, wired_limit_mb=self._wired_limit_mb)
+        return SetupSnapshot(thunderbolt=self.thunderbolt, wired_limit_mb=self._wired_limit_mb)
 
     async def run_as_administrator(self, commands: Sequence[Argv]) -> None:
         await self.system.run_as_administrator(commands)

@@ -3,20 +3,22 @@
 from collections.abc import Callable
 
 from thunderloom.domain.node import Load, ReasonToFree
-from thunderloom.node.changes import Changes
+from thunderloom.node.changes import ChangeNotifier
 from thunderloom.node.system import System
 
 LASTING_PRESSURE_S = 30.0
 
 
-async def stay_awake(system: System, is_serving: Callable[[], object], changes: Changes) -> None:
+async def stay_awake(
+    system: System, is_serving: Callable[[], object], changes: ChangeNotifier
+) -> None:
     """Prevent idle sleep whenever this Mac is serving. Runs until cancelled."""
     while await changes.until(is_serving):
         with system.kept_awake():
             await changes.until(lambda: not is_serving())
 
 
-class Strain:
+class PressureMonitor:
     """Tracks a reason to free this Mac: sustained memory pressure, or running on battery."""
 
     def __init__(self) -> None:

@@ -5,7 +5,7 @@ import time
 from collections.abc import AsyncIterator, Callable
 from math import inf
 
-from thunderloom.protocol.route import SILENCE_S
+from thunderloom.protocol.route import READ_TIMEOUT_S
 
 _TICK_S = 0.5
 _SHORTEST_SLEEP_S = 5.0  # larger than an NTP correction
@@ -16,7 +16,7 @@ def read_clocks() -> tuple[float, float]:
     return time.time(), time.monotonic()
 
 
-class SleepWatch:
+class SleepDetector:
     """A suspension long enough for the peers to time out also counts as a sleep."""
 
     def __init__(self, clocks: Callable[[], tuple[float, float]] | None = None) -> None:
@@ -43,7 +43,7 @@ class SleepWatch:
     def _check(self) -> None:
         wall_s, uptime_s = self._clocks()
         passed_s, awake_s = wall_s - self._wall_s, uptime_s - self._uptime_s
-        if passed_s - awake_s > _SHORTEST_SLEEP_S or awake_s > SILENCE_S:
+        if passed_s - awake_s > _SHORTEST_SLEEP_S or awake_s > READ_TIMEOUT_S:
             self._slept_s += max(passed_s, awake_s)
             self._woke_s = uptime_s
         self._wall_s, self._uptime_s = wall_s, uptime_s

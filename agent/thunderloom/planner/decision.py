@@ -9,7 +9,7 @@ from thunderloom.domain.node import Node
 from thunderloom.domain.plan import Plan
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.status import Status
-from thunderloom.planner.devices import require_consent
+from thunderloom.planner.cpu_fallback import require_cpu_consent
 from thunderloom.planner.search import best_plans, spread_plan
 from thunderloom.planner.validation import find_problems
 
@@ -23,13 +23,13 @@ class Decision:
 
 def decide(request: DeployRequest, spec: ModelSpec, status: Status) -> Decision:
     """Raises with every problem found, before anything is stopped, downloaded or loaded."""
-    plan, workload = choose(request, spec, status)
+    plan, workload = choose_plan(request, spec, status)
     if problems := find_problems(spec, plan, status.nodes, workload, _replaced(spec, status)):
         raise ThunderloomError(*problems)
     nodes = [node for node in status.nodes if node.name in plan.nodes]
     if request.device == "auto" and not request.allow_slow_device:
         unpinned = (node for node in nodes if node.settings.device == "auto")
-        require_consent(spec, {n.name: n.hardware.device for n in unpinned if n.hardware})
+        require_cpu_consent(spec, {n.name: n.hardware.device for n in unpinned if n.hardware})
     return Decision(plan, workload, choose_coordinator(plan.nodes, plan, status))
 
 
@@ -38,7 +38,7 @@ def choose_coordinator(candidates: Collection[str], plan: Plan, status: Status) 
     return max(nodes, key=lambda node: _coordinator_preference(node, plan)).name
 
 
-def choose(request: DeployRequest, spec: ModelSpec, status: Status) -> tuple[Plan, Workload]:
+def choose_plan(request: DeployRequest, spec: ModelSpec, status: Status) -> tuple[Plan, Workload]:
     """Fill in the plan and context that the request leaves open. The plan is not validated."""
     context_tokens = request.context_tokens or Workload.default_for(spec).context_tokens
     workload = Workload(

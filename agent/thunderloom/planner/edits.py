@@ -16,12 +16,12 @@ _LARGEST_SHARE = 12
 _Members = tuple[Member, ...]
 
 
-def give(plan: Plan, replica: int, layers: range, node: str) -> Plan:
+def assign_layers(plan: Plan, replica: int, layers: range, node: str) -> Plan:
     """Assign these layers to `node` alone, and remove it from any other replica."""
     return _reassign(plan, replica, layers, node, lambda _: (Member(node=node),))
 
 
-def share(plan: Plan, replica: int, layers: range, node: str) -> Plan:
+def share_layers(plan: Plan, replica: int, layers: range, node: str) -> Plan:
     """Add `node` to the tensor-parallel groups that hold these layers, at an average share."""
     stage_members = {
         frozenset(stage.nodes): stage.members for stage in plan.replicas[replica].stages

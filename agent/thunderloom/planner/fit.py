@@ -12,10 +12,10 @@ from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.speed import Prediction
 from thunderloom.domain.status import Status
 from thunderloom.domain.units import format_bytes
-from thunderloom.planner.memory import footprints
-from thunderloom.planner.search import Option, Strategy, best_plans, spread_plan
-from thunderloom.planner.search.context import longest_context
-from thunderloom.planner.search.question import PlacementQuery
+from thunderloom.planner.memory_model.footprint import footprints
+from thunderloom.planner.search import AssessedPlan, Strategy, best_plans, spread_plan
+from thunderloom.planner.search.context_length import longest_context
+from thunderloom.planner.search.query import PlacementQuery
 
 _MEMORY_DRIFT = 0.05  # of a Mac's free memory, which other apps change all the time
 
@@ -66,7 +66,7 @@ def fit_of(spec: ModelSpec, status: Status) -> Fit:
     )
 
 
-def alike(one: Status, other: Status) -> bool:
+def same_for_fit(one: Status, other: Status) -> bool:
     """Whether two statuses are close enough that a fit for one holds for the other."""
     one, other = _without_deployments(one), _without_deployments(other)
     if one.links != other.links or len(one.nodes) != len(other.nodes):
@@ -82,7 +82,7 @@ def _without_deployments(status: Status) -> Status:
     """The cluster with nothing deployed, and without the memory that other apps hold."""
 
     def rested(node: Node) -> Node:
-        usable_bytes = node.usable_bytes and node.usable_bytes - node.crowded_bytes
+        usable_bytes = node.usable_bytes and node.usable_bytes - node.other_apps_bytes
         return node.model_copy(
             update={"usable_bytes": usable_bytes, "reserved_bytes": {}, "load": Load()}
         )
@@ -90,7 +90,7 @@ def _without_deployments(status: Status) -> Status:
     return Status(nodes=tuple(map(rested, status.nodes)), links=status.links)
 
 
-def _fastest(query: PlacementQuery) -> Option:
+def _fastest(query: PlacementQuery) -> AssessedPlan:
     """The best pipeline or tensor plan. Other kinds seldom win, and take five times as long."""
     asked = query.spec, query.status, query.workload
     options = [best_plans(*asked, strategy=Strategy.PIPELINE)[0]]

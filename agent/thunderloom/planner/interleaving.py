@@ -8,7 +8,7 @@ from thunderloom.domain.model import ModelSpec
 from thunderloom.domain.plan import Plan, Replica, Stage
 from thunderloom.domain.problem import Problem
 from thunderloom.planner.edits import safe_cuts
-from thunderloom.planner.memory import footprints
+from thunderloom.planner.memory_model.footprint import footprints
 
 
 def interleave(

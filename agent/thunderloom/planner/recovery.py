@@ -8,7 +8,7 @@ from thunderloom.domain.node import LINK_TITLES, Link
 from thunderloom.domain.plan import Plan
 from thunderloom.domain.problem import Problem, ThunderloomError
 from thunderloom.domain.status import Status
-from thunderloom.planner.decision import choose
+from thunderloom.planner.decision import choose_plan
 from thunderloom.planner.validation import find_problems
 
 LONGEST_BACKOFF_S = 30.0
@@ -21,7 +21,7 @@ def backoff_s(failures: int) -> float:
     return min(LONGEST_BACKOFF_S, _FIRST_BACKOFF_S * 2.0 ** min(failures - 2, 16)) * (failures > 1)
 
 
-def without(status: Status, names: Collection[str]) -> Status:
+def with_offline(status: Status, names: Collection[str]) -> Status:
     """The status as if these Macs were offline."""
     gone = {"online": False}
     nodes = (node.model_copy(update=gone) if node.name in names else node for node in status.nodes)
@@ -51,7 +51,7 @@ def replan(spec: ModelSpec, wanted: Collection[Plan], workload: Workload, status
         return Plan(replicas=whole)
     request = DeployRequest(model=spec.source.ref, **dict(workload))
     try:
-        plan, _ = choose(request, spec, status)
+        plan, _ = choose_plan(request, spec, status)
         problems = plan_problems(spec, plan, workload, status)
     except ThunderloomError as error:
         problems = error.problems
@@ -60,13 +60,13 @@ def replan(spec: ModelSpec, wanted: Collection[Plan], workload: Workload, status
     return plan
 
 
-def absent(plan: Plan, status: Status) -> list[str]:
+def absent_nodes(plan: Plan, status: Status) -> list[str]:
     """The plan's Macs that are offline or have paused sharing."""
     present = {node.name for node in status.nodes if node.online and not node.settings.paused}
     return [name for name in plan.nodes if name not in present]
 
 
-def awaited(model: str, names: Collection[str]) -> Problem:
+def waiting_for_nodes(model: str, names: Collection[str]) -> Problem:
     return Problem(
         code="unreachable",
         node=next(iter(names)),
@@ -75,12 +75,12 @@ def awaited(model: str, names: Collection[str]) -> Problem:
     )
 
 
-def moved(successor: str) -> Problem:
+def coordinator_moved(successor: str) -> Problem:
     cause = f"{successor} now coordinates the model."
     return Problem(code="moved", node=successor, cause=cause, fix="")
 
 
-def outlook(status: Status) -> object:
+def placement_inputs(status: Status) -> object:
     """A comparable snapshot of the slowly changing facts that decide which plans can run."""
     running = {item.id for item in status.deployments}
     return running, [
@@ -88,7 +88,7 @@ def outlook(status: Status) -> object:
     ]
 
 
-def why_again(wanted: Plan, running: Plan) -> str:
+def why_plan_works_again(wanted: Plan, running: Plan) -> str:
     back = [name for name in wanted.nodes if name not in running.nodes]
     news = f"{', '.join(back)} {'are' if back[1:] else 'is'} back. " if back else ""
     return f"{news}The plan that was applied can run again."
@@ -107,8 +107,8 @@ def better_link(used: Mapping[tuple[str, str], Link], status: Status) -> str | N
 
 
 def _no_longer_fits(spec: ModelSpec, plan: Plan, status: Status) -> Problem:
-    if names := absent(plan, status):
+    if names := absent_nodes(plan, status):
         cause = f"{spec.name} does not fit without {', '.join(names)}."
-        return awaited(spec.name, names).model_copy(update={"cause": cause})
+        return waiting_for_nodes(spec.name, names).model_copy(update={"cause": cause})
     fix = "It goes on by itself when there is room. Or apply another plan, or stop it."
     return Problem(code="memory", cause=f"{spec.name} no longer fits on these Macs.", fix=fix)

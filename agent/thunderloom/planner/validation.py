@@ -7,13 +7,13 @@ from difflib import get_close_matches
 from thunderloom.domain.deployment import Workload
 from thunderloom.domain.model import ModelSpec
 from thunderloom.domain.node import MAX_NAME_CHARACTERS, Node
-from thunderloom.domain.plan import Plan, Replica, Stage, name_layers
+from thunderloom.domain.plan import Plan, Replica, Stage, format_layers
 from thunderloom.domain.problem import Problem
 from thunderloom.domain.ring import Ring
 from thunderloom.domain.units import format_bytes
-from thunderloom.planner.drafting import draft_problems
+from thunderloom.planner.draft_model import draft_problems
 from thunderloom.planner.interleaving import lap_problems
-from thunderloom.planner.memory import Footprint, footprints
+from thunderloom.planner.memory_model.footprint import Footprint, footprints
 
 
 def find_problems(
@@ -38,7 +38,7 @@ def find_problems(
         if problem := why_unusable(name, nodes):
             problems.append(problem)
         elif footprint.total_bytes > (free := known[name].free_bytes(replacing)):
-            problems.append(too_little_memory(name, footprint, free, known[name].crowded_bytes))
+            problems.append(too_little_memory(name, footprint, free, known[name].other_apps_bytes))
     return tuple(dict.fromkeys(problems))
 
 
@@ -67,7 +67,9 @@ def unknown_node(name: str, known: Sequence[str]) -> Problem:
     return _problem(f"No paired node is called {name}.", fix, name)
 
 
-def too_little_memory(name: str, need: Footprint, free_bytes: int, crowded_bytes: int) -> Problem:
+def too_little_memory(
+    name: str, need: Footprint, free_bytes: int, other_apps_bytes: int
+) -> Problem:
     """`crowded_bytes` would be free too, if other apps did not hold it."""
     draft = (
         f" The draft model takes {format_bytes(need.draft.total_bytes)} of that."
@@ -75,8 +77,8 @@ def too_little_memory(name: str, need: Footprint, free_bytes: int, crowded_bytes
         else ""
     )
     smaller = "a smaller model or draft model" if need.draft else "a smaller model"
-    apps = f" Other apps hold {format_bytes(crowded_bytes)} more." if crowded_bytes else ""
-    apps_are_why = need.total_bytes <= free_bytes + crowded_bytes
+    apps = f" Other apps hold {format_bytes(other_apps_bytes)} more." if other_apps_bytes else ""
+    apps_are_why = need.total_bytes <= free_bytes + other_apps_bytes
     start = f"Close apps on {name}, move" if apps_are_why else "Move"
     return Problem(
         code="memory",
@@ -119,14 +121,14 @@ def coverage_problems(spec: ModelSpec, replica: Replica) -> Iterator[Problem]:
         if overlap := range(stage.first, min(covered, stage.last + 1)):
             fix = f"Start {_names(stage)} at layer {covered}."
             yield _problem(
-                f"Both {_names(holder)} and {_names(stage)} hold {name_layers(overlap)}.",
+                f"Both {_names(holder)} and {_names(stage)} hold {format_layers(overlap)}.",
                 fix if stage.last >= covered else "Give each layer to one stage.",
                 stage.nodes[0],
             )
         if stage.last >= count:
             yield _problem(
                 f"{_names(stage)} is given layer {stage.last}, but {spec.name} has only "
-                f"{name_layers(range(count))}.",
+                f"{format_layers(range(count))}.",
                 f"End the plan at layer {count - 1}.",
                 stage.nodes[0],
             )
@@ -137,7 +139,7 @@ def coverage_problems(spec: ModelSpec, replica: Replica) -> Iterator[Problem]:
 
 
 def _gap(layers: range, neighbour: Stage, fix: str) -> Problem:
-    return _problem(f"No node holds {name_layers(layers)}.", fix, neighbour.nodes[0])
+    return _problem(f"No node holds {format_layers(layers)}.", fix, neighbour.nodes[0])
 
 
 def _cuts(spec: ModelSpec, replica: Replica) -> Iterator[Problem]:

@@ -5,21 +5,21 @@ from contextlib import aclosing
 from typing import Self
 
 from thunderloom import __version__
-from thunderloom.domain.activity import Event
+from thunderloom.domain.activity import ActivityEvent
 from thunderloom.domain.api import ApiSettings, ApiState
-from thunderloom.domain.comparison import Effect
-from thunderloom.domain.deployment import Deployment, DeployRequest, Improvements
-from thunderloom.domain.library import Inventory, Transfer, TransferAction
-from thunderloom.domain.metrics import Sample
+from thunderloom.domain.comparison import CompressionEffect
+from thunderloom.domain.deployment import Deployment, DeployRequest, ImprovementPolicy
+from thunderloom.domain.inventory import Inventory, Transfer, TransferAction
+from thunderloom.domain.metrics import StepSample
 from thunderloom.domain.model import ModelSpec
 from thunderloom.domain.node import Node, NodeSettings
 from thunderloom.domain.plan import Plan
 from thunderloom.domain.problem import Problem, ThunderloomError
-from thunderloom.domain.profile import ProfileNews, ProfileRequest
+from thunderloom.domain.profile import ProfileRequest, ProfileUpdate
 from thunderloom.domain.request import Finished, ReplyEvent, Request, Result
 from thunderloom.domain.setup import Remedy, Undo
 from thunderloom.domain.status import Status
-from thunderloom.protocol import control, library
+from thunderloom.protocol import control, model_store
 from thunderloom.protocol.activity import ACTIVITY, DIAGNOSTICS
 from thunderloom.protocol.home import Home
 from thunderloom.protocol.http_client import HttpEndpoint, new_session
@@ -79,7 +79,7 @@ class Client:
                     return status
         raise ThunderloomError(_NO_AGENT)
 
-    def activity(self) -> AsyncGenerator[tuple[Event, ...], None]:
+    def activity(self) -> AsyncGenerator[tuple[ActivityEvent, ...], None]:
         """Every online Mac's recent events, even if there are none, and then new ones.
 
         Each batch is in time order. A Mac that returns may bring events older than the last batch.
@@ -100,7 +100,7 @@ class Client:
         return await self._agent().call(control.PAIR, control.Pair(addresses=tried, code=code))
 
     async def unpair(self, node: str) -> None:
-        await self._agent().call(control.UNPAIR, control.OfNode(node=node))
+        await self._agent().call(control.UNPAIR, control.NodeRef(node=node))
 
     async def configure(self, node: str, settings: NodeSettings) -> None:
         """A memory limit and a pause take effect at once, and the rest with the next plan."""
@@ -129,11 +129,11 @@ class Client:
 
     async def describe(self, model: str) -> ModelSpec:
         """Read a model's shape from disk or from the Hub, without fetching its weights."""
-        return await self._agent().call(control.DESCRIBE, control.OfModel(model=model))
+        return await self._agent().call(control.DESCRIBE, control.DescribeModel(model=model))
 
     def watch_library(self) -> AsyncGenerator[Inventory, None]:
         """Each Mac's models, disk use and transfers: now, and again after each change."""
-        return self._agent().stream(library.WATCH_LIBRARY, Empty())
+        return self._agent().stream(model_store.WATCH_INVENTORY, Empty())
 
     async def library(self) -> Inventory:
         async with aclosing(self.watch_library()) as inventories:
@@ -147,34 +147,40 @@ class Client:
         With neither, one full copy goes to the Mac with the most disk space, unless a Mac has one.
         Returns the transfers started, which continue without this client and after a restart.
         """
-        message = library.Download(model=model, nodes=tuple(nodes), plan=plan)
-        return await self._agent().call(library.DOWNLOAD, message)
+        message = model_store.DownloadModel(model=model, nodes=tuple(nodes), plan=plan)
+        return await self._agent().call(model_store.DOWNLOAD, message)
 
-    async def steer_transfer(self, transfer: Transfer, action: TransferAction) -> None:
+    async def control_transfer(self, transfer: Transfer, action: TransferAction) -> None:
         """Pause, resume or cancel a transfer. Cancelling deletes only the unfinished files."""
-        message = library.Steer(node=transfer.node, transfer=transfer.id, action=action)
-        await self._agent().call(library.STEER, message)
+        message = model_store.ControlTransfer(
+            node=transfer.node, transfer=transfer.id, action=action
+        )
+        await self._agent().call(model_store.CONTROL_TRANSFER, message)
 
     async def delete_model(
         self, ref: str, node: str | None = None, revision: str | None = None
     ) -> int:
         """Delete from one Mac's store, or all. Returns the bytes freed. `ref` is `source.ref`."""
-        message = library.Delete(ref=ref, revision=revision, node=node)
-        return await self._agent().call(library.DELETE, message)
+        message = model_store.DeleteModel(ref=ref, revision=revision, node=node)
+        return await self._agent().call(model_store.DELETE, message)
 
     async def set_hub_token(self, token: str | None) -> None:
         """The token stays on this Mac, which fetches gated files for others. None deletes it."""
-        await self._agent().call(library.SET_TOKEN, library.SetToken(token=token))
+        await self._agent().call(model_store.SET_TOKEN, model_store.SetToken(token=token))
 
     async def move_store(self, node: str, folder: str | None) -> None:
         """Move a Mac's store into `folder`, or with None to its state folder, and wait for it."""
-        await self._agent().call(library.MOVE_STORE, library.MoveStore(node=node, folder=folder))
+        await self._agent().call(
+            model_store.MOVE_STORE, model_store.MoveStore(node=node, folder=folder)
+        )
 
     async def keep_whole(self, enabled: bool, node: str | None = None) -> None:
         """Set whether one Mac, or any, may be chosen to keep a full copy of a deployed model."""
-        await self._agent().call(library.KEEP_WHOLE, library.KeepWhole(enabled=enabled, node=node))
+        await self._agent().call(
+            model_store.KEEP_WHOLE, model_store.KeepWhole(enabled=enabled, node=node)
+        )
 
-    def profile(self, request: ProfileRequest) -> AsyncGenerator[ProfileNews, None]:
+    def profile(self, request: ProfileRequest) -> AsyncGenerator[ProfileUpdate, None]:
         """Time a model's components on each node. One node's problem does not stop the others."""
         return self._agent().stream(PROFILE, request)
 
@@ -201,14 +207,14 @@ class Client:
             raise ThunderloomError(*deployment.problems)
         return deployment
 
-    async def set_improvements(self, deployment_id: str, improvements: Improvements) -> None:
+    async def set_improvements(self, deployment_id: str, improvements: ImprovementPolicy) -> None:
         """Unlike deploying again, this keeps an applied plan that is waiting for a Mac."""
         message = control.SetImprovements(deployment=deployment_id, improvements=improvements)
         await self._agent().call(control.SET_IMPROVEMENTS, message)
 
     async def stop(self, deployment_id: str) -> None:
         """Returns once every worker has exited. Also cancels loading and clears a failure."""
-        await self._agent().call(control.STOP, control.OfDeployment(deployment=deployment_id))
+        await self._agent().call(control.STOP, control.DeploymentRef(deployment=deployment_id))
 
     def generate(self, deployment_id: str, request: Request) -> AsyncGenerator[ReplyEvent, None]:
         """Each sequence ends with `Finished`, or this raises. Earlier tokens stay valid."""
@@ -225,9 +231,9 @@ class Client:
         message = control.Generate(deployment=deployment_id, request=request)
         return await self._agent().call(control.COUNT_TOKENS, message)
 
-    async def compare_compressions(self, deployment_id: str) -> tuple[Effect, ...]:
+    async def compare_compressions(self, deployment_id: str) -> tuple[CompressionEffect, ...]:
         """What each compression saves on the stage links, and how much it changes the output."""
-        message = control.OfDeployment(deployment=deployment_id)
+        message = control.DeploymentRef(deployment=deployment_id)
         return await self._agent().call(control.COMPARE, message)
 
     async def cancel(self, deployment_id: str, request_id: str) -> None:
@@ -237,7 +243,7 @@ class Client:
 
     def samples(
         self, deployment_id: str, after_s: float = 0.0
-    ) -> AsyncGenerator[tuple[Sample, ...], None]:
+    ) -> AsyncGenerator[tuple[StepSample, ...], None]:
         """Recent samples, then new ones in small batches, until the deployment ends.
 
         To resume a broken stream, give the `ended_s` of its last sample as `after_s`.

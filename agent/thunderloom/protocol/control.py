@@ -6,9 +6,9 @@ from pydantic import Field
 
 from thunderloom.domain.api import ApiSettings, ApiState
 from thunderloom.domain.base import Frozen
-from thunderloom.domain.comparison import Effect
-from thunderloom.domain.deployment import Deployment, DeployRequest, Improvements
-from thunderloom.domain.metrics import Sample
+from thunderloom.domain.comparison import CompressionEffect
+from thunderloom.domain.deployment import Deployment, DeployRequest, ImprovementPolicy
+from thunderloom.domain.metrics import StepSample
 from thunderloom.domain.model import ModelSpec
 from thunderloom.domain.node import Node, NodeSettings
 from thunderloom.domain.request import ReplyEvent, Request
@@ -22,39 +22,39 @@ class Pair(Frozen):
     code: Annotated[str, Field(max_length=64)]
 
 
-class OfNode(Frozen):
+class NodeRef(Frozen):
     node: str
 
 
-class Configure(OfNode):
+class Configure(NodeRef):
     settings: NodeSettings
 
 
-class Free(OfNode):
+class Free(NodeRef):
     force: bool = False  # even if a model that runs on it must then wait
 
 
-class OfModel(Frozen):
+class DescribeModel(Frozen):
     model: str
 
 
-class OfDeployment(Frozen):
+class DeploymentRef(Frozen):
     deployment: str
 
 
-class WatchSamples(OfDeployment):
+class WatchSamples(DeploymentRef):
     after_s: float = 0.0  # `ended_s` of the last sample that the client has
 
 
-class Generate(OfDeployment):
+class Generate(DeploymentRef):
     request: Request
 
 
-class SetImprovements(OfDeployment):
-    improvements: Improvements
+class SetImprovements(DeploymentRef):
+    improvements: ImprovementPolicy
 
 
-class Cancel(OfDeployment):
+class Cancel(DeploymentRef):
     request_id: str
 
 
@@ -62,11 +62,11 @@ STATUS = Call[Empty, Status]("status", Empty, Status)
 WATCH = Stream[Empty, Status]("watch", Empty, Status)
 NEW_CODE = Call[Empty, str]("new-code", Empty, str)
 PAIR = Call[Pair, Node]("pair", Pair, Node)
-UNPAIR = Call[OfNode, None]("unpair", OfNode, None)
+UNPAIR = Call[NodeRef, None]("unpair", NodeRef, None)
 CONFIGURE = Call[Configure, None]("configure", Configure, None)
 FREE = Call[Free, None]("free", Free, None)
 MEASURE_LINKS = Call[Empty, None]("measure-links", Empty, None)
-DESCRIBE = Call[OfModel, ModelSpec]("describe", OfModel, ModelSpec)
+DESCRIBE = Call[DescribeModel, ModelSpec]("describe", DescribeModel, ModelSpec)
 DEPLOY = Call[DeployRequest, Deployment]("deploy", DeployRequest, Deployment)
 SET_IMPROVEMENTS = Call[SetImprovements, None]("set-improvements", SetImprovements, None)
 API = Call[Empty, ApiState]("api", Empty, ApiState)
@@ -81,8 +81,12 @@ UNDO_REMEDY = Call[Undo, tuple[Undo, ...]]("undo-remedy", Undo, tuple[Undo, ...]
 GENERATE = Stream[Generate, ReplyEvent]("generate", Generate, ReplyEvent)
 
 # An agent forwards these to the deployment's coordinator, which serves them to its peers too.
-STOP = Call[OfDeployment, None]("stop", OfDeployment, None)
+STOP = Call[DeploymentRef, None]("stop", DeploymentRef, None)
 COUNT_TOKENS = Call[Generate, int]("count-tokens", Generate, int)
-COMPARE = Call[OfDeployment, tuple[Effect, ...]]("compare", OfDeployment, tuple[Effect, ...])
+COMPARE = Call[DeploymentRef, tuple[CompressionEffect, ...]](
+    "compare", DeploymentRef, tuple[CompressionEffect, ...]
+)
 CANCEL = Call[Cancel, None]("cancel", Cancel, None)
-SAMPLES = Stream[WatchSamples, tuple[Sample, ...]]("samples", WatchSamples, tuple[Sample, ...])
+SAMPLES = Stream[WatchSamples, tuple[StepSample, ...]](
+    "samples", WatchSamples, tuple[StepSample, ...]
+)

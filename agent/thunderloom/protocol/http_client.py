@@ -17,12 +17,12 @@ from pydantic import ValidationError
 from thunderloom.domain.problem import Problem, ThunderloomError
 from thunderloom.protocol.route import (
     MAX_MESSAGE_BYTES,
-    SILENCE_S,
-    Bytes,
+    READ_TIMEOUT_S,
+    ByteStream,
     Call,
+    ErrorResponse,
     In,
     Out,
-    Refusal,
     Route,
 )
 from thunderloom.protocol.version_check import VersionCheck, VersionMismatchError
@@ -33,7 +33,9 @@ _MAX_RESPONSE_BYTES = 256 << 20  # a long reply's log-probabilities run to tens 
 
 
 def new_session() -> aiohttp.ClientSession:
-    timeout = aiohttp.ClientTimeout(total=None, connect=_CONNECT_TIMEOUT_S, sock_read=SILENCE_S)
+    timeout = aiohttp.ClientTimeout(
+        total=None, connect=_CONNECT_TIMEOUT_S, sock_read=READ_TIMEOUT_S
+    )
     return aiohttp.ClientSession(timeout=timeout, connector=aiohttp.TCPConnector(limit=0))
 
 
@@ -71,7 +73,7 @@ class HttpEndpoint:
     async def stream(self, route: Route[In, Out], message: In) -> AsyncGenerator[Out, None]:
         body = _encode(message)
         try:
-            if isinstance(route, Bytes):
+            if isinstance(route, ByteStream):
                 async with self._post(route.path, body, read_bufsize=_BUFFER_BYTES) as response:
                     if not response.ok:
                         raise _parse_error(await response.content.readline())
@@ -122,7 +124,7 @@ class HttpEndpoint:
 
 
 def _parse_error(line: bytes) -> ThunderloomError:
-    return ThunderloomError(*Refusal.model_validate_json(line[1:]).problems)
+    return ThunderloomError(*ErrorResponse.model_validate_json(line[1:]).problems)
 
 
 def _encode(message: In) -> bytes:

@@ -17,9 +17,9 @@ from thunderloom.domain.problem import ThunderloomError
 from thunderloom.protocol.route import (
     KEEP_ALIVE_S,
     MAX_MESSAGE_BYTES,
-    SILENCE_S,
-    Bytes,
-    Refusal,
+    READ_TIMEOUT_S,
+    ByteStream,
+    ErrorResponse,
     Stream,
 )
 from thunderloom.protocol.route_table import Binding, RouteTable
@@ -88,7 +88,7 @@ async def _handle(access: Access, request: web.BaseRequest) -> web.StreamRespons
         return _refuse(404, ThunderloomError.of("input", cause, fix), headers)
     limit = _MAX_PUBLIC_REQUEST_BYTES if public else MAX_MESSAGE_BYTES
     try:
-        async with asyncio.timeout(SILENCE_S):
+        async with asyncio.timeout(READ_TIMEOUT_S):
             body = await request.clone(client_max_size=limit).read()
         message = binding.route.request_type.model_validate_json(body or b"{}")
     except (web.HTTPRequestEntityTooLarge, TimeoutError):
@@ -99,7 +99,7 @@ async def _handle(access: Access, request: web.BaseRequest) -> web.StreamRespons
     except ThunderloomError as error:
         return _refuse(400, error, headers)
 
-    if isinstance(binding.route, Bytes):
+    if isinstance(binding.route, ByteStream):
         return await _send_bytes(binding, message, request, access, headers)
     lines = _LineWriter(request.secure and isinstance(binding.route, Stream), headers)
     try:
@@ -167,4 +167,4 @@ def _refuse(status: int, error: ThunderloomError, headers: dict[str, str]) -> we
 
 
 def _error_line(error: ThunderloomError) -> bytes:
-    return b"!" + Refusal(problems=error.problems).model_dump_json().encode() + b"\n"
+    return b"!" + ErrorResponse(problems=error.problems).model_dump_json().encode() + b"\n"

@@ -5,15 +5,15 @@ from typing import Annotated, Literal, Self
 from pydantic import Field
 
 from thunderloom.domain.base import Frozen
-from thunderloom.domain.deployment import Deployment, Intent
-from thunderloom.domain.metrics import Sample
+from thunderloom.domain.deployment import Deployment, DeploymentSpec
+from thunderloom.domain.metrics import StepSample
 from thunderloom.domain.model import ModelSpec
 from thunderloom.domain.node import Link, LinkKind, Node, NodeName, NodeSettings
 from thunderloom.domain.plan import Plan, Replica
 from thunderloom.domain.problem import Problem
 from thunderloom.domain.request import Interrupted, Prefill, Request, Token
 from thunderloom.protocol.route import Call, Empty, Stream
-from thunderloom.protocol.worker import Assignment, Command, Ended, WorkerEvent, Written
+from thunderloom.protocol.worker import Assignment, Ended, ResumeState, WorkerCommand, WorkerEvent
 
 _Hex = Annotated[str, Field(pattern=r"^([0-9a-f]{2}){1,64}$")]
 _Time = Annotated[int, Field(ge=0, lt=1 << 53)]
@@ -21,7 +21,7 @@ _Port = Annotated[int, Field(gt=0, lt=1 << 16)]
 Addresses = Annotated[tuple[Annotated[str, Field(max_length=300)], ...], Field(max_length=64)]
 
 
-class Entry(Frozen):
+class RosterEntry(Frozen):
     """A node in the roster. Of two entries for one node, the later change wins."""
 
     certificate: Annotated[str, Field(max_length=4096)]
@@ -32,16 +32,16 @@ class Entry(Frozen):
     removed: bool = False
 
 
-class Entries(Frozen):
-    entries: tuple[Entry, ...]
+class RosterUpdate(Frozen):
+    entries: tuple[RosterEntry, ...]
 
 
-class Report(Frozen):
+class PeerReport(Frozen):
     """An agent's own state, which it streams to its peers. Links name their ends by node id."""
 
     node: Node
     addresses: Addresses
-    roster: tuple[Entry, ...]
+    roster: tuple[RosterEntry, ...]
     links: tuple[Link, ...]  # every path that starts at this node
     deployments: tuple[Deployment, ...]
     neighbours: dict[str, str] = Field(default_factory=dict)  # directly reached peers, by id
@@ -57,7 +57,7 @@ class AddressUpdate(Frozen):
 class Handshake(Frozen):
     """Pairing takes two rounds on one route: the PAKE's messages, and then proofs of its key."""
 
-    entry: Entry
+    entry: RosterEntry
     message: _Hex
     proof: _Hex | None = None
 
@@ -66,7 +66,7 @@ class FindLink(Frozen):
     """Asks a node about the paths from itself to `target`."""
 
     target: str  # a node id
-    afresh: bool = False  # even if a measurement is cached
+    remeasure: bool = False  # even if a measurement is cached
 
 
 class OpenProbe(Frozen):
@@ -76,7 +76,7 @@ class OpenProbe(Frozen):
     secret: _Hex
 
 
-class ProbeNews(Frozen):
+class ProbeUpdate(Frozen):
     """The first update has the port to connect to. The second has what arrived, and where."""
 
     port: int | None = None
@@ -87,7 +87,7 @@ class ProbeNews(Frozen):
     misrouted: bool = False
 
 
-class OpenSum(OpenProbe):
+class OpenAllReduceProbe(OpenProbe):
     neighbour: str  # the host:port at which the other probe is reached
 
 
@@ -112,52 +112,54 @@ class OpenRelay(Frozen):
     single: bool  # accept only one connection, which is all that MLX or a probe makes
 
 
-class Order(Intent):
+class ResolvedSpec(DeploymentSpec):
     """A validated deployment, for the agent that will coordinate it."""
 
     spec: ModelSpec
 
 
-class Handover(Frozen):
+class CoordinatorHandover(Frozen):
     """Passes a deployment to a new coordinator. Each session then resubmits its own request."""
 
     epoch: int
-    intent: Intent  # what a person last applied
-    good: Order  # what to run, or to roll back to
-    wanted: Order | None  # a change that is under way
-    undone: tuple[Problem, ...]  # why the latest change was rolled back
-    samples: tuple[Sample, ...] = ()
+    applied: DeploymentSpec  # what a person last applied
+    last_good: ResolvedSpec  # what to run, or to roll back to
+    pending: ResolvedSpec | None  # a change that is under way
+    rollback_problems: tuple[Problem, ...]  # why the latest change was rolled back
+    samples: tuple[StepSample, ...] = ()
 
 
-class Ask(Frozen):
+class GenerateRequest(Frozen):
     """A request for the coordinator's router."""
 
     deployment: str
     request: Request
-    written: Written | None = None  # the output so far, under an earlier coordinator
+    resume: ResumeState | None = None  # the output so far, under an earlier coordinator
 
 
-class Concluded(Frozen):
+class SequenceFinished(Frozen):
     type: Literal["concluded"] = "concluded"
     ended: Ended
     plan: Plan
 
 
-ReplyNews = Annotated[Prefill | Token | Interrupted | Concluded, Field(discriminator="type")]
+GenerateEvent = Annotated[
+    Prefill | Token | Interrupted | SequenceFinished, Field(discriminator="type")
+]
 
 
-class OfWorker(Frozen):
+class WorkerRef(Frozen):
     """Identifies a node's worker."""
 
     deployment: str
     epoch: int
 
 
-class Tell(OfWorker):
-    command: Command
+class SendCommand(WorkerRef):
+    command: WorkerCommand
 
 
-class Reserve(OfWorker):
+class ReserveMemory(WorkerRef):
     """Reserves the memory that a running worker needs to reshard to `replica`."""
 
     replica: Replica
@@ -166,23 +168,25 @@ class Reserve(OfWorker):
 HANDSHAKE = Call[Handshake, Handshake]("handshake", Handshake, Handshake)
 
 PING = Call[Empty, None]("ping", Empty, None)
-REPORTS = Stream[Empty, Report]("reports", Empty, Report)
+REPORTS = Stream[Empty, PeerReport]("reports", Empty, PeerReport)
 UPDATE_ADDRESSES = Call[AddressUpdate, None]("update-addresses", AddressUpdate, None)
-MERGE_ROSTER = Call[Entries, None]("merge-roster", Entries, None)
+MERGE_ROSTER = Call[RosterUpdate, None]("merge-roster", RosterUpdate, None)
 SET_SETTINGS = Call[NodeSettings, None]("set-settings", NodeSettings, None)
 FIND_LINK = Call[FindLink, Link]("find-link", FindLink, Link)
-OPEN_PROBE = Stream[OpenProbe, ProbeNews]("open-probe", OpenProbe, ProbeNews)
+OPEN_PROBE = Stream[OpenProbe, ProbeUpdate]("open-probe", OpenProbe, ProbeUpdate)
 FIND_PATHS = Call[FindLink, tuple[Link, ...]]("find-paths", FindLink, tuple[Link, ...])
-TIME_SUM = Call[FindLink, None]("time-all-reduce", FindLink, None)
-OPEN_SUM = Stream[OpenSum, int]("open-all-reduce-probe", OpenSum, int)
+TIME_ALL_REDUCE = Call[FindLink, None]("time-all-reduce", FindLink, None)
+OPEN_ALL_REDUCE_PROBE = Stream[OpenAllReduceProbe, int](
+    "open-all-reduce-probe", OpenAllReduceProbe, int
+)
 OPEN_RELAY = Stream[OpenRelay, int]("open-relay", OpenRelay, int)  # lasts as long as the stream
-COORDINATE = Call[Order, Deployment]("coordinate", Order, Deployment)
-TAKE_OVER = Call[Handover, None]("take-over", Handover, None)
-REPLY = Stream[Ask, ReplyNews]("generate", Ask, ReplyNews)
+COORDINATE = Call[ResolvedSpec, Deployment]("coordinate", ResolvedSpec, Deployment)
+TAKE_OVER = Call[CoordinatorHandover, None]("take-over", CoordinatorHandover, None)
+GENERATE = Stream[GenerateRequest, GenerateEvent]("generate", GenerateRequest, GenerateEvent)
 
 # The stream is the worker's lease: when it closes, or is not renewed, the worker is ended.
 HOST_WORKER = Stream[Assignment, WorkerEvent]("host-worker", Assignment, WorkerEvent)
-RENEW = Call[OfWorker, None]("renew-lease", OfWorker, None)
-RESERVE = Call[Reserve, None]("reserve-memory", Reserve, None)
-TELL_WORKER = Call[Tell, None]("send-command", Tell, None)
-AWAIT_EXIT = Call[OfWorker, None]("await-exit", OfWorker, None)
+RENEW_LEASE = Call[WorkerRef, None]("renew-lease", WorkerRef, None)
+RESERVE_MEMORY = Call[ReserveMemory, None]("reserve-memory", ReserveMemory, None)
+SEND_COMMAND = Call[SendCommand, None]("send-command", SendCommand, None)
+AWAIT_EXIT = Call[WorkerRef, None]("await-exit", WorkerRef, None)

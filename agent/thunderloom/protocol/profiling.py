@@ -6,11 +6,11 @@ from thunderloom.domain.base import Frozen
 from thunderloom.domain.model import ModelSpec
 from thunderloom.domain.node import DevicePin
 from thunderloom.domain.problem import Problem
-from thunderloom.domain.profile import ContextTokens, ProfileNews, ProfileRequest, Timings
+from thunderloom.domain.profile import ContextTokens, ProfileRequest, ProfileTimings, ProfileUpdate
 from thunderloom.protocol.route import Stream
 
 
-class ProfileOrder(Frozen):
+class NodeProfileRequest(Frozen):
     """Asks one node for a profile. With the config, it needs neither the model nor the Hub."""
 
     node: str
@@ -21,22 +21,24 @@ class ProfileOrder(Frozen):
     again: bool  # even if a profile is cached
 
 
-class ProfilerBrief(Frozen):
+class ProfilerInput(Frozen):
     """The one line that the profiler process reads."""
 
-    order: ProfileOrder
+    order: NodeProfileRequest
     device: DevicePin
     free_bytes: int
 
 
-class ProfilerLine(Frozen):
+class ProfilerOutput(Frozen):
     """A line that the profiler process writes: progress, and finally the timings or a problem."""
 
     doing: str = ""
     fraction: float | None = None
-    timings: Timings | None = None
+    timings: ProfileTimings | None = None
     problem: Problem | None = None
 
 
-PROFILE = Stream[ProfileRequest, ProfileNews]("profile", ProfileRequest, ProfileNews)
-PROFILE_NODE = Stream[ProfileOrder, ProfileNews]("profile-node", ProfileOrder, ProfileNews)
+PROFILE = Stream[ProfileRequest, ProfileUpdate]("profile", ProfileRequest, ProfileUpdate)
+PROFILE_NODE = Stream[NodeProfileRequest, ProfileUpdate](
+    "profile-node", NodeProfileRequest, ProfileUpdate
+)

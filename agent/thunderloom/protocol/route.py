@@ -12,7 +12,7 @@ from thunderloom.domain.problem import Problem
 
 MAX_MESSAGE_BYTES = 16 << 20
 KEEP_ALIVE_S = 2.0
-SILENCE_S = 10.0  # after this long without a byte, the other end counts as unreachable
+READ_TIMEOUT_S = 10.0  # after this long without a byte, the other end counts as unreachable
 
 In = TypeVar("In", bound=Frozen)
 Out = TypeVar("Out")
@@ -22,7 +22,7 @@ class Empty(Frozen):
     pass
 
 
-class Refusal(Frozen):
+class ErrorResponse(Frozen):
     """An error on the wire, where it is a line that starts with `!`."""
 
     problems: tuple[Problem, ...]
@@ -52,7 +52,7 @@ class Stream(Route[In, Out]):
     """A route that responds until either end closes it, which cancels its handler."""
 
 
-class Bytes(Stream[In, bytes]):
+class ByteStream(Stream[In, bytes]):
     """A stream of raw bytes, in pieces of any size. The caller checks that it got them all."""
 
 

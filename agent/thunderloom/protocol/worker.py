@@ -8,15 +8,15 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from thunderloom.domain.base import Frozen
-from thunderloom.domain.comparison import Effect
+from thunderloom.domain.comparison import CompressionEffect
 from thunderloom.domain.deployment import WorkerPhase, Workload
-from thunderloom.domain.metrics import Sample, Tally
+from thunderloom.domain.metrics import EngineStats, StepSample
 from thunderloom.domain.model import ModelSpec
 from thunderloom.domain.node import DeviceChoice, DevicePin
 from thunderloom.domain.plan import Replica
 from thunderloom.domain.problem import Problem
 from thunderloom.domain.request import FinishReason, Prefill, Request, Token
-from thunderloom.domain.transport import Fabric
+from thunderloom.domain.transport import JacclConfig
 from thunderloom.domain.tuning import Compression
 
 
@@ -30,12 +30,12 @@ class Assignment(Frozen):
     device: DevicePin
     address: str | None  # this node's, on its link from the rank before; None if it runs alone
     secret: str  # known only to this epoch's workers
-    patience: float = 1.0  # multiplies the time after which slow work counts as a stall
-    fabric: Fabric | None = None  # for RDMA, where only rank 0 listens and so has an address
+    timeout_scale: float = 1.0  # multiplies the time after which slow work counts as a stall
+    fabric: JacclConfig | None = None  # for RDMA, where only rank 0 listens and so has an address
     internet: bool = True  # whether files that no Mac has may be downloaded
 
 
-class Brief(Frozen):
+class WorkerConfig(Frozen):
     """A worker's first line: its assignment, and what its own agent adds."""
 
     assignment: Assignment
@@ -48,15 +48,15 @@ class Brief(Frozen):
 
 
 class DeviceFacts(Frozen):
-    """What `python -m thunderloom.engine.facts` prints."""
+    """What `python -m thunderloom.engine.device_facts` prints."""
 
     device: DeviceChoice
     gpu_ceiling_bytes: int | None
     jaccl: bool = False
 
 
-class SumOrder(Frozen):
-    """What `python -m thunderloom.engine.sum_probe` reads."""
+class AllReduceProbeConfig(Frozen):
+    """What `python -m thunderloom.engine.all_reduce_probe` reads."""
 
     rank: int
     addresses: tuple[str, ...]  # host:port by rank
@@ -76,19 +76,19 @@ class Wake(Frozen):
     park: int
 
 
-class Written(Frozen):
+class ResumeState(Frozen):
     """The tokens already sent to the client, from which other workers can resume a request."""
 
     sequences: Annotated[tuple[tuple[int, ...], ...], Field(min_length=1)] = (
         (),
     )  # the last one is unfinished
-    silent_ms: float = 0.0  # since its last token
+    since_last_token_ms: float = 0.0  # since its last token
 
 
 class Submit(Frozen):
     type: Literal["submit"] = "submit"
     request: Request
-    written: Written = Written()
+    resume: ResumeState = ResumeState()
     only_count: bool = False  # answer with one `Prefill`, and run nothing
 
 
@@ -113,7 +113,9 @@ class Move(Frozen):
     carries_caches: bool  # if false, running requests are prefilled again
 
 
-Command = Annotated[Join | Wake | Submit | Compare | Abort | Move, Field(discriminator="type")]
+WorkerCommand = Annotated[
+    Join | Wake | Submit | Compare | Abort | Move, Field(discriminator="type")
+]
 
 
 class Progress(Frozen):
@@ -143,17 +145,17 @@ class Failed(Frozen):
 
     type: Literal["failed"] = "failed"
     problem: Problem
-    second_hand: bool = False  # it lost a neighbour, whose own report will say more
+    is_secondary: bool = False  # it lost a neighbour, whose own report will say more
 
 
-class Headway(Frozen):
+class ProgressHeartbeat(Frozen):
     """For the agent's watchdog: the leader made progress, and will again within `allowed_s`."""
 
     type: Literal["heartbeat"] = "heartbeat"
     allowed_s: float | None
 
 
-class Rouse(Frozen):
+class WakeFollowers(Frozen):
     """The leader has work, and asks for its parked followers to be woken."""
 
     type: Literal["wake-followers"] = "wake-followers"
@@ -177,26 +179,27 @@ class Rejected(Frozen):
 
 class Compared(Frozen):
     type: Literal["compared"] = "compared"
-    effects: tuple[Effect, ...]  # the uncompressed one first
+    effects: tuple[CompressionEffect, ...]  # the uncompressed one first
 
 
 ReplyPart = Annotated[Prefill | Token | Ended | Compared | Rejected, Field(discriminator="type")]
 
 
-class Replied(Frozen):
+class RequestOutput(Frozen):
     request_id: str
     part: ReplyPart
 
 
-class Output(Frozen):
+class EngineOutput(Frozen):
     """Everything that a leader has to report since its last output."""
 
     type: Literal["output"] = "output"
-    replies: tuple[Replied, ...] = ()
-    samples: tuple[Sample, ...] = ()
-    tally: Tally | None = None
+    replies: tuple[RequestOutput, ...] = ()
+    samples: tuple[StepSample, ...] = ()
+    stats: EngineStats | None = None
 
 
 WorkerEvent = Annotated[
-    Progress | Prepared | Ready | Failed | Headway | Rouse | Output, Field(discriminator="type")
+    Progress | Prepared | Ready | Failed | ProgressHeartbeat | WakeFollowers | EngineOutput,
+    Field(discriminator="type"),
 ]

@@ -20,11 +20,11 @@ from thunderloom_app.state.background import (
     Problems,
     ignore,
 )
-from thunderloom_app.state.macs import MacSource
+from thunderloom_app.state.mac_source import MacSource
 from thunderloom_app.state.throttle import Throttle
 
 if TYPE_CHECKING:
-    from thunderloom.launch.connect import Connection
+    from thunderloom.launch.connect import AgentConnection
     from thunderloom.protocol.client import Client
 
 T = TypeVar("T")
@@ -39,7 +39,7 @@ _STOPPED = Problem(
 )
 
 
-class Agent(MacSource):
+class AgentState(MacSource):
     """Starts or finds the agent, watches its status, and runs client calls in the background."""
 
     connected = Signal()
@@ -51,7 +51,7 @@ class Agent(MacSource):
         self._background = background
         self._home = home
         self._local_nodes = local_nodes
-        self._connection: Connection | None = None
+        self._connection: AgentConnection | None = None
         self._connected_at_s = 0.0
         self._reconnect_job = BackgroundJob()
         self._latest = Status()
@@ -99,12 +99,12 @@ class Agent(MacSource):
             raise ThunderloomError(_STOPPED)
         return connection.client
 
-    async def _watch(self) -> AsyncGenerator[tuple[Connection, Status, bool], None]:
+    async def _watch(self) -> AsyncGenerator[tuple[AgentConnection, Status, bool], None]:
         # The HTTP client is slow to import, and the window must not wait for it.
         from thunderloom.launch.connect import connect
 
         async with (
-            connect(self._home, self._local_nodes, lasting=True) as connection,
+            connect(self._home, self._local_nodes, keep_running=True) as connection,
             aclosing(connection.client.watch()) as statuses,
         ):
             before = None
@@ -113,7 +113,7 @@ class Agent(MacSource):
                 yield connection, status, stable == before
                 before = stable
 
-    def _update(self, update: tuple[Connection, Status, bool]) -> None:
+    def _update(self, update: tuple[AgentConnection, Status, bool]) -> None:
         self._connection, self._latest, only_load_changed = update
         if only_load_changed:
             self._load_throttle.request()

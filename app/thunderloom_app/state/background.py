@@ -33,15 +33,15 @@ class BackgroundJob:
     """A handle for cancelling background work. A new one stands for no work."""
 
     def __init__(self) -> None:
-        self.disowned = False
+        self.is_detached = False
         self.future: Future[None] | None = None
 
-    def disown(self) -> None:
+    def detach(self) -> None:
         """Let the work finish but call no callback, even for a result that is already queued."""
-        self.disowned = True
+        self.is_detached = True
 
     def cancel(self) -> None:
-        self.disown()
+        self.detach()
         if self.future:
             self.future.cancel()
 
@@ -148,7 +148,7 @@ class BackgroundRunner(QObject):
         return job
 
     def _post(self, job: BackgroundJob, callback: Callable[[], object]) -> None:
-        self._posted.emit(lambda: job.disowned or callback())
+        self._posted.emit(lambda: job.is_detached or callback())
 
     def _receive(self, callback: Callable[[], object]) -> None:
         self._callbacks.append(callback)

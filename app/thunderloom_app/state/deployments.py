@@ -6,18 +6,18 @@ from functools import partial
 
 from PySide6.QtCore import QObject, Signal
 
-from thunderloom.domain.deployment import Deployment, DeployRequest, Improvements
-from thunderloom_app.state.agent import Agent
+from thunderloom.domain.deployment import Deployment, DeployRequest, ImprovementPolicy
+from thunderloom_app.state.agent import AgentState
 from thunderloom_app.state.background import BackgroundJob, OnProblems, Problems, ignore
 from thunderloom_app.state.files import StoredFile
-from thunderloom_app.state.preferences import Preferences
+from thunderloom_app.state.settings.preferences import Preferences
 
 
-class Deployments(QObject):
+class DeploymentList(QObject):
     changed = Signal()
     needs_consent = Signal(object, object)  # the request, and why it would be slow
 
-    def __init__(self, agent: Agent, preferences: StoredFile[Preferences]) -> None:
+    def __init__(self, agent: AgentState, preferences: StoredFile[Preferences]) -> None:
         super().__init__()
         self.all: tuple[Deployment, ...] = ()
         self.submitting: set[str] = set()  # models whose request the agent has yet to answer
@@ -43,7 +43,7 @@ class Deployments(QObject):
         return tuple(item for item in self.all if item.state != "failed")
 
     @property
-    def improvements(self) -> Improvements:
+    def improvements(self) -> ImprovementPolicy:
         """The active deployment's setting, which another Mac may have set, or else the default."""
         return (self.active or self._preferences.value).improvements
 
@@ -72,7 +72,7 @@ class Deployments(QObject):
         if (running := self._agent.status.deployment_of(model)) and running.offer:
             self.deploy(running.request(running.offer.plan))
 
-    def set_improvements(self, improvements: Improvements) -> None:
+    def set_improvements(self, improvements: ImprovementPolicy) -> None:
         """Set what happens when a better plan is found, for running and future deployments."""
 
         def send(deployment: Deployment) -> None:

@@ -59,7 +59,7 @@ class Command(Enum):
     SET_SHARES = _CommandSpec("Set Shares…")
     PIN = _CommandSpec("Pin Layers", "Ctrl+P")
     UNPIN = _CommandSpec("Unpin Layers", "Ctrl+Alt+P")
-    FORECAST = _CommandSpec("Predicted Speed…", "Ctrl+Shift+F", "info")
+    PREDICTED_SPEED = _CommandSpec("Predicted Speed…", "Ctrl+Shift+F", "info")
     MEASURE_MACS = _CommandSpec("Measure These Macs")
     COPY_PLAN = _CommandSpec("Copy Plan", "Ctrl+Alt+C", "copy")
     TUNING = _CommandSpec("Advanced…", "Ctrl+Shift+I", "sliders")
@@ -148,8 +148,8 @@ class Submenu(Enum):
     DOWNLOAD_TO = "Download To"
     MOVE_STORE = "Move Store"
     READY_MADE = "Ready-made Cluster"
-    ADD_IMAGINED = "Add a Simulated Mac"
-    REMOVE_IMAGINED = "Remove a Simulated Mac"
+    ADD_SIMULATED = "Add a Simulated Mac"
+    REMOVE_SIMULATED = "Remove a Simulated Mac"
     LINK = "Link"
     TOPOLOGY = "Topology"
     BITS = "Precision"

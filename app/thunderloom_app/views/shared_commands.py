@@ -12,10 +12,10 @@ from thunderloom_app.views.commands import Command, Commands, Submenu
 class SharedCommands:
     def __init__(self, commands: Commands) -> None:
         self.commands = commands
-        self._active: Scope | None = None
+        self._active: CommandScope | None = None
         self._registered: set[Command | Submenu] = set()
 
-    def activate(self, scope: "Scope") -> None:
+    def activate(self, scope: "CommandScope") -> None:
         self._active = scope
         self.refresh()
 
@@ -45,7 +45,7 @@ class SharedCommands:
             populate(menu)
 
 
-class Scope:
+class CommandScope:
     """One screen's handlers for the shared commands. It has the same interface as `Commands`."""
 
     def __init__(self, shared: SharedCommands) -> None:

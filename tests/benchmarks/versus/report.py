@@ -10,7 +10,7 @@ import psutil
 from tests.benchmarks.versus.verdict import Comparison
 from thunderloom import __version__
 from thunderloom.domain.units import GB
-from thunderloom.engine.blas import load_openblas
+from thunderloom.engine.patches.openblas import load_openblas
 from thunderloom.node.system import this_system
 
 _COLUMNS = (

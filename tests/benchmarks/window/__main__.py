@@ -10,11 +10,11 @@ import time
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from tests.benchmarks.window import scenes, scripted_agent
-from tests.benchmarks.window.stopwatch import HEADING, FrameTimer, SceneTimes
+from tests.benchmarks.window import fake_agent, scenes
+from tests.benchmarks.window.frame_timer import HEADING, FrameTimer, SceneTimes
 from thunderloom.protocol.home import Home
 from thunderloom_app.main import Application
-from thunderloom_app.state.workspace import Workspace
+from thunderloom_app.state.app_state import AppState
 from thunderloom_app.views.window.main_window import MainWindow
 
 _MAX_BLOCK_MS = 50
@@ -40,7 +40,7 @@ def screen():
 def agent(speed):
     with tempfile.TemporaryDirectory() as folder:
         home, spawn = Home(Path(folder)), multiprocessing.get_context("spawn")
-        process = spawn.Process(target=scripted_agent.run, args=(home, speed))
+        process = spawn.Process(target=fake_agent.run, args=(home, speed))
         process.start()
         try:
             scenes.save_chats(home)
@@ -56,7 +56,7 @@ def agent(speed):
 @contextmanager
 def open_window(home):
     application = Application()
-    with closing(Workspace(home)) as state:
+    with closing(AppState(home)) as state:
         window = MainWindow(state)
         application.adopt(window)
         window.show()

@@ -7,12 +7,12 @@ import time
 import psutil
 from PySide6.QtCore import QEventLoop, QPointF, Qt, QTimer
 
-from tests.app.driving import PATIENCE_S, Pointer, layer_point
+from tests.app.driving import TIMEOUT_S, MouseDrag, layer_point
+from tests.benchmarks.window.fake_agent import NODES, TOKENS_PER_S
 from tests.benchmarks.window.replies import block
-from tests.benchmarks.window.scripted_agent import NODES, TOKENS_PER_S
-from thunderloom.domain.metrics import KEPT_SAMPLES
-from thunderloom_app.state.chat import Chat, Turn
-from thunderloom_app.state.chat_store import ChatStore
+from thunderloom.domain.metrics import MAX_SAMPLES
+from thunderloom_app.state.chat.chat import Chat, ChatTurn
+from thunderloom_app.state.chat.store import ChatStore
 from thunderloom_app.views.commands import Command
 
 _CHATS = 1000
@@ -25,7 +25,10 @@ def save_chats(home):
     """Save 1,000 chats, of which the newest has 100 turns."""
     store, reply = ChatStore(home.path / "chats.sqlite"), block("prose", 200) + block("code", 100)
     for number in range(1, _CHATS + 1):
-        turns = Turn(role="user", text=f"Question {number}"), Turn(role="assistant", text=reply)
+        turns = (
+            ChatTurn(role="user", text=f"Question {number}"),
+            ChatTurn(role="assistant", text=reply),
+        )
         store.save(Chat(turns=turns * (50 if number == _CHATS else 1)), time.time())
 
 
@@ -92,8 +95,8 @@ def connect(window, on_connected):
     state = window.state
     state.agent.connected.connect(on_connected)
     state.start()
-    run_until(lambda: state.metrics.timeline and len(state.metrics.timeline.series) == KEPT_SAMPLES)
-    run_until(lambda: state.draft.placement and not state.draft.search.pending)
+    run_until(lambda: state.metrics.timeline and len(state.metrics.timeline.series) == MAX_SAMPLES)
+    run_until(lambda: state.plan_draft.placement and not state.plan_draft.search.pending)
 
 
 def generated_tokens(window):
@@ -101,25 +104,25 @@ def generated_tokens(window):
 
 
 def drag_boundary(window):
-    strip, plan = window.placement.board.strip, window.state.draft.placement.plan
+    strip, plan = window.placement.board.strip, window.state.plan_draft.placement.plan
     first = plan.replicas[0].stages[4].first
-    start = QPointF(strip.lanes().x(first), layer_point(window, first).y())
-    pointer = Pointer(strip, start)
+    start = QPointF(strip.strip_geometry().x(first), layer_point(window, first).y())
+    pointer = MouseDrag(strip, start)
     run_for(5, lambda part: pointer.jump(strip, start + QPointF(50 * math.sin(14 * part), 0)))
     pointer.release()
-    assert window.state.draft.placement.plan != plan
+    assert window.state.plan_draft.placement.plan != plan
 
 
 def drag_layers(window):
-    board, plan = window.placement.board, window.state.draft.placement.plan
+    board, plan = window.placement.board, window.state.plan_draft.placement.plan
     window.state.editor.select(0, range(10, 16))
-    pointer = Pointer(board.strip, layer_point(window, 12))
+    pointer = MouseDrag(board.strip, layer_point(window, 12))
     left, right = (board.grid.cards[NODES[at]].geometry().center() for at in (1, 3))
     run_for(
         5, lambda part: pointer.jump(board.grid, left + (right - left) * math.sin(6.3 * part) ** 2)
     )
     pointer.release()
-    assert window.state.draft.placement.plan != plan
+    assert window.state.plan_draft.placement.plan != plan
 
 
 def run_for(seconds, act=lambda part: None):
@@ -134,7 +137,7 @@ def run_for(seconds, act=lambda part: None):
 
 
 def run_until(condition):
-    loop, deadline_s = QEventLoop(), time.monotonic() + 3 * PATIENCE_S
+    loop, deadline_s = QEventLoop(), time.monotonic() + 3 * TIMEOUT_S
     timer = QTimer(interval=_TICK_MS, timerType=Qt.TimerType.PreciseTimer)
     timer.timeout.connect(lambda: loop.exit(0) if condition() else None)
     timer.timeout.connect(lambda: loop.exit(1) if time.monotonic() > deadline_s else None)

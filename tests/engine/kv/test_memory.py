@@ -22,9 +22,9 @@ from thunderloom.engine.loop.step import (
     Rewind,
     Split,
 )
-from thunderloom.engine.split.part import ModelShard
-from thunderloom.planner.kv_budget import kv_costs
-from thunderloom.planner.memory import footprints
+from thunderloom.engine.split.model_shard import ModelShard
+from thunderloom.planner.memory_model.footprint import footprints
+from thunderloom.planner.memory_model.kv_budget import kv_costs
 
 
 def active_bytes():

@@ -23,7 +23,7 @@ from thunderloom.engine.loop.step import (
     Rewind,
     Split,
 )
-from thunderloom.models.architectures import caching_of
+from thunderloom.models.spec.architectures import caching_of
 
 MOVES = 14
 MIXED = {"num_hidden_layers": 3, "sliding_window_layers": [1]}  # plain, windowed and recurrent

@@ -10,8 +10,8 @@ from tests.support.architectures.caching import batch, errors, widened
 from tests.support.architectures.stores import Stores, Texts
 from thunderloom.engine.kv import store
 from thunderloom.engine.kv.quantised import QUANTISED_ATTENTION_MODELS, QuantisedCache
-from thunderloom.engine.split.part import ModelShard
-from thunderloom.models.architectures import caching_of
+from thunderloom.engine.split.model_shard import ModelShard
+from thunderloom.models.spec.architectures import caching_of
 
 
 @pytest.mark.parametrize("dtype", [mx.float32, mx.bfloat16, mx.float16])

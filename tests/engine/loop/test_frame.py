@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from thunderloom.domain.tuning import Compression
 from thunderloom.engine.loop.channel import MAX_FRAME_BYTES, MIN_HEAD_BYTES, Channel
-from thunderloom.engine.loop.frame import FrameError, Lap, Park, Stamp, Tensor, decode, encode
+from thunderloom.engine.loop.frame import FrameError, Lap, Park, RankTiming, Tensor, decode, encode
 from thunderloom.engine.loop.step import Open, Split, Step
 
 LAP = Lap(
@@ -17,12 +17,12 @@ LAP = Lap(
         (Open(cache=3, length=70_000, blocks=(4, 5)), Split(cache=1, into={7: (0, 2)})),
         cache=-3,
         tokens=((1, 200_000), (3, 4)),
-        samples=True,
+        needs_logits=True,
         compression=Compression(kind="top-k", amount=0.1),
     ),
     number=2,
     tensors=(Tensor("bfloat16", (1, 2, 3), bytes(range(12))), Tensor("int32", (), b"abcd")),
-    timings=(Stamp(0.5, 0.25, 8.0, 1 << 40, 0),),
+    timings=(RankTiming(0.5, 0.25, 8.0, 1 << 40, 0),),
     notice_hops=2,
 )
 

@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 
 from thunderloom.domain.tuning import Schedule, Tuning
 from thunderloom.engine.loop import step as op
-from thunderloom.engine.schedule.caches import CacheCapabilities, KVCacheManager
-from thunderloom.engine.schedule.chunks import ChunkSizer
-from thunderloom.engine.schedule.drafts import ProposerConfig, SpeculationPolicy
-from thunderloom.engine.schedule.lookup import NgramProposer
+from thunderloom.engine.schedule.chunk_sizer import ChunkSizer
+from thunderloom.engine.schedule.kv_cache_manager import CacheCapabilities, KVCacheManager
 from thunderloom.engine.schedule.scheduler import Scheduler
+from thunderloom.engine.schedule.speculation import ProposerConfig, SpeculationPolicy
+from thunderloom.engine.speculative.ngram_proposer import NgramProposer
 
 BLOCK = 4
 STATE_TOKENS = 6  # what a state costs

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from tests.engine.schedule.simulation import BLOCK, Simulation, plain_reply, tunings
 from thunderloom.domain.tuning import Tuning
-from thunderloom.engine.schedule.caches import CacheCapabilities
-from thunderloom.engine.schedule.chunks import ChunkSizer
+from thunderloom.engine.schedule.chunk_sizer import ChunkSizer
+from thunderloom.engine.schedule.kv_cache_manager import CacheCapabilities
 
 OPENINGS = [[], [0, 1, 2, 3, 4] * 3, [4] * 70]
 prompts = st.builds(

@@ -10,8 +10,8 @@ from tests.support.architectures.pool import FULL, SLIDING
 from tests.support.architectures.walk import allowed_cuts, wrong_cuts
 from tests.support.architectures.weights import opener
 from tests.support.sweeps import sampled
-from thunderloom.engine.split.part import ModelShard
-from thunderloom.models.architectures import splitting_of
+from thunderloom.engine.split.model_shard import ModelShard
+from thunderloom.models.spec.architectures import splitting_of
 
 
 def gemma(layers, shared, **changes):

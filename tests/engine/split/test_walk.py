@@ -9,8 +9,8 @@ from tests.support.architectures.report import reports
 from tests.support.architectures.walk import RUNNABLE, examine, walk, wrong_cuts
 from tests.support.architectures.weights import opener
 from tests.support.sweeps import sampled
-from thunderloom.engine.split.handover import LayerOutput
-from thunderloom.engine.split.part import ModelShard
+from thunderloom.engine.split.layer_output import LayerOutput
+from thunderloom.engine.split.model_shard import ModelShard
 
 
 @pytest.mark.parametrize("name", NAMES)

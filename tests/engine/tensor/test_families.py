@@ -14,8 +14,8 @@ from tests.support.architectures.weights import describe_folder
 from tests.support.ranks import on_ranks
 from tests.support.sweeps import sampled
 from tests.support.tensor_cases import compare_with_whole
-from thunderloom.models.architectures import architecture_table
-from thunderloom.models.sharing import ANY_SHARES, EQUAL_SHARES
+from thunderloom.models.spec.architectures import architecture_table
+from thunderloom.models.spec.tensor_parallel import ANY_SHARES, EQUAL_SHARES
 
 FAMILIES = [
     *("llama", "mistral", "qwen2", "qwen3", "qwen3_moe", "qwen3_5", "gemma3", "mixtral"),

@@ -8,18 +8,18 @@ from hypothesis import strategies as st
 
 from tests.support.specs import make_node, make_spec
 from thunderloom.domain.deployment import Deployment, Workload
-from thunderloom.domain.metrics import Pace, Tally
-from thunderloom.domain.model import Caching
+from thunderloom.domain.metrics import DecodeTiming, EngineStats
+from thunderloom.domain.model import CacheCapabilities
 from thunderloom.domain.node import Hardware, Link, NodeSettings
 from thunderloom.domain.plan import Member, Plan, Stage
 from thunderloom.domain.speed import NodeSpeed
 from thunderloom.domain.status import Status
 from thunderloom.domain.tuning import Compression, Tuning
 from thunderloom.domain.units import GB
-from thunderloom.models.weightless import describe_for_planning
+from thunderloom.models.planner_inputs.config_only import describe_for_planning
 from thunderloom.planner.prediction import Predictor
 
-SPEC = make_spec(caching=Caching(batches=True))
+SPEC = make_spec(caching=CacheCapabilities(batches=True))
 SLOW = NodeSpeed(weight_bytes_per_s=10 * GB, cache_bytes_per_s=GB, flops_per_s=1e11, layer_ms=1)
 ONE, PIPELINE, TENSOR = "a:0-29", "a:0-14,b:15-29", "a+b:0-29"
 
@@ -97,7 +97,7 @@ def test_a_tensor_stage_waits_for_its_slowest_member():
 def test_nothing_is_predicted_without_a_speed_or_a_link():
     on_cpu = mac("c", settings=NodeSettings(device="cpu"))
     status = cluster(mac("a"), mac("b", "Intel Xeon"), on_cpu)
-    assert list(map(Predictor(SPEC, status, Workload()).knows, "abcz")) == [1, 0, 0, 0]
+    assert list(map(Predictor(SPEC, status, Workload()).knows_speed, "abcz")) == [1, 0, 0, 0]
     assert predict(PIPELINE, status) is None
     unlinked = Status(nodes=[mac("a"), mac("b")])
     assert Predictor(SPEC, unlinked, Workload()).hop_ms("a", "b") == inf
@@ -204,7 +204,7 @@ def test_windows_and_sparse_attention_limit_the_cost_of_a_long_context(model, pl
 
 def running(plan, latency_ms, fingerprint=SPEC.fingerprint, **compute_ms):
     plan = Plan.parse(plan)
-    pace = Pace(
+    pace = DecodeTiming(
         fingerprint=fingerprint, context_tokens=1024, latency_ms=latency_ms, compute_ms=compute_ms
     )
     deployment = Deployment(
@@ -216,7 +216,7 @@ def running(plan, latency_ms, fingerprint=SPEC.fingerprint, **compute_ms):
         coordinator="a",
         state="ready",
         workers=(),
-        tallies=[Tally(leader=plan.replicas[0].leader, pace=pace)],
+        tallies=[EngineStats(leader=plan.replicas[0].leader, pace=pace)],
     )
     return cluster().model_copy(update={"deployments": (deployment,)})
 

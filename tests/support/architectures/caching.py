@@ -9,7 +9,7 @@ from tests.support.architectures.configs import resized
 from tests.support.architectures.pipeline import TOLERANCE, cut
 from tests.support.architectures.stores import Feeder, Stores, Texts
 from tests.support.architectures.weights import opener
-from thunderloom.domain.model import Caching
+from thunderloom.domain.model import CacheCapabilities
 from thunderloom.engine.loop.step import (
     Close,
     Evict,
@@ -106,7 +106,7 @@ def caching(config, plans):
     )
     scripts = [prefill, *joined * batches, *[resume] * resumes]
     quantises = _quantises(widened(config), plans[-1], scripts)
-    return Caching(batches=batches, resumes=resumes, quantises=quantises)
+    return CacheCapabilities(batches=batches, resumes=resumes, quantises=quantises)
 
 
 def widened(config):

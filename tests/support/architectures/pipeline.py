@@ -7,7 +7,7 @@ import numpy as np
 from mlx_lm.models.cache import make_prompt_cache
 
 from tests.support.architectures.pool import VOCABULARY
-from thunderloom.engine.split.part import ModelShard
+from thunderloom.engine.split.model_shard import ModelShard
 
 # A prompt in chunks, one of them wider than any window, decoding, and then a second turn.
 STEP_SIZES = (2, 1, 7, 3, 1, 1, 4, 1)

@@ -10,9 +10,9 @@ from mlx_lm.utils import MODEL_ARCHITECTURE_REMAPPING, MODEL_REMAPPING
 from tests.support.architectures.caching import QUANTISED_TOLERANCE
 from tests.support.architectures.pipeline import STEP_SIZES, TOLERANCE
 from tests.support.architectures.pool import WINDOW
-from thunderloom.domain.model import Caching
-from thunderloom.models.architectures import ArchitectureTable
-from thunderloom.models.sharing import ANY_SHARES, EQUAL_SHARES
+from thunderloom.domain.model import CacheCapabilities
+from thunderloom.models.spec.architectures import ArchitectureTable
+from thunderloom.models.spec.tensor_parallel import ANY_SHARES, EQUAL_SHARES
 
 _ROOT = Path(__file__).parents[3]
 _NOTES = {
@@ -53,7 +53,7 @@ def _page(table, findings):
         {status: counts[status] for status in ("passed", "refused", "untested")},
         **{
             ability: sum(getattr(verdict.caching, ability) for verdict in table.verdicts.values())
-            for ability in Caching.model_fields
+            for ability in CacheCapabilities.model_fields
         },
         quantised_tolerance=f"{QUANTISED_TOLERANCE:g}",
         version=table.mlx_lm,

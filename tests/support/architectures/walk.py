@@ -10,15 +10,15 @@ from tests.support.architectures.caching import caching
 from tests.support.architectures.configs import NAMES, tiny_config
 from tests.support.architectures.pipeline import agree, cut, split_logits, whole_logits
 from tests.support.architectures.weights import opener
-from thunderloom.models.architectures import Verdict, caching_of
-from thunderloom.models.shared_state import safe_splitting
+from thunderloom.models.spec.architectures import ArchitectureSupport, caching_of
+from thunderloom.models.spec.forbidden_cuts import safe_splitting
 
 CANNOT_RUN = {
-    "muse_spark": Verdict(
+    "muse_spark": ArchitectureSupport(
         status="untested",
         reason="Its layers run only on Metal, so splitting it has not been checked.",
     ),
-    "olmo": Verdict(
+    "olmo": ArchitectureSupport(
         status="refused",
         reason="mlx-lm needs the ai2-olmo package for it, which Thunderloom does not install.",
         loads=False,
@@ -35,7 +35,7 @@ UNLIKE = [  # between them, each kind of cache and of state that layers share
 
 @dataclass(frozen=True)
 class Finding:
-    verdict: Verdict
+    verdict: ArchitectureSupport
     wrong_cuts: tuple = ()
     cut_reason: str = ""  # why some cuts were left out
     layers_from: str = ""  # the module that defines its layers, if that is another
@@ -67,11 +67,13 @@ def examine(name, config, thorough=False, long_stages=True):
     plans = _plans(safe, thorough) if long_stages else [tuple(safe)]
     wrong = tuple(wrong_cuts(open_model, plans))
     if wrong:
-        verdict = Verdict(status="refused", reason="Split, it does not match the whole model.")
+        verdict = ArchitectureSupport(
+            status="refused", reason="Split, it does not match the whole model."
+        )
     elif safe:
-        verdict = Verdict(status="passed")
+        verdict = ArchitectureSupport(status="passed")
     else:
-        verdict = Verdict(status="refused", reason=splitting.cut_reason)
+        verdict = ArchitectureSupport(status="refused", reason=splitting.cut_reason)
     source = type(layers[0]).__module__.rpartition(".")[2]
     return Finding(verdict, wrong, splitting.cut_reason, "" if source == name else source)
 

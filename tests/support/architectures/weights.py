@@ -13,8 +13,8 @@ from mlx_lm.utils import _get_classes
 
 from thunderloom.domain.model import ModelSource
 from thunderloom.engine.intercept import intercept
-from thunderloom.models.checkpoint import read_checkpoint
-from thunderloom.models.spec import describe
+from thunderloom.models.spec.checkpoint import read_checkpoint
+from thunderloom.models.spec.describe import describe_checkpoint
 
 
 def tiny_model(config, dtype=mx.float32, bits=None):
@@ -45,7 +45,7 @@ def save_model(folder, config, dtype=mx.float32, bits=None):
 
 
 def describe_folder(folder):
-    return describe(ModelSource(ref=str(folder)), read_checkpoint(folder), on_disk=True)
+    return describe_checkpoint(ModelSource(ref=str(folder)), read_checkpoint(folder), on_disk=True)
 
 
 def _build(config):

@@ -5,29 +5,29 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import AliasChoices, AliasPath, Field, model_validator
 
-from thunderloom.api.dialects.ask import Ask, Wire, offer_tools
-from thunderloom.api.dialects.choices import ChoicesReply, StreamOptions
+from thunderloom.api.dialects.choices import ChoicesEncoder, StreamOptions
 from thunderloom.api.dialects.content import Content, text_of
 from thunderloom.api.dialects.openai import (
     ANY_OBJECT,
-    OR_JUST_ITS_TYPE,
+    STRING_AS_TYPE,
     Arguments,
     Function,
     arguments_of,
     describe_logprob,
     wants_thinking,
 )
+from thunderloom.api.dialects.request import ApiBaseModel, ApiRequest, tool_fields
 from thunderloom.api.errors import Json
 from thunderloom.domain.request import JsonObject, Logprob, Message, Result, Token, ToolCall
 
 
-class _Call(Wire):
+class _Call(ApiBaseModel):
     id: str
     name: str = Field(validation_alias=AliasPath("function", "name"))
     arguments: Arguments = Field({}, validation_alias=AliasPath("function", "arguments"))
 
 
-class _Message(Wire):
+class _Message(ApiBaseModel):
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: Content = ()
     reasoning: str = Field("", validation_alias=AliasChoices("reasoning_content", "reasoning"))
@@ -44,7 +44,7 @@ class _Message(Wire):
         )
 
 
-class _Tool(Wire):
+class _Tool(ApiBaseModel):
     type: str = "function"
     function: Function = Function()
 
@@ -55,21 +55,21 @@ class _Tool(Wire):
         return self
 
 
-class _ToolChoice(Wire):
+class _ToolChoice(ApiBaseModel):
     type: Literal["auto", "none", "required", "function"] = "auto"
     function: Function = Function()
 
 
-class _Format(Wire):
+class _Format(ApiBaseModel):
     type: Literal["text", "json_object", "json_schema"] = "text"
     json_schema: JsonObject = Field(ANY_OBJECT, validation_alias=AliasPath("json_schema", "schema"))
 
 
-class _TemplateOptions(Wire):
+class _TemplateOptions(ApiBaseModel):
     enable_thinking: bool | None = None
 
 
-class ChatAsk(Ask):
+class ChatCompletionRequest(ApiRequest):
     FIELD_NAMES: ClassVar = {
         "max_tokens": ("max_completion_tokens", "max_tokens"),
         "num_sequences": ("n", "num_sequences"),
@@ -81,22 +81,22 @@ class ChatAsk(Ask):
 
     messages: Annotated[list[_Message], Field(min_length=1)]
     tools: tuple[_Tool, ...] = ()
-    tool_choice: Annotated[_ToolChoice, OR_JUST_ITS_TYPE] = _ToolChoice()
+    tool_choice: Annotated[_ToolChoice, STRING_AS_TYPE] = _ToolChoice()
     response_format: _Format = _Format()
     logprobs: bool = False
     reasoning_effort: str | None = None
     chat_template_kwargs: _TemplateOptions = _TemplateOptions()
     stream_options: StreamOptions = StreamOptions()
 
-    def encoder(self, model: str) -> "ChatReply":
-        return ChatReply(model, self.stream_options)
+    def encoder(self, model: str) -> "ChatEncoder":
+        return ChatEncoder(model, self.stream_options)
 
     def _request_fields(self) -> Json:
         choice, requested = self.tool_choice, self.response_format
         tools = [tool.function.to_tool() for tool in self.tools if tool.type == "function"]
         only = choice.function.name if choice.type == "function" else None
         thinking = self.chat_template_kwargs.enable_thinking
-        return offer_tools(tools, choice.type, only) | {
+        return tool_fields(tools, choice.type, only) | {
             "messages": [message.to_message() for message in self.messages],
             "json_schema": None if requested.type == "text" else requested.json_schema,
             "thinking": wants_thinking(self.reasoning_effort) if thinking is None else thinking,
@@ -106,7 +106,7 @@ class ChatAsk(Ask):
         return ({"logprobs": 0} if self.logprobs else {}) | super()._sampling_fields()
 
 
-class ChatReply(ChoicesReply):
+class ChatEncoder(ChoicesEncoder):
     ID_PREFIX, OBJECT, CHUNK_OBJECT = "chatcmpl-", "chat.completion", "chat.completion.chunk"
     EMPTY_DELTA: ClassVar = {"delta": {}}
 

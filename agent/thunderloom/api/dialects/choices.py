@@ -4,17 +4,17 @@ import time
 from abc import abstractmethod
 from typing import ClassVar
 
-from thunderloom.api.dialects.ask import Wire
-from thunderloom.api.dialects.reply import Frames, Reply, frame, new_id
+from thunderloom.api.dialects.encoder import Frames, ReplyEncoder, frame, new_id
+from thunderloom.api.dialects.request import ApiBaseModel
 from thunderloom.api.errors import ApiError, Json
 from thunderloom.domain.request import Finished, Prefill, Result, Token
 
 
-class StreamOptions(Wire):
+class StreamOptions(ApiBaseModel):
     include_usage: bool = False
 
 
-class ChoicesReply(Reply):
+class ChoicesEncoder(ReplyEncoder):
     ID_PREFIX: ClassVar[str]
     OBJECT: ClassVar[str]
     CHUNK_OBJECT: ClassVar[str]

@@ -6,13 +6,13 @@ from typing import ClassVar
 
 from pydantic import field_validator
 
-from thunderloom.api.dialects.ask import Ask
-from thunderloom.api.dialects.choices import ChoicesReply, StreamOptions
+from thunderloom.api.dialects.choices import ChoicesEncoder, StreamOptions
+from thunderloom.api.dialects.request import ApiRequest
 from thunderloom.api.errors import Json
 from thunderloom.domain.request import Logprob, Result, Token
 
 
-class CompletionAsk(Ask):
+class CompletionRequest(ApiRequest):
     FIELD_NAMES: ClassVar = {"num_sequences": ("n", "num_sequences"), "messages": ("prompt",)}
     REFUSED_FIELDS: ClassVar = {
         "echo": "The prompt cannot be echoed or scored.",
@@ -33,14 +33,14 @@ class CompletionAsk(Ask):
             raise ValueError("Input should be one prompt, as a string or a list of token ids")
         return prompt
 
-    def encoder(self, model: str) -> "CompletionReply":
-        return CompletionReply(model, self.stream_options)
+    def encoder(self, model: str) -> "CompletionEncoder":
+        return CompletionEncoder(model, self.stream_options)
 
     def _request_fields(self) -> Json:
         return {"prompt": self.prompt}
 
 
-class CompletionReply(ChoicesReply):
+class CompletionEncoder(ChoicesEncoder):
     ID_PREFIX, OBJECT, CHUNK_OBJECT = "cmpl-", "text_completion", "text_completion"
     EMPTY_DELTA: ClassVar = {"text": ""}
 

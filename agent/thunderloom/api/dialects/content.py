@@ -5,13 +5,13 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, field_validator
 
-from thunderloom.api.dialects.ask import Wire
+from thunderloom.api.dialects.request import ApiBaseModel
 
 _TEXT = frozenset({"text", "input_text", "output_text", "reasoning_text", "summary_text"})
 _MEDIA = frozenset({"image", "audio", "video", "file", "document"})
 
 
-class Part(Wire):
+class ContentPart(ApiBaseModel):
     """Only text parts are read. Most other types record a vendor's own tools, and are ignored."""
 
     type: str
@@ -51,9 +51,9 @@ def as_tool_output(content: object) -> list[object]:
     return parts
 
 
-Content = Annotated[tuple[Part, ...], BeforeValidator(as_parts)]
-ToolOutput = Annotated[tuple[Part, ...], BeforeValidator(as_tool_output)]
+Content = Annotated[tuple[ContentPart, ...], BeforeValidator(as_parts)]
+ToolOutput = Annotated[tuple[ContentPart, ...], BeforeValidator(as_tool_output)]
 
 
-def text_of(parts: Iterable[Part]) -> str:
+def text_of(parts: Iterable[ContentPart]) -> str:
     return "\n".join(part.text for part in parts if part.type in _TEXT)

@@ -5,9 +5,9 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from thunderloom.api.dialects.ask import Ask, ToolName, Wire, offer_tools
-from thunderloom.api.dialects.content import Content, Part, ToolOutput, as_parts, text_of
-from thunderloom.api.dialects.messages_reply import MessagesReply
+from thunderloom.api.dialects.content import Content, ContentPart, ToolOutput, as_parts, text_of
+from thunderloom.api.dialects.messages_encoder import MessagesEncoder
+from thunderloom.api.dialects.request import ApiBaseModel, ApiRequest, ToolName, tool_fields
 from thunderloom.api.errors import Json
 from thunderloom.domain.request import JsonObject, Message, Tool, ToolCall
 
@@ -16,7 +16,7 @@ from thunderloom.domain.request import JsonObject, Message, Tool, ToolCall
 _BILLING_LINE = "x-anthropic-billing-header:"
 
 
-class _Block(Part):
+class _Block(ContentPart):
     thinking: str = ""
     id: str = ""
     name: str = ""
@@ -34,7 +34,7 @@ class _Block(Part):
         return given
 
 
-class _Message(Wire):
+class _Message(ApiBaseModel):
     role: Literal["user", "assistant", "system"]
     content: Annotated[tuple[_Block, ...], BeforeValidator(as_parts)]
 
@@ -59,7 +59,7 @@ class _Message(Wire):
         return [block for block in self.content if block.type == kind]
 
 
-class _Tool(Wire):
+class _Tool(ApiBaseModel):
     type: str = "custom"  # any other type is a tool that Anthropic runs or defines
     name: ToolName = ""
     description: str = ""
@@ -72,25 +72,25 @@ class _Tool(Wire):
         return self
 
 
-class _ToolChoice(Wire):
+class _ToolChoice(ApiBaseModel):
     type: Literal["auto", "none", "any", "tool"] = "auto"
     name: str = ""
 
 
-class _Thinking(Wire):
+class _Thinking(ApiBaseModel):
     type: str = "disabled"
 
 
-class _Format(Wire):
+class _Format(ApiBaseModel):
     type: Literal["json_schema"]
     json_schema: JsonObject = Field(validation_alias="schema")
 
 
-class _OutputConfig(Wire):
+class _OutputConfig(ApiBaseModel):
     format: _Format | None = None
 
 
-class MessagesAsk(Ask):
+class MessagesRequest(ApiRequest):
     FIELD_NAMES: ClassVar = {
         "stop": ("stop_sequences", "stop"),
         "json_schema": ("output_config",),
@@ -108,8 +108,8 @@ class MessagesAsk(Ask):
     thinking: _Thinking = _Thinking()
     output_config: _OutputConfig = _OutputConfig()
 
-    def encoder(self, model: str) -> MessagesReply:
-        return MessagesReply(model)
+    def encoder(self, model: str) -> MessagesEncoder:
+        return MessagesEncoder(model)
 
     def _request_fields(self) -> Json:
         system = text_of(part for part in self.system if not part.text.startswith(_BILLING_LINE))
@@ -122,7 +122,7 @@ class MessagesAsk(Ask):
         ]
         choice, requested = self.tool_choice, self.output_config.format
         only = choice.name if choice.type == "tool" else None
-        return offer_tools(tools, "required" if choice.type == "any" else choice.type, only) | {
+        return tool_fields(tools, "required" if choice.type == "any" else choice.type, only) | {
             "messages": messages,
             "json_schema": requested.json_schema if requested else None,
             "thinking": self.thinking.type != "disabled",

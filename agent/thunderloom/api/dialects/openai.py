@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import BeforeValidator
 from pydantic_core import from_json
 
-from thunderloom.api.dialects.ask import ToolName, Wire
+from thunderloom.api.dialects.request import ApiBaseModel, ToolName
 from thunderloom.api.errors import Json
 from thunderloom.domain.request import JsonObject, Logprob, Tool, ToolCall
 
@@ -24,10 +24,10 @@ def _string_as_type(choice: object) -> object:
 
 
 Arguments = Annotated[JsonObject, BeforeValidator(_parse_arguments)]
-OR_JUST_ITS_TYPE = BeforeValidator(_string_as_type)
+STRING_AS_TYPE = BeforeValidator(_string_as_type)
 
 
-class Function(Wire):
+class Function(ApiBaseModel):
     name: ToolName = ""
     description: str = ""
     parameters: JsonObject = ANY_OBJECT | {"properties": {}}

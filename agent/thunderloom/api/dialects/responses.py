@@ -5,16 +5,16 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from thunderloom.api.dialects.ask import Ask, Wire, offer_tools
 from thunderloom.api.dialects.content import Content, ToolOutput, text_of
 from thunderloom.api.dialects.openai import (
     ANY_OBJECT,
-    OR_JUST_ITS_TYPE,
+    STRING_AS_TYPE,
     Arguments,
     Function,
     wants_thinking,
 )
-from thunderloom.api.dialects.responses_reply import ResponsesReply
+from thunderloom.api.dialects.request import ApiBaseModel, ApiRequest, tool_fields
+from thunderloom.api.dialects.responses_encoder import ResponsesEncoder
 from thunderloom.api.errors import ApiError, Json
 from thunderloom.domain.request import JsonObject, Message, ToolCall
 
@@ -22,7 +22,7 @@ _NOT_STORED = "Thunderloom stores nothing. Set store to false, and send the whol
 _ECHOED = ("temperature", "top_p", "max_output_tokens", "metadata")
 
 
-class _Item(Wire):
+class _Item(ApiBaseModel):
     type: str = "message"
     role: Literal["system", "developer", "user", "assistant"] = "user"
     content: Content = ()
@@ -71,21 +71,21 @@ class _Tool(Function):
         return self
 
 
-class _ToolChoice(Wire):
+class _ToolChoice(ApiBaseModel):
     type: Literal["auto", "none", "required", "function"] = "auto"
     name: str = ""
 
 
-class _Format(Wire):
+class _Format(ApiBaseModel):
     type: Literal["text", "json_object", "json_schema"] = "text"
     json_schema: JsonObject = Field(ANY_OBJECT, validation_alias="schema")
 
 
-class _Text(Wire):
+class _Text(ApiBaseModel):
     format: _Format = _Format()
 
 
-class _Reasoning(Wire):
+class _Reasoning(ApiBaseModel):
     effort: str | None = None
 
 
@@ -93,7 +93,7 @@ def _as_items(given: object) -> object:
     return [{"content": given}] if isinstance(given, str) else given
 
 
-class ResponsesAsk(Ask):
+class ResponsesRequest(ApiRequest):
     FIELD_NAMES: ClassVar = {
         "messages": ("input",),
         "max_tokens": ("max_output_tokens", "max_tokens"),
@@ -112,12 +112,12 @@ class ResponsesAsk(Ask):
     input: Annotated[tuple[_Item, ...], BeforeValidator(_as_items)]
     instructions: str | None = None
     tools: tuple[_Tool, ...] = ()
-    tool_choice: Annotated[_ToolChoice, OR_JUST_ITS_TYPE] = _ToolChoice()
+    tool_choice: Annotated[_ToolChoice, STRING_AS_TYPE] = _ToolChoice()
     text: _Text = _Text()
     reasoning: _Reasoning = _Reasoning()
     include: tuple[str, ...] = ()
 
-    def encoder(self, model: str) -> ResponsesReply:
+    def encoder(self, model: str) -> ResponsesEncoder:
         choice, functions = self.tool_choice, list(self._functions())
         echo = {name: (self.model_extra or {}).get(name) for name in _ECHOED} | {
             "instructions": self.instructions,
@@ -129,7 +129,7 @@ class ResponsesAsk(Ask):
             for namespace, tool in functions
             if namespace
         }
-        return ResponsesReply(model, echo, namespaced)
+        return ResponsesEncoder(model, echo, namespaced)
 
     def _request_fields(self) -> Json:
         messages = _join_turns(filter(None, (item.to_message() for item in self.input)))
@@ -140,7 +140,7 @@ class ResponsesAsk(Ask):
         choice, requested = self.tool_choice, self.text.format
         tools = [tool.to_tool(_prefix(namespace)) for namespace, tool in self._functions()]
         only = choice.name if choice.type == "function" else None
-        return offer_tools(tools, choice.type, only) | {
+        return tool_fields(tools, choice.type, only) | {
             "messages": messages,
             "json_schema": None if requested.type == "text" else requested.json_schema,
             "thinking": wants_thinking(self.reasoning.effort),

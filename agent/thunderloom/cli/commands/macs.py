@@ -11,7 +11,7 @@ from thunderloom.cli.commands.options import (
     Json,
 )
 from thunderloom.cli.output import FAULT
-from thunderloom.domain.activity import KEPT_EVENTS
+from thunderloom.domain.activity import MAX_EVENTS
 from thunderloom.domain.node import DevicePin, Role
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.units import parse_bytes
@@ -78,7 +78,7 @@ def agent(
     The name, memory limit, device and role are remembered for later starts.
     """
     from thunderloom.cli.agent import run_agent, start_in_background, stop_agent
-    from thunderloom.cluster.service import AgentOptions
+    from thunderloom.daemon.listeners import AgentOptions
 
     limit = None if memory_limit is None else parse_bytes(memory_limit)
     options = AgentOptions(name, None if host == "0.0.0.0" else host, port, device, limit, role)
@@ -153,7 +153,7 @@ def free(
 
     The Mac stays unused, across restarts, until `thunderloom share`.
     """
-    from thunderloom.cli import changes
+    from thunderloom.cli.deployments import changes
 
     asyncio.run(changes.free(name, force))
 
@@ -161,7 +161,7 @@ def free(
 @app.command()
 def share(name: _AnyMac = None) -> None:
     """Let models use a Mac again after `thunderloom free`."""
-    from thunderloom.cli import changes
+    from thunderloom.cli.deployments import changes
 
     asyncio.run(changes.share(name))
 
@@ -198,7 +198,7 @@ def status(
 def activity(
     last: Annotated[
         int,
-        typer.Option(min=1, max=KEPT_EVENTS, help="How many recent events to show, oldest first."),
+        typer.Option(min=1, max=MAX_EVENTS, help="How many recent events to show, oldest first."),
     ] = 50,
     problems: Annotated[
         bool, typer.Option("--problems", help="Show only warnings and errors.")
@@ -267,9 +267,9 @@ def doctor(
 
     The exit code is 1 if a check fails.
     """
-    from thunderloom.cli import setup
-    from thunderloom.cli.doctor import run_checks, show_checks
-    from thunderloom.cli.self_test import run_self_test
+    from thunderloom.cli.checkup import setup
+    from thunderloom.cli.checkup.doctor import run_checks, show_checks
+    from thunderloom.cli.checkup.self_test import run_self_test
 
     home, host = Home.default(), os.environ.get(HOST_VARIABLE) or None
     if fix and undo:

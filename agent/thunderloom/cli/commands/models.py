@@ -7,7 +7,7 @@ import typer
 
 from thunderloom.cli.commands.options import Json, Model
 from thunderloom.domain.problem import ThunderloomError
-from thunderloom.models.plan_reading import read_plan
+from thunderloom.models.planner_inputs.plan_files import read_plan
 
 app = typer.Typer(
     name="models", help="Find, download and delete models. With no subcommand, list them."
@@ -53,9 +53,9 @@ def catalogue(
     as_json: Json = False,
 ) -> None:
     """List recommended models, with their size, fit and estimated speed. Needs no network."""
-    from thunderloom.cli.models import offers
+    from thunderloom.cli.models import browse
 
-    offers.show_catalogue(" ".join(words or ()), cluster, as_json)
+    browse.show_catalogue(" ".join(words or ()), cluster, as_json)
 
 
 @app.command()
@@ -69,9 +69,9 @@ def search(
     as_json: Json = False,
 ) -> None:
     """Search Hugging Face for MLX models, and show their size, fit and estimated speed."""
-    from thunderloom.cli.models import offers
+    from thunderloom.cli.models import browse
 
-    asyncio.run(offers.show_search(" ".join(words), limit, cluster, as_json))
+    asyncio.run(browse.show_search(" ".join(words), limit, cluster, as_json))
 
 
 @app.command()
@@ -95,35 +95,35 @@ def download(
 
     By default the whole model goes to the Mac with the most free disk space.
     """
-    from thunderloom.cli.models import transfers
+    from thunderloom.cli.models import downloads
 
     if node and plan:
         raise ThunderloomError.of("input", "--node and --plan conflict.", "Give one of them.")
-    asyncio.run(transfers.download(model, node or (), read_plan(plan) if plan else None, wait))
+    asyncio.run(downloads.download(model, node or (), read_plan(plan) if plan else None, wait))
 
 
 @app.command()
 def pause(model: _AnyModel = None, node: _Node = None) -> None:
     """Pause downloads."""
-    from thunderloom.cli.models import transfers
+    from thunderloom.cli.models import downloads
 
-    asyncio.run(transfers.control_downloads("pause", model, node))
+    asyncio.run(downloads.control_downloads("pause", model, node))
 
 
 @app.command()
 def resume(model: _AnyModel = None, node: _Node = None) -> None:
     """Resume downloads that are paused or have failed."""
-    from thunderloom.cli.models import transfers
+    from thunderloom.cli.models import downloads
 
-    asyncio.run(transfers.control_downloads("resume", model, node))
+    asyncio.run(downloads.control_downloads("resume", model, node))
 
 
 @app.command()
 def cancel(model: _AnyModel = None, node: _Node = None) -> None:
     """Cancel downloads. Finished files are kept."""
-    from thunderloom.cli.models import transfers
+    from thunderloom.cli.models import downloads
 
-    asyncio.run(transfers.control_downloads("cancel", model, node))
+    asyncio.run(downloads.control_downloads("cancel", model, node))
 
 
 @app.command()

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from thunderloom.domain.deployment import Improvements
+from thunderloom.domain.deployment import ImprovementPolicy
 from thunderloom.domain.node import MAX_LOCAL_NODES, DevicePin
 from thunderloom.domain.speed import Goal
 
@@ -59,7 +59,7 @@ AllowSlow = Annotated[
     typer.Option("--allow-slow", help="Let a large model fall back to the CPU without asking."),
 ]
 OnImprovement = Annotated[
-    Improvements | None,
+    ImprovementPolicy | None,
     typer.Option(
         show_default="offer",
         help="When a Mac returns or a faster link appears: offer the better plan, or use it "

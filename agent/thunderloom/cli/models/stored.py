@@ -8,13 +8,13 @@ from pathlib import Path
 
 from thunderloom.cli.output import note, out, printable, show_table
 from thunderloom.cli.terminal import read_line
-from thunderloom.domain.holdings import Holding, describe_progress, holdings
-from thunderloom.domain.library import PLACE_TITLES, Inventory, Shelf
+from thunderloom.domain.inventory import LOCATION_TITLES, Inventory, NodeInventory
 from thunderloom.domain.model import ModelSource
+from thunderloom.domain.model_copies import ModelCopies, copies_by_model, describe_progress
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.units import format_bytes
 from thunderloom.launch.connect import connect
-from thunderloom.models.reference import resolve_reference
+from thunderloom.models.references import resolve_reference
 from thunderloom.planner.validation import unknown_node
 from thunderloom.protocol.home import Home
 
@@ -33,9 +33,9 @@ async def show_models(as_json: bool) -> None:
             copy.node,
             copy.extent,
             format_bytes(copy.model.held_bytes),
-            PLACE_TITLES[copy.model.place],
+            LOCATION_TITLES[copy.model.place],
         )
-        for ref, holding in holdings(inventory).items()
+        for ref, holding in copies_by_model(inventory).items()
         for copy in holding.copies
     ]
     show_table(("Model", "Mac", "Held", "Size", "In"), rows)
@@ -52,9 +52,9 @@ async def delete(model: str, node: str | None, yes: bool) -> None:
     async with connect(Home.default()) as connection:
         inventory = await connection.client.library()
         check_node(inventory, node)
-        held = holdings(inventory)
+        held = copies_by_model(inventory)
         ref = reference_among(model, held)
-        copies = [c for c in held.get(ref, Holding(ref, ())).copies if node in (None, c.node)]
+        copies = [c for c in held.get(ref, ModelCopies(ref, ())).copies if node in (None, c.node)]
         if not (ours := [copy for copy in copies if copy.model.place == "store"]):
             cause = f"{ref} is not in Thunderloom's store on {node or 'any Mac that is online'}."
             folders = ", ".join(f"{copy.model.folder} on {copy.node}" for copy in copies)
@@ -114,7 +114,7 @@ def reference_among(model: str, known: Collection[str]) -> str:
 
 
 def check_node(inventory: Inventory, node: str | None) -> None:
-    if node is not None and inventory.shelf(node) is None:
+    if node is not None and inventory.of_node(node) is None:
         raise ThunderloomError(unknown_node(node, [shelf.node for shelf in inventory.shelves]))
 
 
@@ -129,7 +129,7 @@ async def _confirm(question: str) -> None:
         raise ThunderloomError.of("input", "Nothing was deleted.", "Answer y, or give --yes.")
 
 
-def _store_row(shelf: Shelf) -> Sequence[str]:
+def _store_row(shelf: NodeInventory) -> Sequence[str]:
     if not shelf.online:
         return shelf.node, "?", "?", "?", "offline"
     free = "?" if shelf.free_bytes is None else format_bytes(shelf.free_bytes)

@@ -10,8 +10,8 @@ from typing import Any
 import mlx.core as mx
 from mlx_lm.models.cache import BatchKVCache, BatchRotatingKVCache, KVCache, RotatingKVCache
 
-from thunderloom.engine.split.layout import capacity
-from thunderloom.planner.cache_bytes import GROWTH_TOKENS
+from thunderloom.engine.split.cache_layout import capacity
+from thunderloom.planner.memory_model.cache_bytes import GROWTH_TOKENS
 
 
 def latest_kv(leaf: Any, count: int, spare: bool = False) -> list[mx.array]:

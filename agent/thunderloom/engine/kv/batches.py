@@ -7,9 +7,9 @@ import mlx.core as mx
 from mlx_lm.models.cache import ArraysCache, KVCache, RotatingKVCache
 
 from thunderloom.engine.kv.attention import latest_kv, make_attention_leaf
-from thunderloom.engine.split.caches import StageCache
-from thunderloom.engine.split.layout import capacity
-from thunderloom.planner.cache_bytes import GROWTH_TOKENS
+from thunderloom.engine.split.cache_layout import capacity
+from thunderloom.engine.split.stage_cache import StageCache
+from thunderloom.planner.memory_model.cache_bytes import GROWTH_TOKENS
 
 _Pick = Callable[[mx.array], mx.array]
 

@@ -7,9 +7,9 @@ import mlx.core as mx
 from mlx_lm.models.cache import ChunkedKVCache, RotatingKVCache
 
 from thunderloom.engine.kv.attention import latest_kv, make_attention_leaf
-from thunderloom.engine.split.caches import StageCache
-from thunderloom.engine.split.handover import arrays_in, map_arrays
-from thunderloom.engine.split.layout import copy_leaf
+from thunderloom.engine.split.cache_layout import copy_leaf
+from thunderloom.engine.split.layer_output import arrays_in, map_arrays
+from thunderloom.engine.split.stage_cache import StageCache
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,13 @@ import mlx.core as mx
 
 from thunderloom.engine.kv.batches import merge_leaves, split_leaves
 from thunderloom.engine.kv.blocks import Block, copy_blocks, fill_from_blocks, leaves_of_block
-from thunderloom.engine.kv.luggage import Entry, KVSnapshot, pack_columns
 from thunderloom.engine.kv.quantised import QuantisedCache, has_quantised_attention
+from thunderloom.engine.kv.snapshot import Entry, KVSnapshot, pack_columns
 from thunderloom.engine.kv.states import State, copy_state
 from thunderloom.engine.loop import step
-from thunderloom.engine.split.caches import StageCache
-from thunderloom.engine.split.layout import copy_leaf
-from thunderloom.engine.split.part import ModelShard
+from thunderloom.engine.split.cache_layout import copy_leaf
+from thunderloom.engine.split.model_shard import ModelShard
+from thunderloom.engine.split.stage_cache import StageCache
 
 
 class KVStore:

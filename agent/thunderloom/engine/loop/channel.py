@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from time import perf_counter
 from typing import Protocol
 
-from thunderloom.engine.loop.frame import Frame, FrameError, Lap, Stamp, decode, encode
+from thunderloom.engine.loop.frame import Frame, FrameError, Lap, RankTiming, decode, encode
 
 MIN_HEAD_BYTES, MAX_HEAD_BYTES = 256, 1 << 16
 MAX_FRAME_BYTES = 1 << 30
@@ -94,6 +94,6 @@ class Channel:
         self._received.note(frame, size)
         return Arrival(frame, (begun - asked) * 1000, (perf_counter() - begun) * 1000)
 
-    def timing(self, arrival: Arrival, compute_ms: float, gauges: tuple[int, float]) -> Stamp:
+    def timing(self, arrival: Arrival, compute_ms: float, gauges: tuple[int, float]) -> RankTiming:
         counts = self._wire.take_counts()
-        return Stamp(arrival.wait_ms, arrival.transfer_ms, compute_ms, *counts, *gauges)
+        return RankTiming(arrival.wait_ms, arrival.transfer_ms, compute_ms, *counts, *gauges)

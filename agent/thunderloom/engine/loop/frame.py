@@ -50,7 +50,7 @@ class Tensor:
     data: bytes | memoryview
 
 
-class Stamp(NamedTuple):
+class RankTiming(NamedTuple):
     """What one rank measured as a frame passed. Bytes are those received since its last timing."""
 
     wait_ms: float
@@ -69,7 +69,7 @@ class Lap:
     step: Step
     number: int = 0
     tensors: tuple[Tensor, ...] = ()
-    timings: tuple[Stamp, ...] = ()
+    timings: tuple[RankTiming, ...] = ()
     notice_hops: int = 0  # how many further ranks are idle, and get advance notice of this lap
     is_notice: bool = False  # this frame is only the notice; the lap itself comes next
 
@@ -101,7 +101,7 @@ def encode(frame: Frame) -> bytes:
     counts = rows, columns, len(frame.timings), len(frame.tensors), len(operations)
     place = frame.number, frame.notice_hops, frame.is_notice
     parts: list[bytes | memoryview] = [
-        _LAP_FIELDS.pack(_LAP, *place, step.cache, step.samples, *compression, *counts),
+        _LAP_FIELDS.pack(_LAP, *place, step.cache, step.needs_logits, *compression, *counts),
         operations,
         struct.pack(f"<{rows * columns}I", *chain.from_iterable(step.tokens)),
         *(_TIMING.pack(*timing) for timing in frame.timings),
@@ -150,12 +150,14 @@ def _read_park(reader: _Reader) -> Park:
 
 def _read_lap(reader: _Reader) -> Lap:
     fields = _LAP_FIELDS.unpack(reader.take(_LAP_FIELDS.size))
-    _, number, notice_hops, is_notice, cache, samples, kind, amount, *counts = fields
+    _, number, notice_hops, is_notice, cache, needs_logits, kind, amount, *counts = fields
     rows, columns, timing_count, tensor_count, size = counts
     operations = _OPERATIONS.validate_json(bytes(reader.take(size))) if size else ()
     tokens = tuple(reader.integers(columns) for _ in range(rows))
-    step = Step(operations, cache, tokens, samples, _compression(kind, amount))
-    timings = tuple(map(Stamp._make, _TIMING.iter_unpack(reader.take(timing_count * _TIMING.size))))
+    step = Step(operations, cache, tokens, needs_logits, _compression(kind, amount))
+    timings = tuple(
+        map(RankTiming._make, _TIMING.iter_unpack(reader.take(timing_count * _TIMING.size)))
+    )
     tensors = tuple(_read_tensor(reader) for _ in range(tensor_count))
     return Lap(step, number, tensors, timings, notice_hops, is_notice)
 

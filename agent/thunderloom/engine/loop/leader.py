@@ -14,7 +14,7 @@ from typing import NamedTuple, Protocol
 
 from thunderloom.domain.ring import Ring
 from thunderloom.engine.loop.channel import Arrival, Channel
-from thunderloom.engine.loop.frame import Frame, FrameError, Lap, Move, Park, Stamp, Tensor
+from thunderloom.engine.loop.frame import Frame, FrameError, Lap, Move, Park, RankTiming, Tensor
 from thunderloom.engine.loop.step import Step
 
 PARK_AFTER_S = 2.0  # a waiting MLX receive spins a core
@@ -40,7 +40,7 @@ class Core(Protocol):
     def gauges(self) -> tuple[int, float]:
         """Return a `RankTiming`'s `memory_bytes` and `all_reduce_ms`."""
 
-    def complete_step(self, timings: tuple[Stamp, ...]) -> None:
+    def complete_step(self, timings: tuple[RankTiming, ...]) -> None:
         """Called after `run_last_lap`, with a timing for each rank on each lap."""
 
     def publish(self) -> None:
@@ -54,7 +54,7 @@ class Core(Protocol):
 
 class _SentLap(NamedTuple):
     lap: Lap
-    earlier_timings: tuple[Stamp, ...] = ()
+    earlier_timings: tuple[RankTiming, ...] = ()
     is_alone: bool = False
 
 
@@ -95,7 +95,7 @@ class Leader:
             sent_lap = _SentLap(Lap(step))
         else:
             return False
-        if ring_is_idle and self._is_pipeline and sent_lap.lap.step.samples:
+        if ring_is_idle and self._is_pipeline and sent_lap.lap.step.needs_logits:
             announced = replace(sent_lap.lap, notice_hops=self._other_stages - 1)
             sent_lap = _SentLap(announced, sent_lap.earlier_timings, is_alone=True)
         self._send(sent_lap.lap)
@@ -130,11 +130,11 @@ class Leader:
                 (*earlier_timings, *lap.timings, self._timing(arrival, started))
             )
 
-    def _timing(self, arrival: Arrival, started_s: float) -> Stamp:
+    def _timing(self, arrival: Arrival, started_s: float) -> RankTiming:
         compute_ms = (perf_counter() - started_s) * 1000
         if self._channel:
             return self._channel.timing(arrival, compute_ms, self._core.gauges())
-        return Stamp(0.0, 0.0, compute_ms, 0, 0, *self._core.gauges())
+        return RankTiming(0.0, 0.0, compute_ms, 0, 0, *self._core.gauges())
 
     def _park(self) -> None:
         self._parks += 1

@@ -99,5 +99,5 @@ class Step:
     operations: tuple[Operation, ...] = ()
     cache: int = 0
     tokens: tuple[tuple[int, ...], ...] = ()
-    samples: bool = False  # at every position
+    needs_logits: bool = False  # at every position
     compression: Compression = UNCOMPRESSED

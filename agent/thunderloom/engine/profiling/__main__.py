@@ -7,18 +7,18 @@ import traceback
 from typing import NoReturn
 
 from thunderloom.domain.problem import Problem, ThunderloomError
-from thunderloom.engine.blas import load_openblas
-from thunderloom.engine.textless import stub_transformers
-from thunderloom.protocol.profiling import ProfilerBrief, ProfilerLine
+from thunderloom.engine.patches.openblas import load_openblas
+from thunderloom.engine.patches.transformers_stub import stub_transformers
+from thunderloom.protocol.profiling import ProfilerInput, ProfilerOutput
 
 
 def main() -> NoReturn:
     lines = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # whatever a library prints goes to the log
-    job = ProfilerBrief.model_validate_json(sys.stdin.buffer.readline())
+    job = ProfilerInput.model_validate_json(sys.stdin.buffer.readline())
     threading.Thread(target=_end_with_the_agent, daemon=True).start()
 
-    def send(line: ProfilerLine) -> None:
+    def send(line: ProfilerOutput) -> None:
         print(line.model_dump_json(), file=lines, flush=True)
 
     load_openblas()
@@ -26,14 +26,14 @@ def main() -> NoReturn:
     from thunderloom.engine.profiling.profiler import profile
 
     try:
-        send(ProfilerLine(timings=profile(job, send)))
+        send(ProfilerOutput(timings=profile(job, send)))
     except ThunderloomError as error:
-        send(ProfilerLine(problem=error.problems[0]))
+        send(ProfilerOutput(problem=error.problems[0]))
     except Exception as error:
         traceback.print_exc()
         cause = f"{job.order.spec.name} cannot be profiled: {type(error).__name__}: {error}."
         fix = "Check that its config.json is whole, and that mlx-lm runs this model."
-        send(ProfilerLine(problem=Problem(code="model", cause=cause, fix=fix)))
+        send(ProfilerOutput(problem=Problem(code="model", cause=cause, fix=fix)))
     os._exit(0)
 
 

@@ -10,11 +10,11 @@ from typing import Any, Literal, NamedTuple
 import mlx.core as mx
 
 from thunderloom.domain.profile import Component
-from thunderloom.engine.profiling.hollow import noise
+from thunderloom.engine.profiling.dummy_weights import noise
 from thunderloom.engine.profiling.recorder import Call
-from thunderloom.engine.profiling.samples import Arguments, SampledLayer, map_arguments
+from thunderloom.engine.profiling.sampled_layers import Arguments, SampledLayer, map_arguments
 from thunderloom.engine.profiling.stopwatch import Work
-from thunderloom.engine.split.handover import arrays_in
+from thunderloom.engine.split.layer_output import arrays_in
 
 _MIN_CALLS = 32  # of a quick component, in one evaluation
 _QUICK: tuple[Component, ...] = ("rms_norm", "layer_norm", "rope", "partial_rope", "residual")

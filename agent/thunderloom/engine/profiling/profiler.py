@@ -4,14 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from thunderloom.domain.problem import ThunderloomError
-from thunderloom.domain.profile import Timings
+from thunderloom.domain.profile import ProfileTimings
 from thunderloom.domain.units import GB, MB, format_bytes
 from thunderloom.engine.device import DeviceRequirements, choose_device, use_device
-from thunderloom.engine.profiling.bench import StepBenchmark
-from thunderloom.engine.profiling.ends import EmbeddingAndHead
-from thunderloom.engine.profiling.hollow import dummy_weight_model
-from thunderloom.engine.profiling.samples import LayerKind, layer_kinds
-from thunderloom.protocol.profiling import ProfilerBrief, ProfilerLine
+from thunderloom.engine.profiling.dummy_weights import dummy_weight_model
+from thunderloom.engine.profiling.embedding_and_head import EmbeddingAndHead
+from thunderloom.engine.profiling.sampled_layers import LayerKind, layer_kinds
+from thunderloom.engine.profiling.step_benchmark import StepBenchmark
+from thunderloom.protocol.profiling import ProfilerInput, ProfilerOutput
 
 _HEAD_MATRICES = 5  # the head may be as large as this many of a layer's matrices
 _SPARE_BYTES = 512 * MB  # for Python, the caches and the activations
@@ -30,7 +30,7 @@ _WITHOUT_BLAS = _Limits(matrix_weights=1 << 20, sample_bytes=8 * MB, context_tok
 _ON_GPU = _Limits(matrix_weights=64 << 20, sample_bytes=GB, context_tokens=16_384)
 
 
-def profile(job: ProfilerBrief, report: Callable[[ProfilerLine], None]) -> Timings:
+def profile(job: ProfilerInput, report: Callable[[ProfilerOutput], None]) -> ProfileTimings:
     order, spec = job.order, job.order.spec
     requirements = DeviceRequirements(
         spec.dtype, spec.quantisation, spec.has_experts, order.float32_fits
@@ -41,18 +41,18 @@ def profile(job: ProfilerBrief, report: Callable[[ProfilerLine], None]) -> Timin
     if device == "cpu":
         limits = _WITH_BLAS if dtype == "float32" and not spec.quantisation else _WITHOUT_BLAS
 
-    report(ProfilerLine(doing="Making layers", fraction=0.3))
+    report(ProfilerOutput(doing="Making layers", fraction=0.3))
     model = dummy_weight_model(spec, order.config, dtype)
     kinds = layer_kinds(model, spec, limits.matrix_weights, limits.sample_bytes)
     ends = EmbeddingAndHead(spec, dtype, _HEAD_MATRICES * limits.matrix_weights)
     _fill(kinds, ends.bytes + _SPARE_BYTES, job.free_bytes)
     bench = StepBenchmark(model, kinds, ends, order.context_tokens, limits.context_tokens)
 
-    report(ProfilerLine(doing="Timing a decode step", fraction=0.45))
+    report(ProfilerOutput(doing="Timing a decode step", fraction=0.45))
     decode = bench.decode()
-    report(ProfilerLine(doing="Timing a prefill chunk", fraction=0.75))
+    report(ProfilerOutput(doing="Timing a prefill chunk", fraction=0.75))
     prefill = bench.prefill()
-    return Timings(
+    return ProfileTimings(
         device=device,
         dtype=dtype,
         context_tokens=order.context_tokens,

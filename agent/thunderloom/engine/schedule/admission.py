@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from thunderloom.engine.schedule.caches import KVCacheManager
-from thunderloom.engine.schedule.track import RequestState, common_prefix_length
+from thunderloom.engine.schedule.kv_cache_manager import KVCacheManager
+from thunderloom.engine.schedule.state import RequestState, common_prefix_length
 
 # A chat template's last few tokens, such as an opening of reasoning, often change in the next turn.
 STATE_TAIL_TOKENS = 8

@@ -10,12 +10,12 @@ from itertools import count
 from thunderloom.domain.tuning import MAX_DRAFT_TOKENS, Tuning
 from thunderloom.engine.loop.step import UNCOMPRESSED, Step
 from thunderloom.engine.schedule.admission import STATE_TAIL_TOKENS, Admission
-from thunderloom.engine.schedule.caches import KVCacheManager
-from thunderloom.engine.schedule.chunks import ChunkSizer
-from thunderloom.engine.schedule.drafts import SpeculationPolicy
-from thunderloom.engine.schedule.grouping import regroup
-from thunderloom.engine.schedule.reading import PrefillPolicy
-from thunderloom.engine.schedule.track import (
+from thunderloom.engine.schedule.chunk_sizer import ChunkSizer
+from thunderloom.engine.schedule.kv_cache_manager import KVCacheManager
+from thunderloom.engine.schedule.micro_batches import regroup
+from thunderloom.engine.schedule.prefill import PrefillPolicy
+from thunderloom.engine.schedule.speculation import SpeculationPolicy
+from thunderloom.engine.schedule.state import (
     MicroBatch,
     RequestState,
     ScheduledRequest,

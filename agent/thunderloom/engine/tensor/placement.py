@@ -5,7 +5,7 @@ from typing import Literal
 
 import mlx.core as mx
 
-from thunderloom.engine.tensor.team import TensorParallelGroup
+from thunderloom.engine.tensor.group import TensorParallelGroup
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ import mlx.core as mx
 
 from thunderloom.domain.shares import divide
 from thunderloom.engine.intercept import intercept
-from thunderloom.engine.tensor.cuts import Portion, slice_outputs
+from thunderloom.engine.tensor.group import TensorParallelGroup
 from thunderloom.engine.tensor.placement import Partial, Replicate, Shard, redistribute
-from thunderloom.engine.tensor.team import TensorParallelGroup
+from thunderloom.engine.tensor.slicing import Portion, slice_outputs
 
 
 @dataclass

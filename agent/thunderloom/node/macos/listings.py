@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Interface
 from typing import Any
 
-from thunderloom.domain.thunderbolt import Release, Service
+from thunderloom.domain.thunderbolt import MacOSVersion, NetworkService
 
 _SERVICE = re.compile(r"^\((\d+|\*)\) (.+)\n\(Hardware Port: .*, Device: (\S+)\)$", re.MULTILINE)
 _INET = re.compile(r"^\s+inet (\S+) (?:--> \S+ )?netmask 0x([0-9a-f]{8})", re.MULTILINE)
@@ -50,11 +50,11 @@ def parse_hardware_ports(listing: str) -> dict[str, str]:
     return {device: name for name, device in ports}
 
 
-def parse_services(listing: str) -> dict[str, tuple[Service, ...]]:
+def parse_services(listing: str) -> dict[str, tuple[NetworkService, ...]]:
     """`networksetup -listnetworkserviceorder`, by device. Names can be translated or changed."""
-    services: dict[str, tuple[Service, ...]] = {}
+    services: dict[str, tuple[NetworkService, ...]] = {}
     for order, name, device in _SERVICE.findall(listing):
-        service = Service(name=name[:256], enabled=order != "*")
+        service = NetworkService(name=name[:256], enabled=order != "*")
         services[device] = (*services.get(device, ()), service)
     return services
 
@@ -88,7 +88,7 @@ def parse_rdma_switch(status: str) -> bool | None:
     return match[1] == "en" if match else None
 
 
-def parse_release(version: str) -> Release | None:
+def parse_release(version: str) -> MacOSVersion | None:
     """`sysctl -n kern.osproductversion`"""
     match = re.match(r"(\d+)(?:\.(\d+))?", version)
     return (int(match[1]), int(match[2] or 0)) if match else None

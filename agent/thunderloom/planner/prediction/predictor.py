@@ -5,19 +5,19 @@ from math import ceil, isfinite
 from typing import Literal
 
 from thunderloom.domain.deployment import Workload
-from thunderloom.domain.metrics import Pace
+from thunderloom.domain.metrics import DecodeTiming
 from thunderloom.domain.model import ModelSpec
 from thunderloom.domain.plan import Plan, Replica, Stage
 from thunderloom.domain.ring import Ring
 from thunderloom.domain.speed import Prediction
 from thunderloom.domain.status import Status
-from thunderloom.planner.chunking import best_chunk_tokens, fitting_chunk_tokens
-from thunderloom.planner.prediction.correction import Calibration
-from thunderloom.planner.prediction.laps import RingTime, time_ring
-from thunderloom.planner.prediction.rates import rates_of
-from thunderloom.planner.prediction.stages import StageCosts
-from thunderloom.planner.prediction.wires import LinkCosts
-from thunderloom.planner.prediction.work import StepShape
+from thunderloom.planner.prediction.calibration import Calibration
+from thunderloom.planner.prediction.link_costs import LinkCosts
+from thunderloom.planner.prediction.node_rates import rates_of
+from thunderloom.planner.prediction.op_counts import StepShape
+from thunderloom.planner.prediction.ring_time import RingTime, time_ring
+from thunderloom.planner.prediction.stage_costs import StageCosts
+from thunderloom.planner.prefill_chunks import best_chunk_tokens, fitting_chunk_tokens
 
 _REPLY_ROOM_TOKENS = 128  # of KV cache, which the scheduler reserves for each running sequence
 _TRIAL_CHUNK_TOKENS = 128
@@ -48,7 +48,7 @@ class Predictor:
             self._stage_costs.sequences_in_budget(longest), self._tuning.batch_limit
         )
 
-    def knows(self, node: str) -> bool:
+    def knows_speed(self, node: str) -> bool:
         return node in self._rates
 
     def predict(self, plan: Plan) -> Prediction | None:
@@ -174,7 +174,9 @@ class Predictor:
         return "presets" if "presets" in rest else "profiles" if rest else "running"
 
 
-def _measured_replicas(spec: ModelSpec, status: Status) -> Iterator[tuple[Ring, Pace, Workload]]:
+def _measured_replicas(
+    spec: ModelSpec, status: Status
+) -> Iterator[tuple[Ring, DecodeTiming, Workload]]:
     running = status.deployment_of(spec.source.ref)
     if running is None or running.state != "ready":
         return

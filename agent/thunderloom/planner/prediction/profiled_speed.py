@@ -5,20 +5,20 @@ from dataclasses import replace
 from thunderloom.domain.deployment import Workload
 from thunderloom.domain.model import ModelSpec
 from thunderloom.domain.plan import Stage
-from thunderloom.domain.profile import Timings
+from thunderloom.domain.profile import ProfileTimings
 from thunderloom.domain.speed import NodeSpeed
-from thunderloom.planner.prediction.rates import Rates, cache_read_factor
-from thunderloom.planner.prediction.stages import StageCosts
-from thunderloom.planner.prediction.work import StepShape
+from thunderloom.planner.prediction.node_rates import NodeRates, cache_read_factor
+from thunderloom.planner.prediction.op_counts import StepShape
+from thunderloom.planner.prediction.stage_costs import StageCosts
 
-_ZERO_COST = Rates(0, 0, 0, 0, "profiles")
+_ZERO_COST = NodeRates(0, 0, 0, 0, "profiles")
 _NODE = "profiled"
 
 
-def speed_from(spec: ModelSpec, timings: Timings) -> NodeSpeed:
+def speed_from_profile(spec: ModelSpec, timings: ProfileTimings) -> NodeSpeed:
     whole = Stage.on(_NODE, 0, spec.layer_count - 1)
 
-    def cost(step: StepShape, rates: Rates) -> float:
+    def cost(step: StepShape, rates: NodeRates) -> float:
         return StageCosts(spec, Workload(), {_NODE: rates}).compute_ms(
             whole, step, step.tokens == 1
         )

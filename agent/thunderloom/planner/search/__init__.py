@@ -1,7 +1,7 @@
 """The placement search, which picks nodes, ring order, cuts, shares and replicas for a goal."""
 
 from thunderloom.domain.strategy import Strategy
-from thunderloom.planner.search.answers import PROMPT_TOKENS, assess, best_plans, spread_plan
-from thunderloom.planner.search.option import Option
+from thunderloom.planner.search.assessed_plan import AssessedPlan
+from thunderloom.planner.search.ranking import PROMPT_TOKENS, assess, best_plans, spread_plan
 
-__all__ = ["PROMPT_TOKENS", "Option", "Strategy", "assess", "best_plans", "spread_plan"]
+__all__ = ["PROMPT_TOKENS", "AssessedPlan", "Strategy", "assess", "best_plans", "spread_plan"]

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 from thunderloom.domain.speed import Goal
 from thunderloom.domain.strategy import Strategy
-from thunderloom.planner.search.option import Option
-from thunderloom.planner.search.question import PlacementQuery
+from thunderloom.planner.search.assessed_plan import AssessedPlan
+from thunderloom.planner.search.query import PlacementQuery
 
 _NOTABLE_RATIO = 1.1  # the predictions cannot tell smaller differences apart
 _AIMS: dict[Goal, str] = {
@@ -16,7 +16,10 @@ _AIMS: dict[Goal, str] = {
 
 
 def why_first(
-    query: PlacementQuery, asked: Strategy | None, best: Option, others: Sequence[Option]
+    query: PlacementQuery,
+    asked: Strategy | None,
+    best: AssessedPlan,
+    others: Sequence[AssessedPlan],
 ) -> str:
     plan, goal, strategy = best.plan, query.goal, Strategy.of(best.plan)
     if len(query.nodes) == 1:
@@ -34,14 +37,14 @@ def why_first(
     return ("No Mac has room for it alone. " if too_large else "") + _why_split(strategy, goal)
 
 
-def how_it_compares(option: Option, best: Option) -> str:
+def how_it_compares(option: AssessedPlan, best: AssessedPlan) -> str:
     gains = [gain for ratio, gain, _ in _ratios(option, best) if ratio >= _NOTABLE_RATIO]
     losses = [loss for ratio, _, loss in _ratios(option, best) if ratio <= 1 / _NOTABLE_RATIO]
     words = ", but ".join(_and_list(half) for half in (losses, gains) if half)
     return f"Compared with the first, it {words}." if words else "It is about as good as the first."
 
 
-def is_worth_listing(option: Option, better: Option) -> bool:
+def is_worth_listing(option: AssessedPlan, better: AssessedPlan) -> bool:
     """Whether a plan differs enough to be listed. One layer on a second Mac does not."""
     is_far_slower = option.tokens_per_second("reply") * _NOTABLE_RATIO < better.tokens_per_second(
         "reply"
@@ -51,7 +54,7 @@ def is_worth_listing(option: Option, better: Option) -> bool:
     return any(ratio >= _NOTABLE_RATIO for ratio, _, _ in _ratios(option, better))
 
 
-def why_by_memory(option: Option, knows: Callable[[str], bool], pool: Sequence[str]) -> str:
+def why_by_memory(option: AssessedPlan, knows: Callable[[str], bool], pool: Sequence[str]) -> str:
     if any(problem.code == "memory" for problem in option.problems):
         return "Nothing fits. This plan comes closest, by filling each Mac's memory equally."
     if option.structural_problems:
@@ -67,7 +70,7 @@ def why_by_memory(option: Option, knows: Callable[[str], bool], pool: Sequence[s
     return "It is divided by memory, because no measured links join enough Macs in a ring."
 
 
-def about_roles(query: PlacementQuery, option: Option) -> str:
+def about_roles(query: PlacementQuery, option: AssessedPlan) -> str:
     used = [node for node in query.if_needed if node in option.plan.nodes]
     if used and len(query.nodes) > 1:
         needed = "It needs" if option.fits else "It tries"
@@ -81,7 +84,7 @@ def _and_list(words: Sequence[str]) -> str:
     return f"{', '.join(words[:-1])} and {words[-1]}" if len(words) > 1 else words[0]
 
 
-def _why_one_mac(query: PlacementQuery, best: Option, others: Sequence[Option]) -> str:
+def _why_one_mac(query: PlacementQuery, best: AssessedPlan, others: Sequence[AssessedPlan]) -> str:
     node, splits = best.plan.nodes[0], [o for o in others if len(o.plan.replicas) == 1]
     if not splits:
         return f"It fits on {node} alone."
@@ -102,7 +105,7 @@ def _why_split(strategy: Strategy, goal: Goal) -> str:
     return "Each token passes through the Macs in turn, so the fastest take as many layers as fit."
 
 
-def _ratios(option: Option, best: Option) -> Iterator[tuple[float, str, str]]:
+def _ratios(option: AssessedPlan, best: AssessedPlan) -> Iterator[tuple[float, str, str]]:
     """Each figure's ratio to the best plan's, with its wording as a gain and as a loss."""
     if (own := option.prediction) and (first := best.prediction):
         ratio = own.decode_tokens_per_second / first.decode_tokens_per_second

@@ -7,9 +7,10 @@ from math import inf
 from typing import NamedTuple
 
 from thunderloom.planner.prediction import Predictor
-from thunderloom.planner.prediction.laps import RingTime
-from thunderloom.planner.search.context import candidate_contexts, longest_fitting
-from thunderloom.planner.search.cuts import (
+from thunderloom.planner.prediction.ring_time import RingTime
+from thunderloom.planner.search.context_length import candidate_contexts, longest_fitting
+from thunderloom.planner.search.memory_tables import MemoryTables
+from thunderloom.planner.search.partition import (
     JUST_BELOW,
     Partition,
     best_trade_off,
@@ -17,10 +18,9 @@ from thunderloom.planner.search.cuts import (
     minimise_sum,
     stage_costs,
 )
-from thunderloom.planner.search.fullness import MemoryTables
-from thunderloom.planner.search.question import Nodes, PlacementQuery
-from thunderloom.planner.search.teams import ReplicaLayout, nodes_of
-from thunderloom.planner.search.times import TimeTables
+from thunderloom.planner.search.query import Nodes, PlacementQuery
+from thunderloom.planner.search.stage_groups import ReplicaLayout, nodes_of
+from thunderloom.planner.search.time_tables import TimeTables
 
 _BALANCE_WEIGHT = 1e-8  # breaks ties in decode speed towards balanced stages, which prefill faster
 

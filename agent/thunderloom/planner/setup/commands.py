@@ -6,11 +6,11 @@ from ipaddress import IPv4Interface
 from thunderloom.domain.setup import (
     Argv,
     BridgeOff,
-    Change,
     GpuCeiling,
     PortAddress,
     Remedy,
-    Snapshot,
+    SetupChange,
+    SetupSnapshot,
     is_cable_address,
 )
 from thunderloom.domain.thunderbolt import BRIDGE, Port, Thunderbolt
@@ -19,14 +19,16 @@ from thunderloom.domain.units import MB, format_bytes
 _IFCONFIG, _NETWORKSETUP = "/sbin/ifconfig", "/usr/sbin/networksetup"
 
 
-def remedy(changes: Sequence[Change], facts: Thunderbolt | None, *, lasting: bool) -> Remedy:
+def make_remedy(
+    changes: Sequence[SetupChange], facts: Thunderbolt | None, *, lasting: bool
+) -> Remedy:
     """A lasting remedy uses `networksetup`. `ifconfig` and `sysctl` last only until a restart."""
     facts = facts or Thunderbolt()
     commands = tuple(command for change in changes for command in _apply(change, facts, lasting))
     return Remedy(changes=tuple(changes), lasting=lasting, commands=commands)
 
 
-def undoing(made: Remedy, before: Snapshot, now: Snapshot) -> tuple[Argv, ...]:
+def undo_commands(made: Remedy, before: SetupSnapshot, now: SetupSnapshot) -> tuple[Argv, ...]:
     """The commands that undo what is still in force, even of a remedy that failed half-way."""
     return tuple(
         command
@@ -35,7 +37,7 @@ def undoing(made: Remedy, before: Snapshot, now: Snapshot) -> tuple[Argv, ...]:
     )
 
 
-def describe(change: Change) -> str:
+def describe_change(change: SetupChange) -> str:
     match change:
         case BridgeOff():
             return "Thunderbolt Bridge off"
@@ -45,7 +47,7 @@ def describe(change: Change) -> str:
             return f"GPU memory ceiling at {format_bytes(change.megabytes * MB)}"
 
 
-def _apply(change: Change, facts: Thunderbolt, lasting: bool) -> Iterator[Argv]:
+def _apply(change: SetupChange, facts: Thunderbolt, lasting: bool) -> Iterator[Argv]:
     match change:
         case GpuCeiling():
             yield _wired_limit(change.megabytes)
@@ -72,7 +74,9 @@ def _add_service(port: Port, change: PortAddress) -> Iterator[Argv]:
     yield from (_switch(name, "off") for name in _enabled(port) if name != own)
 
 
-def _revert(change: Change, before: Snapshot, now: Snapshot, lasting: bool) -> Iterator[Argv]:
+def _revert(
+    change: SetupChange, before: SetupSnapshot, now: SetupSnapshot, lasting: bool
+) -> Iterator[Argv]:
     old, new = before.thunderbolt or Thunderbolt(), now.thunderbolt or Thunderbolt()
     match change:
         case GpuCeiling() if now.wired_limit_mb == change.megabytes:

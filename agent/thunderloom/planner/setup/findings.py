@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from thunderloom.domain.node import Node
 from thunderloom.domain.setup import Finding, GpuCeiling
 from thunderloom.domain.units import GB, MB, format_bytes
-from thunderloom.planner.setup.commands import remedy
+from thunderloom.planner.setup.commands import make_remedy
 from thunderloom.planner.setup.network import network_findings
 from thunderloom.planner.setup.rdma import rdma_findings
 
@@ -19,7 +19,7 @@ _ALLOW = (
 )
 
 
-def examine(nodes: Iterable[Node]) -> list[Finding]:
+def setup_findings(nodes: Iterable[Node]) -> list[Finding]:
     """All findings, Mac by Mac, and for each Mac in the order in which to act."""
     online = [node for node in nodes if node.online]
     findings = [
@@ -53,5 +53,5 @@ def _low_ceiling(node: Node) -> Iterator[Finding]:
             f"of its {format_bytes(memory)}.",
             fix=f"Raise that to {format_bytes(wanted)} if a model does not fit. "
             f"This leaves {format_bytes(left)} for macOS and other apps.",
-            remedies=(remedy([GpuCeiling(megabytes=wanted // MB)], None, lasting=False),),
+            remedies=(make_remedy([GpuCeiling(megabytes=wanted // MB)], None, lasting=False),),
         )

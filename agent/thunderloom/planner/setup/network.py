@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from thunderloom.domain.cables import Cable, End, find_cables
+from thunderloom.domain.cables import Cable, CableEnd, find_cables
 from thunderloom.domain.node import Node
-from thunderloom.domain.setup import BridgeOff, Change, Finding, PortAddress, Topic
+from thunderloom.domain.setup import BridgeOff, Finding, PortAddress, SetupChange, Topic
 from thunderloom.planner.setup.addresses import wanted_addresses
-from thunderloom.planner.setup.commands import remedy
+from thunderloom.planner.setup.commands import make_remedy
 from thunderloom.planner.setup.rdma import wants_rdma
 
 _Reason = tuple[Topic, str]
@@ -30,7 +30,7 @@ def network_findings(nodes: Sequence[Node]) -> Iterator[Finding]:
     cables = find_cables(nodes)
     if not cables:
         return
-    lacking: dict[str, list[tuple[End, PortAddress]]] = {node.id: [] for node in nodes}
+    lacking: dict[str, list[tuple[CableEnd, PortAddress]]] = {node.id: [] for node in nodes}
     for cable, pair in zip(cables, wanted_addresses(cables, nodes), strict=True):
         for end, address in zip(cable.ends, pair or (), strict=False):
             if end.port.device and end.port.address != address:
@@ -40,7 +40,7 @@ def network_findings(nodes: Sequence[Node]) -> Iterator[Finding]:
         reason = _why_unbridge(component)
         for key, end in {end.node.id: end for cable in component for end in cable.ends}.items():
             ports = sorted(lacking[key], key=lambda item: item[1].receptacle)
-            changes: list[Change] = [change for _, change in ports]
+            changes: list[SetupChange] = [change for _, change in ports]
             if end.thunderbolt.bridge_on or end.thunderbolt.starts_bridge:
                 changes.insert(0, BridgeOff())
             if reason and end.thunderbolt.bridge_on:
@@ -65,19 +65,21 @@ def _why_unbridge(component: Sequence[Cable]) -> _Reason | None:
     return None
 
 
-def _bridge_finding(node: Node, reason: _Reason, changes: Sequence[Change]) -> Finding:
+def _bridge_finding(node: Node, reason: _Reason, changes: Sequence[SetupChange]) -> Finding:
     topic, cause = reason
     has_other_link = any(item.kind in ("ethernet", "wifi") for item in node.interfaces)
     fix = _UNBRIDGE if has_other_link else _UNBRIDGE + _ONLY_LINK.format(node.name)
     return _finding(node, topic, cause.format(node.name), fix, changes)
 
 
-def _finding(node: Node, topic: Topic, cause: str, fix: str, changes: Sequence[Change]) -> Finding:
-    remedies = tuple(remedy(changes, node.thunderbolt, lasting=each) for each in (True, False))
+def _finding(
+    node: Node, topic: Topic, cause: str, fix: str, changes: Sequence[SetupChange]
+) -> Finding:
+    remedies = tuple(make_remedy(changes, node.thunderbolt, lasting=each) for each in (True, False))
     return Finding(node=node.name, topic=topic, cause=cause, fix=fix, remedies=remedies)
 
 
-def _what_it_lacks(end: End) -> str:
+def _what_it_lacks(end: CableEnd) -> str:
     address = end.port.address
     if address is None:
         return f"{end} has no address."

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from thunderloom.domain.cables import Cable, End, find_cables
+from thunderloom.domain.cables import Cable, CableEnd, find_cables
 from thunderloom.domain.node import Node
 from thunderloom.domain.rdma import FIRST_MACOS, why_cable_unready, why_mac_unready
 from thunderloom.domain.setup import Finding
@@ -43,7 +43,7 @@ def rdma_findings(nodes: Sequence[Node]) -> Iterator[Finding]:
             yield _finding(cable.near, reason, "Until then, these Macs use TCP.", _RECABLE)
 
 
-def _of_mac(end: End, *, is_mixed: bool) -> Iterator[Finding]:
+def _of_mac(end: CableEnd, *, is_mixed: bool) -> Iterator[Finding]:
     name, facts = end.node.name, end.thunderbolt
     if facts.macos and facts.macos < FIRST_MACOS:
         yield _finding(end, f"{name} needs macOS 26.2 or later for RDMA.", "Update it.", _UPDATE)
@@ -59,5 +59,5 @@ def _of_mac(end: End, *, is_mixed: bool) -> Iterator[Finding]:
         yield _finding(end, cause, "Install Thunderloom again.", _REINSTALL)
 
 
-def _finding(end: End, cause: str, fix: str, steps: tuple[str, ...]) -> Finding:
+def _finding(end: CableEnd, cause: str, fix: str, steps: tuple[str, ...]) -> Finding:
     return Finding(node=end.node.name, topic="rdma", cause=cause, fix=fix, steps=steps)

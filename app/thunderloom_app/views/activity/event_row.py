@@ -5,11 +5,11 @@ from datetime import date, datetime
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QWidget
 
-from thunderloom.domain.activity import Event, Level
-from thunderloom_app.state.wording import dotted
-from thunderloom_app.views.controls.label import Glyph, Label, Line
+from thunderloom.domain.activity import ActivityEvent, Level
+from thunderloom_app.state.formatting import join_with_dots
+from thunderloom_app.views.controls.label import ElidedLabel, IconWidget, Label
 from thunderloom_app.views.controls.layouts import column, row
-from thunderloom_app.views.look.colours import Tone
+from thunderloom_app.views.theme.colours import Tone
 
 _ICONS: dict[Level, tuple[str, Tone]] = {
     "info": ("info", "muted"),
@@ -19,18 +19,18 @@ _ICONS: dict[Level, tuple[str, Tone]] = {
 
 
 class EventRow(QWidget):
-    def __init__(self, event: Event) -> None:
+    def __init__(self, event: ActivityEvent) -> None:
         super().__init__(accessibleName=f"{event.level.capitalize()}: {event.title}")
-        title = Line(event.title, "strong")
+        title = ElidedLabel(event.title, "strong")
         where = None if event.node and event.node in event.title else event.node
-        stamp = Label(dotted(where, _when(event.time_s)), "small", "muted")
+        stamp = Label(join_with_dots(where, _when(event.time_s)), "small", "muted")
         labels = column(row(title, stamp, grow=title), gap=2)
         if event.cause:
             labels.addWidget(Label(event.cause, wrap=True).selectable())
         if event.fix:
             labels.addWidget(Label(event.fix, "small", "muted", wrap=True).selectable())
         layout = row(gap=10)
-        layout.addWidget(Glyph(*_ICONS[event.level]), alignment=Qt.AlignmentFlag.AlignTop)
+        layout.addWidget(IconWidget(*_ICONS[event.level]), alignment=Qt.AlignmentFlag.AlignTop)
         layout.addLayout(labels, 1)
         self.setLayout(layout)
 

@@ -7,20 +7,20 @@ from pathlib import Path
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QStackedWidget, QWidget
 
-from thunderloom.domain.activity import Event, diagnostics_name
-from thunderloom_app.state.activity import Activity
-from thunderloom_app.state.agent import Agent
-from thunderloom_app.state.wording import counted
+from thunderloom.domain.activity import ActivityEvent, diagnostics_name
+from thunderloom_app.state.agent import AgentState
+from thunderloom_app.state.cluster.activity import ActivityState
+from thunderloom_app.state.formatting import counted
 from thunderloom_app.views.activity.event_row import EventRow
 from thunderloom_app.views.commands import Command, Commands
 from thunderloom_app.views.controls.button import Button
-from thunderloom_app.views.controls.dialogs import ask_save_path, report
+from thunderloom_app.views.controls.dialogs import ask_save_path, show_problems
 from thunderloom_app.views.controls.empty_state import EmptyState
-from thunderloom_app.views.controls.label import Label, tip
-from thunderloom_app.views.controls.layouts import STRETCH, column, holding, row, scrolling
-from thunderloom_app.views.controls.notice import Notice, Notices
-from thunderloom_app.views.controls.roster import Roster
-from thunderloom_app.views.controls.segments import Choice
+from thunderloom_app.views.controls.keyed_list import KeyedList
+from thunderloom_app.views.controls.label import Label, plain_tooltip
+from thunderloom_app.views.controls.layouts import STRETCH, as_widget, column, row, scroll_area
+from thunderloom_app.views.controls.notice import Notice, NoticeList
+from thunderloom_app.views.controls.segmented_control import SegmentedControl
 from thunderloom_app.views.controls.surfaces import card
 from thunderloom_app.views.controls.text_field import TextField
 
@@ -29,25 +29,25 @@ _ABOUT_DIAGNOSTICS = "Every online Mac's status, events and logs. No prompts, re
 
 
 class ActivityPage(QWidget):
-    def __init__(self, activity: Activity, agent: Agent, commands: Commands) -> None:
+    def __init__(self, activity: ActivityState, agent: AgentState, commands: Commands) -> None:
         super().__init__()
         self._activity = activity
         self._agent = agent
         self._commands = commands
         self._shown_count = _PAGE_EVENTS
         self.field = TextField("Filter events", "Filter by Mac, model or any word")
-        self.only_problems = Choice[bool]("Show", {False: "All", True: "Problems"}, False)
-        self.events = Roster[Event, EventRow](EventRow, gap=12)
-        self.notices = Notices()
+        self.only_problems = SegmentedControl[bool]("Show", {False: "All", True: "Problems"}, False)
+        self.events = KeyedList[ActivityEvent, EventRow](EventRow, gap=12)
+        self.notices = NoticeList()
         self.export = Button.from_action(
             commands[Command.EXPORT_DIAGNOSTICS], "Export Diagnostics…"
         )
-        self.export.setToolTip(tip(_ABOUT_DIAGNOSTICS))
+        self.export.setToolTip(plain_tooltip(_ABOUT_DIAGNOSTICS))
         self._earlier = Button("Show Earlier", self._show_earlier, style="small")
         self._empty = EmptyState("activity")
         listed = card(column(self.events, margins=12))
         earlier = row(STRETCH, self._earlier, STRETCH)
-        self._list = scrolling(holding(column(listed, earlier, STRETCH)))
+        self._list = scroll_area(as_widget(column(listed, earlier, STRETCH)))
         self._pages = pages = QStackedWidget()
         pages.addWidget(self._empty)
         pages.addWidget(self._list)
@@ -76,7 +76,7 @@ class ActivityPage(QWidget):
 
     def _ask_export_path(self) -> None:
         def export(path: Path) -> None:
-            self._activity.export_diagnostics(path, partial(report, self))
+            self._activity.export_diagnostics(path, partial(show_problems, self))
 
         ask_save_path(self, diagnostics_name(time.localtime()), {"zip": "Zip archive"}, export)
 

@@ -6,31 +6,31 @@ from functools import partial
 from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QMenu, QWidget
 
-from thunderloom.domain.client_setup import AGENT_CONTEXT_TOKENS, CODING_AGENTS, Setup
+from thunderloom.domain.coding_agents import AGENT_CONTEXT_TOKENS, CODING_AGENTS, CodingAgentConfig
 from thunderloom.domain.model import ModelSource
-from thunderloom_app.state.api_service import ApiService
-from thunderloom_app.state.markdown import Code
-from thunderloom_app.state.wording import model_title
+from thunderloom_app.state.chat.markdown import Code
+from thunderloom_app.state.formatting import model_title
+from thunderloom_app.state.settings.api import ApiController
 from thunderloom_app.views.chat.code_block import CodeBlock
 from thunderloom_app.views.commands import Commands, Submenu
 from thunderloom_app.views.controls.button import Button
 from thunderloom_app.views.controls.label import Label
 from thunderloom_app.views.controls.layouts import STRETCH, column, row
 from thunderloom_app.views.controls.menu_items import add_item
-from thunderloom_app.views.controls.notice import Notice, Notices
-from thunderloom_app.views.controls.segments import Choice
+from thunderloom_app.views.controls.notice import Notice, NoticeList
+from thunderloom_app.views.controls.segmented_control import SegmentedControl
 
 _LONG_CONTEXT = f"Coding agents need a long context: {AGENT_CONTEXT_TOKENS:,} tokens or more."
 
 
 class CodingAgents(QWidget):
-    def __init__(self, api: ApiService, commands: Commands) -> None:
+    def __init__(self, api: ApiController, commands: Commands) -> None:
         super().__init__()
         self._api = api
         self._chosen_url: str | None = None
         names = {name: name for name in CODING_AGENTS}
-        self.agents = Choice[str]("Coding agent", names, next(iter(names)))
-        self._notices = Notices()
+        self.agents = SegmentedControl[str]("Coding agent", names, next(iter(names)))
+        self._notices = NoticeList()
         self._where = Label(tone="muted", wrap=True)
         self._address = Button(name="Address", style="small").with_menu(self._populate_addresses)
         self.code = CodeBlock()
@@ -50,7 +50,7 @@ class CodingAgents(QWidget):
     def _url(self) -> str:
         return min(self._urls, key=lambda url: url != self._chosen_url, default="")
 
-    def _setup(self, agent: str) -> Setup | None:
+    def _setup(self, agent: str) -> CodingAgentConfig | None:
         state, deployment = self._api.state, self._api.default
         if state is None or deployment is None or not state.urls:
             return None

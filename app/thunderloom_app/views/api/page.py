@@ -5,31 +5,31 @@ from collections.abc import Iterator
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QStackedWidget
 
-from thunderloom_app.state.agent import Agent
-from thunderloom_app.state.api_service import ApiService
-from thunderloom_app.state.wording import model_title
+from thunderloom_app.state.agent import AgentState
+from thunderloom_app.state.formatting import model_title
+from thunderloom_app.state.settings.api import ApiController
 from thunderloom_app.views.api.coding_agents import CodingAgents
 from thunderloom_app.views.api.server_card import ServerCard
 from thunderloom_app.views.commands import Commands
 from thunderloom_app.views.controls.button import Button
 from thunderloom_app.views.controls.empty_state import EmptyState
 from thunderloom_app.views.controls.label import Label
-from thunderloom_app.views.controls.layouts import STRETCH, column, holding, scrolling
-from thunderloom_app.views.controls.notice import Notice, Notices
+from thunderloom_app.views.controls.layouts import STRETCH, as_widget, column, scroll_area
+from thunderloom_app.views.controls.notice import Notice, NoticeList
 
 
 class ApiPage(QStackedWidget):
-    def __init__(self, api: ApiService, agent: Agent, commands: Commands) -> None:
+    def __init__(self, api: ApiController, agent: AgentState, commands: Commands) -> None:
         super().__init__()
         self._api = api
         self._agent = agent
-        self.notices = Notices()
+        self.notices = NoticeList()
         self.server = ServerCard(api, commands)
         self.coding_agents = CodingAgents(api, commands)
         self._retry = Button("Try Again", api.refresh)
         self._empty = EmptyState("api", self._retry)
         parts = Label("API", "heading"), self.notices, self.server, 4, self.coding_agents, STRETCH
-        self._content = scrolling(holding(column(*parts, gap=10, margins=16)))
+        self._content = scroll_area(as_widget(column(*parts, gap=10, margins=16)))
         self.addWidget(self._empty)
         self.addWidget(self._content)
         api.changed.connect(self._refresh)

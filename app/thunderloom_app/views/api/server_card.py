@@ -6,16 +6,16 @@ from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QLayout, QMenu, QWidget
 
 from thunderloom.domain.api import ApiSettings, ApiState
-from thunderloom_app.state.api_service import ApiService
-from thunderloom_app.state.wording import UNKNOWN, model_title
+from thunderloom_app.state.formatting import UNKNOWN, model_title
+from thunderloom_app.state.settings.api import ApiController
 from thunderloom_app.views.chat.code_block import CopyButton
 from thunderloom_app.views.commands import Command, Commands, Submenu
 from thunderloom_app.views.controls.button import Button
 from thunderloom_app.views.controls.dialogs import ask, ask_text
-from thunderloom_app.views.controls.label import Label, Line
-from thunderloom_app.views.controls.layouts import STRETCH, column, holding, row
+from thunderloom_app.views.controls.keyed_list import KeyedList
+from thunderloom_app.views.controls.label import ElidedLabel, Label
+from thunderloom_app.views.controls.layouts import STRETCH, as_widget, column, row
 from thunderloom_app.views.controls.menu_items import add_heading, add_item
-from thunderloom_app.views.controls.roster import Roster
 from thunderloom_app.views.controls.surfaces import Surface
 from thunderloom_app.views.controls.switch import Switch
 
@@ -24,24 +24,24 @@ _FIRST_MODEL = "The First Deployed"
 
 
 class ServerCard(Surface):
-    def __init__(self, api: ApiService, commands: Commands) -> None:
+    def __init__(self, api: ApiController, commands: Commands) -> None:
         super().__init__("card", radius=10, bordered=True)
         self._api = api
         self._commands = commands
         self.serve = Switch.from_action(commands[Command.SERVE_API])
         self._status = Label(style="caption")
-        self._addresses = Roster[tuple[str, str], QWidget](_address, gap=2)
+        self._addresses = KeyedList[tuple[str, str], QWidget](_address, gap=2)
         self._port = Label()
         port = Button.from_action(commands[Command.API_PORT], "Change…", style="small")
         self.network = Switch.from_action(commands[Command.ALLOW_NETWORK])
-        self._network_note = Line(style="small", tone="muted")
-        self._key = Line()
+        self._network_note = ElidedLabel(style="small", tone="muted")
+        self._key = ElidedLabel()
         self.copy_key = CopyButton("Copy key", lambda: self._settings.key or "")
         self._renew = Button.from_action(commands[Command.NEW_KEY], "Renew…", style="small")
         self._remove = Button.from_action(commands[Command.REMOVE_KEY], "Remove", style="small")
         self._model = Button(name="Default model", style="small").with_menu(self._populate_models)
         title = Label("Serve the OpenAI and Anthropic APIs", "strong")
-        unknown = Line("Used when a model name is unknown", "small", "muted")
+        unknown = ElidedLabel("Used when a model name is unknown", "small", "muted")
         lines = (
             row(title, STRETCH, self._status, self.serve),
             self._addresses,
@@ -152,7 +152,7 @@ def _addresses(state: ApiState) -> list[tuple[str, str]]:
 def _address(entry: tuple[str, str]) -> QWidget:
     title, url = entry
     copy = CopyButton(f"Copy {url}", lambda: url)
-    return holding(_labelled_row(title, Label(url).selectable(), copy, STRETCH))
+    return as_widget(_labelled_row(title, Label(url).selectable(), copy, STRETCH))
 
 
 def _labelled_row(title: str, *items: QWidget | None) -> QLayout:

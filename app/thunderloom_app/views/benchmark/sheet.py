@@ -3,26 +3,26 @@
 from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QLayout, QWidget
 
-from thunderloom.bench.tables import Table, as_text, tables
+from thunderloom.bench.tables import ReportTable, as_text, tables
 from thunderloom.domain.deployment import Deployment
-from thunderloom.domain.tuning_words import describe_tuning
-from thunderloom_app.state.benchmark import Benchmark
-from thunderloom_app.state.deployments import Deployments
-from thunderloom_app.state.wording import dotted, model_title, plan_summary
-from thunderloom_app.views.benchmark.table import TableView
+from thunderloom.domain.engine_summary import describe_tuning
+from thunderloom_app.state.deployments import DeploymentList
+from thunderloom_app.state.formatting import join_with_dots, model_title, plan_summary
+from thunderloom_app.state.metrics.benchmark import BenchmarkRunner
+from thunderloom_app.views.benchmark.table import BenchmarkTableView
 from thunderloom_app.views.controls.button import Button
 from thunderloom_app.views.controls.dialogs import Sheet
+from thunderloom_app.views.controls.keyed_list import KeyedList
 from thunderloom_app.views.controls.label import Label
-from thunderloom_app.views.controls.layouts import column, holding
-from thunderloom_app.views.controls.meter import Meter
-from thunderloom_app.views.controls.notice import Notice, Notices
-from thunderloom_app.views.controls.roster import Roster
+from thunderloom_app.views.controls.layouts import as_widget, column
+from thunderloom_app.views.controls.notice import Notice, NoticeList
+from thunderloom_app.views.controls.progress_bar import ProgressBar
 
 _WIDTH_PX = 680
 
 
 def open_benchmark(
-    parent: QWidget, benchmark: Benchmark, deployments: Deployments, model: str | None
+    parent: QWidget, benchmark: BenchmarkRunner, deployments: DeploymentList, model: str | None
 ) -> None:
     """Benchmark `model` if it is deployed, and otherwise the chat's model."""
     named = (item for item in deployments.live if item.model == model)
@@ -37,16 +37,18 @@ def open_benchmark(
 class BenchmarkSheet(Sheet):
     """Opening the sheet starts the benchmark, and closing it cancels the benchmark."""
 
-    def __init__(self, parent: QWidget, benchmark: Benchmark, deployment: Deployment) -> None:
+    def __init__(self, parent: QWidget, benchmark: BenchmarkRunner, deployment: Deployment) -> None:
         self._benchmark = benchmark
-        self._meter = Meter("Benchmark progress")
+        self._meter = ProgressBar("Benchmark progress")
         self._status = Label(style="small", tone="muted")
-        self._progress = holding(column(self._meter, self._status, margins=(0, 8, 0, 0)))
-        self._tables = Roster[Table, TableView](TableView, gap=12)
-        self._notices = Notices()
+        self._progress = as_widget(column(self._meter, self._status, margins=(0, 8, 0, 0)))
+        self._tables = KeyedList[ReportTable, BenchmarkTableView](BenchmarkTableView, gap=12)
+        self._notices = NoticeList()
         body = column(self._progress, self._tables, self._notices, gap=12)
         title = f"Benchmark of {model_title(deployment.model)}"
-        detail = dotted(plan_summary(deployment.plan), *describe_tuning(deployment.workload.tuning))
+        detail = join_with_dots(
+            plan_summary(deployment.plan), *describe_tuning(deployment.workload.tuning)
+        )
         super().__init__(parent, title, detail, body, width=_WIDTH_PX)
         if layout := self.layout():  # stop Qt from growing the sheet before `fit` centres it
             layout.setSizeConstraint(QLayout.SizeConstraint.SetNoConstraint)
@@ -67,7 +69,7 @@ class BenchmarkSheet(Sheet):
         progress, report = self._benchmark.progress, self._benchmark.report
         self._progress.setVisible(progress is not None)
         if progress:
-            self._status.setText(f"{progress.doing}…")
+            self._status.setText(f"{progress.description}…")
             if progress.fraction:
                 self._meter.show_fraction(progress.fraction)
             else:

@@ -3,14 +3,14 @@
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QGridLayout, QWidget
 
-from thunderloom.bench.tables import Table
+from thunderloom.bench.tables import ReportTable
 from thunderloom_app.views.controls.label import Label
 from thunderloom_app.views.controls.layouts import column
 from thunderloom_app.views.controls.surfaces import card
 
 
-class TableView(QWidget):
-    def __init__(self, table: Table) -> None:
+class BenchmarkTableView(QWidget):
+    def __init__(self, table: ReportTable) -> None:
         super().__init__()
         grid = QGridLayout()
         grid.setContentsMargins(14, 10, 14, 10)

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from PySide6.QtCore import QTimer
 from PySide6.QtGui import QGuiApplication
 
-from thunderloom_app.state.markdown import Code
+from thunderloom_app.state.chat.markdown import Code
 from thunderloom_app.views.chat.highlighting import Highlighter
 from thunderloom_app.views.chat.text_view import TextView
 from thunderloom_app.views.controls.button import Button
-from thunderloom_app.views.controls.label import Line
+from thunderloom_app.views.controls.label import ElidedLabel
 from thunderloom_app.views.controls.layouts import STRETCH, column, row
 from thunderloom_app.views.controls.surfaces import Surface
 
@@ -44,7 +44,7 @@ class _CodeView(TextView):
 class CodeBlock(Surface):
     def __init__(self) -> None:
         self._code = Code("", "")
-        self._language = Line(style="small", tone="muted")
+        self._language = ElidedLabel(style="small", tone="muted")
         self.view = _CodeView()
         self.copy = CopyButton("Copy code", lambda: self._code.text)
         body = column(self.view, margins=(0, 0, 6, 0))

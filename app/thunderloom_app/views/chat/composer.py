@@ -6,11 +6,11 @@ from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QKeyEvent, QTextCursor
 from PySide6.QtWidgets import QFrame, QTextEdit, QWidget
 
-from thunderloom_app.state.conversation import Conversation
+from thunderloom_app.state.chat.conversation import Conversation
 from thunderloom_app.views.commands import Command, Commands
 from thunderloom_app.views.controls.button import Button
 from thunderloom_app.views.controls.layouts import column, row
-from thunderloom_app.views.controls.notice import Notice, Notices
+from thunderloom_app.views.controls.notice import Notice, NoticeList
 from thunderloom_app.views.controls.surfaces import Surface
 
 _MAX_LINES = 8
@@ -57,7 +57,7 @@ class Composer(QWidget):
         self._commands = commands
         self._editing: tuple[str, int] | None = None  # chat id, index of the turn being edited
         self._saved_text = ""
-        self._notices = Notices()
+        self._notices = NoticeList()
         self.field = _MessageEdit()
         self.send = Button.from_action(commands[Command.SEND], kind="primary")
         self.stop = Button.from_action(commands[Command.STOP_REPLY], kind="primary")

@@ -12,7 +12,7 @@ from PySide6.QtGui import QColor, QTextCharFormat, QTextCursor, QTextLayout
 from PySide6.QtWidgets import QTextEdit
 
 from thunderloom_app.state.throttle import Throttle
-from thunderloom_app.views.look.colours import colours
+from thunderloom_app.views.theme.colours import colours
 
 _RELEXED_LINES = 20
 _MAX_RELEXED_CHARS = 1800

@@ -14,13 +14,13 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from thunderloom_app.state.chat_history import ChatHistory
-from thunderloom_app.state.chat_store import ChatEntry
+from thunderloom_app.state.chat.history import ChatHistory
+from thunderloom_app.state.chat.store import ChatEntry
 from thunderloom_app.views.controls.empty_state import EmptyState
 from thunderloom_app.views.controls.layouts import column, slim_scroll_bar
 from thunderloom_app.views.controls.text_field import TextField
-from thunderloom_app.views.look.colours import colours, faded
-from thunderloom_app.views.look.fonts import font
+from thunderloom_app.views.theme.colours import colours, faded
+from thunderloom_app.views.theme.fonts import font
 
 
 class HistoryList(QWidget):

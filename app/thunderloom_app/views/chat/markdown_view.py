@@ -2,21 +2,21 @@
 
 from PySide6.QtWidgets import QWidget
 
-from thunderloom_app.state.markdown import Code, MarkdownStream, Prose, Segment
-from thunderloom_app.state.trickle import Trickle
+from thunderloom_app.state.chat.incremental_text import IncrementalText
+from thunderloom_app.state.chat.markdown import Code, MarkdownSegment, MarkdownStream, Prose
 from thunderloom_app.views.chat.code_block import CodeBlock
 from thunderloom_app.views.chat.text_view import ProseView
-from thunderloom_app.views.controls.roster import Roster
+from thunderloom_app.views.controls.keyed_list import KeyedList
 
 
-class MarkdownView(Roster[tuple[int, bool], QWidget]):
+class MarkdownView(KeyedList[tuple[int, bool], QWidget]):
     """One widget for each segment, keyed by its position and whether it is code."""
 
     def __init__(self) -> None:
         super().__init__(lambda key: CodeBlock() if key[1] else ProseView(), gap=8)
         self._stream = MarkdownStream()
-        self._shown: list[Segment] = []
-        self.text = Trickle(self, self._show)
+        self._shown: list[MarkdownSegment] = []
+        self.text = IncrementalText(self, self._show)
 
     def _show(self, text: str) -> None:
         before, self._shown = self._shown, self._stream.segments(text)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from PySide6.QtWidgets import QWidget
 
 from thunderloom_app.views.controls.button import Button
-from thunderloom_app.views.controls.label import Label, tip
+from thunderloom_app.views.controls.label import Label, plain_tooltip
 from thunderloom_app.views.controls.layouts import STRETCH, row
 
 
@@ -20,19 +20,19 @@ class Pager(QWidget):
             style="strong",
         )
         self._place = Label(style="small", tone="muted")
-        self._place.setToolTip(tip("The chat continues from the one shown."))
-        self.onward = Button(
+        self._place.setToolTip(plain_tooltip("The chat continues from the one shown."))
+        self.forward = Button(
             "\N{SINGLE RIGHT-POINTING ANGLE QUOTATION MARK}",
             lambda: flip(1),
             kind="quiet",
             name="Next alternative",
             style="strong",
         )
-        self.setLayout(row(self.back, self._place, self.onward, STRETCH, gap=2))
+        self.setLayout(row(self.back, self._place, self.forward, STRETCH, gap=2))
 
     def present(self, position: int, count: int, expected: int) -> None:
         """`count` of the `expected` alternatives have started to arrive."""
         self.setVisible(expected > 1)
         self._place.setText(f"Alternative {position + 1} of {expected}")
         self.back.setEnabled(position > 0)
-        self.onward.setEnabled(position < count - 1)
+        self.forward.setEnabled(position < count - 1)

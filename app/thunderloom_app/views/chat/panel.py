@@ -6,26 +6,26 @@ from pathlib import Path
 from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QMenu, QStackedWidget
 
-from thunderloom_app.state.chat import Chat, ChatSettings
-from thunderloom_app.state.chat_history import ChatHistory
-from thunderloom_app.state.conversation import Conversation
-from thunderloom_app.state.deployments import Deployments
+from thunderloom_app.state.chat.chat import Chat, ChatSettings
+from thunderloom_app.state.chat.conversation import Conversation
+from thunderloom_app.state.chat.history import ChatHistory
+from thunderloom_app.state.deployments import DeploymentList
 from thunderloom_app.state.files import StoredFile
-from thunderloom_app.state.preferences import Preferences
-from thunderloom_app.state.wording import deployment_state, model_title
+from thunderloom_app.state.formatting import deployment_state, model_title
+from thunderloom_app.state.settings.preferences import Preferences
 from thunderloom_app.views.chat.composer import Composer
 from thunderloom_app.views.chat.history_list import HistoryList
 from thunderloom_app.views.chat.settings_sheet import ChatSettingsSheet
-from thunderloom_app.views.chat.transcript import Transcript
+from thunderloom_app.views.chat.transcript import TranscriptView
 from thunderloom_app.views.commands import Command, Commands, Submenu
 from thunderloom_app.views.controls.button import Button
-from thunderloom_app.views.controls.dialogs import ask, ask_save_path, report
+from thunderloom_app.views.controls.dialogs import ask, ask_save_path, show_problems
 from thunderloom_app.views.controls.empty_state import EmptyState
-from thunderloom_app.views.controls.label import Line
-from thunderloom_app.views.controls.layouts import STRETCH, column, holding, row
+from thunderloom_app.views.controls.label import ElidedLabel
+from thunderloom_app.views.controls.layouts import STRETCH, as_widget, column, row
 from thunderloom_app.views.controls.menu_items import add_heading, add_item
-from thunderloom_app.views.controls.meter import Meter
-from thunderloom_app.views.controls.notice import Notice, Notices
+from thunderloom_app.views.controls.notice import Notice, NoticeList
+from thunderloom_app.views.controls.progress_bar import ProgressBar
 from thunderloom_app.views.controls.surfaces import Surface
 
 _NEARLY_FULL = 0.85
@@ -36,7 +36,7 @@ class ChatPanel(Surface):
         self,
         conversation: Conversation,
         history: ChatHistory,
-        deployments: Deployments,
+        deployments: DeploymentList,
         preferences: StoredFile[Preferences],
         commands: Commands,
     ) -> None:
@@ -47,13 +47,15 @@ class ChatPanel(Surface):
         self._preferences = preferences
         self._commands = commands
         self.composer = Composer(conversation, commands)
-        self.transcript = Transcript(conversation, commands[Command.REGENERATE], self.composer.edit)
+        self.transcript = TranscriptView(
+            conversation, commands[Command.REGENERATE], self.composer.edit
+        )
         self.history_list = HistoryList(history)
-        self.notices = Notices()
-        self.context = Line(style="small", tone="muted")
+        self.notices = NoticeList()
+        self.context = ElidedLabel(style="small", tone="muted")
         self._empty = EmptyState("chat")
         self._model = Button(kind="quiet", name="Chat with", style="strong")
-        self._meter = Meter("Context used")
+        self._meter = ProgressBar("Context used")
         self._pages = QStackedWidget()
         self._build_layout()
         self._bind_commands()
@@ -78,7 +80,7 @@ class ChatPanel(Surface):
             Button.from_action(self._commands[command], style="small") for command in file_commands
         )
         usage = row(self._meter, 6, self.context, STRETCH, *small, gap=0, margins=(3, 0, 0, 0))
-        self._footer = holding(column(self.composer, usage, gap=4, margins=(12, 4, 12, 6)))
+        self._footer = as_widget(column(self.composer, usage, gap=4, margins=(12, 4, 12, 6)))
         notices = column(self.notices, margins=(12, 0, 12, 0))
         self.setLayout(column(header, notices, self._pages, self._footer, gap=0, grow=self._pages))
         self.setMinimumWidth(300)
@@ -90,8 +92,8 @@ class ChatPanel(Surface):
                 Command.NEW_CHAT: lambda: self._open(Chat(settings=self._preferences.value.chat)),
                 Command.REGENERATE: conversation.regenerate,
                 Command.EDIT_MESSAGE: lambda: self.composer.edit(len(conversation.chat.turns) - 2),
-                Command.PREVIOUS_ALTERNATIVE: lambda: conversation.flip(-1, -1),
-                Command.NEXT_ALTERNATIVE: lambda: conversation.flip(-1, 1),
+                Command.PREVIOUS_ALTERNATIVE: lambda: conversation.step_alternative(-1, -1),
+                Command.NEXT_ALTERNATIVE: lambda: conversation.step_alternative(-1, 1),
                 Command.COPY_REPLY: self._copy_reply,
                 Command.CHAT_SETTINGS: self._ask_for_settings,
                 Command.EXPORT_CHAT: self._ask_export_path,
@@ -125,7 +127,7 @@ class ChatPanel(Surface):
         chat = self._conversation.chat
 
         def export(path: Path) -> None:
-            self._history.export(chat, path, partial(report, self))
+            self._history.export(chat, path, partial(show_problems, self))
 
         name = "".join(c for c in chat.title if c.isalnum() or c in " -").strip() or "Chat"
         ask_save_path(self, name, {"md": "Markdown", "json": "JSON"}, export)

@@ -14,14 +14,14 @@ from PySide6.QtWidgets import (
 )
 
 from thunderloom.domain.request import Logprob
+from thunderloom_app.state.formatting import join_with_dots, percent, token_title
 from thunderloom_app.state.throttle import Throttle
-from thunderloom_app.state.wording import dotted, percent, token_title
-from thunderloom_app.views.controls.label import tip
+from thunderloom_app.views.controls.label import plain_tooltip
 from thunderloom_app.views.controls.layouts import column, slim_scroll_bar
 from thunderloom_app.views.controls.surfaces import Surface
-from thunderloom_app.views.look.colours import colours, faded
-from thunderloom_app.views.look.fonts import Style, font
-from thunderloom_app.views.look.painting import LEFT, RIGHT
+from thunderloom_app.views.theme.colours import colours, faded
+from thunderloom_app.views.theme.fonts import FontStyle, font
+from thunderloom_app.views.theme.painting import LEFT, RIGHT
 
 _LINE_PX = 18
 _MAX_HEIGHT_PX = 230
@@ -58,7 +58,7 @@ class ProbabilityList(Surface):
         for chosen in logprobs[count : count + _ROWS_PER_STEP]:
             lines = _full_text(chosen), *(["", "Most likely tokens:"] if chosen.top else [])
             item = QListWidgetItem("\n".join([*lines, *map(_full_text, chosen.top)]))
-            item.setToolTip(tip(item.text()))
+            item.setToolTip(plain_tooltip(item.text()))
             self.list.addItem(item)
         self.list.setFixedHeight(min(_MAX_HEIGHT_PX, len(logprobs) * self.list.sizeHintForRow(0)))
 
@@ -77,7 +77,7 @@ class _TokenDelegate(QStyledItemDelegate):
         line.setHeight(_LINE_PX)
 
         def draw_text(
-            area: QRectF, text: str, style: Style, align: Qt.AlignmentFlag = LEFT
+            area: QRectF, text: str, style: FontStyle, align: Qt.AlignmentFlag = LEFT
         ) -> None:
             painter.setFont(font(style))
             painter.setPen(theme.muted if style == "small" else theme.text)
@@ -95,7 +95,7 @@ class _TokenDelegate(QStyledItemDelegate):
         draw_text(line.adjusted(0, 0, -_PROBABILITY_PX, 0), token_title(chosen.token), "code")
         draw_text(line, percent(probability), "caption", RIGHT)
         alternatives = (_short_text(other) for other in chosen.top if other.id != chosen.id)
-        draw_text(line.translated(0, _LINE_PX), dotted(*alternatives), "small")
+        draw_text(line.translated(0, _LINE_PX), join_with_dots(*alternatives), "small")
         painter.restore()
 
 
@@ -104,4 +104,4 @@ def _short_text(entry: Logprob) -> str:
 
 
 def _full_text(entry: Logprob) -> str:
-    return dotted(_short_text(entry), f"log {entry.logprob:.3f}", f"id {entry.id}")
+    return join_with_dots(_short_text(entry), f"log {entry.logprob:.3f}", f"id {entry.id}")

@@ -6,27 +6,27 @@ from PySide6.QtCore import QTimer
 from PySide6.QtWidgets import QWidget
 
 from thunderloom.domain.problem import ThunderloomError
-from thunderloom_app.state.chat import ChatSettings
-from thunderloom_app.state.sampling_form import (
+from thunderloom_app.state.chat.chat import ChatSettings
+from thunderloom_app.state.chat.sampling_form import (
     ADVANCED,
     COMMON,
-    MODELS_OWN,
-    SETTINGS,
-    Setting,
-    as_typed,
+    FIELDS,
+    MODEL_DEFAULT,
+    SamplingField,
     parse,
+    to_form,
 )
-from thunderloom_app.state.wording import dotted
+from thunderloom_app.state.formatting import join_with_dots
 from thunderloom_app.views.controls.button import Button
 from thunderloom_app.views.controls.dialogs import Sheet
-from thunderloom_app.views.controls.fold import Fold
+from thunderloom_app.views.controls.disclosure_button import DisclosureButton
 from thunderloom_app.views.controls.label import Label
-from thunderloom_app.views.controls.layouts import STRETCH, column, holding, row, scrolling
-from thunderloom_app.views.controls.segments import Choice
+from thunderloom_app.views.controls.layouts import STRETCH, as_widget, column, row, scroll_area
+from thunderloom_app.views.controls.segmented_control import SegmentedControl
 from thunderloom_app.views.controls.switch import Switch
 from thunderloom_app.views.controls.text_field import TextArea, TextField
 
-_THINKING: dict[bool | None, str] = {None: MODELS_OWN, True: "On", False: "Off"}
+_THINKING: dict[bool | None, str] = {None: MODEL_DEFAULT, True: "On", False: "Off"}
 _TITLE_PX = 130
 _RESERVED_HEIGHT_PX = 260  # the sheet's heading and buttons, and some of the window behind it
 
@@ -47,11 +47,11 @@ class ChatSettingsSheet(Sheet):
     ) -> None:
         self.prompt = TextArea("System prompt", "How should the model behave?", lines=4)
         self.fields: dict[str, TextField | TextArea | _TextSwitch] = {}
-        self.thinking = Choice[bool | None]("Thinking", _THINKING, None)
+        self.thinking = SegmentedControl[bool | None]("Thinking", _THINKING, None)
         common = [self._build_row(key, setting) for key, setting in COMMON.items()]
         common.append(_labelled("Thinking", self.thinking, "For models that can reason first"))
         advanced = column(gap=6)
-        self.fold = Fold("Advanced", section := holding(advanced))
+        self.advanced_toggle = DisclosureButton("Advanced", section := as_widget(advanced))
         reset = Button("Use Defaults", self._reset, kind="quiet", style="small")
         for title, group in ADVANCED.items():
             heading = Label(title, "caption", "muted")
@@ -59,19 +59,19 @@ class ChatSettingsSheet(Sheet):
             advanced.addWidget(heading)
             for key, setting in group.items():
                 advanced.addWidget(self._build_row(key, setting))
-        parts = self.prompt, 4, *common, row(self.fold, STRETCH, reset), section, STRETCH
-        self._form = holding(column(*parts, gap=6, margins=(0, 0, 2, 0)))
-        self._scroll_area = scrolling(self._form)
+        parts = self.prompt, 4, *common, row(self.advanced_toggle, STRETCH, reset), section, STRETCH
+        self._form = as_widget(column(*parts, gap=6, margins=(0, 0, 2, 0)))
+        self._scroll_area = scroll_area(self._form)
         detail = "For this chat, and for new ones. An empty field keeps its default."
         action = "Save", lambda: use(self._read())
         body = column(self._scroll_area)
         super().__init__(parent, "System Prompt and Sampling", detail, body, [action], width=640)
         self._max_height_px = parent.window().height() - _RESERVED_HEIGHT_PX
-        self.fold.changed.connect(self._refresh)
+        self.advanced_toggle.changed.connect(self._refresh)
         self._show(settings)
         self.prompt.setFocus()
 
-    def _build_row(self, key: str, setting: Setting) -> QWidget:
+    def _build_row(self, key: str, setting: SamplingField) -> QWidget:
         if key == "early_stopping":
             self.fields[key] = _TextSwitch(setting.title)
         elif key in ("stop", "logit_bias"):
@@ -79,14 +79,14 @@ class ChatSettingsSheet(Sheet):
         else:
             self.fields[key] = TextField(setting.title, setting.default)
         self.fields[key].setAccessibleDescription(setting.hint)
-        slot = holding(row(self.fields[key], STRETCH if key == "early_stopping" else 0, gap=0))
+        slot = as_widget(row(self.fields[key], STRETCH if key == "early_stopping" else 0, gap=0))
         slot.setFixedWidth(self.thinking.sizeHint().width())
         return _labelled(setting.title, slot, setting.hint)
 
     def _show(self, settings: ChatSettings) -> None:
         self.prompt.setText(settings.system_prompt)
         self.thinking.choose(settings.thinking)
-        for key, text in as_typed(settings.sampling).items():
+        for key, text in to_form(settings.sampling).items():
             self.fields[key].setText(text)
         self._refresh()
 
@@ -95,9 +95,9 @@ class ChatSettingsSheet(Sheet):
 
     def _refresh(self) -> None:
         """While the Advanced section is closed, its button shows how many of its fields are set."""
-        count = sum(bool(self.fields[key].text()) for key in SETTINGS.keys() - COMMON.keys())
-        note = f"{count} set" if count and not self.fold.is_open else None
-        self.fold.set_caption(dotted("Advanced", note))
+        count = sum(bool(self.fields[key].text()) for key in FIELDS.keys() - COMMON.keys())
+        note = f"{count} set" if count and not self.advanced_toggle.is_open else None
+        self.advanced_toggle.set_caption(join_with_dots("Advanced", note))
         self._scroll_area.setFixedHeight(min(self._form.sizeHint().height(), self._max_height_px))
         self.fit()
 
@@ -112,7 +112,7 @@ class ChatSettingsSheet(Sheet):
 
     def _focus_field(self, key: str) -> None:
         field = self.fields[key]
-        self.fold.set_open(self.fold.is_open or key not in COMMON)
+        self.advanced_toggle.set_open(self.advanced_toggle.is_open or key not in COMMON)
         field.setFocus()
         # A section that has just opened has no geometry until the next layout pass.
         QTimer.singleShot(0, self, lambda: self._scroll_area.ensureWidgetVisible(field))
@@ -121,4 +121,4 @@ class ChatSettingsSheet(Sheet):
 def _labelled(title: str, control: QWidget, hint: str) -> QWidget:
     label = Label(title)
     label.setFixedWidth(_TITLE_PX)
-    return holding(row(label, control, Label(hint, "small", "muted"), STRETCH, gap=10))
+    return as_widget(row(label, control, Label(hint, "small", "muted"), STRETCH, gap=10))

@@ -6,17 +6,17 @@ from PySide6.QtCore import QEvent, QSizeF, Qt, QUrl
 from PySide6.QtGui import QDesktopServices, QPalette, QTextCursor, QTextOption, QWheelEvent
 from PySide6.QtWidgets import QFrame, QTextBrowser
 
-from thunderloom_app.state.markdown import is_web_link
-from thunderloom_app.state.trickle import Trickle
-from thunderloom_app.views.controls.label import tip
-from thunderloom_app.views.look.colours import Tone, colours
-from thunderloom_app.views.look.fonts import Style, font
+from thunderloom_app.state.chat.incremental_text import IncrementalText
+from thunderloom_app.state.chat.markdown import is_web_link
+from thunderloom_app.views.controls.label import plain_tooltip
+from thunderloom_app.views.theme.colours import Tone, colours
+from thunderloom_app.views.theme.fonts import FontStyle, font
 
 _SOFT_BREAK_CHARS, _HARD_BREAK_CHARS = 2000, 2200
 
 
 class TextView(QTextBrowser):
-    def __init__(self, style: Style = "body", tone: Tone = "text") -> None:
+    def __init__(self, style: FontStyle = "body", tone: Tone = "text") -> None:
         super().__init__(openLinks=False)
         self._tone = tone
         self._palette_key = 0
@@ -80,10 +80,10 @@ class TextView(QTextBrowser):
         self.setFixedHeight(ceil(size.height()))
 
 
-class PlainView(TextView):
-    def __init__(self, style: Style = "body", tone: Tone = "text") -> None:
+class PlainTextView(TextView):
+    def __init__(self, style: FontStyle = "body", tone: Tone = "text") -> None:
         super().__init__(style, tone)
-        self.text = Trickle(self, self.set_text)
+        self.text = IncrementalText(self, self.set_text)
 
 
 class ProseView(TextView):
@@ -91,7 +91,7 @@ class ProseView(TextView):
         self._html = ""
         super().__init__()
         self.anchorClicked.connect(_open_web_link)
-        self.highlighted.connect(lambda url: self.setToolTip(tip(url.toString())))
+        self.highlighted.connect(lambda url: self.setToolTip(plain_tooltip(url.toString())))
         self.document().setIndentWidth(20)
 
     def show_html(self, html: str) -> None:

@@ -7,14 +7,14 @@ from PySide6.QtCore import QEvent, QObject
 from PySide6.QtGui import QAction, QShowEvent
 from PySide6.QtWidgets import QWidget
 
-from thunderloom_app.state.conversation import Conversation
+from thunderloom_app.state.chat.conversation import Conversation
 from thunderloom_app.state.throttle import Throttle
 from thunderloom_app.views.chat.turn_views import MessageView, ReplyView
-from thunderloom_app.views.controls.layouts import STRETCH, column, holding, scrolling
-from thunderloom_app.views.controls.roster import Roster
+from thunderloom_app.views.controls.keyed_list import KeyedList
+from thunderloom_app.views.controls.layouts import STRETCH, as_widget, column, scroll_area
 
 _Key = tuple[int, str]  # position, role
-_Turns = Roster[_Key, MessageView | ReplyView]
+_Turns = KeyedList[_Key, MessageView | ReplyView]
 
 _NEAR_END_PX = 6
 _STEP_MS = 8
@@ -22,7 +22,7 @@ _INITIAL_TURNS = 2
 _PRELOAD_PX = 1500  # how far above the viewport turns are built
 
 
-class Transcript(QWidget):
+class TranscriptView(QWidget):
     """Auto-scrolls with a streaming reply only while it is scrolled to the end.
 
     A long chat is built lazily: from its end, one turn at a time, as far back as it is scrolled.
@@ -43,7 +43,7 @@ class Transcript(QWidget):
         self._step = Throttle(self, _STEP_MS, self._run_step)
         self.turns = _Turns(self._create, gap=14)
         self._column = column(self.turns, STRETCH, margins=(14, 6, 14, 8))
-        scroller = scrolling(holding(self._column))
+        scroller = scroll_area(as_widget(self._column))
         self.scroll_bar = scroller.verticalScrollBar()
         self.scroll_bar.valueChanged.connect(self._save_anchor)
         self.scroll_bar.rangeChanged.connect(self._restore_scroll)
@@ -74,7 +74,7 @@ class Transcript(QWidget):
         view = (
             MessageView(partial(self._edit, position))
             if role == "user"
-            else ReplyView(self._regenerate, partial(self._conversation.flip, position))
+            else ReplyView(self._regenerate, partial(self._conversation.step_alternative, position))
         )
         view.installEventFilter(self)
         return view

@@ -8,21 +8,21 @@ from PySide6.QtWidgets import QWidget
 
 from thunderloom.domain.problem import Problem
 from thunderloom.domain.request import Prefill
-from thunderloom.planner.memory import PREFILL_CHUNK_TOKENS
-from thunderloom_app.state.chat import Turn
-from thunderloom_app.state.conversation import Reply
-from thunderloom_app.state.wording import counted
+from thunderloom.planner.memory_model.footprint import PREFILL_CHUNK_TOKENS
+from thunderloom_app.state.chat.chat import ChatTurn
+from thunderloom_app.state.chat.conversation import StreamingReply
+from thunderloom_app.state.formatting import counted
 from thunderloom_app.views.chat.code_block import CopyButton
 from thunderloom_app.views.chat.markdown_view import MarkdownView
 from thunderloom_app.views.chat.pager import Pager
 from thunderloom_app.views.chat.probabilities import ProbabilityList
-from thunderloom_app.views.chat.text_view import PlainView
+from thunderloom_app.views.chat.text_view import PlainTextView
 from thunderloom_app.views.controls.button import Button
-from thunderloom_app.views.controls.fold import Fold
+from thunderloom_app.views.controls.disclosure_button import DisclosureButton
 from thunderloom_app.views.controls.label import Label
 from thunderloom_app.views.controls.layouts import STRETCH, column, row
-from thunderloom_app.views.controls.meter import Meter
-from thunderloom_app.views.controls.notice import Notice, Notices
+from thunderloom_app.views.controls.notice import Notice, NoticeList
+from thunderloom_app.views.controls.progress_bar import ProgressBar
 from thunderloom_app.views.controls.surfaces import Surface
 
 _WILL_RESUME = "The reply resumes when the model is back. Stopping it keeps the text so far."
@@ -31,8 +31,8 @@ _WILL_RESUME = "The reply resumes when the model is back. Stopping it keeps the 
 class MessageView(QWidget):
     def __init__(self, edit: Callable[[], object]) -> None:
         super().__init__(accessibleName="Your message")
-        self._turn: Turn | None = None
-        self._view = PlainView()
+        self._turn: ChatTurn | None = None
+        self._view = PlainTextView()
         self.edit = Button("", edit, kind="quiet", icon="edit", name="Edit message", style="small")
         bubble = Surface("well", column(self._view, margins=(11, 8, 11, 8)), radius=12)
         layout = row(gap=4)
@@ -44,53 +44,55 @@ class MessageView(QWidget):
     def is_behind(self) -> bool:
         return self._view.text.is_behind
 
-    def present(self, turn: Turn) -> None:
+    def present(self, turn: ChatTurn) -> None:
         if turn != self._turn:
             self._turn = turn
-            self._view.text.aim_at(turn.text)
+            self._view.text.set_text(turn.text)
 
 
 class ReplyView(QWidget):
     def __init__(self, regenerate: QAction, flip: Callable[[int], object]) -> None:
         super().__init__(accessibleName="Reply")
-        self._turn = Turn(role="assistant")
+        self._turn = ChatTurn(role="assistant")
         self._state: tuple[bool, Prefill | None, Problem | None, bool] | None = None
         self.pager = Pager(flip)
-        self.reasoning = PlainView("small", "muted")
-        self.fold = Fold("Reasoning", self.reasoning, "small")
+        self.reasoning = PlainTextView("small", "muted")
+        self.reasoning_toggle = DisclosureButton("Reasoning", self.reasoning, "small")
         self.body = MarkdownView()
         self.probabilities = ProbabilityList()
-        self.probabilities_fold = Fold("Token probabilities", self.probabilities, "small")
-        self.errors = Notices()
+        self.probabilities_toggle = DisclosureButton(
+            "Token probabilities", self.probabilities, "small"
+        )
+        self.errors = NoticeList()
         self.footer = Label(style="small", tone="muted", wrap=True)
-        self._progress = Meter("Progress")
+        self._progress = ProgressBar("Progress")
         self._copy = CopyButton("Copy reply", lambda: self._turn.text)
         self._again = Button.from_action(regenerate, style="small")
         footer = row(self.footer, self._copy, self._again, gap=0, grow=self.footer)
-        text_parts = self.pager, row(self.fold, STRETCH), self.reasoning, self.body
-        logprob_parts = row(self.probabilities_fold, STRETCH), self.probabilities
+        text_parts = self.pager, row(self.reasoning_toggle, STRETCH), self.reasoning, self.body
+        logprob_parts = row(self.probabilities_toggle, STRETCH), self.probabilities
         parts = *text_parts, *logprob_parts, self.errors, footer, self._progress
         self.setLayout(column(*parts, gap=6, margins=(2, 0, 0, 0)))
-        for fold in (self.fold, self.probabilities_fold):
+        for fold in (self.reasoning_toggle, self.probabilities_toggle):
             fold.changed.connect(self._fill_sections)
 
     @property
     def is_behind(self) -> bool:
         return self.body.text.is_behind
 
-    def present(self, turn: Turn, reply: Reply | None, *, is_last: bool) -> None:
+    def present(self, turn: ChatTurn, reply: StreamingReply | None, *, is_last: bool) -> None:
         """`reply` is given while this turn is still streaming."""
         pause = reply.interruption if reply else None
         state = reply is not None, reply.prefill if reply else None, pause, is_last
         if (turn, state) == (self._turn, self._state):
             return
         self._turn, self._state = turn, state
-        self.body.text.aim_at(turn.text)
+        self.body.text.set_text(turn.text)
         count = len(turn.others) + 1
         self.pager.present(turn.position, count, reply.sampling.num_sequences if reply else count)
-        self.probabilities_fold.set_has_content(bool(turn.logprobs))
-        self.fold.set_has_content(bool(turn.reasoning.strip()))
-        self.fold.set_caption("Reasoning…" if reply and not turn.text else "Reasoning")
+        self.probabilities_toggle.set_has_content(bool(turn.logprobs))
+        self.reasoning_toggle.set_has_content(bool(turn.reasoning.strip()))
+        self.reasoning_toggle.set_caption("Reasoning…" if reply and not turn.text else "Reasoning")
         self._fill_sections()
         errors = [Notice("danger", line) for line in (turn.error or "").splitlines()]
         self.errors.set_items([Notice("warning", pause.cause, _WILL_RESUME)] if pause else errors)
@@ -98,7 +100,7 @@ class ReplyView(QWidget):
         self._again.setVisible(reply is None and is_last)
         self._show_progress(turn, reply)
 
-    def _show_progress(self, turn: Turn, reply: Reply | None) -> None:
+    def _show_progress(self, turn: ChatTurn, reply: StreamingReply | None) -> None:
         count = turn.alternatives[-1].completion_tokens
         prefill = reply.prefill if reply and not count and not turn.others else None
         self._progress.setVisible(prefill is not None)
@@ -119,9 +121,9 @@ class ReplyView(QWidget):
             self.footer.setText(f"{counted(count, 'token')}…" if count else "Queued…")
 
     def _fill_sections(self) -> None:
-        if self.fold.is_open:
-            self.reasoning.text.aim_at(self._turn.reasoning.strip())
-        if self.probabilities_fold.is_open:
+        if self.reasoning_toggle.is_open:
+            self.reasoning.text.set_text(self._turn.reasoning.strip())
+        if self.probabilities_toggle.is_open:
             self.probabilities.present(self._turn.logprobs)
 
 

@@ -8,30 +8,30 @@ from PySide6.QtWidgets import QMenu, QWidget
 
 from thunderloom.domain.node import DEVICE_TITLES, DevicePin, Node
 from thunderloom.domain.units import format_bytes, parse_bytes
-from thunderloom_app.state.agent import Agent
+from thunderloom_app.state.agent import AgentState
 from thunderloom_app.state.background import ignore
-from thunderloom_app.state.cluster_facts import ROLE_TITLES, node_details
-from thunderloom_app.state.sharing import Sharing
+from thunderloom_app.state.cluster.sharing import MacSharing
+from thunderloom_app.state.cluster.tables import ROLE_TITLES, node_details
 from thunderloom_app.views.cluster.advanced_settings import populate_advanced_settings
-from thunderloom_app.views.cluster.freeing import FreeButton
+from thunderloom_app.views.cluster.free_mac import FreeButton
 from thunderloom_app.views.commands import Command, Commands, Submenu
 from thunderloom_app.views.controls.button import Button
-from thunderloom_app.views.controls.dialogs import ask, ask_text, report
-from thunderloom_app.views.controls.label import Label, Line
-from thunderloom_app.views.controls.layouts import STRETCH, column, holding, row
+from thunderloom_app.views.controls.dialogs import ask, ask_text, show_problems
+from thunderloom_app.views.controls.keyed_list import KeyedList
+from thunderloom_app.views.controls.label import ElidedLabel, Label
+from thunderloom_app.views.controls.layouts import STRETCH, as_widget, column, row
 from thunderloom_app.views.controls.menu_items import add_heading, add_item
-from thunderloom_app.views.controls.roster import Roster
 from thunderloom_app.views.controls.surfaces import Surface
 
 
 class NodeDetails(Surface):
-    def __init__(self, agent: Agent, sharing: Sharing, commands: Commands) -> None:
+    def __init__(self, agent: AgentState, sharing: MacSharing, commands: Commands) -> None:
         super().__init__("card", radius=10, bordered=True)
         self._agent = agent
         self._commands = commands
         self._node: Node | None = None
-        self._name = Line(style="strong")
-        self._facts = Roster[tuple[str, str], QWidget](_fact, gap=4)
+        self._name = ElidedLabel(style="strong")
+        self._facts = KeyedList[tuple[str, str], QWidget](_fact, gap=4)
         self._device = Button(name="Device", style="small").with_menu(self._populate_devices)
         self._role = Button(name="Role", style="small").with_menu(self._populate_roles)
         self._limit = Button.from_action(
@@ -90,7 +90,9 @@ class NodeDetails(Surface):
     def _configure(self, node: Node, **changes: object) -> None:
         settings = node.settings.model_copy(update=changes)
         self._agent.call(
-            lambda client: client.configure(node.name, settings), ignore, partial(report, self)
+            lambda client: client.configure(node.name, settings),
+            ignore,
+            partial(show_problems, self),
         )
 
     def _ask_for_limit(self) -> None:
@@ -111,7 +113,7 @@ class NodeDetails(Surface):
         if node := self._node:
 
             def unpair() -> None:
-                failed = partial(report, self)
+                failed = partial(show_problems, self)
                 self._agent.call(lambda client: client.unpair(node.name), ignore, failed)
 
             detail = "Its layers move to other Macs if they fit. Pairing again needs a new code."
@@ -126,4 +128,4 @@ def _fact(fact: tuple[str, str]) -> QWidget:
     title, text = Label(fact[0], "small", "muted"), Label(fact[1], "small", wrap=True).selectable()
     title.setFixedWidth(66)
     title.setAlignment(Qt.AlignmentFlag.AlignTop)
-    return holding(row(title, text, grow=text))
+    return as_widget(row(title, text, grow=text))

@@ -3,42 +3,47 @@
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QStackedWidget
 
-from thunderloom.planner.paths import listed
-from thunderloom.planner.setup.findings import examine
-from thunderloom_app.state.agent import Agent
+from thunderloom.planner.network.paths import ordered_paths
+from thunderloom.planner.setup.findings import setup_findings
+from thunderloom_app.state.agent import AgentState
 from thunderloom_app.state.background import Problems
-from thunderloom_app.state.cluster_facts import LINK_HEADINGS, NODE_HEADINGS, link_cells, node_cells
-from thunderloom_app.state.sharing import Sharing
+from thunderloom_app.state.cluster.sharing import MacSharing
+from thunderloom_app.state.cluster.tables import (
+    LINK_HEADINGS,
+    NODE_HEADINGS,
+    link_cells,
+    node_cells,
+)
 from thunderloom_app.views.cluster.cabling import CablingView
-from thunderloom_app.views.cluster.freeing import bind_free_commands
+from thunderloom_app.views.cluster.free_mac import bind_free_commands
 from thunderloom_app.views.cluster.node_details import NodeDetails
 from thunderloom_app.views.cluster.pairing import open_pairing
 from thunderloom_app.views.cluster.setup_sheet import SetupSheet
-from thunderloom_app.views.cluster.table import Table
+from thunderloom_app.views.cluster.table import CardTable
 from thunderloom_app.views.commands import Command, Commands
 from thunderloom_app.views.controls.button import Button
-from thunderloom_app.views.controls.dialogs import report
+from thunderloom_app.views.controls.dialogs import show_problems
 from thunderloom_app.views.controls.empty_state import EmptyState
 from thunderloom_app.views.controls.label import Label
-from thunderloom_app.views.controls.layouts import STRETCH, column, holding, row, scrolling
-from thunderloom_app.views.controls.notice import Notice, Notices
-from thunderloom_app.views.look.colours import mac_colour
+from thunderloom_app.views.controls.layouts import STRETCH, as_widget, column, row, scroll_area
+from thunderloom_app.views.controls.notice import Notice, NoticeList
+from thunderloom_app.views.theme.colours import mac_colour
 
 _ALL_LINKS_UP_TO = 12  # with more links, only the selected Mac's are listed
 
 
 class ClusterPage(QStackedWidget):
-    def __init__(self, agent: Agent, sharing: Sharing, commands: Commands) -> None:
+    def __init__(self, agent: AgentState, sharing: MacSharing, commands: Commands) -> None:
         super().__init__()
         self._agent = agent
         self._commands = commands
         self._selected: str | None = None
         self._measuring = False
-        self._warnings = Notices()
+        self._warnings = NoticeList()
         self.cabling = CablingView(commands)
-        self.macs = Table("Macs", NODE_HEADINGS, selectable=True)
+        self.macs = CardTable("Macs", NODE_HEADINGS, selectable=True)
         self.details = NodeDetails(agent, sharing, commands)
-        self.links = Table("Links", LINK_HEADINGS, selectable=False)
+        self.links = CardTable("Links", LINK_HEADINGS, selectable=False)
         self._links_title = Label(style="strong")
         self._no_links = Label(tone="muted", wrap=True)
         self._measure = Button.from_action(
@@ -52,8 +57,8 @@ class ClusterPage(QStackedWidget):
         links_heading = row(self._links_title, STRETCH, self._measure, margins=(0, 6, 0, 0))
         macs = heading, self._warnings, self.cabling, self.macs, self.details
         links = links_heading, self.links, self._no_links
-        content = holding(column(*macs, *links, STRETCH, gap=10, margins=(16, 12, 16, 16)))
-        self._content = scrolling(content)
+        content = as_widget(column(*macs, *links, STRETCH, gap=10, margins=(16, 12, 16, 16)))
+        self._content = scroll_area(content)
         self.addWidget(self._empty)
         self.addWidget(self._content)
 
@@ -65,7 +70,7 @@ class ClusterPage(QStackedWidget):
             }
         )
         bind_free_commands(self, sharing, commands)
-        self.cabling.drawing.picked.connect(self.select)
+        self.cabling.diagram.picked.connect(self.select)
         self.macs.picked.connect(lambda index: self.select(agent.status.nodes[index].name))
         agent.changed.connect(self._refresh)
         self._refresh()
@@ -89,7 +94,7 @@ class ClusterPage(QStackedWidget):
         self._measuring = False
         self._refresh()
         if problems:
-            report(self, problems)
+            show_problems(self, problems)
 
     def _refresh(self) -> None:
         status = self._agent.status
@@ -108,7 +113,7 @@ class ClusterPage(QStackedWidget):
             )
         elif self.isVisible():
             self._selected = node.name
-            count = len(examine(status.nodes))
+            count = len(setup_findings(status.nodes))
             self._set_up.set_caption(f"Set Up ({count})…" if count else "Set Up…")
             self._warnings.set_items(
                 Notice.from_problem(problem, "warning") for problem in status.warnings
@@ -122,7 +127,7 @@ class ClusterPage(QStackedWidget):
     def _show_links(self, selected: str, has_peers: bool) -> None:
         status = self._agent.status
         is_all = len(status.paths) <= _ALL_LINKS_UP_TO
-        links = [link for link in listed(status) if is_all or link.source == selected]
+        links = [link for link in ordered_paths(status) if is_all or link.source == selected]
         dots = [mac_colour(status, link.source) for link in links]
         self.links.present([link_cells(link, status) for link in links], dots)
         self.links.setVisible(bool(links))

@@ -6,14 +6,14 @@ from functools import partial
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QWidget
 
-from thunderloom_app.state.agent import Agent
+from thunderloom_app.state.agent import AgentState
 from thunderloom_app.state.background import Problems, ignore
-from thunderloom_app.state.wording import dotted
+from thunderloom_app.state.formatting import join_with_dots
 from thunderloom_app.views.controls.button import Button
-from thunderloom_app.views.controls.dialogs import Sheet, report
-from thunderloom_app.views.controls.label import Glyph, Label, Line
-from thunderloom_app.views.controls.layouts import STRETCH, column, holding, row, scrolling
-from thunderloom_app.views.controls.roster import Roster
+from thunderloom_app.views.controls.dialogs import Sheet, show_problems
+from thunderloom_app.views.controls.keyed_list import KeyedList
+from thunderloom_app.views.controls.label import ElidedLabel, IconWidget, Label
+from thunderloom_app.views.controls.layouts import STRETCH, as_widget, column, row, scroll_area
 from thunderloom_app.views.controls.surfaces import Surface
 from thunderloom_app.views.controls.text_field import TextField
 
@@ -27,18 +27,20 @@ _HELP = (
 class PairRow(QWidget):
     """Pairs with the nearby Mac `nearby_id`, or with a typed address if that is None."""
 
-    def __init__(self, agent: Agent, nearby_id: str | None) -> None:
+    def __init__(self, agent: AgentState, nearby_id: str | None) -> None:
         super().__init__()
         self._agent = agent
         self._nearby_id = nearby_id
-        self.name = Line()
+        self.name = ElidedLabel()
         self.address = TextField("Address", "Address, as shown on that Mac")
         self.code = TextField("Pairing code", "Its code")
         self.code.setMaxLength(64)
         self.code.setFixedWidth(104)
         self.button = Button("Pair", self._pair)
         self.error = Label(style="small", tone="danger", wrap=True)
-        identity = row(Glyph("desktop"), self.name, STRETCH) if nearby_id else row(self.address)
+        identity = (
+            row(IconWidget("desktop"), self.name, STRETCH) if nearby_id else row(self.address)
+        )
         self.setLayout(
             column(row(identity, self.code, self.button, gap=6, grow=identity), self.error, gap=3)
         )
@@ -66,7 +68,7 @@ class PairRow(QWidget):
         job = self._agent.call(
             lambda client: client.pair(addresses, code), lambda _: self._finish(()), self._finish
         )
-        self.destroyed.connect(lambda: job.disown())
+        self.destroyed.connect(lambda: job.detach())
 
     def _finish(self, problems: Problems) -> None:
         self.error.set_message("\n".join(map(str, problems)))
@@ -81,19 +83,19 @@ class PairRow(QWidget):
 
 
 class PairingPanel(QWidget):
-    def __init__(self, agent: Agent) -> None:
+    def __init__(self, agent: AgentState) -> None:
         super().__init__()
         self._agent = agent
-        self.nearby = Roster[str, PairRow](partial(PairRow, agent))
+        self.nearby = KeyedList[str, PairRow](partial(PairRow, agent))
         self.by_address = PairRow(agent, None)
         self.code = Label(style="title").selectable()
         self.code.setAccessibleDescription("This Mac's pairing code")
         self.show_code = Button("Show a Code", self._ask_for_code)
-        self._paired = Roster[str, QWidget](_paired_row)
+        self._paired = KeyedList[str, QWidget](_paired_row)
         self._help = Label(_HELP, "small", "muted", wrap=True)
         self._own_address = Label(style="small", tone="muted", wrap=True).selectable()
 
-        found = scrolling(holding(column(self._paired, self.nearby, self._help, STRETCH)))
+        found = scroll_area(as_widget(column(self._paired, self.nearby, self._help, STRETCH)))
         found.setMinimumHeight(96)
         labels = column(
             Label("Or type this Mac's code on the other one", "caption"), self._own_address, gap=2
@@ -115,7 +117,9 @@ class PairingPanel(QWidget):
         self._refresh()
 
     def _ask_for_code(self) -> None:
-        self._agent.call(lambda client: client.new_code(), ignore, partial(report, self.window()))
+        self._agent.call(
+            lambda client: client.new_code(), ignore, partial(show_problems, self.window())
+        )
 
     def _refresh(self) -> None:
         if not self.isVisible():
@@ -128,7 +132,7 @@ class PairingPanel(QWidget):
         names = [mac.name for mac in status.nearby]
         for mac in status.nearby:
             where = mac.addresses[:1] if names.count(mac.name) > 1 else ()
-            self.nearby.rows[mac.id].name.setText(dotted(mac.name, *where))
+            self.nearby.rows[mac.id].name.setText(join_with_dots(mac.name, *where))
         self._paired.set_items(node.name for node in status.nodes if not node.this_mac)
         placeholder = "Starting…" if self._agent.phase == "starting" else "Not connected"
         self._help.set_message(None if status.nearby else _HELP if connected else placeholder)
@@ -138,7 +142,7 @@ class PairingPanel(QWidget):
         self._own_address.set_message(address and f"This Mac's address is {address}.")
 
 
-def open_pairing(parent: QWidget, agent: Agent) -> None:
+def open_pairing(parent: QWidget, agent: AgentState) -> None:
     detail = "Each Mac shows its code under Add a Mac. Pair with one to join its whole cluster."
     body = column(PairingPanel(agent))
     sheet = Sheet(parent, "Add a Mac", detail, body, close_caption="Done", width=500)
@@ -147,4 +151,6 @@ def open_pairing(parent: QWidget, agent: Agent) -> None:
 
 
 def _paired_row(name: str) -> QWidget:
-    return holding(row(Glyph("check", "good"), Line(name), STRETCH, Label("Paired", tone="good")))
+    return as_widget(
+        row(IconWidget("check", "good"), ElidedLabel(name), STRETCH, Label("Paired", tone="good"))
+    )

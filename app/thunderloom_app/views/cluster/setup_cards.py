@@ -6,19 +6,26 @@ from functools import partial
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QLayout, QWidget
 
-from thunderloom.domain.setup import Argv, Finding, Remedy, Undo, as_typed, describe_lifetime
-from thunderloom_app.state.setup import Setup
+from thunderloom.domain.setup import (
+    Argv,
+    Finding,
+    Remedy,
+    Undo,
+    describe_lifetime,
+    format_sudo_commands,
+)
+from thunderloom_app.state.cluster.setup_assistant import SetupState
 from thunderloom_app.views.chat.code_block import CopyButton
 from thunderloom_app.views.controls.button import Button
-from thunderloom_app.views.controls.fold import Fold
-from thunderloom_app.views.controls.label import Glyph, Label
-from thunderloom_app.views.controls.layouts import STRETCH, column, holding, row
+from thunderloom_app.views.controls.disclosure_button import DisclosureButton
+from thunderloom_app.views.controls.label import IconWidget, Label
+from thunderloom_app.views.controls.layouts import STRETCH, as_widget, column, row
 from thunderloom_app.views.controls.surfaces import Surface, card
 
 _TOP = Qt.AlignmentFlag.AlignTop
 
 
-def finding_card(setup: Setup, finding: Finding) -> QWidget:
+def finding_card(setup: SetupState, finding: Finding) -> QWidget:
     body = column(Label(finding.cause, "strong", wrap=True), _small(finding.fix), gap=6)
     for number, step in enumerate(finding.steps, 1):
         line = row(gap=6)
@@ -26,23 +33,25 @@ def finding_card(setup: Setup, finding: Finding) -> QWidget:
         line.addWidget(Label(step, "small", wrap=True).selectable(), 1)
         body.addLayout(line)
     for index, remedy in enumerate(finding.remedies):
-        section = holding(_remedy(setup, finding, remedy))
+        section = as_widget(_remedy(setup, finding, remedy))
         if index:
-            body.addLayout(row(Fold("If macOS refuses that", section, "small"), STRETCH))
+            body.addLayout(
+                row(DisclosureButton("If macOS refuses that", section, "small"), STRETCH)
+            )
         body.addWidget(section)
-    icon = Glyph("warning", "warning") if finding.is_urgent else Glyph("info", "accent")
+    icon = IconWidget("warning", "warning") if finding.is_urgent else IconWidget("info", "accent")
     return _card(icon, body)
 
 
-def undo_card(setup: Setup, undo: Undo) -> QWidget:
+def undo_card(setup: SetupState, undo: Undo) -> QWidget:
     button = Button("Undo…", partial(setup.undo, undo), style="small")
     title = Label(undo.title, "strong", wrap=True)
     note = _small("Thunderloom made this change. These commands undo it.")
     body = column(title, _commands(undo.commands), row(note, button, grow=note), gap=6)
-    return _card(Glyph("check"), body)
+    return _card(IconWidget("check"), body)
 
 
-def _remedy(setup: Setup, finding: Finding, remedy: Remedy) -> QLayout:
+def _remedy(setup: SetupState, finding: Finding, remedy: Remedy) -> QLayout:
     if setup.is_here(finding):
         note = _small(f"{describe_lifetime(remedy)} macOS will ask for an administrator.")
         button = Button("Run These Commands…", partial(setup.apply, remedy), style="small")
@@ -52,7 +61,7 @@ def _remedy(setup: Setup, finding: Finding, remedy: Remedy) -> QLayout:
 
 
 def _commands(commands: Sequence[Argv]) -> QWidget:
-    text = as_typed(commands)
+    text = format_sudo_commands(commands)
     layout = row(margins=(10, 3, 3, 3))
     label = Label(text, "code", wrap=True).selectable()
     label.setContentsMargins(0, 4, 0, 4)
@@ -61,7 +70,7 @@ def _commands(commands: Sequence[Argv]) -> QWidget:
     return Surface("well", layout, radius=8)
 
 
-def _card(icon: Glyph, body: QLayout) -> QWidget:
+def _card(icon: IconWidget, body: QLayout) -> QWidget:
     layout = row(margins=(12, 10, 12, 10))
     layout.addWidget(icon, alignment=_TOP)
     layout.addLayout(body, 1)

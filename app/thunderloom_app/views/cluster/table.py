@@ -6,10 +6,10 @@ from PySide6.QtCore import QModelIndex, QPersistentModelIndex, QPointF, QRectF, 
 from PySide6.QtGui import QColor, QPaintEvent, QResizeEvent, QWheelEvent
 from PySide6.QtWidgets import QAbstractItemView, QFrame, QTableWidget, QTableWidgetItem
 
-from thunderloom_app.views.controls.label import tip
-from thunderloom_app.views.look.colours import colours, faded
-from thunderloom_app.views.look.fonts import font
-from thunderloom_app.views.look.painting import Canvas
+from thunderloom_app.views.controls.label import plain_tooltip
+from thunderloom_app.views.theme.colours import colours, faded
+from thunderloom_app.views.theme.fonts import font
+from thunderloom_app.views.theme.painting import Canvas
 
 _ROW_PX = 28
 _GAP_PX = 14
@@ -17,7 +17,7 @@ _DOT_PX = 16
 _MARGIN_PX = 12
 
 
-class Table(QTableWidget):
+class CardTable(QTableWidget):
     """Qt supplies the keyboard and screen-reader behaviour, and this class does the painting."""
 
     picked = Signal(int)
@@ -54,7 +54,7 @@ class Table(QTableWidget):
         for line, cells in enumerate([self._headings, *rows]):
             for position, text in enumerate(cells):
                 item = QTableWidgetItem(text)
-                item.setToolTip(tip(text))
+                item.setToolTip(plain_tooltip(text))
                 if not line:
                     item.setFlags(Qt.ItemFlag.NoItemFlags)
                 self.setItem(line, position, item)

@@ -3,13 +3,15 @@
 from PySide6.QtWidgets import QStackedWidget, QWidget
 
 from thunderloom_app.views.controls.layouts import STRETCH, column, row
-from thunderloom_app.views.controls.segments import Choice
+from thunderloom_app.views.controls.segmented_control import SegmentedControl
 
 
 class ClusterTabs(QWidget):
     def __init__(self, macs: QWidget, profile: QWidget) -> None:
         super().__init__()
-        self.tab = Choice("Cluster tab", {macs: "Macs and Links", profile: "Profile"}, macs)
+        self.tab = SegmentedControl(
+            "Cluster tab", {macs: "Macs and Links", profile: "Profile"}, macs
+        )
         pages = QStackedWidget()
         pages.addWidget(macs)
         pages.addWidget(profile)

@@ -8,15 +8,15 @@ from PySide6.QtWidgets import QWidget
 
 from thunderloom.domain.node import Node
 from thunderloom.domain.status import Status
-from thunderloom_app.state.cluster_map import ClusterMap, Wire
-from thunderloom_app.state.wording import counted
-from thunderloom_app.views.look.colours import WHITE, colours, faded, mac_colour
-from thunderloom_app.views.look.painting import CENTRE, Canvas, square
+from thunderloom_app.state.cluster.cluster_map import ClusterMap, MapEdge
+from thunderloom_app.state.formatting import counted
+from thunderloom_app.views.theme.colours import WHITE, colours, faded, mac_colour
+from thunderloom_app.views.theme.painting import CENTRE, Canvas, square
 
 _MAX_UNFADED_LINES = 16  # with more lines, all but the selected Mac's are faded
 
 
-class Topology(QWidget):
+class TopologyView(QWidget):
     picked = Signal(str)
 
     def __init__(self) -> None:
@@ -36,7 +36,7 @@ class Topology(QWidget):
         theme, positions, centre = colours(), self._positions(), QRectF(self.rect()).center()
         lines = {
             wire: QLineF(*[*(positions[name] for name in wire.ends), centre][:2])
-            for wire in self.map.wires
+            for wire in self.map.edges
         }
         is_crowded = len(lines) > _MAX_UNFADED_LINES
         with Canvas(self) as canvas:
@@ -50,7 +50,7 @@ class Topology(QWidget):
                     text = canvas.first_fitting(
                         line.length() - 3 * self._radius(), "small", *wire.labels
                     )
-                    colour = theme.warning if wire.stroke == "missing" else theme.muted
+                    colour = theme.warning if wire.kind == "missing" else theme.muted
                     area = _label_area(canvas, line.center(), text)
                     if not any(map(area.intersects, taken)):
                         taken.append(area)
@@ -64,7 +64,7 @@ class Topology(QWidget):
             if square(position, 2 * self._radius() + 8).contains(event.position()):
                 self.picked.emit(name)
 
-    def _is_labelled(self, wire: Wire) -> bool:
+    def _is_labelled(self, wire: MapEdge) -> bool:
         """Label only the selected Mac's links, since labels overlap where lines cross."""
         return self._selected in wire.ends and len(self.map.order) <= 6
 
@@ -107,13 +107,13 @@ class Topology(QWidget):
         canvas.text(label, name, theme.text, "caption", CENTRE)
 
 
-def _pen(wire: Wire, is_faint: bool) -> QPen:
+def _pen(wire: MapEdge, is_faint: bool) -> QPen:
     theme = colours()
-    if wire.stroke == "missing":
+    if wire.kind == "missing":
         return QPen(faded(theme.warning, 0.4 if is_faint else 1), 2, Qt.PenStyle.DotLine)
-    style = Qt.PenStyle.DashLine if wire.stroke == "wifi" else Qt.PenStyle.SolidLine
+    style = Qt.PenStyle.DashLine if wire.kind == "wifi" else Qt.PenStyle.SolidLine
     colour = faded(theme.text, 0.12 if is_faint else 0.35)
-    return QPen(colour, 3 if wire.stroke == "thunderbolt" else 1.5, style)
+    return QPen(colour, 3 if wire.kind == "thunderbolt" else 1.5, style)
 
 
 def _label_area(canvas: Canvas, centre: QPointF, text: str) -> QRectF:

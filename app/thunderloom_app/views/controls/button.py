@@ -7,12 +7,12 @@ from PySide6.QtCore import QPointF, QRectF, QSize, Qt
 from PySide6.QtGui import QAction, QColor, QPaintEvent
 from PySide6.QtWidgets import QMenu, QPushButton, QSizePolicy
 
-from thunderloom_app.views.controls.label import tip
-from thunderloom_app.views.look.colours import WHITE, blend, colours, faded
-from thunderloom_app.views.look.fonts import Style, font
-from thunderloom_app.views.look.painting import CENTRE, Canvas, focus_ring
+from thunderloom_app.views.controls.label import plain_tooltip
+from thunderloom_app.views.theme.colours import WHITE, blend, colours, faded
+from thunderloom_app.views.theme.fonts import FontStyle, font
+from thunderloom_app.views.theme.painting import CENTRE, Canvas, focus_ring
 
-Kind = Literal["normal", "primary", "quiet"]
+ButtonKind = Literal["normal", "primary", "quiet"]
 
 _ICON_PX = 20
 _CHEVRON_PX = 14
@@ -26,10 +26,10 @@ class Button(QPushButton):
         caption: str = "",
         on_click: Callable[[], object] | None = None,
         *,
-        kind: Kind = "normal",
+        kind: ButtonKind = "normal",
         icon: str | None = None,
         name: str = "",
-        style: Style = "body",
+        style: FontStyle = "body",
     ) -> None:
         super().__init__(autoDefault=False)
         self.caption = ""
@@ -41,7 +41,7 @@ class Button(QPushButton):
         self.setAttribute(Qt.WidgetAttribute.WA_Hover)
         self.setAttribute(Qt.WidgetAttribute.WA_LayoutUsesWidgetRect)
         self.setSizePolicy(QSizePolicy.Policy.Maximum, QSizePolicy.Policy.Fixed)
-        self.setToolTip(tip(name))
+        self.setToolTip(plain_tooltip(name))
         self.setAccessibleName(name)
         self._name = name
         self.set_caption(caption)
@@ -50,7 +50,11 @@ class Button(QPushButton):
 
     @classmethod
     def from_action(
-        cls, action: QAction, caption: str = "", kind: Kind | None = None, style: Style = "body"
+        cls,
+        action: QAction,
+        caption: str = "",
+        kind: ButtonKind | None = None,
+        style: FontStyle = "body",
     ) -> "Button":
         """Make a button that mirrors `action`. It shows `caption`, or else the action's icon."""
         icon = None if caption else action.data()

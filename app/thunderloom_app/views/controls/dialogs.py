@@ -12,8 +12,8 @@ from thunderloom_app.views.controls.button import Button
 from thunderloom_app.views.controls.label import Label
 from thunderloom_app.views.controls.layouts import STRETCH, column, row
 from thunderloom_app.views.controls.text_field import TextField
-from thunderloom_app.views.look.colours import colours
-from thunderloom_app.views.look.painting import Canvas
+from thunderloom_app.views.theme.colours import colours
+from thunderloom_app.views.theme.painting import Canvas
 
 SheetAction = tuple[str, Callable[[], object]]
 
@@ -92,7 +92,7 @@ def ask(parent: QWidget, title: str, detail: str, *actions: SheetAction) -> None
     Sheet(parent, title, detail, actions=actions).open()
 
 
-def report(parent: QWidget, problems: Sequence[Problem]) -> None:
+def show_problems(parent: QWidget, problems: Sequence[Problem]) -> None:
     first, *others = problems
     Sheet(
         parent, first.cause, "\n\n".join([first.fix, *map(str, others)]), close_caption="OK"

@@ -3,7 +3,7 @@
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QWidget
 
-from thunderloom_app.views.controls.label import Glyph, Label
+from thunderloom_app.views.controls.label import IconWidget, Label
 from thunderloom_app.views.controls.layouts import STRETCH, column, row
 
 
@@ -14,7 +14,7 @@ class EmptyState(QWidget):
         self.detail = Label(tone="muted", wrap=True)
         for label in (self.title, self.detail):
             label.setAlignment(Qt.AlignmentFlag.AlignCenter)
-        glyph = row(STRETCH, Glyph(icon, size=28), STRETCH)
+        glyph = row(STRETCH, IconWidget(icon, size=28), STRETCH)
         actions = row(STRETCH, *buttons, STRETCH)
         parts = STRETCH, glyph, 2, self.title, self.detail, 4, actions, STRETCH
         self.setLayout(column(*parts, gap=5, margins=(28, 4, 28, 4)))

@@ -6,14 +6,14 @@ from PySide6.QtCore import QEvent, QRectF, QSize, Qt
 from PySide6.QtGui import QPaintEvent, QPalette
 from PySide6.QtWidgets import QLabel, QWidget
 
-from thunderloom_app.views.look.colours import Tone, colours
-from thunderloom_app.views.look.fonts import Style, font
-from thunderloom_app.views.look.painting import LEFT, Canvas
+from thunderloom_app.views.theme.colours import Tone, colours
+from thunderloom_app.views.theme.fonts import FontStyle, font
+from thunderloom_app.views.theme.painting import LEFT, Canvas
 
 _TIP_LINE_CHARACTERS = 60
 
 
-def tip(text: str) -> str:
+def plain_tooltip(text: str) -> str:
     """Escape `text`, so that a tooltip shows it literally."""
     wrap = "pre-wrap" if len(text) > _TIP_LINE_CHARACTERS else "pre"
     return f'<p style="white-space: {wrap}">{html.escape(text)}</p>' if text else ""
@@ -25,7 +25,7 @@ def menu_text(text: str) -> str:
 
 class Label(QLabel):
     def __init__(
-        self, text: str = "", style: Style = "body", tone: Tone = "text", *, wrap: bool = False
+        self, text: str = "", style: FontStyle = "body", tone: Tone = "text", *, wrap: bool = False
     ) -> None:
         super().__init__(text, textFormat=Qt.TextFormat.PlainText, wordWrap=wrap)
         self._tone = tone
@@ -59,13 +59,13 @@ class Label(QLabel):
             self.setPalette(palette)
 
 
-class Line(QLabel):
+class ElidedLabel(QLabel):
     """A one-line label that elides text that does not fit, and then shows it in a tooltip."""
 
     def __init__(
         self,
         text: str = "",
-        style: Style = "body",
+        style: FontStyle = "body",
         tone: Tone = "text",
         align: Qt.AlignmentFlag = LEFT,
     ) -> None:
@@ -82,7 +82,9 @@ class Line(QLabel):
 
     def event(self, event: QEvent) -> bool:
         if event.type() == QEvent.Type.ToolTip:
-            self.setToolTip(tip(self.text()) if self.sizeHint().width() > self.width() else "")
+            self.setToolTip(
+                plain_tooltip(self.text()) if self.sizeHint().width() > self.width() else ""
+            )
         return super().event(event)
 
     def paintEvent(self, _: QPaintEvent) -> None:
@@ -91,7 +93,7 @@ class Line(QLabel):
             canvas.text(QRectF(self.rect()), self.text(), colour, self._style, self.alignment())
 
 
-class Glyph(QWidget):
+class IconWidget(QWidget):
     def __init__(self, name: str, tone: Tone = "muted", size: int = 16) -> None:
         super().__init__()
         self._name = name

@@ -37,13 +37,13 @@ def column(*items: _Item, gap: int = 8, margins: _Margins = 0, grow: _Item = Non
     return _fill(QVBoxLayout(), items, gap, margins, grow)
 
 
-def holding(layout: QLayout) -> QWidget:
+def as_widget(layout: QLayout) -> QWidget:
     widget = QWidget()
     widget.setLayout(layout)
     return widget
 
 
-def scrolling(content: QWidget) -> QScrollArea:
+def scroll_area(content: QWidget) -> QScrollArea:
     """Wrap `content` in a transparent area that scrolls only vertically."""
     area = QScrollArea(widgetResizable=True)
     area.setFrameShape(QFrame.Shape.NoFrame)

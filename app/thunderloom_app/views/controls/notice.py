@@ -10,11 +10,11 @@ from PySide6.QtWidgets import QWidget
 
 from thunderloom.domain.problem import Problem
 from thunderloom_app.views.controls.button import Button
-from thunderloom_app.views.controls.label import Glyph, Label
+from thunderloom_app.views.controls.keyed_list import KeyedList
+from thunderloom_app.views.controls.label import IconWidget, Label
 from thunderloom_app.views.controls.layouts import column, row
-from thunderloom_app.views.controls.roster import Roster
-from thunderloom_app.views.look.colours import blend, colours
-from thunderloom_app.views.look.painting import Canvas
+from thunderloom_app.views.theme.colours import blend, colours
+from thunderloom_app.views.theme.painting import Canvas
 
 Severity = Literal["accent", "warning", "danger"]
 
@@ -43,7 +43,7 @@ class NoticeBox(QWidget):
         if notice.fix:
             labels.addWidget(Label(notice.fix, "small", "muted", wrap=True).selectable())
         layout = row(margins=(10, 8, 8, 8))
-        icon = Glyph(_ICONS[notice.severity], notice.severity)
+        icon = IconWidget(_ICONS[notice.severity], notice.severity)
         layout.addWidget(icon, alignment=Qt.AlignmentFlag.AlignTop)
         layout.addLayout(labels, 1)
         if notice.button:
@@ -60,6 +60,6 @@ class NoticeBox(QWidget):
             canvas.box(QRectF(self.rect()), 8, fill, edge)
 
 
-class Notices(Roster[Notice, NoticeBox]):
+class NoticeList(KeyedList[Notice, NoticeBox]):
     def __init__(self) -> None:
         super().__init__(NoticeBox)

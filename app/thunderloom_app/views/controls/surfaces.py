@@ -6,8 +6,8 @@ from PySide6.QtCore import QRectF, Qt
 from PySide6.QtGui import QPaintEvent
 from PySide6.QtWidgets import QLayout, QSplitter, QSplitterHandle, QWidget
 
-from thunderloom_app.views.look.colours import colours
-from thunderloom_app.views.look.painting import Canvas
+from thunderloom_app.views.theme.colours import colours
+from thunderloom_app.views.theme.painting import Canvas
 
 Fill = Literal["window", "sidebar", "card", "well", "groove"]
 

@@ -4,8 +4,8 @@ from PySide6.QtCore import QPoint, QPointF, QRectF, Qt
 from PySide6.QtGui import QAction, QPaintEvent
 from PySide6.QtWidgets import QCheckBox
 
-from thunderloom_app.views.look.colours import WHITE, blend, colours
-from thunderloom_app.views.look.painting import Canvas, focus_ring, square
+from thunderloom_app.views.theme.colours import WHITE, blend, colours
+from thunderloom_app.views.theme.painting import Canvas, focus_ring, square
 
 
 class Switch(QCheckBox):

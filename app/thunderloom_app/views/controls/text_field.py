@@ -6,8 +6,8 @@ from PySide6.QtWidgets import QFrame, QLineEdit, QPlainTextEdit
 
 from thunderloom_app.views.controls.layouts import column, slim_scroll_bar
 from thunderloom_app.views.controls.surfaces import Surface
-from thunderloom_app.views.look.colours import blend, colours, faded
-from thunderloom_app.views.look.painting import Canvas
+from thunderloom_app.views.theme.colours import blend, colours, faded
+from thunderloom_app.views.theme.painting import Canvas
 
 
 class TextField(QLineEdit):

@@ -11,16 +11,16 @@ from PySide6.QtWidgets import QLabel, QMenu, QWidget
 from thunderloom.domain.node import Node
 from thunderloom.domain.units import GB, format_bytes
 from thunderloom.models.catalogue import catalogue, find_variant, likely_to_fit
-from thunderloom_app.state.agent import Agent
-from thunderloom_app.state.library import Library
-from thunderloom_app.state.wording import device_title, dotted, model_title
+from thunderloom_app.state.agent import AgentState
+from thunderloom_app.state.formatting import device_title, join_with_dots, model_title
+from thunderloom_app.state.models.store import ModelStoreState
 from thunderloom_app.views.cluster.pairing import PairingPanel
 from thunderloom_app.views.controls.button import Button
-from thunderloom_app.views.controls.label import Glyph, Label, Line
-from thunderloom_app.views.controls.layouts import STRETCH, column, holding, row, scrolling
+from thunderloom_app.views.controls.label import ElidedLabel, IconWidget, Label
+from thunderloom_app.views.controls.layouts import STRETCH, as_widget, column, row, scroll_area
 from thunderloom_app.views.controls.menu_items import add_heading, add_item
 from thunderloom_app.views.controls.surfaces import card
-from thunderloom_app.views.look.painting import app_icon
+from thunderloom_app.views.theme.painting import app_icon
 
 _FIRST_DOWNLOAD_BYTES = 2 * GB
 _NO_ROOM = "Too little memory is free for any model. Quit some apps, or add a Mac."
@@ -40,16 +40,16 @@ class _ModelOption(NamedTuple):
 class FirstRunPage(QWidget):
     finished = Signal(object)  # the model to run, or None
 
-    def __init__(self, agent: Agent, library: Library, login: QWidget) -> None:
+    def __init__(self, agent: AgentState, model_store: ModelStoreState, login: QWidget) -> None:
         super().__init__()
         self._agent = agent
-        self._library = library
+        self._model_store = model_store
         self._chosen: str | None = None
         self.login = login
         self.pairing = PairingPanel(agent)
         self.start = Button("Start Chatting", self._start, kind="primary")
         self.skip = Button("Choose a Model Later", lambda: self.finished.emit(None))
-        self._name = Line(style="strong")
+        self._name = ElidedLabel(style="strong")
         self._facts = Label(tone="muted", wrap=True)
         self.model = Button(icon="model", name="Model", style="strong").with_menu(
             self._populate_models
@@ -63,23 +63,23 @@ class FirstRunPage(QWidget):
         title = column(STRETCH, Label("Welcome to Thunderloom", "title"), slogan, STRETCH, gap=2)
         this_mac = _step_card("desktop", "This Mac", self._name, self._facts)
         model = _step_card(
-            "model", "A model that fits", holding(row(self.model, STRETCH)), self._note
+            "model", "A model that fits", as_widget(row(self.model, STRETCH)), self._note
         )
         why = Label(_WHY_NETWORK, tone="muted", wrap=True)
         others = _step_card(
             "cluster", "Other Macs, if you have any", why, self.pairing, grow=self.pairing
         )
-        left = holding(column(this_mac, model, gap=14))
+        left = as_widget(column(this_mac, model, gap=14))
         left.setFixedWidth(340)
         others.setFixedSize(520, 384)
         steps = row(left, others, gap=14)
         login_card = card(column(login, margins=(18, 12, 14, 12)))
         ending = row(STRETCH, self.skip, self.start)
         body = column(row(icon, title, STRETCH), steps, login_card, ending, gap=14)
-        page = holding(column(STRETCH, row(STRETCH, body, STRETCH), STRETCH, margins=12))
-        self.setLayout(column(scrolling(page)))
+        page = as_widget(column(STRETCH, row(STRETCH, body, STRETCH), STRETCH, margins=12))
+        self.setLayout(column(scroll_area(page)))
         agent.changed.connect(self._refresh)
-        library.changed.connect(self._refresh)
+        model_store.changed.connect(self._refresh)
 
     def showEvent(self, _: QShowEvent) -> None:
         self.setFocus()
@@ -93,7 +93,7 @@ class FirstRunPage(QWidget):
         free_bytes = sum(node.free_bytes() for node in self._online())
         options = {
             each.ref: _ModelOption(each.ref, each.total_bytes, f"Already on {each.where}.", True)
-            for each in self._library.whole
+            for each in self._model_store.complete_models
         }
         for entry in catalogue():
             note = f"{entry.note}\n\nAbout {format_bytes(entry.about_bytes)} to download."
@@ -151,13 +151,13 @@ class FirstRunPage(QWidget):
 
 
 def _step_card(icon: str, title: str, *content: QWidget, grow: QWidget | None = None) -> QWidget:
-    heading = row(Glyph(icon, "accent", 18), Label(title, "heading"), STRETCH)
+    heading = row(IconWidget(icon, "accent", 18), Label(title, "heading"), STRETCH)
     ending = () if grow else (STRETCH,)
     return card(column(heading, 2, *content, *ending, margins=18, grow=grow))
 
 
 def _describe(node: Node) -> str:
     hardware = node.hardware
-    facts = dotted(hardware.chip, device_title(hardware.device)) if hardware else ""
+    facts = join_with_dots(hardware.chip, device_title(hardware.device)) if hardware else ""
     usable = f"{format_bytes(node.usable_bytes)} free for models. " if node.usable_bytes else ""
     return f"{facts}\n\n{usable}It works alone; more Macs let you run larger models.".strip()

@@ -3,14 +3,14 @@
 from PySide6.QtCore import QRectF, Qt
 from PySide6.QtGui import QIcon, QPainter, QPixmap
 
-from thunderloom_app.state.own_summary import Mood
-from thunderloom_app.views.look.colours import colours
-from thunderloom_app.views.look.painting import icon_renderer
+from thunderloom_app.state.settings.this_mac_summary import IconState
+from thunderloom_app.views.theme.colours import colours
+from thunderloom_app.views.theme.painting import icon_renderer
 
 _POINTS = 18
 
 
-def mood_icon(mood: Mood) -> QIcon:
+def status_icon(mood: IconState) -> QIcon:
     icon = QIcon()
     for scale in (1, 2, 3):
         pixmap = QPixmap(_POINTS * scale, _POINTS * scale)

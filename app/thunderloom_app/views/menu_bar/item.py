@@ -7,14 +7,14 @@ from PySide6.QtCore import Signal
 from PySide6.QtGui import QAction, QGuiApplication
 from PySide6.QtWidgets import QMenu, QSystemTrayIcon, QWidget
 
-from thunderloom_app.state.own_summary import Mood, Use
-from thunderloom_app.state.workspace import Workspace
+from thunderloom_app.state.app_state import AppState
+from thunderloom_app.state.settings.this_mac_summary import IconState, ModelUse
 from thunderloom_app.views.commands import Command, Commands
 from thunderloom_app.views.controls.button import populate_on_show
 from thunderloom_app.views.controls.label import menu_text
 from thunderloom_app.views.controls.menu_items import add_item
-from thunderloom_app.views.menu_bar.icon import mood_icon
-from thunderloom_app.views.settings.own_commands import OwnCommands, limit_title
+from thunderloom_app.views.menu_bar.icon import status_icon
+from thunderloom_app.views.settings.this_mac_commands import ThisMacCommands, limit_title
 
 
 class MenuBarItem(QSystemTrayIcon):
@@ -23,14 +23,14 @@ class MenuBarItem(QSystemTrayIcon):
     model_chosen = Signal(str)
 
     def __init__(
-        self, parent: QWidget, state: Workspace, commands: Commands, this_mac: OwnCommands
+        self, parent: QWidget, state: AppState, commands: Commands, this_mac: ThisMacCommands
     ) -> None:
         super().__init__(parent)
-        self._this_mac = state.own_mac
+        self._this_mac = state.this_mac
         self._commands = commands
         self._start = commands[Command.START_AGENT]
-        self._mood: Mood | None = None
-        self._uses: tuple[Use, ...] | None = None
+        self._mood: IconState | None = None
+        self._uses: tuple[ModelUse, ...] | None = None
         self._use_lines: list[QAction] = []
         self.menu = menu = QMenu(parent)
         self._name, self._state = _line(menu), _line(menu)
@@ -56,7 +56,7 @@ class MenuBarItem(QSystemTrayIcon):
         menu.aboutToShow.connect(state.installation.refresh)
         self._start.enabledChanged.connect(self._restart.setVisible)
         self._restart.setVisible(self._start.isEnabled())
-        state.own_mac.changed.connect(self._refresh)
+        state.this_mac.changed.connect(self._refresh)
         self._refresh()
 
     def _on_code_clicked(self) -> None:
@@ -81,13 +81,13 @@ class MenuBarItem(QSystemTrayIcon):
             action.setVisible(node is not None)
         if (tooltip := f"Thunderloom: {summary.state}") != self.toolTip():
             self.setToolTip(tooltip)
-        if summary.mood != self._mood:
-            self._mood = summary.mood
-            self.setIcon(mood_icon(summary.mood))
+        if summary.icon_state != self._mood:
+            self._mood = summary.icon_state
+            self.setIcon(status_icon(summary.icon_state))
         if summary.uses != self._uses:
             self._show_uses(summary.uses)
 
-    def _show_uses(self, uses: tuple[Use, ...]) -> None:
+    def _show_uses(self, uses: tuple[ModelUse, ...]) -> None:
         for line in self._use_lines:
             self.menu.removeAction(line)
             line.deleteLater()

@@ -8,17 +8,17 @@ from PySide6.QtWidgets import QMenu
 from thunderloom.domain.model import ModelSource
 from thunderloom.domain.problem import Problem
 from thunderloom.planner.fit import Fit
-from thunderloom_app.state.fits import Fits
-from thunderloom_app.state.library import Library
-from thunderloom_app.state.model_rows import explain
-from thunderloom_app.state.wording import counted
+from thunderloom_app.state.formatting import counted
+from thunderloom_app.state.models.fits import ModelFits
+from thunderloom_app.state.models.rows import explain_fit
+from thunderloom_app.state.models.store import ModelStoreState
 from thunderloom_app.views.commands import Command, Commands, Submenu
 from thunderloom_app.views.controls.button import Button
-from thunderloom_app.views.controls.label import Label, Line, tip
+from thunderloom_app.views.controls.label import ElidedLabel, Label, plain_tooltip
 from thunderloom_app.views.controls.layouts import column, row
 from thunderloom_app.views.controls.menu_items import add_heading, add_item
 from thunderloom_app.views.controls.surfaces import Surface
-from thunderloom_app.views.models.questions import ask_to_delete
+from thunderloom_app.views.models.dialogs import ask_to_delete
 
 _COPIES_SHOWN = 3
 
@@ -26,13 +26,13 @@ _COPIES_SHOWN = 3
 class ModelDetails(Surface):
     use_requested = Signal(str)
 
-    def __init__(self, library: Library, fits: Fits, commands: Commands) -> None:
+    def __init__(self, model_store: ModelStoreState, fits: ModelFits, commands: Commands) -> None:
         super().__init__("card", radius=10, bordered=True)
-        self._library = library
+        self._model_store = model_store
         self._fits = fits
         self._commands = commands
         self._ref: str | None = None
-        self._name = Line(style="strong")
+        self._name = ElidedLabel(style="strong")
         self._fit_note = Label(style="small", wrap=True).selectable()
         self._copies = Label(style="small", tone="muted", wrap=True)
         self._token = Button.from_action(commands[Command.HUB_TOKEN], "Add Token…")
@@ -55,16 +55,16 @@ class ModelDetails(Surface):
         self.present(None)
 
     def present(self, ref: str | None) -> None:
-        self._ref, library = ref, self._library
-        finding, holding = self._fits.found.get(ref or ""), library.holdings.get(ref or "")
+        self._ref, model_store = ref, self._model_store
+        finding, holding = self._fits.results.get(ref or ""), model_store.copies.get(ref or "")
         problem = finding if isinstance(finding, Problem) else None
         is_readable = ref and (problem is None or problem.code in ("token", "plan"))
-        can_fetch = bool(is_readable and library.inventory and ref not in library.asked)
+        can_fetch = bool(is_readable and model_store.inventory and ref not in model_store.requested)
         is_here = bool((ref and ModelSource(ref=ref).is_folder) or (holding and holding.whole_on))
         self._commands.enable(
             {
                 Command.USE_MODEL: is_readable,
-                Command.DOWNLOAD: can_fetch and not is_here and library.progress(ref) is None,
+                Command.DOWNLOAD: can_fetch and not is_here and model_store.progress(ref) is None,
                 Command.DELETE_MODEL: holding and holding.deletable,
             }
         )
@@ -72,7 +72,7 @@ class ModelDetails(Surface):
         self.setVisible(ref is not None)
         self._name.setText(ref or "")
         if isinstance(finding, Fit):
-            self._fit_note.set_message(explain(finding), "text")
+            self._fit_note.set_message(explain_fit(finding), "text")
         else:
             self._fit_note.set_message(
                 str(problem or "Reading its size…"), "danger" if problem else "muted"
@@ -88,17 +88,17 @@ class ModelDetails(Surface):
         shown, others = copies[:_COPIES_SHOWN], len(copies) - _COPIES_SHOWN
         more = [f"and in {counted(others, 'other place')}"] if others > 0 else []
         self._copies.set_message("\n".join(shown + more))
-        self._copies.setToolTip(tip("\n".join(copies)) if more else "")
+        self._copies.setToolTip(plain_tooltip("\n".join(copies)) if more else "")
 
     def _macs(self) -> list[str]:
-        stores = self._library.inventory.shelves if self._library.inventory else ()
+        stores = self._model_store.inventory.shelves if self._model_store.inventory else ()
         return [store.node for store in stores if store.online]
 
     def _populate_targets(self, menu: QMenu) -> None:
         if (ref := self._ref) is None:
             return
-        finding, holding = self._fits.found.get(ref), self._library.holdings.get(ref)
-        download = partial(self._library.download, ref)
+        finding, holding = self._fits.results.get(ref), self._model_store.copies.get(ref)
+        download = partial(self._model_store.download, ref)
         if isinstance(finding, Fit) and finding.plan and len(finding.plan.nodes) > 1:
             add_item(menu, "Each Mac Its Share", partial(download, plan=finding.plan))
         add_heading(menu, "The whole model to")
@@ -108,8 +108,8 @@ class ModelDetails(Surface):
 
     def _download(self) -> None:
         if self._ref:
-            self._library.download(self._ref)
+            self._model_store.download(self._ref)
 
     def _ask_to_delete(self) -> None:
-        if holding := self._library.holdings.get(self._ref or ""):
-            ask_to_delete(self, self._library, holding)
+        if holding := self._model_store.copies.get(self._ref or ""):
+            ask_to_delete(self, self._model_store, holding)

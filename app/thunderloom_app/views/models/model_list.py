@@ -6,10 +6,10 @@ from PySide6.QtCore import QPointF, QRectF, QSize, Qt, Signal
 from PySide6.QtGui import QKeyEvent, QPaintEvent, QResizeEvent
 from PySide6.QtWidgets import QFrame, QListWidget, QListWidgetItem, QWidget
 
-from thunderloom_app.state.model_rows import COLUMNS, Heading, Row
+from thunderloom_app.state.models.rows import COLUMNS, ModelHeading, ModelRow
 from thunderloom_app.views.controls.layouts import slim_scroll_bar
-from thunderloom_app.views.look.colours import Tone, colours, faded
-from thunderloom_app.views.look.painting import Canvas
+from thunderloom_app.views.theme.colours import Tone, colours, faded
+from thunderloom_app.views.theme.painting import Canvas
 
 _COLUMN_FRACTIONS = (0.23, 0.115, 0.235, 0.11, 0.165, 0.145)  # of the list's width
 _FIT_COLUMN = COLUMNS.index("Fit")
@@ -31,7 +31,7 @@ class ModelList(QListWidget):
 
     def __init__(self) -> None:
         super().__init__()
-        self.lines: Sequence[Heading | Row] = ()
+        self.lines: Sequence[ModelHeading | ModelRow] = ()
         self.setAccessibleName("Models")
         self.setFrameShape(QFrame.Shape.NoFrame)
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
@@ -43,14 +43,14 @@ class ModelList(QListWidget):
         self.doubleClicked.connect(self.use_requested)
 
     @property
-    def chosen(self) -> Row | None:
+    def chosen(self) -> ModelRow | None:
         line = self.lines[at] if 0 <= (at := self.currentRow()) < len(self.lines) else None
-        return line if isinstance(line, Row) else None
+        return line if isinstance(line, ModelRow) else None
 
     def visible_refs(self) -> list[str]:
-        return [line.ref for line, _ in self._visible_lines() if isinstance(line, Row)]
+        return [line.ref for line, _ in self._visible_lines() if isinstance(line, ModelRow)]
 
-    def present(self, lines: Sequence[Heading | Row]) -> None:
+    def present(self, lines: Sequence[ModelHeading | ModelRow]) -> None:
         """Keep the selected row. If it has gone, select the first."""
         before, self.lines, kept = self.lines, lines, self.chosen
         if list(map(_key, lines)) != list(map(_key, before)):
@@ -60,10 +60,12 @@ class ModelList(QListWidget):
             self.choose(kept.ref if kept else None)
             self.visible_rows_changed.emit()
         for at, line in enumerate(lines):
-            self.item(at).setText(line.spoken if isinstance(line, Row) else line.title)
+            self.item(at).setText(
+                line.accessible_text if isinstance(line, ModelRow) else line.title
+            )
 
     def choose(self, ref: str | None) -> None:
-        rows = {line.ref: at for at, line in enumerate(self.lines) if isinstance(line, Row)}
+        rows = {line.ref: at for at, line in enumerate(self.lines) if isinstance(line, ModelRow)}
         self.setCurrentRow(rows.get(ref or "", min(rows.values(), default=-1)))
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
@@ -84,7 +86,7 @@ class ModelList(QListWidget):
         theme, chosen = colours(), self.chosen
         with Canvas(self.viewport()) as canvas:
             for line, area in self._visible_lines():
-                if isinstance(line, Heading):
+                if isinstance(line, ModelHeading):
                     area.adjust(_MARGIN_PX, 7, -_MARGIN_PX, 0)
                     area.adjust(canvas.text(area, line.title, theme.text, "strong") + 10, 1, 0, 0)
                     canvas.text(area, line.note, theme.muted, "small")
@@ -94,14 +96,14 @@ class ModelList(QListWidget):
                     canvas.box(area.adjusted(4, 0, -4, 0), 6, fill)
                 _paint_row(canvas, line, _cells(area, self.width()))
 
-    def _item(self, line: Heading | Row) -> QListWidgetItem:
-        item, is_heading = QListWidgetItem(), isinstance(line, Heading)
+    def _item(self, line: ModelHeading | ModelRow) -> QListWidgetItem:
+        item, is_heading = QListWidgetItem(), isinstance(line, ModelHeading)
         item.setSizeHint(QSize(1, self.fontMetrics().height() + (15 if is_heading else 7)))
         if is_heading:
             item.setFlags(Qt.ItemFlag.NoItemFlags)
         return item
 
-    def _visible_lines(self) -> Iterator[tuple[Heading | Row, QRectF]]:
+    def _visible_lines(self) -> Iterator[tuple[ModelHeading | ModelRow, QRectF]]:
         for at, line in enumerate(self.lines[: self.count()]):
             if (area := self.visualItemRect(self.item(at))).intersects(self.viewport().rect()):
                 yield line, QRectF(area)
@@ -120,8 +122,8 @@ class ColumnTitles(QWidget):
                 canvas.text(cell, title, theme.muted, "small")
 
 
-def _paint_row(canvas: Canvas, row: Row, cells: Sequence[QRectF]) -> None:
-    theme, (icon, tone), verdict = colours(), _ICONS[row.outlook], cells[_FIT_COLUMN]
+def _paint_row(canvas: Canvas, row: ModelRow, cells: Sequence[QRectF]) -> None:
+    theme, (icon, tone), verdict = colours(), _ICONS[row.fit_state], cells[_FIT_COLUMN]
     canvas.icon(icon, QPointF(verdict.left() + 6, verdict.center().y()), theme.for_tone(tone), 13)
     verdict.adjust(17, 0, 0, 0)
     cells[0].adjust(10, 0, 0, 0)
@@ -140,5 +142,5 @@ def _cells(area: QRectF, width: int) -> list[QRectF]:
     ]
 
 
-def _key(line: Heading | Row) -> Heading | str:
-    return line.ref if isinstance(line, Row) else line
+def _key(line: ModelHeading | ModelRow) -> ModelHeading | str:
+    return line.ref if isinstance(line, ModelRow) else line

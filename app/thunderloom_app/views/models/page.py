@@ -9,26 +9,26 @@ from PySide6.QtGui import QDragEnterEvent, QDropEvent, QHideEvent, QShowEvent
 from PySide6.QtWidgets import QStackedWidget, QWidget
 
 from thunderloom.models.catalogue import catalogue
-from thunderloom_app.state.agent import Agent
-from thunderloom_app.state.fits import Fits
-from thunderloom_app.state.library import Library
-from thunderloom_app.state.model_rows import Heading, Row, rows_of, stored_listings
-from thunderloom_app.state.model_search import ModelSearch
+from thunderloom_app.state.agent import AgentState
+from thunderloom_app.state.models.fits import ModelFits
+from thunderloom_app.state.models.rows import ModelHeading, ModelRow, rows_of, stored_listings
+from thunderloom_app.state.models.search import ModelSearch
+from thunderloom_app.state.models.store import ModelStoreState
 from thunderloom_app.state.throttle import Throttle
 from thunderloom_app.views.commands import Command, Commands
 from thunderloom_app.views.controls.button import Button
 from thunderloom_app.views.controls.dialogs import ask_folder
-from thunderloom_app.views.controls.layouts import STRETCH, column, holding, row, scrolling
-from thunderloom_app.views.controls.notice import Notice, Notices
-from thunderloom_app.views.controls.segments import Choice
+from thunderloom_app.views.controls.layouts import STRETCH, as_widget, column, row, scroll_area
+from thunderloom_app.views.controls.notice import Notice, NoticeList
+from thunderloom_app.views.controls.segmented_control import SegmentedControl
 from thunderloom_app.views.controls.surfaces import card
 from thunderloom_app.views.controls.text_field import TextField
-from thunderloom_app.views.models.absence import Absence
 from thunderloom_app.views.models.details import ModelDetails
+from thunderloom_app.views.models.dialogs import ask_for_token
+from thunderloom_app.views.models.empty_state import ModelsEmptyState
 from thunderloom_app.views.models.model_list import ColumnTitles, ModelList
-from thunderloom_app.views.models.questions import ask_for_token
-from thunderloom_app.views.models.storage import Storage
-from thunderloom_app.views.models.transfers import Transfers
+from thunderloom_app.views.models.storage import StorageView
+from thunderloom_app.views.models.transfers import TransferList
 
 Tab = Literal["catalogue", "found", "stored", "storage"]
 
@@ -45,26 +45,31 @@ class ModelsPage(QWidget):
     show_requested = Signal()  # a menu command needs this screen in front
 
     def __init__(
-        self, library: Library, fits: Fits, search: ModelSearch, agent: Agent, commands: Commands
+        self,
+        model_store: ModelStoreState,
+        fits: ModelFits,
+        search: ModelSearch,
+        agent: AgentState,
+        commands: Commands,
     ) -> None:
         super().__init__()
-        self._library = library
+        self._model_store = model_store
         self._fits = fits
         self._search = search
-        self.tab = Choice[Tab]("Models tab", _TABS, "catalogue")
+        self.tab = SegmentedControl[Tab]("Models tab", _TABS, "catalogue")
         self.field = TextField("Find a model", "Search, or paste an id, a URL or a folder")
         folder = Button.from_action(commands[Command.MODEL_FOLDER], "Folder…")
-        self.notices = Notices()
+        self.notices = NoticeList()
         self.list = ModelList()
-        self.absence = Absence(agent, library, search)
-        self.storage = Storage(library, agent, commands)
-        self.details = ModelDetails(library, fits, commands)
-        self.transfers = Transfers(library, commands)
-        self._search_bar = holding(row(self.field, folder))
+        self.empty_state = ModelsEmptyState(agent, model_store, search)
+        self.storage = StorageView(model_store, agent, commands)
+        self.details = ModelDetails(model_store, fits, commands)
+        self.transfers = TransferList(model_store, commands)
+        self._search_bar = as_widget(row(self.field, folder))
         self._table = card(column(ColumnTitles(), self.list, gap=0, margins=(1, 1, 1, 4)))
-        self._storage_page = scrolling(self.storage)
+        self._storage_page = scroll_area(self.storage)
         self._pages = pages = QStackedWidget()
-        for page in (self._table, self.absence, self._storage_page):
+        for page in (self._table, self.empty_state, self._storage_page):
             pages.addWidget(page)
         parts = row(STRETCH, self.tab, STRETCH), self._search_bar, self.notices, pages
         margins = 16, 10, 16, 14
@@ -93,7 +98,7 @@ class ModelsPage(QWidget):
         dropped = (url.toLocalFile() or url.toString() for url in event.mimeData().urls())
         self.look_up(next(dropped, event.mimeData().text()))
 
-    def _connect(self, agent: Agent, commands: Commands) -> None:
+    def _connect(self, agent: AgentState, commands: Commands) -> None:
         commands.bind(
             {
                 Command.FIND_MODEL: self._find,
@@ -107,11 +112,11 @@ class ModelsPage(QWidget):
         self.list.delete_requested.connect(commands[Command.DELETE_MODEL].trigger)
         self.list.currentRowChanged.connect(self._on_list_changed)
         self.list.visible_rows_changed.connect(self._on_list_changed)
-        self._library.needs_token.connect(partial(ask_for_token, self, self._library))
+        self._model_store.needs_token.connect(partial(ask_for_token, self, self._model_store))
         for changed in (self.tab.changed, self.field.textChanged, self._search.changed):
             changed.connect(self._refresh)
         redraw = Throttle(self, _REDRAW_MS, self._refresh)
-        for changed in (self._library.changed, self._fits.changed, agent.connected):
+        for changed in (self._model_store.changed, self._fits.changed, agent.connected):
             changed.connect(redraw.request)
 
     def _show_tab(self, tab: Tab) -> None:
@@ -126,13 +131,13 @@ class ModelsPage(QWidget):
     def _look_up_typed(self) -> None:
         self.look_up(self.field.text())
 
-    def _lines(self) -> list[Heading | Row]:
-        rows = partial(rows_of, fits=self._fits, library=self._library)
+    def _lines(self) -> list[ModelHeading | ModelRow]:
+        rows = partial(rows_of, fits=self._fits, model_store=self._model_store)
         match self.tab.value:
             case "catalogue":
                 return list(rows(catalogue(), self.field.text()))
             case "stored":
-                return list(rows(stored_listings(self._library), self.field.text()))
+                return list(rows(stored_listings(self._model_store), self.field.text()))
             case "found":
                 return list(rows(self._search.listings or (), ""))
             case "storage":
@@ -141,22 +146,23 @@ class ModelsPage(QWidget):
     def _refresh(self) -> None:
         if not self.isVisible():
             return
-        library, tab, lines = self._library, self.tab.value, self._lines()
-        dismiss = partial(library.refuse, ())
+        model_store, tab, lines = self._model_store, self.tab.value, self._lines()
+        dismiss = partial(model_store.set_action_problems, ())
         self.notices.set_items(
-            replace(Notice.from_problem(each), dismiss=dismiss) for each in library.refusals
+            replace(Notice.from_problem(each), dismiss=dismiss)
+            for each in model_store.action_problems
         )
         self._search_bar.setVisible(tab != "storage")
-        if tab == "storage" and library.inventory:
+        if tab == "storage" and model_store.inventory:
             self._pages.setCurrentWidget(self._storage_page)
         else:
-            self._pages.setCurrentWidget(self._table if lines else self.absence)
+            self._pages.setCurrentWidget(self._table if lines else self.empty_state)
         if tab == "found":
-            self.absence.show_search_state()
-        elif tab == "catalogue" or (tab == "stored" and library.holdings):
-            self.absence.show_no_matches(self.field.text().strip(), self._look_up_typed)
+            self.empty_state.show_search_state()
+        elif tab == "catalogue" or (tab == "stored" and model_store.copies):
+            self.empty_state.show_no_matches(self.field.text().strip(), self._look_up_typed)
         else:
-            self.absence.show_store_state()
+            self.empty_state.show_store_state()
         self.list.present(lines)
         self._on_list_changed()
 
@@ -164,4 +170,4 @@ class ModelsPage(QWidget):
         """Check the fit of visible rows only, since each search result costs Hub requests."""
         chosen = self.list.chosen if self.isVisible() else None
         self.details.present(chosen.ref if chosen else None)
-        self._fits.want([chosen.ref, *self.list.visible_refs()] if chosen else ())
+        self._fits.set_models([chosen.ref, *self.list.visible_refs()] if chosen else ())

@@ -4,23 +4,23 @@ from functools import partial
 
 from PySide6.QtWidgets import QMenu, QWidget
 
-from thunderloom.domain.library import Shelf
+from thunderloom.domain.inventory import NodeInventory
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.units import format_bytes
-from thunderloom_app.state.agent import Agent
-from thunderloom_app.state.library import Library
-from thunderloom_app.state.wording import counted, dotted
+from thunderloom_app.state.agent import AgentState
+from thunderloom_app.state.formatting import counted, join_with_dots
+from thunderloom_app.state.models.store import ModelStoreState
 from thunderloom_app.views.commands import Command, Commands, Submenu
 from thunderloom_app.views.controls.button import Button
 from thunderloom_app.views.controls.dialogs import ask_folder, ask_text
-from thunderloom_app.views.controls.label import Label, Line
+from thunderloom_app.views.controls.keyed_list import KeyedList
+from thunderloom_app.views.controls.label import ElidedLabel, Label
 from thunderloom_app.views.controls.layouts import STRETCH, column, row
 from thunderloom_app.views.controls.menu_items import add_heading, add_item
-from thunderloom_app.views.controls.meter import Meter
-from thunderloom_app.views.controls.roster import Roster
+from thunderloom_app.views.controls.progress_bar import ProgressBar
 from thunderloom_app.views.controls.surfaces import Surface, card
 from thunderloom_app.views.controls.switch import Switch
-from thunderloom_app.views.models.questions import ask_for_token
+from thunderloom_app.views.models.dialogs import ask_for_token
 
 _WHOLE_COPY_HINT = "On one Mac with room, so that layers can move and every file has a second copy."
 
@@ -30,15 +30,15 @@ class ModelStoreCard(Surface):
         super().__init__("card", radius=10, bordered=True)
         self.move_button = move_button
         self._usage = Label(style="small", tone="muted")
-        self._meter = Meter(f"Disk use on {name}")
-        self._folder = Line(style="small", tone="muted")
+        self._meter = ProgressBar(f"Disk use on {name}")
+        self._folder = ElidedLabel(style="small", tone="muted")
         self._problem = Label(style="small", tone="danger", wrap=True).selectable()
-        title = row(Line(name, "strong"), STRETCH, self._usage)
+        title = row(ElidedLabel(name, "strong"), STRETCH, self._usage)
         folder = row(self._folder, move_button, grow=self._folder)
         lines = title, self._meter, folder, self._problem
         self.setLayout(column(*lines, gap=6, margins=(12, 10, 10, 8)))
 
-    def present(self, store: Shelf) -> None:
+    def present(self, store: NodeInventory) -> None:
         self._usage.setText(_disk_use(store) if store.online else "Offline")
         self._folder.setText(store.folder or "Its models are listed when it is back.")
         self._problem.set_message(str(store.problem or ""))
@@ -48,15 +48,15 @@ class ModelStoreCard(Surface):
         self._meter.show_fraction(store.used_bytes / room if store.moving is None else store.moving)
 
 
-class Storage(QWidget):
-    def __init__(self, library: Library, agent: Agent, commands: Commands) -> None:
+class StorageView(QWidget):
+    def __init__(self, model_store: ModelStoreState, agent: AgentState, commands: Commands) -> None:
         super().__init__()
-        self._library = library
+        self._model_store = model_store
         self._agent = agent
         self._commands = commands
-        self.cards = Roster[str, ModelStoreCard](self._card, gap=10)
+        self.cards = KeyedList[str, ModelStoreCard](self._card, gap=10)
         self.keep_whole = Switch.from_action(commands[Command.KEEP_WHOLE])
-        self._token = Line(style="small", tone="muted")
+        self._token = ElidedLabel(style="small", tone="muted")
         self._set_token = Button.from_action(commands[Command.HUB_TOKEN], "Add…", style="small")
         self._forget = Button.from_action(commands[Command.FORGET_TOKEN], "Forget", style="small")
         why = Label(_WHOLE_COPY_HINT, "small", "muted", wrap=True)
@@ -71,17 +71,17 @@ class Storage(QWidget):
         keep = commands[Command.KEEP_WHOLE]
         commands.bind(
             {
-                Command.KEEP_WHOLE: lambda: library.keep_whole(keep.isChecked()),
-                Command.HUB_TOKEN: partial(ask_for_token, self, library),
-                Command.FORGET_TOKEN: partial(library.set_token, None),
+                Command.KEEP_WHOLE: lambda: model_store.keep_whole(keep.isChecked()),
+                Command.HUB_TOKEN: partial(ask_for_token, self, model_store),
+                Command.FORGET_TOKEN: partial(model_store.set_token, None),
             }
         )
         commands.bind_menus({Submenu.MOVE_STORE: self._populate_all_moves})
-        library.changed.connect(self._refresh)
+        model_store.changed.connect(self._refresh)
         self._refresh()
 
-    def _stores(self) -> dict[str, Shelf]:
-        inventory = self._library.inventory
+    def _stores(self) -> dict[str, NodeInventory]:
+        inventory = self._model_store.inventory
         return {store.node: store for store in inventory.shelves} if inventory else {}
 
     def _is_this_mac(self, name: str) -> bool:
@@ -99,7 +99,7 @@ class Storage(QWidget):
 
     def _populate_moves(self, name: str, menu: QMenu) -> None:
         add_item(menu, "To Another Folder…", partial(self._ask_for_folder, name))
-        back = partial(self._library.move_store, name, None)
+        back = partial(self._model_store.move_store, name, None)
         item = add_item(menu, "Back to the Usual Folder", back)
         item.setEnabled(not self._stores()[name].is_default_folder)
 
@@ -107,7 +107,7 @@ class Storage(QWidget):
         def move(folder: str) -> None:
             if not folder:
                 raise ThunderloomError.of("input", "No folder is given.", "Type its whole path.")
-            self._library.move_store(name, folder)
+            self._model_store.move_store(name, folder)
 
         if self._is_this_mac(name):
             ask_folder(self, "Choose a Folder for Models", move)
@@ -136,9 +136,9 @@ class Storage(QWidget):
         self._forget.setVisible(has_token)
 
 
-def _disk_use(store: Shelf) -> str:
+def _disk_use(store: NodeInventory) -> str:
     if store.moving is not None:
         return f"Moving: {store.moving:.0%}"
     count = len({model.source.ref for model in store.models if model.place == "store"})
     free = None if store.free_bytes is None else f"{format_bytes(store.free_bytes)} free"
-    return dotted(counted(count, "model"), f"{format_bytes(store.used_bytes)} used", free)
+    return join_with_dots(counted(count, "model"), f"{format_bytes(store.used_bytes)} used", free)

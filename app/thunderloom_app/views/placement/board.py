@@ -4,41 +4,43 @@ from PySide6.QtCore import QPoint, Qt
 from PySide6.QtWidgets import QMenu, QWidget
 
 from thunderloom.domain.units import format_bytes
-from thunderloom_app.state.plan_editor import PlanEditor
-from thunderloom_app.state.wording import counted, dotted, layers_title
+from thunderloom_app.state.formatting import counted, join_with_dots, layers_title
+from thunderloom_app.state.placement.plan_editor import PlanEditor
 from thunderloom_app.views.commands import Command, Submenu
-from thunderloom_app.views.controls.label import Label, Line
-from thunderloom_app.views.controls.layouts import STRETCH, column, row, scrolling
-from thunderloom_app.views.controls.roster import Roster
+from thunderloom_app.views.controls.keyed_list import KeyedList
+from thunderloom_app.views.controls.label import ElidedLabel, Label
+from thunderloom_app.views.controls.layouts import STRETCH, column, row, scroll_area
 from thunderloom_app.views.placement.card_grid import CardGrid
 from thunderloom_app.views.placement.context_button import ContextButton
-from thunderloom_app.views.placement.drag import Drag
+from thunderloom_app.views.placement.drag import DragOverlay
 from thunderloom_app.views.placement.layer_strip import LayerStrip
 from thunderloom_app.views.placement.running_strip import RunningStrip
-from thunderloom_app.views.placement.share_bar import ShareBar, shared_stages
-from thunderloom_app.views.shared_commands import Scope
+from thunderloom_app.views.placement.share_bar import ShareBar, tensor_stages
+from thunderloom_app.views.shared_commands import CommandScope
 
 
 class Board(QWidget):
-    def __init__(self, editor: PlanEditor, commands: Scope) -> None:
+    def __init__(self, editor: PlanEditor, commands: CommandScope) -> None:
         super().__init__()
         content = QWidget()
-        scroller = scrolling(content)
-        self.drag: Drag = Drag(editor, scroller, lambda pointer: self.grid.target_at(pointer))
+        scroller = scroll_area(content)
+        self.drag: DragOverlay = DragOverlay(
+            editor, scroller, lambda pointer: self.grid.target_at(pointer)
+        )
         self.strip = LayerStrip(editor, self.drag)
         self.grid: CardGrid = CardGrid(editor, self.drag)
-        self.share_bars = Roster[tuple[int, int], ShareBar](
+        self.share_bars = KeyedList[tuple[int, int], ShareBar](
             lambda place: ShareBar(editor, self.drag, *place), gap=3
         )
-        self.context = ContextButton(editor.draft, commands)
+        self.context = ContextButton(editor.plan_draft, commands)
         self._editor = editor
         self._size = Label(style="caption")
-        self._hint = Line(style="small", tone="muted")
+        self._hint = ElidedLabel(style="small", tone="muted")
         self._cuts = Label(style="small", tone="muted", wrap=True)
         self._cuts.setIndent(4)
 
         heading = row(self._size, self.context, STRETCH, self._hint, gap=4, margins=(4, 0, 4, 0))
-        running = RunningStrip(editor.draft)
+        running = RunningStrip(editor.plan_draft)
         cards = column(self.grid, margins=(4, 4, 4, 0))
         parts = heading, self.strip, self.share_bars, running, self._cuts, cards, STRETCH
         content.setLayout(column(*parts, gap=4, margins=(12, 0, 12, 10)))
@@ -61,11 +63,11 @@ class Board(QWidget):
         widget.customContextMenuRequested.connect(open_at)
 
     def _refresh(self) -> None:
-        placement, selection = self._editor.draft.placement, self._editor.selection
+        placement, selection = self._editor.plan_draft.placement, self._editor.selection
         if placement is None:
             return
         spec, splitting = placement.spec, placement.spec.splitting
-        size = dotted(counted(spec.layer_count, "layer"), format_bytes(spec.weight_bytes))
+        size = join_with_dots(counted(spec.layer_count, "layer"), format_bytes(spec.weight_bytes))
         self._size.setText(size)
         if selection:
             held = format_bytes(sum(spec.layers[layer].weight_bytes for layer in selection.layers))
@@ -74,4 +76,4 @@ class Board(QWidget):
             self._hint.setText("Drag layers to a Mac, or drag a boundary.")
         note = f"Layers joined by a white line stay together. {splitting.cut_reason}"
         self._cuts.set_message(note if splitting.forbidden_cuts else None)
-        self.share_bars.set_items(shared_stages(placement.plan))
+        self.share_bars.set_items(tensor_stages(placement.plan))

@@ -6,13 +6,13 @@ from PySide6.QtCore import QPoint, Signal
 from PySide6.QtGui import QResizeEvent
 from PySide6.QtWidgets import QWidget
 
-from thunderloom.planner.memory import Footprint
-from thunderloom_app.state.mac_summary import as_running, summarise
-from thunderloom_app.state.plan_editor import PlanEditor
+from thunderloom.planner.memory_model.footprint import Footprint
+from thunderloom_app.state.placement.mac_summary import as_running, summarise_mac
+from thunderloom_app.state.placement.plan_editor import PlanEditor
 from thunderloom_app.views.controls.layouts import discard
-from thunderloom_app.views.look.colours import mac_colour
-from thunderloom_app.views.placement.drag import Drag, Target
+from thunderloom_app.views.placement.drag import DragOverlay, DropTarget
 from thunderloom_app.views.placement.mac_card import MacCard
+from thunderloom_app.views.theme.colours import mac_colour
 
 _GAP_PX = 10
 _MIN_CARD_PX = 172
@@ -22,37 +22,37 @@ _MAX_CARD_PX = 420
 class CardGrid(QWidget):
     card_added = Signal(object)
 
-    def __init__(self, editor: PlanEditor, drag: Drag) -> None:
+    def __init__(self, editor: PlanEditor, drag: DragOverlay) -> None:
         super().__init__()
         self.cards: dict[str, MacCard] = {}
         self._editor = editor
         self._drag = drag
         editor.changed.connect(self._refresh)
 
-    def target_at(self, pointer: QPoint) -> Target | None:
+    def target_at(self, pointer: QPoint) -> DropTarget | None:
         point = self.mapFromGlobal(pointer)
         if self.visibleRegion().contains(point):
             for name, card in self.cards.items():
                 if card.geometry().contains(point):
                     bottom_px = card.mapToGlobal(card.rect().bottomLeft()).y()
-                    return Target(name, card.drop_at(point - card.pos()), bottom_px)
+                    return DropTarget(name, card.drop_at(point - card.pos()), bottom_px)
         return None
 
     def resizeEvent(self, _: QResizeEvent) -> None:
         self._arrange()
 
     def _refresh(self) -> None:
-        draft, status = self._editor.draft, self._editor.draft.macs.status
-        shown = self._editor.preview or draft.placement
-        if shown is None or draft.placement is None:
+        plan_draft, status = self._editor.plan_draft, self._editor.plan_draft.macs.status
+        shown = self._editor.preview or plan_draft.placement
+        if shown is None or plan_draft.placement is None:
             return
-        pins = draft.placement.layout.pins
+        pins = plan_draft.placement.config.pins
         stale, self.cards = self.cards, {}
         for node in status.nodes:
             need = shown.footprints.get(node.name, Footprint())
-            summary = summarise(node, status, shown.plan, need, draft.running, pins)
-            if shown is draft.placement and draft.is_applied:
-                summary = as_running(summary, draft.placement.spec)
+            summary = summarise_mac(node, status, shown.plan, need, plan_draft.running, pins)
+            if shown is plan_draft.placement and plan_draft.is_applied:
+                summary = as_running(summary, plan_draft.placement.spec)
             card = stale.pop(node.name, None) or MacCard(self._editor, self._drag, summary)
             card.present(summary, mac_colour(status, node.name))
             self.cards[node.name] = card

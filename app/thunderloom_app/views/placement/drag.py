@@ -12,16 +12,16 @@ from PySide6.QtGui import QColor, QKeyEvent, QPaintEvent
 from PySide6.QtWidgets import QScrollArea, QWidget
 
 from thunderloom.domain.plan import Plan
-from thunderloom_app.state.constraints import Verdict
-from thunderloom_app.state.forecast import change
-from thunderloom_app.state.plan_editor import Drop, PlanEditor
-from thunderloom_app.state.wording import layers_title, span
+from thunderloom_app.state.formatting import layer_span, layers_title
+from thunderloom_app.state.placement.constraints import EditVerdict
+from thunderloom_app.state.placement.plan_editor import DropAction, PlanEditor
+from thunderloom_app.state.placement.prediction_text import rate_change
 from thunderloom_app.views.controls.label import Label
 from thunderloom_app.views.controls.layouts import column
-from thunderloom_app.views.look.colours import Tone, colours
-from thunderloom_app.views.look.painting import Canvas
+from thunderloom_app.views.theme.colours import Tone, colours
+from thunderloom_app.views.theme.painting import Canvas
 
-_TONES: dict[Verdict, Tone] = {
+_TONES: dict[EditVerdict, Tone] = {
     "fits": "good",
     "short": "danger",
     "offered": "warning",
@@ -33,13 +33,13 @@ _SCROLL_EDGE_PX = 24
 _SCROLL_STEP_PX = 12
 
 
-class Target(NamedTuple):
+class DropTarget(NamedTuple):
     node: str
-    drop: Drop
+    drop: DropAction
     bottom_px: int  # the card's bottom edge in screen coordinates; the overlay goes below it
 
 
-class Drag(QWidget):
+class DragOverlay(QWidget):
     """Holds a drag's state and shows its verdict by the pointer. It grabs the keyboard for Esc."""
 
     changed = Signal()
@@ -48,7 +48,7 @@ class Drag(QWidget):
         self,
         editor: PlanEditor,
         scroller: QScrollArea,
-        target_at: Callable[[QPoint], Target | None],
+        target_at: Callable[[QPoint], DropTarget | None],
     ) -> None:
         super().__init__()
         self.title = Label(style="strong")
@@ -58,7 +58,7 @@ class Drag(QWidget):
             column(self.title, self.verdict, self.speed, gap=2, margins=(15, 10, 15, 14))
         )
         self.is_moving_layers = False
-        self.target: Target | None = None
+        self.target: DropTarget | None = None
         self._editor = editor
         self._scroll_area = scroller
         self._target_at = target_at
@@ -68,7 +68,7 @@ class Drag(QWidget):
         self._scroll_timer = QTimer(self, interval=30)
         self._scroll_timer.timeout.connect(self._scroll)
         self.setAttribute(Qt.WidgetAttribute.WA_TransparentForMouseEvents)
-        editor.draft.changed.connect(self._cancel_if_stale)
+        editor.plan_draft.changed.connect(self._cancel_if_stale)
 
     def drag_layers(self, pointer: QPoint) -> None:
         """Drag the selected layers to `pointer`, in screen coordinates."""
@@ -79,7 +79,9 @@ class Drag(QWidget):
         if not self.is_moving_layers or target != self.target:
             self.is_moving_layers, self.target = True, target
             self._scroll_timer.start()
-            self._preview(self._editor.dropped(target.drop, target.node) if target else None)
+            self._preview(
+                self._editor.plan_after_drop(target.drop, target.node) if target else None
+            )
             self._describe_drop(selection.layers)
         self._move_to_pointer(pointer)
 
@@ -128,7 +130,7 @@ class Drag(QWidget):
 
     def _preview(self, plan: Plan | None) -> None:
         self._plan = plan
-        self._editor.try_out(plan)
+        self._editor.preview_plan(plan)
         self.changed.emit()
 
     def _describe_drop(self, layers: range) -> None:
@@ -137,7 +139,7 @@ class Drag(QWidget):
             return
         node, drop, _ = self.target
         verb = "Move {} to {}" if drop == "move" else "Share {} with {}"
-        self._set_texts(verb.format(span(layers), node), "It holds these layers already.")
+        self._set_texts(verb.format(layer_span(layers), node), "It holds these layers already.")
 
     def _set_texts(self, title: str, otherwise: str = "") -> None:
         self.title.set_message(title)
@@ -148,11 +150,11 @@ class Drag(QWidget):
             self.verdict.set_message(otherwise, "muted")
 
     def _speed(self) -> str | None:
-        preview, placement = self._editor.preview, self._editor.draft.placement
+        preview, placement = self._editor.preview, self._editor.plan_draft.placement
         if not (preview and preview.prediction) or preview.verdict == "refused":
             return None
         now = placement.prediction if placement else None
-        return change(preview.prediction, now)
+        return rate_change(preview.prediction, now)
 
     def _move_to_pointer(self, pointer: QPoint) -> None:
         window = self._scroll_area.window()

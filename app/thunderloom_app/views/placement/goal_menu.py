@@ -4,23 +4,28 @@ from functools import partial
 
 from PySide6.QtWidgets import QMenu
 
-from thunderloom_app.state.forecast import GOAL_TITLES, merit, plan_title
-from thunderloom_app.state.plan_editor import PlanEditor
-from thunderloom_app.state.wording import dotted, plan_summary
-from thunderloom_app.views.controls.label import tip
+from thunderloom_app.state.formatting import join_with_dots, plan_summary
+from thunderloom_app.state.placement.plan_editor import PlanEditor
+from thunderloom_app.state.placement.prediction_text import GOAL_TITLES, goal_score, plan_title
+from thunderloom_app.views.controls.label import plain_tooltip
 from thunderloom_app.views.controls.menu_items import add_heading, add_item
 
 
 def populate_goal_menu(menu: QMenu, editor: PlanEditor) -> None:
-    draft = editor.draft
+    plan_draft = editor.plan_draft
     for goal, title in GOAL_TITLES.items():
-        add_item(menu, title, partial(editor.auto.aim, goal), checked=goal == draft.goal)
-    if None in draft.search.pending:
+        add_item(
+            menu,
+            title,
+            partial(editor.auto_place.choose_goal, goal),
+            checked=goal == plan_draft.goal,
+        )
+    if None in plan_draft.search.pending:
         add_heading(menu, "Searching…")
-    elif draft.search.ranked:
+    elif plan_draft.search.ranked:
         add_heading(menu, "The best plans, by estimate")
-        for option in draft.search.ranked:
-            text = dotted(plan_title(option.plan), merit(option, draft.goal))
+        for option in plan_draft.search.ranked:
+            text = join_with_dots(plan_title(option.plan), goal_score(option, plan_draft.goal))
             is_shown = option.plan == editor.shown_plan
-            item = add_item(menu, text, partial(draft.edit, option.plan), checked=is_shown)
-            item.setToolTip(tip(plan_summary(option.plan)))
+            item = add_item(menu, text, partial(plan_draft.edit, option.plan), checked=is_shown)
+            item.setToolTip(plain_tooltip(plan_summary(option.plan)))

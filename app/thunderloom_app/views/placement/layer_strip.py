@@ -9,14 +9,14 @@ from PySide6.QtWidgets import QApplication, QWidget
 
 from thunderloom.domain.plan import Plan
 from thunderloom.planner import edits
-from thunderloom_app.state.pins import pinned_ranges
-from thunderloom_app.state.plan_editor import PlanEditor, Selection
-from thunderloom_app.state.wording import dotted, plan_summary, span
-from thunderloom_app.views.look.colours import WHITE, colours, faded
-from thunderloom_app.views.look.painting import Canvas, focus_ring
+from thunderloom_app.state.formatting import join_with_dots, layer_span, plan_summary
+from thunderloom_app.state.placement.pins import pinned_ranges
+from thunderloom_app.state.placement.plan_editor import LayerSelection, PlanEditor
 from thunderloom_app.views.placement import strip_painting as painting
-from thunderloom_app.views.placement.drag import Drag
-from thunderloom_app.views.placement.strip_painting import Lanes
+from thunderloom_app.views.placement.drag import DragOverlay
+from thunderloom_app.views.placement.strip_painting import StripGeometry
+from thunderloom_app.views.theme.colours import WHITE, colours, faded
+from thunderloom_app.views.theme.painting import Canvas, focus_ring
 
 _MARGIN_PX = 3  # for the outline of a selection
 _RULER_PX = 18
@@ -31,11 +31,11 @@ class _Gesture:
     origin: QPointF
     row: int
     stage: int
-    grabbed: Selection | None = None  # the selection, if the press was inside it
+    grabbed: LayerSelection | None = None  # the selection, if the press was inside it
 
 
 class LayerStrip(QWidget):
-    def __init__(self, editor: PlanEditor, drag: Drag) -> None:
+    def __init__(self, editor: PlanEditor, drag: DragOverlay) -> None:
         super().__init__(mouseTracking=True, focusPolicy=Qt.FocusPolicy.StrongFocus)
         self.setAccessibleName("Layers")
         self._editor = editor
@@ -44,25 +44,25 @@ class LayerStrip(QWidget):
         self._anchor = 0  # the layer from which the keyboard extends a selection
         editor.changed.connect(self._refresh)
 
-    def lanes(self, plan: Plan | None = None) -> Lanes:
-        placement = self._editor.draft.placement
+    def strip_geometry(self, plan: Plan | None = None) -> StripGeometry:
+        placement = self._editor.plan_draft.placement
         area = QRectF(self.rect()).adjusted(_MARGIN_PX, _MARGIN_PX, -_MARGIN_PX, -_RULER_PX)
         if placement is None:
-            return Lanes(area, 1, 1)
+            return StripGeometry(area, 1, 1)
         replica_count = len((plan or placement.plan).replicas)
-        return Lanes(area, placement.spec.layer_count, replica_count)
+        return StripGeometry(area, placement.spec.layer_count, replica_count)
 
     def paintEvent(self, _: QPaintEvent) -> None:
-        placement, plan = self._editor.draft.placement, self._editor.shown_plan
+        placement, plan = self._editor.plan_draft.placement, self._editor.shown_plan
         if placement is None or plan is None:
             return
-        geometry = self.lanes(plan)
+        geometry = self.strip_geometry(plan)
         with Canvas(self) as canvas:
             for row, replica in enumerate(plan.replicas):
                 areas = [geometry.rect(row, stage.layers) for stage in replica.stages]
                 for area, stage in zip(areas, replica.stages, strict=True):
-                    painting.paint_stage(canvas, area, stage, self._editor.draft.macs.status)
-                    painting.paint_pins(canvas, geometry, row, stage, placement.layout.pins)
+                    painting.paint_stage(canvas, area, stage, self._editor.plan_draft.macs.status)
+                    painting.paint_pins(canvas, geometry, row, stage, placement.config.pins)
                     painting.paint_stage_label(canvas, area, stage)
                 painting.paint_ticks(canvas, geometry, row, placement.spec.splitting.forbidden_cuts)
                 for index, area in enumerate(areas[1:], 1):
@@ -75,10 +75,10 @@ class LayerStrip(QWidget):
             painting.paint_ruler(canvas, geometry, ruler)
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
-        placement, point = self._editor.draft.placement, event.position()
+        placement, point = self._editor.plan_draft.placement, event.position()
         if placement is None or self._gesture:
             return
-        geometry = self.lanes()
+        geometry = self.strip_geometry()
         row, layer = geometry.row_at(point.y()), geometry.layer_at(point.x())
         stages = placement.plan.replicas[row].stages
         stage = next((at for at, item in enumerate(stages) if layer in item.layers), 0)
@@ -107,7 +107,9 @@ class LayerStrip(QWidget):
         if gesture.kind == "boundary":
             self._drag.drag_handle(self._with_boundary(gesture, point), self._above(gesture, point))
         elif gesture.kind == "select":
-            self._select_between(gesture.row, self._anchor, self.lanes().layer_at(point.x()))
+            self._select_between(
+                gesture.row, self._anchor, self.strip_geometry().layer_at(point.x())
+            )
         elif gesture.kind == "move":
             self._drag.drag_layers(pointer)
 
@@ -120,7 +122,7 @@ class LayerStrip(QWidget):
             self.update()
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
-        chosen, geometry, key = self._editor.selection, self.lanes(), event.key()
+        chosen, geometry, key = self._editor.selection, self.strip_geometry(), event.key()
         row, layers = (chosen.replica, chosen.layers) if chosen else (0, range(0))
         if key in (Qt.Key.Key_Left, Qt.Key.Key_Right):
             self._step(row, layers, event)
@@ -139,7 +141,7 @@ class LayerStrip(QWidget):
 
     def _step(self, row: int, layers: range, event: QKeyEvent) -> None:
         """An arrow key selects the adjacent layer. With Shift it extends from the anchor."""
-        rightwards, last = event.key() == Qt.Key.Key_Right, self.lanes().layer_count - 1
+        rightwards, last = event.key() == Qt.Key.Key_Right, self.strip_geometry().layer_count - 1
         if layers and event.modifiers() & Qt.KeyboardModifier.ShiftModifier:
             if self._anchor not in (layers[0], layers[-1]):
                 self._anchor = layers[0] if rightwards else layers[-1]
@@ -153,7 +155,7 @@ class LayerStrip(QWidget):
 
     def _classify(self, gesture: _Gesture, point: QPointF) -> None:
         """Dragging along the strip selects layers. Dragging off it moves them."""
-        moved, row = point - gesture.origin, self.lanes().rect(gesture.row, range(1))
+        moved, row = point - gesture.origin, self.strip_geometry().rect(gesture.row, range(1))
         if gesture.kind == "undecided":
             if moved.manhattanLength() >= QApplication.startDragDistance():
                 gesture.kind = "move" if 2 * abs(moved.y()) > abs(moved.x()) else "select"
@@ -169,7 +171,7 @@ class LayerStrip(QWidget):
 
     def _boundary_at(self, point: QPointF) -> int | None:
         """Return the index of the stage that starts at `point`, unless it is the first."""
-        placement, geometry = self._editor.draft.placement, self.lanes()
+        placement, geometry = self._editor.plan_draft.placement, self.strip_geometry()
         stages = placement.plan.replicas[geometry.row_at(point.y())].stages if placement else ()
         distances = [
             (abs(geometry.x(stage.first) - point.x()), at) for at, stage in enumerate(stages)
@@ -182,18 +184,18 @@ class LayerStrip(QWidget):
         return (gesture.row, gesture.stage) if gesture and gesture.kind == "boundary" else None
 
     def _with_boundary(self, gesture: _Gesture, point: QPointF) -> Plan | None:
-        if placement := self._editor.draft.placement:
-            cut = self.lanes().cut_at(point.x())
+        if placement := self._editor.plan_draft.placement:
+            cut = self.strip_geometry().cut_at(point.x())
             return edits.move_boundary(
                 placement.spec, placement.plan, gesture.row, gesture.stage, cut
             )
         return None
 
     def _above(self, gesture: _Gesture, point: QPointF) -> QPoint:
-        top = self.lanes().rect(gesture.row, range(1)).top()
+        top = self.strip_geometry().rect(gesture.row, range(1)).top()
         return self.mapToGlobal(QPointF(point.x(), top)).toPoint()
 
-    def _paint_selection(self, canvas: Canvas, geometry: Lanes) -> None:
+    def _paint_selection(self, canvas: Canvas, geometry: StripGeometry) -> None:
         chosen, theme = self._editor.selection, colours()
         is_rearranged = self._editor.preview and self._editor.preview.verdict == "offered"
         if chosen and chosen.replica < geometry.row_count and not is_rearranged:
@@ -203,14 +205,14 @@ class LayerStrip(QWidget):
             canvas.box(geometry.area.adjusted(-2, -3, 2, 3), 8, None, ring)
 
     def _refresh(self) -> None:
-        placement = self._editor.draft.placement
+        placement = self._editor.plan_draft.placement
         if placement is None:
             self._gesture = None
             return
         count = len(placement.plan.replicas)
         row_px = 46 if count == 1 else 30 if count <= 4 else 22
         self.setFixedHeight(count * row_px + _MARGIN_PX + _RULER_PX)
-        pinned = ", ".join(span(layers) for layers, _ in pinned_ranges(placement.layout.pins))
-        summary = dotted(plan_summary(placement.plan), pinned and f"pinned: {pinned}")
+        pinned = ", ".join(layer_span(layers) for layers, _ in pinned_ranges(placement.config.pins))
+        summary = join_with_dots(plan_summary(placement.plan), pinned and f"pinned: {pinned}")
         self.setAccessibleDescription(summary)
         self.update()

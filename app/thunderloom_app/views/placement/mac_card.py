@@ -4,16 +4,16 @@ from PySide6.QtCore import QPoint, QPointF, QRectF, Qt
 from PySide6.QtGui import QColor, QFontMetrics, QMouseEvent, QPaintEvent, QPen
 from PySide6.QtWidgets import QWidget
 
-from thunderloom_app.state.mac_summary import Holding, MacSummary
-from thunderloom_app.state.plan_editor import Drop, PlanEditor
-from thunderloom_app.state.wording import worker_state
-from thunderloom_app.views.controls.label import tip
+from thunderloom_app.state.formatting import worker_state
+from thunderloom_app.state.placement.mac_summary import HeldLayers, MacSummary
+from thunderloom_app.state.placement.plan_editor import DropAction, PlanEditor
+from thunderloom_app.views.controls.label import plain_tooltip
 from thunderloom_app.views.controls.layouts import STRETCH, column, row
-from thunderloom_app.views.look.colours import WHITE, colours, faded
-from thunderloom_app.views.look.fonts import font
-from thunderloom_app.views.look.painting import CENTRE, RIGHT, Canvas
-from thunderloom_app.views.placement.drag import Drag
+from thunderloom_app.views.placement.drag import DragOverlay
 from thunderloom_app.views.placement.memory_painting import paint_memory
+from thunderloom_app.views.theme.colours import WHITE, colours, faded
+from thunderloom_app.views.theme.fonts import font
+from thunderloom_app.views.theme.painting import CENTRE, RIGHT, Canvas
 
 _PADDING_PX = 12
 _LINE_PX = 17
@@ -23,7 +23,7 @@ _BASE_HEIGHT_PX = 130
 
 
 class MacCard(QWidget):
-    def __init__(self, editor: PlanEditor, drag: Drag, summary: MacSummary) -> None:
+    def __init__(self, editor: PlanEditor, drag: DragOverlay, summary: MacSummary) -> None:
         super().__init__(mouseTracking=True)
         self.summary = summary
         self._colour = QColor()
@@ -39,7 +39,7 @@ class MacCard(QWidget):
             self.summary, self._colour = summary, colour
             self.setAccessibleName(summary.name)
             self.setAccessibleDescription(summary.description)
-            self.setToolTip(tip(summary.description))
+            self.setToolTip(plain_tooltip(summary.description))
             self.update()
 
     def add_tool(self, tool: QWidget) -> None:
@@ -50,10 +50,10 @@ class MacCard(QWidget):
     def preferred_height(self, width: int) -> int:
         return _BASE_HEIGHT_PX + len(self._notes(width)) * _LINE_PX
 
-    def drop_at(self, point: QPoint) -> Drop:
+    def drop_at(self, point: QPoint) -> DropAction:
         return "move" if point.x() < self.width() * _MOVE_ZONE else "share"
 
-    def zone(self, drop: Drop) -> QRectF:
+    def zone(self, drop: DropAction) -> QRectF:
         area, split = self._layers_area(), self.width() * _MOVE_ZONE
         if drop == "move":
             return area.adjusted(0, 0, split - 3 - area.right(), 0)
@@ -96,7 +96,7 @@ class MacCard(QWidget):
             self._drag_state = state
             self.update()
 
-    def _hovered_drop(self) -> Drop | None:
+    def _hovered_drop(self) -> DropAction | None:
         target = self._drag.target
         return target.drop if target and target.node == self.summary.name else None
 
@@ -109,7 +109,7 @@ class MacCard(QWidget):
     def _notes(self, width: int) -> list[tuple[str | None, str]]:
         """Return (icon, text) for each line of notes. A device fallback's reason may take two."""
         summary, metrics = self.summary, QFontMetrics(font("small"))
-        brief = ("sliders", summary.role), ("right", summary.onward)
+        brief = ("sliders", summary.role), ("right", summary.next_hop)
         notes: list[tuple[str | None, str]] = [(icon, text) for icon, text in brief if text]
         if reason := summary.fallback:
             room = width - 2 * _PADDING_PX - _NOTE_INDENT_PX
@@ -119,15 +119,15 @@ class MacCard(QWidget):
             notes += [("info", head), (None, rest)] if head and rest else [("info", reason)]
         return notes
 
-    def _chips(self) -> list[tuple[QRectF, Holding]]:
-        bounds, holdings = self._layers_area(), self.summary.holdings
+    def _chips(self) -> list[tuple[QRectF, HeldLayers]]:
+        bounds, holdings = self._layers_area(), self.summary.held_layers
         pitch = (bounds.width() + 4) / max(1, len(holdings))
         return [
             (QRectF(bounds.left() + at * pitch, bounds.top(), pitch - 4, bounds.height()), holding)
             for at, holding in enumerate(holdings)
         ]
 
-    def _layers_at(self, point: QPointF) -> Holding | None:
+    def _layers_at(self, point: QPointF) -> HeldLayers | None:
         return next((holding for area, holding in self._chips() if area.contains(point)), None)
 
     def _paint_heading(self, canvas: Canvas) -> None:
@@ -154,7 +154,7 @@ class MacCard(QWidget):
 
     def _paint_layers(self, canvas: Canvas) -> None:
         theme, worker = colours(), self.summary.worker
-        if not self.summary.holdings:
+        if not self.summary.held_layers:
             canvas.box(self._layers_area(), 6, None, QPen(theme.line, 1, Qt.PenStyle.DashLine))
             is_open = self.summary.online and not self.summary.is_freed
             hint = "Drag layers here" if is_open else "No layers"
@@ -176,7 +176,7 @@ class MacCard(QWidget):
 
     def _paint_zones(self, canvas: Canvas) -> None:
         theme, preview = colours(), self._editor.preview
-        captions: dict[Drop, str] = {"move": "Move here", "share": "Share"}
+        captions: dict[DropAction, str] = {"move": "Move here", "share": "Share"}
         for drop, caption in captions.items():
             area = self.zone(drop)
             if self._hovered_drop() != drop:

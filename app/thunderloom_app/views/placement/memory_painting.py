@@ -4,9 +4,9 @@ from PySide6.QtCore import QRectF
 from PySide6.QtGui import QColor, QPainterPath
 
 from thunderloom.domain.units import format_bytes
-from thunderloom_app.state.mac_summary import MacSummary
-from thunderloom_app.views.look.colours import blend, colours
-from thunderloom_app.views.look.painting import RIGHT, Canvas
+from thunderloom_app.state.placement.mac_summary import MacSummary
+from thunderloom_app.views.theme.colours import blend, colours
+from thunderloom_app.views.theme.painting import RIGHT, Canvas
 
 _SPARE_PX = 66  # reserved for the free-memory text, so that the bar's width is stable
 
@@ -16,7 +16,7 @@ _Part = tuple[str, int, QColor]
 def paint_memory(
     canvas: Canvas, area: QRectF, legend: QRectF, summary: MacSummary, colour: QColor
 ) -> None:
-    theme, need = colours(), summary.need
+    theme, need = colours(), summary.footprint
     is_short = (summary.spare_bytes or 0) < 0
     colour = theme.danger if is_short else colour
     parts = [

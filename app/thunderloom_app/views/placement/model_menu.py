@@ -6,15 +6,15 @@ from math import isclose
 
 from PySide6.QtWidgets import QMenu, QWidget
 
-from thunderloom.domain.holdings import Holding
 from thunderloom.domain.model import ModelSpec
+from thunderloom.domain.model_copies import ModelCopies
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.status import Status
 from thunderloom.domain.units import format_bytes
 from thunderloom.models.catalogue import catalogue, likely_to_fit
-from thunderloom_app.state.wording import model_title
+from thunderloom_app.state.formatting import model_title
 from thunderloom_app.views.controls.dialogs import ask_folder, ask_text
-from thunderloom_app.views.controls.label import tip
+from thunderloom_app.views.controls.label import plain_tooltip
 from thunderloom_app.views.controls.menu_items import add_heading, add_item
 
 _VOCABULARY_PADDING = 0.03
@@ -26,7 +26,7 @@ def populate_model_menu(
     status: Status,
     current: str | None,
     choose: Callable[[str], None],
-    stored: Sequence[Holding] = (),
+    stored: Sequence[ModelCopies] = (),
 ) -> None:
     listed: set[str] = set()
 
@@ -35,7 +35,9 @@ def populate_model_menu(
             add_heading(menu, heading)
         for ref in refs:
             text = f"{model_title(ref)}  {details[ref]}".strip()
-            add_item(menu, text, partial(choose, ref), checked=ref == current).setToolTip(tip(ref))
+            add_item(menu, text, partial(choose, ref), checked=ref == current).setToolTip(
+                plain_tooltip(ref)
+            )
         listed.update(refs)
 
     free_bytes = sum(node.free_bytes() for node in status.nodes if node.online)

@@ -5,28 +5,28 @@ from dataclasses import replace
 from functools import partial
 
 from thunderloom.domain.deployment import Deployment, DeployRequest
-from thunderloom.planner.search import Option
-from thunderloom_app.state.agent import Agent
+from thunderloom.planner.search import AssessedPlan
+from thunderloom_app.state.agent import AgentState
 from thunderloom_app.state.background import Problems
-from thunderloom_app.state.deployments import Deployments
+from thunderloom_app.state.cluster.sharing import MacSharing
+from thunderloom_app.state.deployments import DeploymentList
 from thunderloom_app.state.files import StoredFile
-from thunderloom_app.state.library import Library
-from thunderloom_app.state.plan_editor import PlanEditor
-from thunderloom_app.state.preferences import SavedPlans
-from thunderloom_app.state.profiles import Profiles
-from thunderloom_app.state.sharing import Sharing
-from thunderloom_app.state.wording import model_title
-from thunderloom_app.views.cluster.freeing import FreeButton
+from thunderloom_app.state.formatting import model_title
+from thunderloom_app.state.metrics.profiles import ProfileRunner
+from thunderloom_app.state.models.store import ModelStoreState
+from thunderloom_app.state.placement.plan_editor import PlanEditor
+from thunderloom_app.state.settings.preferences import SavedPlans
+from thunderloom_app.views.cluster.free_mac import FreeButton
 from thunderloom_app.views.commands import Command, Submenu
 from thunderloom_app.views.controls.dialogs import Sheet, ask
-from thunderloom_app.views.controls.layouts import column, scrolling
+from thunderloom_app.views.controls.layouts import column, scroll_area
 from thunderloom_app.views.controls.notice import Notice
 from thunderloom_app.views.placement.board_page import BoardPage
-from thunderloom_app.views.placement.forecast_panel import ForecastPanel
-from thunderloom_app.views.placement.run_toolbar import RunToolbar
+from thunderloom_app.views.placement.prediction_panel import PredictionPanel
+from thunderloom_app.views.placement.run_toolbar import PlacementToolbar
 from thunderloom_app.views.placement.running_notices import running_notices
 from thunderloom_app.views.placement.saved_plans_menu import SavedPlansMenu
-from thunderloom_app.views.shared_commands import Scope
+from thunderloom_app.views.shared_commands import CommandScope
 
 _PREDICTION_PX = 520, 420
 
@@ -35,15 +35,15 @@ class PlacementPage(BoardPage):
     def __init__(
         self,
         editor: PlanEditor,
-        deployments: Deployments,
-        profiles: Profiles,
-        library: Library,
-        sharing: Sharing,
-        agent: Agent,
+        deployments: DeploymentList,
+        profiles: ProfileRunner,
+        model_store: ModelStoreState,
+        sharing: MacSharing,
+        agent: AgentState,
         saved_plans: StoredFile[SavedPlans],
-        commands: Scope,
+        commands: CommandScope,
     ) -> None:
-        toolbar = RunToolbar(editor, deployments, profiles, library, commands)
+        toolbar = PlacementToolbar(editor, deployments, profiles, model_store, commands)
         super().__init__(editor, toolbar, commands)
         self.toolbar = toolbar
         self._deployments = deployments
@@ -51,11 +51,11 @@ class PlacementPage(BoardPage):
         self._sharing = sharing
         self._agent = agent
         self._dismissed_rollback: Problems = ()
-        self._saved = SavedPlansMenu(self, editor.draft, saved_plans)
+        self._saved = SavedPlansMenu(self, editor.plan_draft, saved_plans)
         commands.bind(
             {
                 Command.SAVE_PLAN: self._saved.ask_to_save,
-                Command.FORECAST: self._show_prediction,
+                Command.PREDICTED_SPEED: self._show_prediction,
                 Command.USE_IMPROVEMENTS: self._set_improvements,
             }
         )
@@ -85,16 +85,16 @@ class PlacementPage(BoardPage):
         return super()._empty_message()
 
     def _collect_notices(self) -> Iterator[Notice]:
-        draft = self._draft
-        if draft.model:
-            dismiss = partial(self._deployments.dismiss_refusal, draft.model)
-            for problem in self._deployments.refusals.get(draft.model, ()):
+        plan_draft = self._plan_draft
+        if plan_draft.model:
+            dismiss = partial(self._deployments.dismiss_refusal, plan_draft.model)
+            for problem in self._deployments.refusals.get(plan_draft.model, ()):
                 yield replace(Notice.from_problem(problem), dismiss=dismiss)
-        if draft.running:
-            yield from running_notices(draft.running, self._sharing)
-            yield from self._rollback_notices(draft.running)
+        if plan_draft.running:
+            yield from running_notices(plan_draft.running, self._sharing)
+            yield from self._rollback_notices(plan_draft.running)
         yield from super()._collect_notices()
-        if draft.placement and draft.placement.unmeasured:
+        if plan_draft.placement and plan_draft.placement.unmeasured:
             yield from (
                 Notice.from_problem(problem, "warning") for problem in self._profiles.problems
             )
@@ -112,15 +112,15 @@ class PlacementPage(BoardPage):
                 "warning", "The new plan failed, so the old one is back.", why, dismiss=dismiss
             )
 
-    def _auto_place_notice(self, option: Option) -> Notice | None:
+    def _auto_place_notice(self, option: AssessedPlan) -> Notice | None:
         notice = super()._auto_place_notice(option)
-        if notice and not notice.button and len(self._draft.search.ranked) > 1:
+        if notice and not notice.button and len(self._plan_draft.search.ranked) > 1:
             return replace(notice, button="Other Plans…", on_click=self._show_prediction)
         return notice
 
     def _show_prediction(self) -> None:
         width_px, height_px = _PREDICTION_PX
-        panel = scrolling(ForecastPanel(self._editor, columns=4))
+        panel = scroll_area(PredictionPanel(self._editor, columns=4))
         panel.setFixedHeight(height_px)
         Sheet(
             self, "Predicted Speed", body=column(panel), close_caption="Done", width=width_px

@@ -6,14 +6,14 @@ from functools import partial
 
 from thunderloom.domain.deployment import Deployment
 from thunderloom.domain.problem import Problem
-from thunderloom_app.state.sharing import Sharing
-from thunderloom_app.state.wording import plan_summary
+from thunderloom_app.state.cluster.sharing import MacSharing
+from thunderloom_app.state.formatting import plan_summary
 from thunderloom_app.views.controls.notice import Notice
 
 _REPLIES_RESUME = "Replies pause, and then resume where they stopped."
 
 
-def running_notices(running: Deployment, sharing: Sharing) -> Iterator[Notice]:
+def running_notices(running: Deployment, sharing: MacSharing) -> Iterator[Notice]:
     match running.state:
         case "changing":
             yield Notice("accent", f"Changing to {plan_summary(running.plan)}.", _REPLIES_RESUME)
@@ -28,7 +28,7 @@ def running_notices(running: Deployment, sharing: Sharing) -> Iterator[Notice]:
         yield Notice("warning", "This model uses TCP instead of RDMA.", transport.reason)
 
 
-def _waiting_notice(problem: Problem, sharing: Sharing) -> Notice:
+def _waiting_notice(problem: Problem, sharing: MacSharing) -> Notice:
     notice = Notice.from_problem(problem, "warning")
     if (awaited := sharing.macs.get(problem.node or "")) and awaited.settings.paused:
         share = partial(sharing.share, awaited.name)

@@ -5,40 +5,42 @@ from functools import partial
 from PySide6.QtWidgets import QMenu, QWidget
 
 from thunderloom.domain.problem import ThunderloomError
-from thunderloom_app.state.draft import Draft
 from thunderloom_app.state.files import StoredFile
-from thunderloom_app.state.forecast import plan_title
-from thunderloom_app.state.preferences import SavedPlan, SavedPlans
-from thunderloom_app.state.wording import plan_summary
+from thunderloom_app.state.formatting import plan_summary
+from thunderloom_app.state.placement.plan_draft import PlanDraft
+from thunderloom_app.state.placement.prediction_text import plan_title
+from thunderloom_app.state.settings.preferences import SavedPlan, SavedPlans
 from thunderloom_app.views.controls.dialogs import ask_text
-from thunderloom_app.views.controls.label import tip
+from thunderloom_app.views.controls.label import plain_tooltip
 from thunderloom_app.views.controls.menu_items import add_heading, add_item
 
 _NAME_CHARACTERS = 60
 
 
 class SavedPlansMenu:
-    def __init__(self, parent: QWidget, draft: Draft, file: StoredFile[SavedPlans]) -> None:
+    def __init__(
+        self, parent: QWidget, plan_draft: PlanDraft, file: StoredFile[SavedPlans]
+    ) -> None:
         self._parent = parent
-        self._draft = draft
+        self._plan_draft = plan_draft
         self._file = file
 
     def populate(self, menu: QMenu) -> None:
-        placement = self._draft.placement
+        placement = self._plan_draft.placement
         plans = self._file.value.of(placement.spec.source.ref) if placement else ()
         if placement is None or not plans:
             add_heading(menu, "No Saved Plans for This Model")
             return
         for saved in plans:
-            is_shown = saved.plan == placement.plan and saved.workload == placement.layout.workload
-            use = partial(self._draft.edit, saved.plan, saved.workload)
+            is_shown = saved.plan == placement.plan and saved.workload == placement.config.workload
+            use = partial(self._plan_draft.edit, saved.plan, saved.workload)
             item = add_item(menu, saved.name, use, checked=is_shown)
-            item.setToolTip(tip(plan_summary(saved.plan)))
+            item.setToolTip(plain_tooltip(plan_summary(saved.plan)))
             if is_shown:
                 add_item(menu, f"    Delete “{saved.name}”", partial(self._delete, saved))
 
     def ask_to_save(self) -> None:
-        if placement := self._draft.placement:
+        if placement := self._plan_draft.placement:
             plan = placement.plan
             name = plan_title(plan)
             detail = f"{plan_summary(plan)}. A plan of the same name is replaced."
@@ -50,8 +52,8 @@ class SavedPlansMenu:
             raise ThunderloomError.of("input", "The plan needs a short name.", fix)
         if self._file.problems:
             raise ThunderloomError(*self._file.problems)
-        if placement := self._draft.placement:
-            model, layout = placement.spec.source.ref, placement.layout
+        if placement := self._plan_draft.placement:
+            model, layout = placement.spec.source.ref, placement.config
             saved = SavedPlan(name=name, model=model, plan=layout.plan, workload=layout.workload)
             self._file.update(plans=(*self._file.value.without(model, name), saved))
 

@@ -8,19 +8,19 @@ from PySide6.QtWidgets import QWidget
 
 from thunderloom.domain.plan import Plan, Stage
 from thunderloom.planner import edits
-from thunderloom_app.state.plan_editor import PlanEditor
-from thunderloom_app.state.wording import span
-from thunderloom_app.views.look.colours import colours, faded, mac_colour
-from thunderloom_app.views.look.painting import CENTRE, Canvas
-from thunderloom_app.views.placement.drag import Drag
+from thunderloom_app.state.formatting import layer_span
+from thunderloom_app.state.placement.plan_editor import PlanEditor
+from thunderloom_app.views.placement.drag import DragOverlay
 from thunderloom_app.views.placement.strip_painting import paint_grip
+from thunderloom_app.views.theme.colours import colours, faded, mac_colour
+from thunderloom_app.views.theme.painting import CENTRE, Canvas
 
 _CAPTION_PX = 132
 _MIN_STEPS = 24
 
 
 class ShareBar(QWidget):
-    def __init__(self, editor: PlanEditor, drag: Drag, replica: int, stage: int) -> None:
+    def __init__(self, editor: PlanEditor, drag: DragOverlay, replica: int, stage: int) -> None:
         super().__init__(focusPolicy=Qt.FocusPolicy.TabFocus, accessibleName="Shares")
         self._editor = editor
         self._drag = drag
@@ -44,10 +44,10 @@ class ShareBar(QWidget):
         theme, edges = colours(), self.edges(stage)
         with Canvas(self) as canvas:
             caption = QRectF(4, 0, _CAPTION_PX - 8, self.height())
-            canvas.text(caption, f"Shares of {span(stage.layers)}", theme.muted, "small")
+            canvas.text(caption, f"Shares of {layer_span(stage.layers)}", theme.muted, "small")
             for member, (left, right) in zip(stage.members, pairwise(edges), strict=True):
                 area = QRectF(left + 1, 1, right - left - 2, self.height() - 2)
-                colour = mac_colour(self._editor.draft.macs.status, member.node)
+                colour = mac_colour(self._editor.plan_draft.macs.status, member.node)
                 canvas.box(area, 5, faded(colour, 0.22), colour)
                 share = f"{member.share / sum(stage.shares):.0%}"
                 text = canvas.first_fitting(
@@ -86,12 +86,12 @@ class ShareBar(QWidget):
             super().keyPressEvent(event)
 
     def _stage(self, *, previewed: bool = False) -> Stage | None:
-        shown = (self._editor.preview if previewed else None) or self._editor.draft.placement
-        return shared_stages(shown.plan).get(self._place) if shown else None
+        shown = (self._editor.preview if previewed else None) or self._editor.plan_draft.placement
+        return tensor_stages(shown.plan).get(self._place) if shown else None
 
     def _moved(self, stage: Stage, fraction: float | None = None, steps: int = 0) -> Plan | None:
         """Return the plan with the handle moved, leaving each of its neighbours at least a step."""
-        placement = self._editor.draft.placement
+        placement = self._editor.plan_draft.placement
         scale = -(-_MIN_STEPS // sum(stage.shares))
         totals = list(accumulate((share * scale for share in stage.shares), initial=0))
         at = min(self._handle + 1, len(totals) - 2)
@@ -101,7 +101,7 @@ class ShareBar(QWidget):
         return edits.set_shares(placement.plan, *self._place, shares) if placement else None
 
 
-def shared_stages(plan: Plan) -> dict[tuple[int, int], Stage]:
+def tensor_stages(plan: Plan) -> dict[tuple[int, int], Stage]:
     """Return the tensor-parallel stages, keyed by (replica index, stage index)."""
     return {
         (index, position): stage

@@ -8,10 +8,10 @@ from PySide6.QtGui import QColor, QPainterPath, QPen
 
 from thunderloom.domain.plan import Plan, Stage
 from thunderloom.domain.status import Status
-from thunderloom_app.state.pins import Pins, kept_by, pinned_ranges
-from thunderloom_app.state.wording import counted, holders, span
-from thunderloom_app.views.look.colours import WHITE, colours, faded, mac_colour
-from thunderloom_app.views.look.painting import CENTRE, Canvas
+from thunderloom_app.state.formatting import counted, layer_span, stage_nodes_title
+from thunderloom_app.state.placement.pins import Pins, pinned_ranges, pins_kept_by
+from thunderloom_app.views.theme.colours import WHITE, colours, faded, mac_colour
+from thunderloom_app.views.theme.painting import CENTRE, Canvas
 
 _TWO_LINES_PX = 38
 _LEGIBLE_BANDS = 2  # a label over more colour bands gets a dark background
@@ -20,7 +20,7 @@ _RULER_LABEL_PX = 44
 
 
 @dataclass(frozen=True)
-class Lanes:
+class StripGeometry:
     """Maps layers to pixels: one row for each replica, with its layers from left to right."""
 
     area: QRectF
@@ -65,15 +65,15 @@ def paint_stage(canvas: Canvas, area: QRectF, stage: Stage, status: Status) -> N
 
 
 def paint_miniature(canvas: Canvas, area: QRectF, plan: Plan, status: Status) -> None:
-    geometry = Lanes(area, max(stage.last for stage in plan.stages) + 1, len(plan.replicas))
+    geometry = StripGeometry(area, max(stage.last for stage in plan.stages) + 1, len(plan.replicas))
     for row, replica in enumerate(plan.replicas):
         for stage in replica.stages:
             paint_stage(canvas, geometry.rect(row, stage.layers), stage, status)
 
 
-def paint_pins(canvas: Canvas, geometry: Lanes, row: int, stage: Stage, pins: Pins) -> None:
+def paint_pins(canvas: Canvas, geometry: StripGeometry, row: int, stage: Stage, pins: Pins) -> None:
     """Shade each of the stage's pinned ranges, and draw a pin at its start."""
-    for layers, _ in pinned_ranges(kept_by(Plan.of(stage), pins)):
+    for layers, _ in pinned_ranges(pins_kept_by(Plan.of(stage), pins)):
         area = geometry.rect(row, layers)
         canvas.box(area.adjusted(1, 0, -1, 0), 4, faded(QColor("black"), 0.28))
         centre = QPointF(area.left() + min(8, area.width() / 2), area.top() + 7)
@@ -82,7 +82,7 @@ def paint_pins(canvas: Canvas, geometry: Lanes, row: int, stage: Stage, pins: Pi
 
 def paint_stage_label(canvas: Canvas, area: QRectF, stage: Stage) -> None:
     area = area.adjusted(6, 0, -6, 0)
-    who, layers = holders(stage), span(stage.layers)
+    who, layers = stage_nodes_title(stage), layer_span(stage.layers)
     if len(stage.members) > 1 and canvas.measure(who, "caption") > area.width():
         who = counted(len(stage.members), "Mac")
     if len(stage.members) > _LEGIBLE_BANDS:
@@ -102,7 +102,9 @@ def paint_stage_label(canvas: Canvas, area: QRectF, stage: Stage) -> None:
     canvas.text(upper.adjusted(-4, 16, 4, 16), text, WHITE, "small", CENTRE)
 
 
-def paint_ticks(canvas: Canvas, geometry: Lanes, row: int, forbidden: frozenset[int]) -> None:
+def paint_ticks(
+    canvas: Canvas, geometry: StripGeometry, row: int, forbidden: frozenset[int]
+) -> None:
     """Draw a tick where a stage may end, and a white line across each forbidden cut."""
     bottom = geometry.rect(row, range(1)).bottom()
     left, pitch, notch = geometry.x(0), geometry.layer_px, faded(WHITE, 0.4)
@@ -121,7 +123,7 @@ def paint_grip(canvas: Canvas, centre: QPointF, height: float, *, active: bool) 
     canvas.fillRect(grip.adjusted(4, height / 3, -4, -height / 3), theme.muted)
 
 
-def paint_ruler(canvas: Canvas, geometry: Lanes, area: QRectF) -> None:
+def paint_ruler(canvas: Canvas, geometry: StripGeometry, area: QRectF) -> None:
     steps = (1, 2, 5, 10, 20, 50, 100)
     step = next((n for n in steps if n * geometry.layer_px >= _RULER_LABEL_PX), steps[-1])
     last = geometry.layer_count - 1

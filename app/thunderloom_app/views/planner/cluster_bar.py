@@ -6,22 +6,27 @@ from itertools import groupby
 from PySide6.QtGui import QAction
 from PySide6.QtWidgets import QMenu
 
-from thunderloom.domain.cluster_file import Cabling, ClusterFile
+from thunderloom.domain.cluster_file import ClusterFile, TopologyKind
 from thunderloom.domain.node import MAX_NODES
 from thunderloom.domain.units import format_bytes
-from thunderloom.models.presets import chip_presets, cluster_presets, find_link_preset, link_presets
-from thunderloom_app.state.planner import Planner
-from thunderloom_app.state.wording import counted, dotted
+from thunderloom.models.planner_inputs.presets import (
+    chip_presets,
+    cluster_presets,
+    find_link_preset,
+    link_presets,
+)
+from thunderloom_app.state.formatting import counted, join_with_dots
+from thunderloom_app.state.planner.planner import PlannerState
 from thunderloom_app.views.commands import Command, Submenu
 from thunderloom_app.views.controls.button import Button
 from thunderloom_app.views.controls.dialogs import ask_open_path, ask_save_path
-from thunderloom_app.views.controls.label import tip
+from thunderloom_app.views.controls.label import plain_tooltip
 from thunderloom_app.views.controls.layouts import STRETCH, row
 from thunderloom_app.views.controls.menu_items import add_heading, add_item
 from thunderloom_app.views.controls.surfaces import Surface
-from thunderloom_app.views.shared_commands import Scope
+from thunderloom_app.views.shared_commands import CommandScope
 
-_TOPOLOGIES: dict[Cabling, tuple[str, str]] = {
+_TOPOLOGIES: dict[TopologyKind, tuple[str, str]] = {
     "mesh": ("Mesh", "A cable between every two Macs."),
     "ring": ("Ring", "Each Mac has a cable to the next, and the last to the first."),
     "star": ("Star", "Around a switch, or with Thunderbolt around the first Mac."),
@@ -31,7 +36,7 @@ _FILE_KINDS = {"json": "Cluster file"}
 
 
 class ClusterBar(Surface):
-    def __init__(self, planner: Planner, commands: Scope) -> None:
+    def __init__(self, planner: PlannerState, commands: CommandScope) -> None:
         super().__init__("card")
         self._planner = planner
         self._macs = planner.macs
@@ -47,8 +52,8 @@ class ClusterBar(Surface):
         commands.bind_menus(
             {
                 Submenu.READY_MADE: self._populate_presets,
-                Submenu.ADD_IMAGINED: self._populate_chips,
-                Submenu.REMOVE_IMAGINED: self._populate_removals,
+                Submenu.ADD_SIMULATED: self._populate_chips,
+                Submenu.REMOVE_SIMULATED: self._populate_removals,
                 Submenu.LINK: self._populate_links,
                 Submenu.TOPOLOGY: self._populate_topologies,
             }
@@ -79,7 +84,9 @@ class ClusterBar(Surface):
         menu.addSeparator()
         for preset in cluster_presets():
             use, is_shown = partial(macs.use, preset.cluster), preset.cluster == macs.cluster
-            add_item(menu, preset.title, use, checked=is_shown).setToolTip(tip(preset.note))
+            add_item(menu, preset.title, use, checked=is_shown).setToolTip(
+                plain_tooltip(preset.note)
+            )
 
     def _populate_chips(self, menu: QMenu) -> None:
         if len(self._macs.status.nodes) >= MAX_NODES:
@@ -103,20 +110,20 @@ class ClusterBar(Surface):
         for node in nodes:
             hardware = node.hardware
             facts = (hardware.chip, format_bytes(hardware.memory_bytes)) if hardware else ()
-            add_item(menu, dotted(node.name, *facts), partial(self._macs.remove, node.name))
+            add_item(menu, join_with_dots(node.name, *facts), partial(self._macs.remove, node.name))
 
     def _populate_links(self, menu: QMenu) -> None:
         for link in link_presets():
             use = partial(self._macs.set_link, link.name)
             item = add_item(menu, link.title, use, checked=link.title == self.link.caption)
-            item.setToolTip(tip(link.note))
+            item.setToolTip(plain_tooltip(link.note))
             item.setEnabled(self.link.isEnabled())
 
     def _populate_topologies(self, menu: QMenu) -> None:
         for topology, (title, note) in _TOPOLOGIES.items():
             use = partial(self._macs.set_topology, topology)
             item = add_item(menu, title, use, checked=title == self.topology.caption)
-            item.setToolTip(tip(note))
+            item.setToolTip(plain_tooltip(note))
             item.setEnabled(self.topology.isEnabled())
 
     def _open(self) -> None:

@@ -6,73 +6,73 @@ from dataclasses import replace
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QWidget
 
-from thunderloom.planner.search import Option
-from thunderloom_app.state.planner import Planner
+from thunderloom.planner.search import AssessedPlan
+from thunderloom_app.state.planner.planner import PlannerState
 from thunderloom_app.views.commands import Submenu
-from thunderloom_app.views.controls.layouts import column, row, scrolling
-from thunderloom_app.views.controls.notice import Notice, Notices
+from thunderloom_app.views.controls.layouts import column, row, scroll_area
+from thunderloom_app.views.controls.notice import Notice, NoticeList
 from thunderloom_app.views.controls.surfaces import Surface
 from thunderloom_app.views.placement.board_page import BoardPage
-from thunderloom_app.views.placement.forecast_panel import ForecastPanel
+from thunderloom_app.views.placement.prediction_panel import PredictionPanel
 from thunderloom_app.views.planner.cluster_bar import ClusterBar
 from thunderloom_app.views.planner.toolbar import PlannerToolbar
-from thunderloom_app.views.shared_commands import Scope
+from thunderloom_app.views.shared_commands import CommandScope
 
 _PREDICTION_PX = 300
 
 
-class ImaginedBoard(BoardPage):
-    def __init__(self, planner: Planner, commands: Scope) -> None:
+class PlannerBoardPage(BoardPage):
+    def __init__(self, planner: PlannerState, commands: CommandScope) -> None:
         toolbar = PlannerToolbar(planner, commands)
         super().__init__(planner.editor, toolbar, commands)
         self.toolbar = toolbar
-        commands.add_to(self.board.menu, Submenu.REMOVE_IMAGINED)
+        commands.add_to(self.board.menu, Submenu.REMOVE_SIMULATED)
         planner.file.changed.connect(toolbar.refresh)
         self.refresh()
 
     def _empty_message(self) -> tuple[str, str]:
-        if not self._draft.macs.status.nodes:
+        if not self._plan_draft.macs.status.nodes:
             return "No Macs to plan for", "Add simulated Macs above, or wait for the agent."
         return super()._empty_message()
 
     def _collect_notices(self) -> Iterator[Notice]:
         yield from super()._collect_notices()
-        if warnings := self._draft.macs.status.warnings:
+        if warnings := self._plan_draft.macs.status.warnings:
             first, *others = warnings
             alike = ", ".join(problem.node for problem in others if problem.node)
             also = f" The same goes for {alike}." if alike else ""
             yield Notice("warning", first.cause + also, first.fix)
 
-    def _auto_place_notice(self, option: Option) -> Notice | None:
+    def _auto_place_notice(self, option: AssessedPlan) -> Notice | None:
         """Show a notice only if it has a button, since the side panel gives the reason."""
         notice = super()._auto_place_notice(option)
         return notice if notice and notice.button else None
 
 
 class PlannerPage(QWidget):
-    def __init__(self, planner: Planner, commands: Scope) -> None:
+    def __init__(self, planner: PlannerState, commands: CommandScope) -> None:
         super().__init__()
         self.commands = commands
         self.cluster_bar = ClusterBar(planner, commands)
-        self.notices = Notices()
-        self.placement = ImaginedBoard(planner, commands)
-        self.forecast = ForecastPanel(planner.editor, columns=2)
+        self.notices = NoticeList()
+        self.placement = PlannerBoardPage(planner, commands)
+        self.prediction_panel = PredictionPanel(planner.editor, columns=2)
         self._planner = planner
         self.notices.setContentsMargins(16, 8, 16, 0)
-        self.forecast.setContentsMargins(12, 12, 12, 12)
-        self._side_panel = Surface("sidebar", column(scrolling(self.forecast)))
+        self.prediction_panel.setContentsMargins(12, 12, 12, 12)
+        self._side_panel = Surface("sidebar", column(scroll_area(self.prediction_panel)))
         self._side_panel.setFixedWidth(_PREDICTION_PX)
         board = column(self.notices, self.placement, gap=0, grow=self.placement)
         body = row(board, self._side_panel, gap=0, grow=board)
         self.setLayout(column(self.cluster_bar, body, gap=0, grow=body))
-        planner.draft.changed.connect(self._refresh)
+        planner.plan_draft.changed.connect(self._refresh)
         self._refresh()
 
     def showEvent(self, _: QShowEvent) -> None:
-        self._planner.wake()
+        self._planner.ensure_loaded()
 
     def _refresh(self) -> None:
         macs = self._planner.macs
         notices = map(Notice.from_problem, macs.problems[:1])
         self.notices.set_items(replace(each, dismiss=lambda: macs.report(())) for each in notices)
-        self._side_panel.setVisible(self._planner.draft.model is not None)
+        self._side_panel.setVisible(self._planner.plan_draft.model is not None)

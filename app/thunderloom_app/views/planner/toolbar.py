@@ -6,18 +6,18 @@ from PySide6.QtWidgets import QMenu
 
 from thunderloom.domain.model import ModelSpec
 from thunderloom.models.catalogue import planning_models
-from thunderloom.models.weightless import BITS
-from thunderloom_app.state.planner import Planner
+from thunderloom.models.planner_inputs.config_only import BITS
+from thunderloom_app.state.planner.planner import PlannerState
 from thunderloom_app.views.commands import Command, Submenu
 from thunderloom_app.views.controls.button import Button
 from thunderloom_app.views.controls.menu_items import add_item
 from thunderloom_app.views.placement.model_menu import add_other_sources
-from thunderloom_app.views.placement.toolbar import Toolbar
-from thunderloom_app.views.shared_commands import Scope
+from thunderloom_app.views.placement.toolbar import BoardToolbar
+from thunderloom_app.views.shared_commands import CommandScope
 
 
-class PlannerToolbar(Toolbar):
-    def __init__(self, planner: Planner, commands: Scope) -> None:
+class PlannerToolbar(BoardToolbar):
+    def __init__(self, planner: PlannerState, commands: CommandScope) -> None:
         super().__init__(planner.editor, commands, self._populate_models)
         self._planner = planner
         self.bits = Button(name="Precision").with_menu(self._populate_bits)
@@ -30,7 +30,7 @@ class PlannerToolbar(Toolbar):
 
     def refresh(self) -> None:
         super().refresh()
-        bits, spec = self._planner.file.value.bits, self._draft.spec
+        bits, spec = self._planner.file.value.bits, self._plan_draft.spec
         self.bits.set_caption(_bits_title(bits or (_published_bits(spec) if spec else None)))
 
     def _populate_models(self, menu: QMenu) -> None:

@@ -9,12 +9,12 @@ from PySide6.QtCore import QEvent, QPointF, QRectF, Qt, Signal
 from PySide6.QtGui import QKeyEvent, QPainter, QPaintEvent, QResizeEvent
 from PySide6.QtWidgets import QToolTip
 
-from thunderloom_app.state.marks import Mark
-from thunderloom_app.views.controls.label import tip
-from thunderloom_app.views.look.colours import colours
-from thunderloom_app.views.look.painting import CENTRE, RIGHT, Canvas, focus_ring
+from thunderloom_app.state.metrics.marks import PlotMark
+from thunderloom_app.views.controls.label import plain_tooltip
 from thunderloom_app.views.plots.mark_layer import MarkLayer
-from thunderloom_app.views.plots.shapes import Shape, Shapes
+from thunderloom_app.views.plots.shapes import Shape, ShapesItem
+from thunderloom_app.views.theme.colours import colours
+from thunderloom_app.views.theme.painting import CENTRE, RIGHT, Canvas, focus_ring
 
 MIN_SPAN_S = 0.05
 _MAX_SPAN_S = 7 * 86_400
@@ -44,9 +44,9 @@ class Chart(pg.GraphicsView):  # type: ignore[misc]
         self.setViewportUpdateMode(self.ViewportUpdateMode.FullViewportUpdate)
         self.setCacheMode(self.CacheModeFlag.CacheNone)
         self.setMinimumHeight(70)
-        self._marks: Sequence[Mark] = ()
+        self._marks: Sequence[PlotMark] = ()
         self._ticks: list[tuple[float, str]] = []
-        self._shapes, self._crosshair = Shapes(), pg.InfiniteLine(angle=90)
+        self._shapes, self._crosshair = ShapesItem(), pg.InfiniteLine(angle=90)
         self._crosshair.hide()
         self._box.disableAutoRange()
         self._box.setMouseEnabled(x=True, y=False)
@@ -78,7 +78,7 @@ class Chart(pg.GraphicsView):  # type: ignore[misc]
         self._box.updateMatrix()  # doing this during painting would trigger a second repaint
         self.viewport().update()
 
-    def show_marks(self, marks: Sequence[Mark]) -> None:
+    def show_marks(self, marks: Sequence[PlotMark]) -> None:
         self._marks = marks
         self.viewport().update()
 
@@ -120,8 +120,8 @@ class Chart(pg.GraphicsView):  # type: ignore[misc]
     def _on_mouse_moved(self, point: QPointF) -> None:
         is_inside = self._box.geometry().contains(point)
         self.hovered.emit(self._box.mapSceneToView(point).x() if is_inside else None)
-        text = self.marks.words_at(point.x(), point.y()) if is_inside else ""
-        QToolTip.showText(self.mapToGlobal(point).toPoint(), tip(text), self)
+        text = self.marks.text_at(point.x(), point.y()) if is_inside else ""
+        QToolTip.showText(self.mapToGlobal(point).toPoint(), plain_tooltip(text), self)
 
     def _report_range(self) -> None:
         self.panned.emit(*self._box.viewRange()[0])

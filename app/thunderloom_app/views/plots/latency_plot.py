@@ -9,19 +9,19 @@ from PySide6.QtCore import Signal
 from PySide6.QtGui import QColor
 from PySide6.QtWidgets import QMenu, QWidget
 
-from thunderloom_app.state.axes import Axes, Group
-from thunderloom_app.state.series import COMPUTE, TRANSFER, WAIT, Floats, Series
-from thunderloom_app.state.timeline import Timeline
-from thunderloom_app.state.wording import UNKNOWN, dotted, duration
+from thunderloom_app.state.formatting import UNKNOWN, duration, join_with_dots
+from thunderloom_app.state.metrics.axes import Axes, StageNodes
+from thunderloom_app.state.metrics.series import COMPUTE, TRANSFER, WAIT, Floats, Series
+from thunderloom_app.state.metrics.timeline import SampleTimeline
 from thunderloom_app.views.controls.button import Button
-from thunderloom_app.views.controls.label import Line
+from thunderloom_app.views.controls.label import ElidedLabel
 from thunderloom_app.views.controls.layouts import column, row
 from thunderloom_app.views.controls.menu_items import add_item
-from thunderloom_app.views.look.colours import blend, colours, faded
-from thunderloom_app.views.look.painting import RIGHT
 from thunderloom_app.views.plots.chart import Chart
-from thunderloom_app.views.plots.legend import Entry, Legend
-from thunderloom_app.views.plots.shapes import Bars, Level
+from thunderloom_app.views.plots.legend import Legend, LegendEntry
+from thunderloom_app.views.plots.shapes import BarSeries, ReferenceLine
+from thunderloom_app.views.theme.colours import blend, colours, faded
+from thunderloom_app.views.theme.painting import RIGHT
 
 _MAX_BARS = 1000  # over all bands, which keeps a frame to a few milliseconds
 _MAX_COLUMNS = 160
@@ -38,8 +38,8 @@ class LatencyPlot(QWidget):
         super().__init__()
         self.chart = Chart("Token latency")
         self.legend = Legend()
-        self.summary = Line(style="small", tone="muted", align=RIGHT)
-        self.bars: list[Bars] = []
+        self.summary = ElidedLabel(style="small", tone="muted", align=RIGHT)
+        self.bars: list[BarSeries] = []
         self._title = Button("Token latency", kind="quiet", style="caption").with_menu(
             self.populate_menu
         )
@@ -66,7 +66,7 @@ class LatencyPlot(QWidget):
         columns = min(_MAX_COLUMNS, _MAX_BARS // (2 * sum(map(len, groups)) + 1))
         if (widest := max(map(len, groups), default=1)) > 1:  # thin slices would blur
             columns = min(columns, _MAX_COLUMNS // (2 * widest))
-        bars = series.tokens.thinned(times_s[1] - times_s[0], columns).per_token
+        bars = series.tokens.downsampled(times_s[1] - times_s[0], columns).per_token
         bands = (
             self._node_bands(bars, self._only_node)
             if self._only_node
@@ -76,14 +76,16 @@ class LatencyPlot(QWidget):
 
         latencies_ms = tokens.token_latencies_ms
         levels = list(np.percentile(latencies_ms, [50, 95])) if len(tokens) else []
-        lines = [Level(level, faded(colours().text, 0.55)) for level in levels]
+        lines = [ReferenceLine(level, faded(colours().text, 0.55)) for level in levels]
         # One stall must not flatten all the other tokens.
         highest = min(float(latencies_ms.max()), 1.5 * levels[1]) if levels else 1.0
         self.chart.present(
             [*self.bars, *lines], times_s, highest or 1.0, lambda ms: f"{ms:,.10g} ms"
         )
 
-    def update_legend(self, timeline: Timeline, series: Series, hovered: Series | None) -> None:
+    def update_legend(
+        self, timeline: SampleTimeline, series: Series, hovered: Series | None
+    ) -> None:
         """Show the timings of the token under the crosshair, or the mean of those in view."""
         tokens = series.steady_tokens if hovered is None else hovered
         if hovered is not None:
@@ -100,7 +102,7 @@ class LatencyPlot(QWidget):
         self._only_node = node
         self.mode_changed.emit()
 
-    def _bands(self, bars: Series, groups: Sequence[Group]) -> list[_Band]:
+    def _bands(self, bars: Series, groups: Sequence[StageNodes]) -> list[_Band]:
         bands: list[_Band] = []
         for group in groups:
             compute, transfer = bars.stages_ms[:, bars.axes.groups.index(group)].T
@@ -120,34 +122,36 @@ class LatencyPlot(QWidget):
             WAIT: ("Wait", _grey()),
         }
 
-    def _entries(self, timeline: Timeline, mean: Series, groups: Sequence[Group]) -> list[Entry]:
+    def _entries(
+        self, timeline: SampleTimeline, mean: Series, groups: Sequence[StageNodes]
+    ) -> list[LegendEntry]:
         timings_ms = dict(zip(mean.axes.nodes, mean.timings_ms[0], strict=True))
         if self._only_node:
             own = timings_ms[self._only_node]
             return [
-                Entry(colour, name, (UNKNOWN if isnan(own[part]) else duration(own[part]),))
+                LegendEntry(colour, name, (UNKNOWN if isnan(own[part]) else duration(own[part]),))
                 for part, (name, colour) in self._parts(self._only_node).items()
             ]
         entries = [
-            Entry(self._colour_of(node), node, _value_texts(*timings_ms[node]))
+            LegendEntry(self._colour_of(node), node, _value_texts(*timings_ms[node]))
             for node in dict.fromkeys(node for group in groups for node in group)
         ]
         rest = "Draft model, other" if timeline.has_draft_model else "Links, other"
-        return [*entries, Entry(_grey(), rest, (duration(_rest_ms(mean)[0]),))]
+        return [*entries, LegendEntry(_grey(), rest, (duration(_rest_ms(mean)[0]),))]
 
 
-def _stack(bars: Series, bands: Sequence[_Band]) -> Iterator[Bars]:
+def _stack(bars: Series, bands: Sequence[_Band]) -> Iterator[BarSeries]:
     drawn_s = (bars.ended_s - bars.started_s) * (0.8 if len(bars) < _SEPARATE_BARS else 1)
     floor = np.zeros(len(bars))
     for heights, band_colours in bands:
         top, each_s = floor + np.fmax(heights, 0), drawn_s / len(band_colours)
         for place, colour in enumerate(band_colours):
             left = bars.ended_s - drawn_s + place * each_s
-            yield Bars(left, left + each_s, floor, top, colour)
+            yield BarSeries(left, left + each_s, floor, top, colour)
         floor = top
 
 
-def _groups(series: Series) -> list[Group]:
+def _groups(series: Series) -> list[StageNodes]:
     """Return each stage's Macs, for the replicas that ran these steps."""
     return list(dict.fromkeys(g for replica in series.replicas for g in Axes.groups_of(replica)))
 
@@ -160,8 +164,10 @@ def _rest_ms(bars: Series) -> Floats:
 def _step_title(step: Series) -> str:
     index, count, each = step.token_index[0], step.yielded[0], step.per_token.latency_ms[0]
     if count > 1:
-        return dotted(f"Tokens {index + 1:,.0f}–{index + count:,.0f}", f"{duration(each)} each")
-    return dotted("Prefill" if isnan(index) else f"Token {index + 1:,.0f}", duration(each))
+        return join_with_dots(
+            f"Tokens {index + 1:,.0f}–{index + count:,.0f}", f"{duration(each)} each"
+        )
+    return join_with_dots("Prefill" if isnan(index) else f"Token {index + 1:,.0f}", duration(each))
 
 
 def _value_texts(compute_ms: float, transfer_ms: float, wait_ms: float) -> tuple[str, ...]:

@@ -8,9 +8,9 @@ from PySide6.QtCore import QPointF, QRectF
 from PySide6.QtGui import QColor, QPaintEvent
 from PySide6.QtWidgets import QWidget
 
-from thunderloom_app.views.controls.label import tip
-from thunderloom_app.views.look.colours import colours
-from thunderloom_app.views.look.painting import RIGHT, Canvas
+from thunderloom_app.views.controls.label import plain_tooltip
+from thunderloom_app.views.theme.colours import colours
+from thunderloom_app.views.theme.painting import RIGHT, Canvas
 
 _MAX_LINES = 4
 _LINE_PX = 16
@@ -18,7 +18,7 @@ _MIN_COLUMN_PX = 120
 
 
 @dataclass(frozen=True)
-class Entry:
+class LegendEntry:
     colour: QColor
     name: str
     values: tuple[str, ...]  # alternative wordings of the values, longest first
@@ -32,20 +32,20 @@ class Legend(QWidget):
 
     def __init__(self) -> None:
         super().__init__(accessibleName="Legend")
-        self.entries: Sequence[Entry] = ()
+        self.entries: Sequence[LegendEntry] = ()
         self._lines = _MAX_LINES
 
     def reserve(self, entries: int) -> None:
         self._lines = min(entries, _MAX_LINES)
         self.setFixedHeight(self._lines * _LINE_PX)
 
-    def present(self, entries: Sequence[Entry]) -> None:
+    def present(self, entries: Sequence[LegendEntry]) -> None:
         if entries == self.entries:
             return
         self.entries = entries
         whole = "\n".join(f"{entry.name}: {entry.values[0]}" for entry in entries)
         self.setAccessibleDescription(whole)
-        self.setToolTip(tip(whole))
+        self.setToolTip(plain_tooltip(whole))
         self.update()
 
     def paintEvent(self, _: QPaintEvent) -> None:

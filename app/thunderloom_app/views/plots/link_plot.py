@@ -10,16 +10,16 @@ from PySide6.QtGui import QColor, QPen
 from PySide6.QtWidgets import QMenu, QWidget
 
 from thunderloom.domain.units import format_rate
-from thunderloom_app.state.axes import Capacities, Hop
-from thunderloom_app.state.series import Series
-from thunderloom_app.state.wording import UNKNOWN, percent
+from thunderloom_app.state.formatting import UNKNOWN, percent
+from thunderloom_app.state.metrics.axes import Capacities, Hop
+from thunderloom_app.state.metrics.series import Series
 from thunderloom_app.views.controls.button import Button
-from thunderloom_app.views.controls.label import Line
+from thunderloom_app.views.controls.label import ElidedLabel
 from thunderloom_app.views.controls.layouts import STRETCH, column, row
 from thunderloom_app.views.controls.menu_items import add_item
 from thunderloom_app.views.plots.chart import Chart
-from thunderloom_app.views.plots.legend import Entry, Legend
-from thunderloom_app.views.plots.shapes import Steps
+from thunderloom_app.views.plots.legend import Legend, LegendEntry
+from thunderloom_app.views.plots.shapes import StepLine
 
 _MAX_STEPS = 400  # over all links
 
@@ -31,8 +31,8 @@ class LinkPlot(QWidget):
         super().__init__()
         self.chart = Chart("Link utilisation")
         self.legend = Legend()
-        self.curves: list[Steps] = []
-        self._note = Line(style="small", tone="muted")
+        self.curves: list[StepLine] = []
+        self._note = ElidedLabel(style="small", tone="muted")
         self._title = Button("Link utilisation", kind="quiet", style="caption")
         self._title.with_menu(self.populate_menu)
         self._colour_of = colour_of
@@ -47,7 +47,7 @@ class LinkPlot(QWidget):
 
     def draw(self, series: Series, times_s: tuple[float, float], capacities: Capacities) -> None:
         links = _used_links(series)
-        rows = series.thinned(times_s[1] - times_s[0], _MAX_STEPS // max(2, len(links)))
+        rows = series.downsampled(times_s[1] - times_s[0], _MAX_STEPS // max(2, len(links)))
         measured = all(link in capacities for link in links)
         as_share = self._wants_share and measured
         self._title.set_caption("Link utilisation" if as_share else "Link rate")
@@ -59,7 +59,7 @@ class LinkPlot(QWidget):
             values = rates[:, place] * (1 / capacities[link] if as_share else 8)
             known = np.isfinite(values) & (rows.ended_s > times_s[0])
             steps = rows.started_s[known], rows.ended_s[known], values[known]
-            self.curves.append(Steps(*steps, self._pen(link, list(links))))
+            self.curves.append(StepLine(*steps, self._pen(link, list(links))))
         highest = max((float(curve.values.max(initial=0)) for curve in self.curves), default=0)
         tick = _share_tick if as_share else _rate_tick
         self.chart.present(self.curves, times_s, highest or 1.0, tick)
@@ -69,7 +69,7 @@ class LinkPlot(QWidget):
         entries = []
         for (source, target), place in _used_links(series).items():
             values = _value_texts(rates[0, place], capacities.get((source, target)))
-            entries.append(Entry(self._colour_of(source), f"{source} → {target}", values))
+            entries.append(LegendEntry(self._colour_of(source), f"{source} → {target}", values))
         self.legend.present(entries)
 
     def _choose(self, share: bool) -> None:

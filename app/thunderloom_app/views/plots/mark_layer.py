@@ -6,10 +6,10 @@ from PySide6.QtCore import QLineF, QRectF, Qt
 from PySide6.QtGui import QFontMetricsF, QPen
 
 from thunderloom.domain.activity import Level
-from thunderloom_app.state.marks import Mark
-from thunderloom_app.views.look.colours import Tone, colours, faded
-from thunderloom_app.views.look.fonts import font
-from thunderloom_app.views.look.painting import CENTRE, Canvas
+from thunderloom_app.state.metrics.marks import PlotMark
+from thunderloom_app.views.theme.colours import Tone, colours, faded
+from thunderloom_app.views.theme.fonts import font
+from thunderloom_app.views.theme.painting import CENTRE, Canvas
 
 _MAX_LABELS = 60
 _MAX_REPLY_MARKS = 6
@@ -28,7 +28,9 @@ _TONES: dict[Level | None, Tone] = {
 class MarkLayer:
     """Lays out and paints the marks, in the pixel coordinates of the plot area."""
 
-    def __init__(self, marks: Sequence[Mark], times_s: tuple[float, float], area: QRectF) -> None:
+    def __init__(
+        self, marks: Sequence[PlotMark], times_s: tuple[float, float], area: QRectF
+    ) -> None:
         first_s, last_s = times_s
         shown = [mark for mark in marks if first_s <= mark.time_s <= last_s]
         events = [mark for mark in shown if mark.level]
@@ -37,14 +39,14 @@ class MarkLayer:
         self.lines = {
             m: area.left() + (m.time_s - first_s) * scale for m in (*reply_marks, *events)
         }
-        self.labels: dict[Mark, QRectF] = {}
+        self.labels: dict[PlotMark, QRectF] = {}
         self._area = area
         candidates = [*reversed(events[-_MAX_LABELS:]), *reply_marks[-1:]]
         metrics = QFontMetricsF(font("small"))
         for mark in sorted(candidates, key=lambda mark: list(_TONES).index(mark.level)):
             self._label(mark, metrics.horizontalAdvance(mark.label) + 8, metrics.height())
 
-    def words_at(self, x: float, y: float) -> str:
+    def text_at(self, x: float, y: float) -> str:
         """Describe the mark whose label is at (x, y), or else all whose lines are near it."""
         labelled = [mark for mark, box in self.labels.items() if box.contains(x, y)]
         near = labelled or [mark for mark, at in self.lines.items() if abs(at - x) <= _REACH_PX]
@@ -63,7 +65,7 @@ class MarkLayer:
             canvas.fillRect(box, faded(theme.window, 0.9))
             canvas.text(box, mark.label, theme.for_tone(_TONES[mark.level]), "small", CENTRE)
 
-    def _label(self, mark: Mark, width: float, height: float) -> None:
+    def _label(self, mark: PlotMark, width: float, height: float) -> None:
         """Put a label right of its line, or else left, in the highest row that has room."""
         x, area = self.lines[mark], self._area
         for row in range(_LABEL_ROWS):

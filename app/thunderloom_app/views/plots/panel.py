@@ -8,28 +8,28 @@ from PySide6.QtCore import QEvent
 from PySide6.QtGui import QColor, QShowEvent
 from PySide6.QtWidgets import QStackedWidget, QWidget
 
-from thunderloom.domain.tuning_words import describe_tallies
-from thunderloom_app.state.advice import Adviser
-from thunderloom_app.state.agent import Agent
-from thunderloom_app.state.figures import live_figures
-from thunderloom_app.state.marks import Mark
-from thunderloom_app.state.metrics import Metrics
-from thunderloom_app.state.series import Series
+from thunderloom.domain.engine_summary import describe_engine_stats
+from thunderloom_app.state.agent import AgentState
+from thunderloom_app.state.formatting import join_with_dots
+from thunderloom_app.state.metrics.figures import live_figures
+from thunderloom_app.state.metrics.live_metrics import LiveMetrics
+from thunderloom_app.state.metrics.marks import PlotMark
+from thunderloom_app.state.metrics.plan_advice import PlanAdviser
+from thunderloom_app.state.metrics.series import Series
+from thunderloom_app.state.metrics.timeline import SampleTimeline
+from thunderloom_app.state.metrics.timeline_report import bottleneck
 from thunderloom_app.state.throttle import Throttle
-from thunderloom_app.state.timeline import Timeline
-from thunderloom_app.state.timeline_report import bottleneck
-from thunderloom_app.state.wording import dotted
 from thunderloom_app.views.commands import Command, Commands, Submenu
 from thunderloom_app.views.controls.button import Button
-from thunderloom_app.views.controls.dialogs import ask_save_path, report
+from thunderloom_app.views.controls.dialogs import ask_save_path, show_problems
 from thunderloom_app.views.controls.empty_state import EmptyState
-from thunderloom_app.views.controls.label import Line, tip
-from thunderloom_app.views.controls.layouts import column, holding, row
-from thunderloom_app.views.look.colours import mac_colour
+from thunderloom_app.views.controls.label import ElidedLabel, plain_tooltip
+from thunderloom_app.views.controls.layouts import as_widget, column, row
 from thunderloom_app.views.plots.chart import MIN_SPAN_S
-from thunderloom_app.views.plots.figure_strip import FigureStrip
 from thunderloom_app.views.plots.latency_plot import LatencyPlot
 from thunderloom_app.views.plots.link_plot import LinkPlot
+from thunderloom_app.views.plots.metric_strip import MetricStrip
+from thunderloom_app.views.theme.colours import mac_colour
 
 _MAX_SPAN_S = 30.0
 _TEXT_REFRESH_MS = 300  # numbers that change faster cannot be read
@@ -43,7 +43,7 @@ class PlotsPanel(QWidget):
     """Scrolls with the latest reply, until the user pauses it or pans a plot."""
 
     def __init__(
-        self, metrics: Metrics, adviser: Adviser, agent: Agent, commands: Commands
+        self, metrics: LiveMetrics, adviser: PlanAdviser, agent: AgentState, commands: Commands
     ) -> None:
         super().__init__()
         self._metrics = metrics
@@ -51,17 +51,17 @@ class PlotsPanel(QWidget):
         self._agent = agent
         self._commands = commands
         self._pause = commands[Command.PAUSE_PLOTS]
-        self._timeline: Timeline | None = None
+        self._timeline: SampleTimeline | None = None
         self._series: Series | None = None  # not updated while paused
         self._times_s = (0.0, 1.0)
         self._hovered_s: float | None = None
         self._text_refresh = Throttle(self, _TEXT_REFRESH_MS, self._refresh_text)
-        self.sentence = Line()
-        self.load = Line(style="small", tone="muted")
+        self.sentence = ElidedLabel()
+        self.load = ElidedLabel(style="small", tone="muted")
         self.advice = Button.from_action(
             commands[Command.FOLLOW_ADVICE], "Follow Advice", style="small"
         )
-        self.figures = FigureStrip()
+        self.figures = MetricStrip()
         self.latency = LatencyPlot(self._colour_of)
         self.links = LinkPlot(self._colour_of)
         self._empty = EmptyState("chart")
@@ -75,7 +75,7 @@ class PlotsPanel(QWidget):
             plot.mode_changed.connect(self._draw)
             plot.chart.hovered.connect(self._hover)
             plot.chart.panned.connect(self._pan)
-        self._plots = holding(column(heading, plots, gap=0, margins=(10, 6, 10, 8), grow=plots))
+        self._plots = as_widget(column(heading, plots, gap=0, margins=(10, 6, 10, 8), grow=plots))
         self._pages = QStackedWidget()
         self._pages.addWidget(self._empty)
         self._pages.addWidget(self._plots)
@@ -85,7 +85,7 @@ class PlotsPanel(QWidget):
             {
                 Command.EXPORT_METRICS: self._ask_export_path,
                 Command.WHOLE_HISTORY: self._show_whole_history,
-                Command.FOLLOW_ADVICE: adviser.follow,
+                Command.FOLLOW_ADVICE: adviser.accept,
             }
         )
         commands.bind_menus(
@@ -119,7 +119,9 @@ class PlotsPanel(QWidget):
         has_samples = timeline is not None and len(timeline.series) > 0
         self._pages.setCurrentWidget(self._plots if has_samples else self._empty)
         self._commands.enable(dict.fromkeys(_TOOLS, has_samples))
-        self.load.setText(dotted(*describe_tallies(self._metrics.tallies, with_bubbles=False)))
+        self.load.setText(
+            join_with_dots(*describe_engine_stats(self._metrics.tallies, with_bubbles=False))
+        )
         self.load.setVisible(bool(self._metrics.tallies))
         if timeline is None:
             self._empty.set_message(
@@ -140,7 +142,7 @@ class PlotsPanel(QWidget):
         self.advice.setVisible(advice is not None)
         if advice:
             self.advice.set_caption("Measuring…" if is_measuring else advice.action)
-            self.advice.setToolTip(tip(advice.detail))
+            self.advice.setToolTip(plain_tooltip(advice.detail))
         self._draw()
 
     def _show_whole_history(self) -> None:
@@ -200,12 +202,12 @@ class PlotsPanel(QWidget):
             self.links.update_legend(series, hovered, self._metrics.capacities)
 
     def _ask_export_path(self) -> None:
-        export = partial(self._metrics.export, failed=partial(report, self))
+        export = partial(self._metrics.export, failed=partial(show_problems, self))
         kinds = {"csv": "Comma-separated values", "json": "Perfetto trace"}
         ask_save_path(self, "Measurements", kinds, export)
 
 
-def _latest_span(series: Series, events: Sequence[Mark]) -> tuple[float, float]:
+def _latest_span(series: Series, events: Sequence[PlotMark]) -> tuple[float, float]:
     """Return the time range of the latest replies, or of their end, and of events just after.
 
     Once decode starts, prefill is left out, since its duration would dwarf the tokens.

@@ -8,13 +8,13 @@ import pyqtgraph as pg
 from PySide6.QtCore import QLineF, QRectF, Qt
 from PySide6.QtGui import QColor, QPainter, QPen
 
-from thunderloom_app.state.series import Floats
+from thunderloom_app.state.metrics.series import Floats
 
 _IDLE_GAP_S = 0.05
 
 
 @dataclass(frozen=True)
-class Bars:
+class BarSeries:
     starts_s: Floats
     ends_s: Floats
     floors: Floats
@@ -31,7 +31,7 @@ class Bars:
 
 
 @dataclass(frozen=True)
-class Steps:
+class StepLine:
     """A step line, with a gap wherever there was no sample."""
 
     starts_s: Floats
@@ -51,7 +51,7 @@ class Steps:
 
 
 @dataclass(frozen=True)
-class Level:
+class ReferenceLine:
     value: float
     colour: QColor
 
@@ -60,10 +60,10 @@ class Level:
         painter.drawLine(QLineF(view.left(), self.value, view.right(), self.value))
 
 
-Shape = Bars | Steps | Level
+Shape = BarSeries | StepLine | ReferenceLine
 
 
-class Shapes(pg.GraphicsObject):  # type: ignore[misc]
+class ShapesItem(pg.GraphicsObject):  # type: ignore[misc]
     """One graphics item for all shapes. With eight Macs, an item each took two frames to redraw."""
 
     shown: Sequence[Shape] = ()

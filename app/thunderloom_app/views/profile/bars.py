@@ -4,17 +4,17 @@ from PySide6.QtCore import QRectF, Qt
 from PySide6.QtGui import QColor, QPaintEvent
 from PySide6.QtWidgets import QGridLayout, QWidget
 
-from thunderloom.domain.profile import COMPONENT_TITLES, Breakdown, format_ms, format_share
+from thunderloom.domain.profile import COMPONENT_TITLES, StepBreakdown, format_ms, format_share
 from thunderloom_app.views.controls.label import Label
-from thunderloom_app.views.look.colours import colours
-from thunderloom_app.views.look.painting import Canvas
+from thunderloom_app.views.theme.colours import colours
+from thunderloom_app.views.theme.painting import Canvas
 
 _BAR_PX = 8
 _FIGURE_PX = 56
 
 
-class Bars(QWidget):
-    def __init__(self, step: Breakdown, colour: QColor) -> None:
+class ComponentBars(QWidget):
+    def __init__(self, step: StepBreakdown, colour: QColor) -> None:
         super().__init__()
         grid = QGridLayout(self)
         grid.setContentsMargins(0, 0, 0, 0)

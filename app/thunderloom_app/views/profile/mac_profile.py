@@ -4,31 +4,31 @@ from PySide6.QtCore import QRectF
 from PySide6.QtGui import QColor, QPaintEvent
 from PySide6.QtWidgets import QWidget
 
-from thunderloom.domain.profile import Breakdown, Phase, ProfileNews, format_speed
-from thunderloom_app.views.controls.label import Label, Line
+from thunderloom.domain.profile import Phase, ProfileUpdate, StepBreakdown, format_speed
+from thunderloom_app.views.controls.keyed_list import KeyedList
+from thunderloom_app.views.controls.label import ElidedLabel, Label
 from thunderloom_app.views.controls.layouts import STRETCH, column, row
-from thunderloom_app.views.controls.meter import Meter
-from thunderloom_app.views.controls.roster import Roster
+from thunderloom_app.views.controls.progress_bar import ProgressBar
 from thunderloom_app.views.controls.surfaces import card
-from thunderloom_app.views.look.painting import Canvas
-from thunderloom_app.views.profile.bars import Bars
+from thunderloom_app.views.profile.bars import ComponentBars
+from thunderloom_app.views.theme.painting import Canvas
 
 
-class MacProfile(QWidget):
+class MacProfileCard(QWidget):
     def __init__(self, name: str, colour: QColor) -> None:
         super().__init__()
         self._speed = Label(style="strong")
         self._detail = Label(style="small", tone="muted", wrap=True)
         self._caveat = Label(style="small", tone="muted", wrap=True)
-        self._meter = Meter(f"Profile of {name}")
-        self._bars = Roster[str, Bars](
-            lambda step: Bars(Breakdown.model_validate_json(step), colour)
+        self._meter = ProgressBar(f"Profile of {name}")
+        self._bars = KeyedList[str, ComponentBars](
+            lambda step: ComponentBars(StepBreakdown.model_validate_json(step), colour)
         )
-        heading = row(_Dot(colour), Line(name, "strong"), STRETCH, self._speed, gap=6)
+        heading = row(_Dot(colour), ElidedLabel(name, "strong"), STRETCH, self._speed, gap=6)
         parts = heading, self._detail, 2, self._meter, self._bars, self._caveat
         self.setLayout(column(card(column(*parts, gap=4, margins=(14, 10, 14, 12)))))
 
-    def present(self, news: ProfileNews, phase: Phase) -> None:
+    def present(self, news: ProfileUpdate, phase: Phase) -> None:
         timings = news.profile.timings if news.profile else None
         step = timings.of(phase) if timings else None
         self._speed.set_message(

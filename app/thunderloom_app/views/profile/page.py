@@ -8,22 +8,22 @@ from PySide6.QtWidgets import QMenu, QWidget
 
 from thunderloom.domain.profile import PHASE_TITLES, Phase
 from thunderloom.models.catalogue import planning_models
-from thunderloom_app.state.agent import Agent
-from thunderloom_app.state.draft import Draft
-from thunderloom_app.state.profiles import Profiles
-from thunderloom_app.state.wording import model_title
+from thunderloom_app.state.agent import AgentState
+from thunderloom_app.state.formatting import model_title
+from thunderloom_app.state.metrics.profiles import ProfileRunner
+from thunderloom_app.state.placement.plan_draft import PlanDraft
 from thunderloom_app.views.commands import Command, Commands
 from thunderloom_app.views.controls.button import Button
 from thunderloom_app.views.controls.empty_state import EmptyState
+from thunderloom_app.views.controls.keyed_list import KeyedList
 from thunderloom_app.views.controls.label import Label
-from thunderloom_app.views.controls.layouts import STRETCH, column, holding, row, scrolling
+from thunderloom_app.views.controls.layouts import STRETCH, as_widget, column, row, scroll_area
 from thunderloom_app.views.controls.menu_items import add_item
-from thunderloom_app.views.controls.notice import Notice, Notices
-from thunderloom_app.views.controls.roster import Roster
-from thunderloom_app.views.controls.segments import Choice
-from thunderloom_app.views.look.colours import mac_colour
+from thunderloom_app.views.controls.notice import Notice, NoticeList
+from thunderloom_app.views.controls.segmented_control import SegmentedControl
 from thunderloom_app.views.placement.model_menu import populate_model_menu
-from thunderloom_app.views.profile.mac_profile import MacProfile
+from thunderloom_app.views.profile.mac_profile import MacProfileCard
+from thunderloom_app.views.theme.colours import mac_colour
 
 _CONTEXTS = (128, 512, 2048, 8192, 32_768, 131_072)
 _INTRO = (
@@ -36,37 +36,39 @@ _PROJECTION = "Speeds are projected for the whole model on one Mac, as if it fit
 class ProfilePage(QWidget):
     started = Signal()
 
-    def __init__(self, profiles: Profiles, agent: Agent, draft: Draft, commands: Commands) -> None:
+    def __init__(
+        self, profiles: ProfileRunner, agent: AgentState, plan_draft: PlanDraft, commands: Commands
+    ) -> None:
         """Until a model is chosen here, the tab uses the one on the Placement board."""
         super().__init__()
         self._profiles = profiles
         self._agent = agent
-        self._draft = draft
+        self._plan_draft = plan_draft
         self._commands = commands
         self.model = Button(name="Model").with_menu(self._populate_models)
         self.context = Button(name="Context").with_menu(self._populate_contexts)
-        self.phase = Choice[Phase]("Step", PHASE_TITLES, "decode")
+        self.phase = SegmentedControl[Phase]("Step", PHASE_TITLES, "decode")
         self._start = Button.from_action(commands[Command.PROFILE], "Profile", "primary")
         self._cancel = Button.from_action(commands[Command.CANCEL_PROFILE], "Cancel")
-        self._notices = Notices()
-        self.macs = Roster[str, MacProfile](
-            lambda name: MacProfile(name, mac_colour(agent.status, name)), gap=10
+        self._notices = NoticeList()
+        self.macs = KeyedList[str, MacProfileCard](
+            lambda name: MacProfileCard(name, mac_colour(agent.status, name)), gap=10
         )
         self._empty = EmptyState("gauge")
-        self._projection = holding(
+        self._projection = as_widget(
             row(self.phase, 4, Label(_PROJECTION, "small", "muted", wrap=True))
         )
 
         tools = row(self.model, self.context, STRETCH, self._start, self._cancel)
-        results = holding(
+        results = as_widget(
             column(self._notices, self.macs, STRETCH, gap=10, margins=(16, 0, 16, 16))
         )
-        self._results = scrolling(results)
+        self._results = scroll_area(results)
         top = column(tools, self._projection, gap=10, margins=(16, 12, 16, 0))
         self.setLayout(column(top, self._results, self._empty, gap=10, grow=self._results))
 
         commands.bind({Command.PROFILE: self._profile, Command.CANCEL_PROFILE: profiles.cancel})
-        for source in (profiles, agent, draft, self.phase):
+        for source in (profiles, agent, plan_draft, self.phase):
             source.changed.connect(self._refresh)
         self._refresh()
 
@@ -75,7 +77,7 @@ class ProfilePage(QWidget):
 
     @property
     def _model(self) -> str | None:
-        return self._profiles.model or self._draft.model
+        return self._profiles.model or self._plan_draft.model
 
     def _profile(self) -> None:
         if model := self._model:

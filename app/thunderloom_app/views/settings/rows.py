@@ -4,7 +4,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QAction
 from PySide6.QtWidgets import QWidget
 
-from thunderloom_app.state.installation import Installation
+from thunderloom_app.state.settings.installation import Installation
 from thunderloom_app.views.controls.label import Label
 from thunderloom_app.views.controls.layouts import STRETCH, column, row
 from thunderloom_app.views.controls.switch import Switch

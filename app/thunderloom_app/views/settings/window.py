@@ -6,7 +6,7 @@ from PySide6.QtGui import QPaintEvent, QShowEvent
 from PySide6.QtWidgets import QDialog, QWidget
 
 from thunderloom.domain.units import format_bytes
-from thunderloom_app.state.workspace import Workspace
+from thunderloom_app.state.app_state import AppState
 from thunderloom_app.views.commands import Command, Commands
 from thunderloom_app.views.controls.button import Button
 from thunderloom_app.views.controls.desktop import reveal
@@ -14,10 +14,10 @@ from thunderloom_app.views.controls.label import Label
 from thunderloom_app.views.controls.layouts import STRETCH, column
 from thunderloom_app.views.controls.surfaces import card
 from thunderloom_app.views.controls.switch import Switch
-from thunderloom_app.views.look.colours import colours
-from thunderloom_app.views.look.painting import Canvas
-from thunderloom_app.views.settings.own_commands import OwnCommands, limit_title
 from thunderloom_app.views.settings.rows import LoginRow, SettingRow
+from thunderloom_app.views.settings.this_mac_commands import ThisMacCommands, limit_title
+from thunderloom_app.views.theme.colours import colours
+from thunderloom_app.views.theme.painting import Canvas
 
 _WIDTH_PX = 520
 _PAUSING = "Running models move to your other Macs, and none runs here until you share again."
@@ -25,10 +25,10 @@ _PAUSING = "Running models move to your other Macs, and none runs here until you
 
 class SettingsWindow(QDialog):
     def __init__(
-        self, parent: QWidget, state: Workspace, commands: Commands, this_mac: OwnCommands
+        self, parent: QWidget, state: AppState, commands: Commands, this_mac: ThisMacCommands
     ) -> None:
         super().__init__(parent)
-        self._this_mac = state.own_mac
+        self._this_mac = state.this_mac
         self._installation = state.installation
         self.limit = Button(name="Memory limit").with_menu(this_mac.populate_limits)
         self.pause = Switch.from_action(this_mac.pause)
@@ -52,7 +52,7 @@ class SettingsWindow(QDialog):
         self.setWindowTitle("Thunderloom Settings")
         self.setFixedWidth(_WIDTH_PX)
         self.addActions([commands[Command.CLOSE], commands[Command.QUIT]])
-        for source in (state.own_mac, state.installation):
+        for source in (state.this_mac, state.installation):
             source.changed.connect(self._refresh)
 
     def showEvent(self, _: QShowEvent) -> None:

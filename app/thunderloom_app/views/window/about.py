@@ -8,14 +8,14 @@ from PySide6.QtWidgets import QLabel, QWidget
 
 from thunderloom import __version__
 from thunderloom.domain.node import Node
-from thunderloom.launch.bundle import Bundle
-from thunderloom_app.state.wording import dotted
+from thunderloom.protocol.bundle import Bundle
+from thunderloom_app.state.formatting import join_with_dots
 from thunderloom_app.views.controls.button import Button
 from thunderloom_app.views.controls.desktop import reveal
 from thunderloom_app.views.controls.dialogs import Sheet
 from thunderloom_app.views.controls.label import Label
 from thunderloom_app.views.controls.layouts import STRETCH, column, row
-from thunderloom_app.views.look.painting import app_icon
+from thunderloom_app.views.theme.painting import app_icon
 
 _PURPOSE = (
     "Runs one language model across several Macs. Free software, under the Apache License 2.0."
@@ -30,7 +30,7 @@ def open_about(parent: QWidget, node: Node | None) -> None:
         "Qt": qVersion(),
         "Python": platform.python_version(),
     }
-    built_on = dotted(*(f"{name} {version}" for name, version in parts.items() if version))
+    built_on = join_with_dots(*(f"{name} {version}" for name, version in parts.items() if version))
     icon = QLabel(pixmap=app_icon().pixmap(QSize(72, 72), parent.devicePixelRatioF()))
     facts = Label(built_on, "small", "muted", wrap=True).selectable()
     labels = column(STRETCH, Label(_PURPOSE, wrap=True), facts, STRETCH, gap=6)

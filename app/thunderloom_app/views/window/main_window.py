@@ -7,7 +7,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QCloseEvent
 from PySide6.QtWidgets import QMainWindow, QStackedWidget, QWidget
 
-from thunderloom_app.state.workspace import Workspace
+from thunderloom_app.state.app_state import AppState
 from thunderloom_app.views.activity.page import ActivityPage
 from thunderloom_app.views.api.page import ApiPage
 from thunderloom_app.views.benchmark.sheet import open_benchmark
@@ -25,15 +25,15 @@ from thunderloom_app.views.placement.page import PlacementPage
 from thunderloom_app.views.planner.page import PlannerPage
 from thunderloom_app.views.plots.panel import PlotsPanel
 from thunderloom_app.views.profile.page import ProfilePage
-from thunderloom_app.views.settings.own_commands import OwnCommands
 from thunderloom_app.views.settings.rows import LoginRow
+from thunderloom_app.views.settings.this_mac_commands import ThisMacCommands
 from thunderloom_app.views.settings.window import SettingsWindow
-from thunderloom_app.views.shared_commands import Scope, SharedCommands
+from thunderloom_app.views.shared_commands import CommandScope, SharedCommands
 from thunderloom_app.views.window.about import open_about
-from thunderloom_app.views.window.departure import Departure
-from thunderloom_app.views.window.layout import RememberedLayout
 from thunderloom_app.views.window.menus import build_menus
 from thunderloom_app.views.window.notices import WindowNotices
+from thunderloom_app.views.window.quit_handler import QuitHandler
+from thunderloom_app.views.window.saved_layout import LayoutSaver
 from thunderloom_app.views.window.self_test_sheet import SelfTestSheet
 from thunderloom_app.views.window.sidebar import Sidebar
 from thunderloom_app.views.window.standard_commands import bind_standard_commands
@@ -42,36 +42,38 @@ _REVEAL_CHAT = Command.NEW_CHAT, Command.HISTORY, Command.EDIT_MESSAGE, Command.
 
 
 class MainWindow(QMainWindow):
-    def __init__(self, state: Workspace, *, has_dock: bool = sys.platform == "darwin") -> None:
+    def __init__(self, state: AppState, *, has_dock: bool = sys.platform == "darwin") -> None:
         super().__init__()
         self.state = state
         agent, deployments = state.agent, state.deployments
         self.commands = commands = Commands(self)
-        self.departure = Departure(self, agent, deployments, has_dock=has_dock)
-        self.notices = WindowNotices(state, self.departure.reopening.emit)
-        self.own = own = OwnCommands(state, commands, self._visible_window)
+        self.quit_handler = QuitHandler(self, agent, deployments, has_dock=has_dock)
+        self.notices = WindowNotices(state, self.quit_handler.restart_requested.emit)
+        self.this_mac_commands = own = ThisMacCommands(state, commands, self._visible_window)
         self.settings = SettingsWindow(self, state, commands, own)
         self.menu_bar_item = MenuBarItem(self, state, commands, own)
-        self.first_run = FirstRunPage(agent, state.library, LoginRow(state.installation, own.login))
+        self.first_run = FirstRunPage(
+            agent, state.model_store, LoginRow(state.installation, own.login)
+        )
         state.sharing.refused.connect(lambda *_: bring_forward(self))  # before its sheet opens
-        self.sidebar = Sidebar(agent, state.api, state.library, commands)
+        self.sidebar = Sidebar(agent, state.api, state.model_store, commands)
         self._board_commands = board_commands = SharedCommands(commands)
         self.placement = PlacementPage(
             state.editor,
             deployments,
             state.profiles,
-            state.library,
+            state.model_store,
             state.sharing,
             agent,
             state.saved_plans,
-            Scope(board_commands),
+            CommandScope(board_commands),
         )
-        self.planner = PlannerPage(state.planner, Scope(board_commands))
+        self.planner = PlannerPage(state.planner, CommandScope(board_commands))
         self.plots = PlotsPanel(state.metrics, state.adviser, agent, commands)
         self.cluster = ClusterPage(agent, state.sharing, commands)
-        self.profile = ProfilePage(state.profiles, agent, state.draft, commands)
+        self.profile = ProfilePage(state.profiles, agent, state.plan_draft, commands)
         self.cluster_tabs = ClusterTabs(self.cluster, self.profile)
-        self.models = ModelsPage(state.library, state.fits, state.model_search, agent, commands)
+        self.models = ModelsPage(state.model_store, state.fits, state.model_search, agent, commands)
         self.api = ApiPage(state.api, agent, commands)
         self.activity = ActivityPage(state.activity, agent, commands)
         self.chat = ChatPanel(
@@ -114,7 +116,7 @@ class MainWindow(QMainWindow):
         self._root_pages.setCurrentWidget(self.first_run)
 
     def closeEvent(self, event: QCloseEvent) -> None:
-        event.setAccepted(self.departure.close())
+        event.setAccepted(self.quit_handler.close())
 
     def _build_layout(self) -> None:
         board = Splitter(Qt.Orientation.Vertical, self.placement, self.plots, grow=self.placement)
@@ -131,8 +133,8 @@ class MainWindow(QMainWindow):
         )
         self.setWindowTitle("Thunderloom")
         dividers = {"plots": (board, 0.39), "chat": (self._main_view, 0.35)}
-        self._layout = RememberedLayout(self, self.state.layout, dividers)
-        for signal in (self.departure.decided, self.departure.reopening):
+        self._layout = LayoutSaver(self, self.state.layout, dividers)
+        for signal in (self.quit_handler.quit_confirmed, self.quit_handler.restart_requested):
             signal.connect(self._layout.save)
 
     def _bind_commands(self) -> None:
@@ -146,10 +148,10 @@ class MainWindow(QMainWindow):
                 Command.SETTINGS: partial(bring_forward, self.settings),
                 Command.RESET_LAYOUT: self._layout.reset,
                 Command.SHOW_LOGS: partial(reveal, self.state.home.logs),
-                Command.ABOUT: lambda: open_about(self._visible_window(), self.state.own_mac.node),
-                Command.STOP_AND_QUIT: self.departure.stop_agent_and_quit,
+                Command.ABOUT: lambda: open_about(self._visible_window(), self.state.this_mac.node),
+                Command.STOP_AND_QUIT: self.quit_handler.stop_agent_and_quit,
                 Command.SELF_TEST: lambda: SelfTestSheet(self, self.state.self_test).open(),
-                Command.QUIT: self.departure.quit,
+                Command.QUIT: self.quit_handler.quit,
             }
         )
         chat = self.commands[Command.SHOW_CHAT]
@@ -168,7 +170,7 @@ class MainWindow(QMainWindow):
 
     def _open_benchmark(self) -> None:
         state = self.state
-        open_benchmark(self, state.benchmark, state.deployments, state.draft.model)
+        open_benchmark(self, state.benchmark, state.deployments, state.plan_draft.model)
 
     def _finish_first_run(self, model: str | None) -> None:
         self.state.preferences.update(welcomed=True)
@@ -188,8 +190,8 @@ class MainWindow(QMainWindow):
 
     def _show_model(self, model: str) -> None:
         self.state.deployments.activate(model)
-        if model != self.state.draft.model:
-            self.state.draft.choose(model)
+        if model != self.state.plan_draft.model:
+            self.state.plan_draft.choose(model)
         self.show_screen(Command.SHOW_PLACEMENT)
 
     def _enable_start_agent(self) -> None:

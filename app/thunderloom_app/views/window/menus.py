@@ -27,7 +27,7 @@ _MENUS: dict[str, list[list[Command | Submenu]]] = {
     ],
     "Plan": [
         [_S.MODEL, _S.STRATEGY, _S.CONTEXT, _S.CONCURRENCY, _C.TUNING],
-        [_C.AUTO_PLACE, _S.GOAL, _C.FORECAST, _C.MEASURE_MACS],
+        [_C.AUTO_PLACE, _S.GOAL, _C.PREDICTED_SPEED, _C.MEASURE_MACS],
         [_C.NEXT_STAGE, _C.SELECT_LAYERS, _S.MOVE, _S.SHARE, _C.PIN, _C.UNPIN],
         [_C.BOUNDARY_LEFT, _C.BOUNDARY_RIGHT, _C.SET_SHARES, _S.REMOVE],
         [_C.SAVE_PLAN, _S.SAVED_PLANS, _C.COPY_PLAN, _C.REVERT],
@@ -49,7 +49,7 @@ _MENUS: dict[str, list[list[Command | Submenu]]] = {
     ],
     "Planner": [
         [_S.READY_MADE, _C.OPEN_CLUSTER, _C.SAVE_CLUSTER],
-        [_S.ADD_IMAGINED, _S.REMOVE_IMAGINED, _S.LINK, _S.TOPOLOGY],
+        [_S.ADD_SIMULATED, _S.REMOVE_SIMULATED, _S.LINK, _S.TOPOLOGY],
         [_S.BITS],
     ],
     "Chat": [

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
-from thunderloom_app.state.workspace import Workspace
-from thunderloom_app.views.controls.notice import Notice, Notices
+from thunderloom_app.state.app_state import AppState
+from thunderloom_app.views.controls.notice import Notice, NoticeList
 
 
-class WindowNotices(Notices):
-    def __init__(self, state: Workspace, reopen: Callable[[], object]) -> None:
+class WindowNotices(NoticeList):
+    def __init__(self, state: AppState, reopen: Callable[[], object]) -> None:
         super().__init__()
         self._state = state
         self._reopen = reopen

@@ -3,16 +3,16 @@
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QWidget
 
-from thunderloom.domain.checkup import Check
-from thunderloom_app.state.self_test import SelfTest
+from thunderloom.domain.doctor import DoctorCheck
+from thunderloom_app.state.settings.self_test import SelfTestRunner
 from thunderloom_app.views.controls.button import Button
 from thunderloom_app.views.controls.dialogs import Sheet, ask_save_path
-from thunderloom_app.views.controls.label import Glyph, Label
-from thunderloom_app.views.controls.layouts import STRETCH, column, holding, row, scrolling
-from thunderloom_app.views.controls.meter import Meter
-from thunderloom_app.views.controls.notice import Notice, Notices
-from thunderloom_app.views.controls.roster import Roster
-from thunderloom_app.views.look.colours import Tone
+from thunderloom_app.views.controls.keyed_list import KeyedList
+from thunderloom_app.views.controls.label import IconWidget, Label
+from thunderloom_app.views.controls.layouts import STRETCH, as_widget, column, row, scroll_area
+from thunderloom_app.views.controls.notice import Notice, NoticeList
+from thunderloom_app.views.controls.progress_bar import ProgressBar
+from thunderloom_app.views.theme.colours import Tone
 
 _WIDTH_PX, _LIST_PX, _TOPIC_PX = 760, 400, 92
 _DETAIL = (
@@ -29,13 +29,13 @@ _ICONS: dict[str, tuple[str, Tone, str]] = {
 class SelfTestSheet(Sheet):
     """Opening the sheet starts the test, and closing it cancels the test."""
 
-    def __init__(self, parent: QWidget, test: SelfTest) -> None:
+    def __init__(self, parent: QWidget, test: SelfTestRunner) -> None:
         self._test = test
-        self._meter = Meter("Self-test progress")
+        self._meter = ProgressBar("Self-test progress")
         self._verdict = Label(style="strong", wrap=True)
-        self._checks = Roster[Check, QWidget](_check_row, gap=8)
-        self._notices = Notices()
-        area = scrolling(holding(column(self._checks, STRETCH)))
+        self._checks = KeyedList[DoctorCheck, QWidget](_check_row, gap=8)
+        self._notices = NoticeList()
+        area = scroll_area(as_widget(column(self._checks, STRETCH)))
         area.setMinimumHeight(_LIST_PX)
         body = column(area, self._notices, self._meter, self._verdict, gap=10, grow=area)
         super().__init__(parent, "Self-test", _DETAIL, body, width=_WIDTH_PX)
@@ -69,13 +69,13 @@ class SelfTestSheet(Sheet):
         self.fit()
 
 
-def _check_row(check: Check) -> QWidget:
+def _check_row(check: DoctorCheck) -> QWidget:
     icon, tone, name = _ICONS[check.level]
-    mark, topic = Glyph(icon, tone), Label(check.topic, "strong", wrap=True)
+    mark, topic = IconWidget(icon, tone), Label(check.topic, "strong", wrap=True)
     mark.setAccessibleName(name)
     topic.setFixedWidth(_TOPIC_PX)
     layout = row()
     layout.addWidget(mark, alignment=Qt.AlignmentFlag.AlignTop)
     layout.addWidget(topic, alignment=Qt.AlignmentFlag.AlignTop)
     layout.addWidget(Label(check.text, tone="muted", wrap=True).selectable(), 1)
-    return holding(layout)
+    return as_widget(layout)

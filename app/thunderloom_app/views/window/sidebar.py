@@ -7,19 +7,19 @@ from PySide6.QtCore import QPointF, QRectF, QSize, Signal
 from PySide6.QtGui import QColor, QPaintEvent
 from PySide6.QtWidgets import QSizePolicy
 
-from thunderloom_app.state.agent import Agent
-from thunderloom_app.state.api_service import ApiService
-from thunderloom_app.state.cluster_facts import node_condition
-from thunderloom_app.state.library import Library
-from thunderloom_app.state.wording import deployment_state, dotted, model_title
+from thunderloom_app.state.agent import AgentState
+from thunderloom_app.state.cluster.tables import node_condition
+from thunderloom_app.state.formatting import deployment_state, join_with_dots, model_title
+from thunderloom_app.state.models.store import ModelStoreState
+from thunderloom_app.state.settings.api import ApiController
 from thunderloom_app.views.commands import Command, Commands
 from thunderloom_app.views.controls.button import Button
-from thunderloom_app.views.controls.label import Label, tip
-from thunderloom_app.views.controls.layouts import STRETCH, column, holding, scrolling
-from thunderloom_app.views.controls.roster import Roster
+from thunderloom_app.views.controls.keyed_list import KeyedList
+from thunderloom_app.views.controls.label import Label, plain_tooltip
+from thunderloom_app.views.controls.layouts import STRETCH, as_widget, column, scroll_area
 from thunderloom_app.views.controls.surfaces import Surface
-from thunderloom_app.views.look.colours import Tone, colours, faded, mac_colour
-from thunderloom_app.views.look.painting import RIGHT, Canvas, focus_ring
+from thunderloom_app.views.theme.colours import Tone, colours, faded, mac_colour
+from thunderloom_app.views.theme.painting import RIGHT, Canvas, focus_ring
 
 _WIDTH_PX = 176
 _STATE_ICONS: dict[str, tuple[str, Tone]] = {
@@ -66,11 +66,17 @@ class Sidebar(Surface):
     mac_chosen = Signal(str)
     model_chosen = Signal(str)
 
-    def __init__(self, agent: Agent, api: ApiService, library: Library, commands: Commands) -> None:
+    def __init__(
+        self,
+        agent: AgentState,
+        api: ApiController,
+        model_store: ModelStoreState,
+        commands: Commands,
+    ) -> None:
         super().__init__("sidebar")
         self._agent = agent
         self._api = api
-        self._library = library
+        self._model_store = model_store
         self.screens = {
             command: SidebarRow(commands[command].text(), commands[command].trigger, icon)
             for command, icon in (
@@ -82,10 +88,10 @@ class Sidebar(Surface):
                 (Command.SHOW_ACTIVITY, "activity"),
             )
         }
-        self.macs = Roster[str, SidebarRow](
+        self.macs = KeyedList[str, SidebarRow](
             lambda name: SidebarRow(name, partial(self.mac_chosen.emit, name)), gap=0
         )
-        self.models = Roster[str, SidebarRow](
+        self.models = KeyedList[str, SidebarRow](
             lambda model: SidebarRow(model_title(model), partial(self.model_chosen.emit, model)),
             gap=0,
         )
@@ -96,11 +102,11 @@ class Sidebar(Surface):
         self._macs_heading = _heading("Macs")
         macs = self._macs_heading, self.macs, self.add_mac
         parts = *self.screens.values(), *macs, *models, STRETCH
-        self.setLayout(column(scrolling(holding(column(*parts, gap=1, margins=(8, 12, 8, 8))))))
+        self.setLayout(column(scroll_area(as_widget(column(*parts, gap=1, margins=(8, 12, 8, 8))))))
         self.setFixedWidth(_WIDTH_PX)
         agent.changed.connect(self._refresh)
         api.changed.connect(self._refresh_api)
-        library.changed.connect(self._refresh_downloads)
+        model_store.changed.connect(self._refresh_downloads)
         self._refresh()
 
     def set_current(self, current: Command) -> None:
@@ -110,17 +116,17 @@ class Sidebar(Surface):
 
     def _refresh_downloads(self) -> None:
         states, fraction = (
-            {each.state for each in self._library.transfers},
-            self._library.progress(),
+            {each.state for each in self._model_store.transfers},
+            self._model_store.progress(),
         )
         note = "" if fraction is None else f"{int(100 * fraction)}%"
         note = "failed" if "failed" in states else "paused" if states == {"paused"} else note
-        _annotate(self.screens[Command.SHOW_MODELS], note, dotted("Models", note))
+        _annotate(self.screens[Command.SHOW_MODELS], note, join_with_dots("Models", note))
 
     def _refresh_api(self) -> None:
         state = self._api.state
         note = ("on" if state.urls else "failed") if state and state.settings.enabled else ""
-        _annotate(self.screens[Command.SHOW_API], note, dotted("API", note))
+        _annotate(self.screens[Command.SHOW_API], note, join_with_dots("API", note))
 
     def _refresh(self) -> None:
         status = self._agent.status
@@ -129,7 +135,7 @@ class Sidebar(Surface):
             item = self.macs.rows[node.name]
             item.dot, item.dimmed = mac_colour(status, node.name), not node.online
             note = node_condition(node)
-            _annotate(item, note, dotted(node.name, "This Mac" * node.this_mac, note))
+            _annotate(item, note, join_with_dots(node.name, "This Mac" * node.this_mac, note))
         self.models.set_items(deployment.model for deployment in status.deployments)
         for deployment in status.deployments:
             item = self.models.rows[deployment.model]
@@ -137,7 +143,7 @@ class Sidebar(Surface):
             transports = deployment.transports if deployment.state != "failed" else ()
             note = "/".join(sorted({"RDMA" if each.fabric else "TCP" for each in transports}))
             state = deployment_state(deployment)
-            _annotate(item, note, dotted(item.caption, state, *map(str, transports)))
+            _annotate(item, note, join_with_dots(item.caption, state, *map(str, transports)))
         self._models_heading.setVisible(bool(status.deployments))
         self.add_mac.setVisible(bool(status.nodes))
         self._macs_heading.setVisible(bool(status.nodes))
@@ -149,7 +155,7 @@ def _annotate(item: SidebarRow, note: str, description: str) -> None:
     if description != item.accessibleDescription():
         item.note = note
         item.setAccessibleDescription(description)
-        item.setToolTip(tip(description))
+        item.setToolTip(plain_tooltip(description))
         item.update()
 
 

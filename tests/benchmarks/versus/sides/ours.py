@@ -11,7 +11,7 @@ from typing import Literal
 
 from tests.benchmarks.versus.replies import Reply
 from tests.support.cluster import deploy
-from thunderloom.domain.metrics import Tally
+from thunderloom.domain.metrics import EngineStats
 from thunderloom.domain.request import Message, Request, Token
 from thunderloom.domain.sampling import Sampling
 from thunderloom.domain.tuning import Speculation, Tuning
@@ -55,10 +55,10 @@ class Thunderloom:
         started_s = time.perf_counter()
         return await asyncio.gather(*map(collect, prompts))
 
-    async def tally(self) -> Tally:
+    async def tally(self) -> EngineStats:
         """The totals since loading, warm-up included."""
         deployment = (await self._client.status()).deployment(self._deployment_id)
-        return deployment.tallies[0] if deployment.tallies else Tally(leader="")
+        return deployment.tallies[0] if deployment.tallies else EngineStats(leader="")
 
     async def bubbles(self) -> str:
         ratio = (await self.tally()).bubble_ratio_since(None)

@@ -15,7 +15,7 @@ _ROOT = Path(__file__).parents[4]
 _MAX_LINE_BYTES = 1 << 24
 _RUN_MODULE = """
 import runpy, sys
-from thunderloom.engine.blas import load_openblas
+from thunderloom.engine.patches.openblas import load_openblas
 load_openblas()
 runpy.run_module(sys.argv.pop(1), run_name="__main__")
 """

@@ -1,0 +1,1 @@
+"""`thunderloom doctor`: its checks, the set-up assistant and the self-test."""

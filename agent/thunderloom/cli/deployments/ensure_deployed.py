@@ -1,0 +1,118 @@
+"""Deploys a model for a command, reusing a running deployment where the flags allow."""
+
+import sys
+
+from rich.text import Text
+
+from thunderloom.cli.output import note, notes, printable
+from thunderloom.cli.status import describe_device
+from thunderloom.cli.terminal import read_line
+from thunderloom.domain.deployment import Deployment, DeployRequest, WorkerStatus
+from thunderloom.domain.engine_summary import describe_tuning
+from thunderloom.domain.problem import ThunderloomError
+from thunderloom.planner.decision import choose_plan
+from thunderloom.protocol.client import Client
+
+
+async def ensure_deployed(client: Client, request: DeployRequest) -> Deployment:
+    """Use the running deployment if it suits the request, and otherwise replace it."""
+    running = found = (await client.status()).deployment_of(request.model)
+    try:
+        if running is None or running.state == "failed":
+            running = await client.deploy(request)
+        elif request.goal:
+            running = await _redeploy_for_goal(client, running, request)
+        elif not _satisfies(running, request):
+            running = await _redeploy(client, running, request)
+        if running is found and "improvements" in request.model_fields_set:
+            await client.set_improvements(running.id, request.improvements)
+        # A ready deployment's problems only explain why an earlier change was rolled back.
+        is_usable = running is found and running.state == "ready"
+        deployment = running if is_usable else await await_ready(client, running.id)
+    except ThunderloomError as error:
+        if error.code != "slow_device" or not await _confirm_slow_device(error):
+            raise
+        return await ensure_deployed(client, request.model_copy(update={"allow_slow_device": True}))
+    note(f"{deployment.model} runs as {deployment.plan}")
+    if tuned := describe_tuning(deployment.workload.tuning):
+        note(f"Tuning: {', '.join(tuned)}")
+    if request.tuning.compression.kind != "none" and not deployment.plan.has_stage_links:
+        note("Compression has no effect, since this plan has no link between stages.", "yellow")
+    for worker in deployment.workers:
+        if worker.device and worker.device.fallback:
+            note(f"{worker.node} uses {describe_device(worker.device)}. {worker.device.fallback}")
+    return deployment
+
+
+async def await_ready(client: Client, deployment_id: str) -> Deployment:
+    with notes.status("Starting") as spinner:
+        return await client.wait_ready(
+            deployment_id, lambda seen: spinner.update(Text(_progress(seen)))
+        )
+
+
+def _satisfies(running: Deployment, request: DeployRequest) -> bool:
+    devices = {worker.device.device for worker in running.workers if worker.device}
+    return (
+        request.plan in (None, running.plan)
+        and request.context_tokens in (None, running.workload.context_tokens)
+        and request.concurrency <= running.workload.concurrency
+        and (request.device == "auto" or devices == {request.device})
+        and request.tuning.over(running.workload.tuning) == running.workload.tuning
+    )
+
+
+async def _redeploy(client: Client, running: Deployment, request: DeployRequest) -> Deployment:
+    """Redeploy, keeping every setting that the request leaves open, and the plan if it is valid."""
+    amended = _merged_request(running, request)
+    try:
+        plan = request.plan or running.plan
+        return await client.deploy(amended.model_copy(update={"plan": plan}))
+    except ThunderloomError as error:
+        if request.plan or error.code not in ("plan", "memory"):
+            raise
+    return await client.deploy(amended)
+
+
+async def _redeploy_for_goal(
+    client: Client, running: Deployment, request: DeployRequest
+) -> Deployment:
+    """Redeploy for the request's goal, unless that gives the plan and workload already running."""
+    amended = _merged_request(running, request)
+    if request.goal == "context":
+        amended = amended.model_copy(update={"context_tokens": request.context_tokens})
+    draft = amended.tuning.draft_model
+    spec = await client.describe(request.model)
+    spec = spec.drafted_by(await client.describe(draft) if draft else None)
+    chosen = choose_plan(amended, spec, await client.status())
+    if chosen == (running.plan, running.workload) and _satisfies(running, request):
+        return running
+    return await client.deploy(amended)
+
+
+def _merged_request(running: Deployment, request: DeployRequest) -> DeployRequest:
+    workload, given = running.workload, request.model_fields_set
+    kept = {
+        "context_tokens": request.context_tokens or workload.context_tokens,
+        "concurrency": (request if "concurrency" in given else workload).concurrency,
+        "tuning": request.tuning.over(workload.tuning),
+        "improvements": (request if "improvements" in given else running).improvements,
+        "allow_slow_device": request.allow_slow_device or running.allow_slow_device,
+    }
+    return request.model_copy(update=kept)
+
+
+def _progress(deployment: Deployment) -> str:
+    def state(worker: WorkerStatus) -> str:
+        done = "" if worker.progress is None else f" {worker.progress:.0%}"
+        return f"{worker.node}: {worker.phase}{done}"
+
+    return printable(", ".join(map(state, deployment.workers)))
+
+
+async def _confirm_slow_device(error: ThunderloomError) -> bool:
+    if not sys.stdin.isatty():
+        return False
+    for problem in error.problems:
+        note(problem.cause, style="yellow")
+    return (await read_line("Continue anyway? [y/N] ") or "").strip().lower() in ("y", "yes")

@@ -1,0 +1,1 @@
+"""`plan`, `profile` and `bench`: predict and measure speed."""

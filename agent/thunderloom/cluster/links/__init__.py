@@ -1,0 +1,1 @@
+"""The network paths between Macs: measuring, choosing and relaying them."""

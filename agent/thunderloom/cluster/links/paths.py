@@ -1,0 +1,185 @@
+"""Measures every path from this Mac to each peer, and chooses the one for tensors."""
+
+import asyncio
+import ipaddress
+import random
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import combinations
+
+from thunderloom.cluster.links.hops import legs_of, links_along
+from thunderloom.cluster.links.probes import LinkProber, ProbeBusyError
+from thunderloom.cluster.peers import Peers
+from thunderloom.domain.node import Link, Node
+from thunderloom.domain.problem import Problem, ThunderloomError
+from thunderloom.domain.rdma import carries_rdma
+from thunderloom.node.changes import ChangeNotifier
+from thunderloom.node.pairing.roster import Roster
+from thunderloom.planner.network.paths import choose_links
+from thunderloom.protocol.peer import FIND_PATHS, TIME_ALL_REDUCE, FindLink, Leg
+
+_TRIES_WHILE_BUSY = 200
+
+
+@dataclass(frozen=True)
+class _Candidates:
+    """The addresses or relays that may reach a peer. Measurements are valid until this changes."""
+
+    addresses: tuple[str, ...] = ()
+    via: tuple[str, ...] = ()
+
+
+class LinkManager:
+    def __init__(
+        self, roster: Roster, own: Callable[[], Node], peers: Peers, changes: ChangeNotifier
+    ) -> None:
+        self.prober = LinkProber(lambda: own().interfaces, peers)
+        self._roster = roster
+        self._own_node = own
+        self._peers = peers
+        self._changes = changes
+        self._measured_candidates: dict[str, _Candidates] = {}
+        self._paths: dict[str, tuple[Link, ...]] = {}
+
+    @property
+    def known(self) -> tuple[Link, ...]:
+        current = filter(self._is_current, self._peers.online_reports())
+        return tuple(path for peer_id in current for path in self._paths[peer_id])
+
+    async def measure_new_links(self, is_idle: Callable[[], bool]) -> None:
+        """Measure each new or re-cabled link while this Mac is idle, until cancelled."""
+
+        def due() -> list[str]:
+            stale = [
+                peer_id for peer_id in self._peers.online_reports() if not self._is_current(peer_id)
+            ]
+            return stale if stale and is_idle() else []
+
+        while await self._changes.until(due):
+            with suppress(ThunderloomError):  # deploying over that link will say why
+                await self.paths(FindLink(target=due()[0]))
+
+    async def measure_cluster(self) -> None:
+        """Measure each pair of online Macs in turn. A failure does not stop the rest."""
+        problems: list[Problem] = []
+        for one, other in combinations([self._roster.own_id, *self._peers.online_reports()], 2):
+            try:
+                await self._measure_pair(one, other)
+            except ThunderloomError as error:
+                problems += error.problems
+        if problems:
+            raise ThunderloomError(*dict.fromkeys(problems))
+
+    async def paths(self, request: FindLink) -> tuple[Link, ...]:
+        peer_id = request.target
+        await self._peers.await_online([self._name(peer_id)])
+        for _ in range(_TRIES_WHILE_BUSY):
+            with suppress(ProbeBusyError):
+                await self._measure(peer_id, request.remeasure)
+                break
+            await asyncio.sleep(
+                random.uniform(0.05, 0.3)
+            )  # jitter, or both Macs would retry at once
+        return self._paths[peer_id] if self._is_current(peer_id) else ()
+
+    async def find(self, request: FindLink) -> Link:
+        """Choose a link from both ends' measurements, so that both ends choose the same path."""
+        own, peer_id = self._roster.own_id, request.target
+        out = await self.paths(request)
+        back = await self._peers.endpoint(peer_id).call(
+            FIND_PATHS, FindLink(target=own, remeasure=request.remeasure)
+        )
+        chosen = choose_links(map(self._with_rdma, (*out, *back)))
+        if link := next((link for link in chosen if link.source == own), None):
+            return link
+        cause = f"{self._name(own)} cannot open a data link to {self._name(peer_id)}."
+        fix = "Allow incoming connections for Thunderloom in that Mac's firewall."
+        raise ThunderloomError.of("unreachable", cause, fix, self._name(peer_id))
+
+    async def time_all_reduce(self, request: FindLink) -> None:
+        own, peer_id = self._roster.own_id, request.target
+        link, back = await links_along(self._peers, (own, peer_id, own))
+        legs = await legs_of(self._peers, link), await legs_of(self._peers, back)
+        try:
+            async with self.prober.lock:
+                timed = {"all_reduce_ms": await self.prober.time_all_reduce_ms(*legs)}
+        except OSError as error:
+            cause = (
+                f"The all-reduce test between {self._name(own)} and {self._name(peer_id)} failed."
+            )
+            fix = "Run `thunderloom doctor` on both, and measure again."
+            raise ThunderloomError.of("link", cause, fix) from error
+        self._paths[peer_id] = tuple(
+            path.model_copy(update=timed) if path.path_key == link.path_key else path
+            for path in self._paths[peer_id]
+        )
+        self._changes.notify()
+
+    async def _measure_pair(self, one: str, other: str) -> None:
+        for source, target in ((one, other), (other, one)):
+            remeasure = FindLink(target=target, remeasure=True)
+            await self._peers.endpoint(source).call(FIND_PATHS, remeasure)
+        await self._peers.endpoint(one).call(TIME_ALL_REDUCE, FindLink(target=other))
+
+    async def _measure(self, peer_id: str, remeasure: bool) -> None:
+        if self._is_current(peer_id) and self._paths[peer_id] and not remeasure:
+            return
+        own, candidates, earlier = (
+            self._roster.own_id,
+            self._candidates(peer_id),
+            self._paths.get(peer_id),
+        )
+        routes = [
+            [Leg(source=own, target=peer_id, address=address)] for address in candidates.addresses
+        ]
+        along: list[Link] = []
+        if candidates.via:
+            with suppress(
+                ThunderloomError
+            ):  # outside the lock, which measuring the first leg needs
+                along = await links_along(self._peers, (own, *candidates.via, peer_id))
+                routes.append([Leg.of(link) for link in along])
+        async with self.prober.lock:
+            if (
+                self._paths.get(peer_id) is not earlier
+                and self._is_current(peer_id)
+                and not remeasure
+            ):
+                return
+            found = []
+            for legs in routes:
+                with suppress(ThunderloomError, OSError):  # another path may work
+                    path = await self.prober.measure(legs, [link.kind for link in along])
+                    found.append(_with_best_earlier_rate(path, earlier or ()))
+            self._measured_candidates[peer_id], self._paths[peer_id] = candidates, tuple(found)
+        self._changes.notify()
+
+    def _with_rdma(self, path: Link) -> Link:
+        nodes = {peer_id: report.node for peer_id, report in self._peers.online_reports().items()}
+        nodes[self._roster.own_id] = self._own_node()
+        source, target = nodes.get(path.source), nodes.get(path.target)
+        is_ready = source and target and carries_rdma(path, source, target)
+        return path.model_copy(update={"rdma": bool(is_ready)})
+
+    def _is_current(self, peer_id: str) -> bool:
+        return self._measured_candidates.get(peer_id) == self._candidates(peer_id)
+
+    def _candidates(self, peer_id: str) -> _Candidates:
+        """The peer's relays; or else its addresses on this Mac's networks; or else all of them."""
+        if via := self._peers.relays_to(peer_id):
+            return _Candidates(via=via)
+        report = self._peers.online_reports().get(peer_id)
+        theirs = tuple(item.address for item in report.node.interfaces) if report else ()
+        networks = [item.network for item in self._own_node().interfaces]
+        near = tuple(a for a in theirs if any(ipaddress.ip_address(a) in net for net in networks))
+        return _Candidates(addresses=near or theirs)
+
+    def _name(self, peer_id: str) -> str:
+        return self._roster.names().get(peer_id, "a Mac")
+
+
+def _with_best_earlier_rate(path: Link, earlier: tuple[Link, ...]) -> Link:
+    same = [each for each in earlier if each.path_key == path.path_key]
+    rates = [max(each.capacity_bytes_per_s, each.earlier_bytes_per_s or 0) for each in same]
+    return path.model_copy(update={"earlier_bytes_per_s": max(rates, default=None)})

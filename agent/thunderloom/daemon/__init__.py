@@ -1,0 +1,1 @@
+"""The agent's composition root: its components, listeners, status, events and diagnostics."""

@@ -1,0 +1,1 @@
+"""The activity feed: recording changes of status, and merging the Macs' journals."""

@@ -1,0 +1,100 @@
+"""Builds the cluster's status from every agent's report. Pure."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+from thunderloom.domain.deployment import Deployment
+from thunderloom.domain.node import Link, NearbyNode, Node
+from thunderloom.domain.problem import Problem
+from thunderloom.domain.rdma import carries_rdma
+from thunderloom.domain.status import Status
+from thunderloom.planner.network.link_health import link_warnings
+from thunderloom.planner.network.paths import choose_links, distinct_paths
+from thunderloom.planner.setup.findings import setup_findings
+from thunderloom.protocol.peer import PeerReport
+
+
+@dataclass(frozen=True)
+class PeerState:
+    """A paired Mac's latest report, if it ever sent one, and why it is offline, if it is."""
+
+    report: PeerReport | None
+    address: str | None
+    offline_reason: str | None
+
+
+def build_status(
+    own_id: str,
+    names: Mapping[str, str],
+    peer_states: Mapping[str, PeerState],
+    discovered: Mapping[str, NearbyNode],
+    pairing_code: str | None,
+    own_problems: Iterable[Problem | None],
+) -> Status:
+    states = {key: peer_states.get(key, PeerState(None, None, "Connecting…")) for key in names}
+    nodes = tuple(_node(key, names[key], item, key == own_id) for key, item in states.items())
+    online = {node.id: node for node in nodes if node.online}
+    paths = distinct_paths(
+        _resolve_link(link, key, online)
+        for key, item in states.items()
+        if item.report and key in online
+        for link in item.report.links
+        if online.keys() >= {link.target, *link.via}
+    )
+    deployments: dict[str, Deployment] = {}
+    for key, item in states.items():
+        for deployment in item.report.deployments if item.report else ():
+            if deployment.epoch > getattr(deployments.get(deployment.id), "epoch", -1):
+                deployments[deployment.id] = (
+                    deployment if key in online else _without_coordinator(deployment)
+                )
+    warnings = [*filter(None, own_problems), *_warnings(nodes)]
+    status = Status(
+        nodes=nodes,
+        nearby=tuple(discovered[key] for key in sorted(discovered) if key not in names),
+        links=choose_links(paths),
+        paths=paths,
+        deployments=tuple(deployments.values()),
+        pairing_code=pairing_code,
+    )
+    return status.model_copy(update={"warnings": (*warnings, *link_warnings(status))})
+
+
+def _resolve_link(link: Link, source_id: str, nodes: Mapping[str, Node]) -> Link:
+    """Replace a link's node ids with names, and set `rdma`, which depends on both ends."""
+    source, target = nodes[source_id], nodes[link.target]
+    via = tuple(nodes[key].name for key in link.via)
+    names = {"source": source.name, "target": target.name, "via": via}
+    return link.model_copy(update={**names, "rdma": carries_rdma(link, source, target)})
+
+
+def _node(key: str, name: str, state: PeerState, this_mac: bool) -> Node:
+    identity = {"id": key, "name": name, "this_mac": this_mac, "address": state.address}
+    if state.report and state.offline_reason is None:
+        return state.report.node.model_copy(update=identity)
+    hardware = state.report.node.hardware if state.report else None
+    return Node(
+        id=key, name=name, online=False, offline_reason=state.offline_reason, hardware=hardware
+    )
+
+
+def _without_coordinator(deployment: Deployment) -> Deployment:
+    problem = Problem(
+        code="unreachable",
+        node=deployment.coordinator,
+        cause=f"{deployment.coordinator}, which coordinated this deployment, went offline.",
+        fix="Deploy again once it is back, or without it.",
+    )
+    return deployment.failed(problem)
+
+
+def _warnings(nodes: tuple[Node, ...]) -> Iterator[Problem]:
+    yield from (finding.as_warning() for finding in setup_findings(nodes) if finding.is_urgent)
+    for node in (node for node in nodes if node.online):
+        name, device = node.name, node.hardware.device if node.hardware else None
+        if device is None:
+            cause, fix = f"MLX does not run on {name}.", "Run `thunderloom doctor` on it."
+            yield Problem(code="worker", node=name, cause=cause, fix=fix)
+        if node.load.pressure in ("warning", "critical"):
+            cause, fix = f"{name} is short of memory.", "Close other apps, or move layers off it."
+            yield Problem(code="memory", node=name, cause=cause, fix=fix)

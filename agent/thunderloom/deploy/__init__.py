@@ -1,0 +1,1 @@
+"""Starting deployments, and keeping them running through plan changes and faults."""

@@ -1,0 +1,18 @@
+"""The result of one check by `thunderloom doctor`, for the terminal and the window."""
+
+from typing import Literal, Self
+
+from thunderloom.domain.base import Frozen
+
+
+class DoctorCheck(Frozen):
+    level: Literal["ok", "note", "fail"]  # a failure stops Thunderloom from working
+    topic: str
+    text: str
+
+    @classmethod
+    def of(cls, level: Literal["ok", "note", "fail"], topic: str, text: str) -> Self:
+        return cls(level=level, topic=topic, text=text.strip())
+
+    def __str__(self) -> str:
+        return f"{self.level:5}{self.topic}: {self.text}"

@@ -1,0 +1,83 @@
+"""The model store grouped by model, and the text that the window and the terminal show for it."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from thunderloom.domain.inventory import LOCATION_TITLES, Inventory, StoredModel, Transfer
+from thunderloom.domain.units import format_bytes
+
+_STATE_WORDS = {
+    "yielding": "slowed while a model is generating",
+    "waiting": "waiting",
+    "paused": "paused",
+    "failed": "failed",
+}
+
+
+class NodeCopy(NamedTuple):
+    node: str
+    model: StoredModel
+
+    @property
+    def extent(self) -> str:
+        model = self.model
+        return "whole" if model.whole else f"{model.held_files} of {model.total_files} files"
+
+    def __str__(self) -> str:
+        size, place = format_bytes(self.model.held_bytes), LOCATION_TITLES[self.model.place]
+        return f"{self.node}: {self.extent}, {size}, in {place}"
+
+
+@dataclass(frozen=True)
+class ModelCopies:
+    """Every copy of one model in the cluster, complete or partial."""
+
+    ref: str
+    copies: tuple[NodeCopy, ...]
+
+    @property
+    def total_bytes(self) -> int:
+        return max(copy.model.total_bytes for copy in self.copies)
+
+    @property
+    def whole_on(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(copy.node for copy in self.copies if copy.model.whole))
+
+    @property
+    def deletable(self) -> tuple[NodeCopy, ...]:
+        return tuple(copy for copy in self.copies if copy.model.deletable)
+
+    @property
+    def where(self) -> str:
+        macs = self.whole_on
+        return "In parts" if not macs else macs[0] if len(macs) == 1 else f"{len(macs)} Macs"
+
+
+def copies_by_model(inventory: Inventory) -> dict[str, ModelCopies]:
+    """The copies of each model, keyed by its reference, the smallest model first."""
+    copies: dict[str, list[NodeCopy]] = {}
+    for shelf in inventory.shelves:
+        for model in shelf.models:
+            copies.setdefault(model.source.ref, []).append(NodeCopy(shelf.node, model))
+    found = (ModelCopies(ref, tuple(each)) for ref, each in copies.items())
+    return {each.ref: each for each in sorted(found, key=lambda h: (h.total_bytes, h.ref))}
+
+
+def describe_progress(transfer: Transfer) -> list[str]:
+    done, total = format_bytes(transfer.done_bytes), format_bytes(transfer.total_bytes)
+    parts = [f"{done} of {total}" if transfer.total_bytes else "starting"]
+    if transfer.state in ("running", "yielding"):
+        if transfer.bytes_per_s and (left_s := transfer.left_s) is not None:
+            parts += [f"{format_bytes(transfer.bytes_per_s)}/s", f"{_rough_time(left_s)} left"]
+        if transfer.origins:
+            parts.append(f"from {', '.join(transfer.origins)}")
+        elif not transfer.bytes_per_s and transfer.total_bytes:
+            parts.append("waiting for its next file")
+    return parts + [words for state, words in _STATE_WORDS.items() if state == transfer.state]
+
+
+def _rough_time(seconds: float) -> str:
+    minutes = round(seconds / 60)
+    if minutes >= 60:
+        return f"{minutes // 60} h {minutes % 60} min"
+    return f"{minutes} min" if seconds >= 60 else f"{max(1, round(seconds))} s"

@@ -1,0 +1,1 @@
+"""Compression of the hidden state between stages, and the comparison of its effects."""

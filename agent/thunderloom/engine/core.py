@@ -1,0 +1,236 @@
+"""The engine core, which runs on the leader: it takes commands, schedules steps and samples.
+
+`loop/leader.py` drives it, and carries each step round the ring.
+"""
+
+from collections import deque
+from dataclasses import dataclass
+from time import perf_counter
+
+import mlx.core as mx
+
+from thunderloom.domain.ring import Ring
+from thunderloom.engine.agent_pipe import AgentPipe
+from thunderloom.engine.compression.comparison import ComparisonQueue
+from thunderloom.engine.inputs.tokenizer_info import TokenizerInfo
+from thunderloom.engine.loop.frame import Lap, Move, RankTiming, Tensor
+from thunderloom.engine.loop.step import Step
+from thunderloom.engine.loop.step_timeout import MIN_TIMEOUT_S, UNMEASURED_TIMEOUT_S, StepTimeout
+from thunderloom.engine.model_runner import ModelRunner
+from thunderloom.engine.outputs.processor import OutputProcessor, SampledRows
+from thunderloom.engine.outputs.reporter import Reporter
+from thunderloom.engine.sampling.sampled_tokens import token_of
+from thunderloom.engine.schedule.chunk_sizer import ChunkSizer
+from thunderloom.engine.schedule.kv_cache_manager import CacheCapabilities, KVCacheManager
+from thunderloom.engine.schedule.scheduler import Scheduler
+from thunderloom.engine.schedule.speculation import Proposer, ProposerConfig, SpeculationPolicy
+from thunderloom.engine.schedule.state import SchedulerOutput
+from thunderloom.engine.speculative.ngram_proposer import NgramProposer
+from thunderloom.planner.memory_model.kv_budget import kv_costs
+from thunderloom.protocol import worker
+from thunderloom.protocol.worker import Assignment
+
+
+@dataclass
+class _PendingStep:
+    scheduler_output: SchedulerOutput
+    is_comparison: bool = False
+    allowed_s: float = 0.0
+    planning_ms: float = 0.0  # mostly spent in the draft model
+    outputs: list[mx.array] | None = None  # the leader's lazy outputs, then its logits
+
+
+class EngineCore:
+    def __init__(
+        self,
+        pipe: AgentPipe,
+        ring: Ring,
+        runner: ModelRunner,
+        scheduler: Scheduler,
+        output_processor: OutputProcessor,
+        comparisons: ComparisonQueue,
+        reporter: Reporter,
+    ) -> None:
+        self._pipe = pipe
+        self._runner = runner
+        self._scheduler = scheduler
+        self._output_processor = output_processor
+        self._comparisons = comparisons
+        self._reporter = reporter
+        self._runs_ahead = len(ring.nodes) == len(ring.laps) == 1
+        self._in_flight: deque[_PendingStep] = deque()
+        self._ahead: _PendingStep | None = None  # started early by `_run_ahead`
+        self._sampled_rows: SampledRows = {}
+        self._comparison_is_next = False
+        self._step_timeout = StepTimeout()
+        self._move: worker.Move | None = None
+
+    def next_step(self) -> Step | None:
+        self._pipe.heartbeat(UNMEASURED_TIMEOUT_S)
+        while self.wait(0):
+            pass
+        pending, self._ahead = self._ahead or self._next_pending(), None
+        if pending:
+            if not self._in_flight:
+                self._reporter.begin_work()
+            pending.allowed_s = self._step_timeout.allow_s(pending.scheduler_output.step)
+            self._in_flight.append(pending)
+        self._heartbeat()
+        return pending.scheduler_output.step if pending else None
+
+    def take_move(self) -> Move | None:
+        move, self._move = self._move, None
+        if move is None:
+            return None
+        assignment = self._pipe.config.assignment
+        self._scheduler.kv_manager.costs = kv_costs(
+            assignment.spec, move.replica, assignment.workload
+        )
+        self._reporter.speed_meter.clear()
+        return Move(move.replica)
+
+    def prebuild(self, lap: Lap) -> None:
+        self._runner.prebuild(lap)
+
+    def run_lap(self, lap: Lap) -> tuple[Tensor, ...]:
+        return self._runner.run(lap)
+
+    def run_last_lap(self, lap: Lap) -> None:
+        pending = self._in_flight[0]
+        arrays = pending.outputs or self._runner.build(lap)
+        pending.outputs = [arrays[0].astype(mx.float32)] if lap.step.needs_logits else []
+        self._sampled_rows = (
+            self._output_processor.sample(pending.scheduler_output, pending.outputs[0])
+            if pending.outputs
+            else {}
+        )
+        to_evaluate = [list(self._sampled_rows.values()), pending.outputs]
+        if self._runs_ahead and self._run_ahead(pending.scheduler_output, to_evaluate):
+            mx.eval(to_evaluate)
+        else:
+            self._runner.evaluate(to_evaluate)
+
+    def gauges(self) -> tuple[int, float]:
+        return self._runner.gauges()
+
+    def complete_step(self, timings: tuple[RankTiming, ...]) -> None:
+        pending = self._in_flight.popleft()
+        scheduler_output = pending.scheduler_output
+        logits = pending.outputs[0] if pending.outputs else None
+        cost = self._reporter.end_step(timings)
+        self._step_timeout.observe(scheduler_output.step, cost.total_ms / 1000)
+        self._heartbeat()
+        if pending.is_comparison:
+            self._comparisons.process_step(scheduler_output.step, logits, cost.link_bytes)
+        else:
+            self._scheduler.record_step(
+                scheduler_output, cost.slowest_stage_ms, cost.total_ms + pending.planning_ms
+            )
+            self._output_processor.process_step(
+                scheduler_output, logits, self._sampled_rows, timings
+            )
+
+    def publish(self) -> None:
+        has_prefill = any(
+            not pending.scheduler_output.step.needs_logits for pending in self._in_flight
+        )
+        self._reporter.publish(
+            self._scheduler, is_idle=not self._in_flight, may_be_slow=has_prefill
+        )
+
+    def wait(self, timeout_s: float | None) -> bool:
+        if timeout_s is None:
+            self._pipe.heartbeat(None)
+        command = self._pipe.next_command(timeout_s)
+        if command:
+            self._pipe.heartbeat(UNMEASURED_TIMEOUT_S)
+        match command:
+            case None:
+                return False
+            case worker.Submit(request=request, only_count=True):
+                self._output_processor.count_tokens(request)
+            case worker.Submit():
+                self._output_processor.add_request(command.request, command.resume)
+            case worker.Move():
+                self._move = command
+            case worker.Compare():
+                self._comparisons.add(command)
+            case worker.Abort(request_id=request_id):
+                self._output_processor.cancel(request_id)
+                self._comparisons.cancel(request_id)
+        return True
+
+    def wake_followers(self, park: int) -> None:
+        self._pipe.send(worker.WakeFollowers(park=park))
+
+    def _heartbeat(self) -> None:
+        self._pipe.heartbeat(MIN_TIMEOUT_S + sum(pending.allowed_s for pending in self._in_flight))
+
+    def _schedule(self) -> SchedulerOutput | None:
+        if self._move:
+            return self._scheduler.schedule_before_move(vacate=not self._move.carries_caches)
+        return self._scheduler.schedule()
+
+    def _next_pending(self) -> _PendingStep | None:
+        """A compression comparison alternates with requests, and finishes before a move."""
+        self._comparison_is_next = not self._comparison_is_next
+        step = self._comparisons.next_step() if self._comparison_is_next else None
+        started_s = perf_counter()
+        if step is None and (scheduler_output := self._schedule()):
+            return _PendingStep(scheduler_output, planning_ms=(perf_counter() - started_s) * 1000)
+        step = step or self._comparisons.next_step()
+        return _PendingStep(SchedulerOutput(step), is_comparison=True) if step else None
+
+    def _run_ahead(self, scheduler_output: SchedulerOutput, to_evaluate: object) -> bool:
+        """Build the next step while this one runs, on tokens that are still lazy.
+
+        Building a large model's graph takes milliseconds, during which the device would be idle.
+        """
+        following = self._scheduler.schedule_ahead(scheduler_output)
+        if following is None:
+            return False
+        self._runner.evaluate_async(to_evaluate)
+        tokens = mx.stack([token_of(packed) for packed in self._sampled_rows.values()])
+        self._ahead = _PendingStep(
+            following, outputs=self._runner.build(Lap(following.step), tokens)
+        )
+        self._runner.evaluate_async(self._ahead.outputs)
+        return True
+
+
+def build_engine_core(
+    pipe: AgentPipe,
+    ring: Ring,
+    runner: ModelRunner,
+    tokenizer_info: TokenizerInfo,
+    draft_model: Proposer | None,
+) -> EngineCore:
+    assignment = pipe.config.assignment
+    scheduler = _build_scheduler(assignment, len(ring.groups), runner.rewind_limit, draft_model)
+    reporter, context_tokens = Reporter(pipe, ring), assignment.workload.context_tokens
+    output_processor = OutputProcessor(tokenizer_info, context_tokens, scheduler, reporter)
+    comparisons = ComparisonQueue(tokenizer_info, context_tokens, reporter)
+    return EngineCore(pipe, ring, runner, scheduler, output_processor, comparisons, reporter)
+
+
+def _build_scheduler(
+    assignment: Assignment, stages: int, rewind_limit: int, draft_model: Proposer | None
+) -> Scheduler:
+    tuning, caching = assignment.workload.tuning, assignment.spec.caching
+    capabilities = CacheCapabilities(rewind_limit, caching.batches, caching.resumes)
+    kv_manager = KVCacheManager(
+        kv_costs(assignment.spec, assignment.replica, assignment.workload),
+        capabilities,
+        tuning.block_tokens,
+    )
+    chunk_sizer = ChunkSizer(tuning.chunk_tokens, stages, assignment.workload.context_tokens)
+    speculation = None
+    if draft_model:
+        speculation = SpeculationPolicy(
+            ProposerConfig(draft_model, initial_acceptance_rate=0.7, check_every=16)
+        )
+    elif tuning.speculation == "lookup":  # costs nothing to check, and is seldom accepted
+        speculation = SpeculationPolicy(
+            ProposerConfig(NgramProposer(), initial_acceptance_rate=0.3, check_every=1)
+        )
+    return Scheduler(tuning, stages, kv_manager, chunk_sizer, speculation)

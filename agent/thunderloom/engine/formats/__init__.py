@@ -1,0 +1,1 @@
+"""Chat formats: how each model family marks its reasoning and tool calls."""

@@ -1,1 +1,0 @@
-"""What the leader alone does: turning requests into tokens, and logits into replies."""

@@ -1,0 +1,1 @@
+"""Output processing on the leader: from sampled tokens to text, tool calls and metrics."""

@@ -1,0 +1,187 @@
+"""The output processor: follows each request from submission to its last token.
+
+It samples from each step's logits and reports the results. A request that fails ends no other.
+"""
+
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from time import perf_counter
+
+import mlx.core as mx
+
+from thunderloom.domain.problem import ThunderloomError
+from thunderloom.domain.request import Prefill, Request
+from thunderloom.engine.inputs.processor import process_request, tokenize_request
+from thunderloom.engine.inputs.tokenizer_info import TokenizerInfo
+from thunderloom.engine.loop.frame import RankTiming
+from thunderloom.engine.outputs.reporter import Reporter, StepSpan
+from thunderloom.engine.sampling.beam_search import BeamSearch
+from thunderloom.engine.sampling.strategy import DecodingStrategy, SequentialSampling
+from thunderloom.engine.schedule.scheduler import Scheduler
+from thunderloom.engine.schedule.state import RequestState, ScheduledRequest, SchedulerOutput
+from thunderloom.protocol import worker
+
+SampledRows = dict[int, list[mx.array]]  # by row
+
+
+@dataclass
+class _ActiveRequest:
+    strategy: DecodingStrategy
+    state: RequestState
+    prompt_tokens: int
+    cached_tokens: int = 0
+    generated: int = 0
+    last_sample_s: float | None = None  # None until it leaves the queue
+    timings: tuple[RankTiming, ...] = ()  # of steps that are not yet in a metrics sample
+
+
+class OutputProcessor:
+    def __init__(
+        self,
+        tokenizer_info: TokenizerInfo,
+        context_tokens: int,
+        scheduler: Scheduler,
+        reporter: Reporter,
+    ) -> None:
+        self._tokenizer_info = tokenizer_info
+        self._context_tokens = context_tokens
+        self._scheduler = scheduler
+        self._reporter = reporter
+        self._active: dict[str, _ActiveRequest] = {}
+        scheduler.on_start = self._on_start
+
+    def add_request(self, request: Request, resume: worker.ResumeState) -> None:
+        with self._isolate_errors(request.id):
+            processed = process_request(request, self._tokenizer_info, self._context_tokens)
+            prompt, is_incremental = processed.prompt.tokens, processed.sampling.num_beams == 1
+            strategy = (
+                SequentialSampling(processed, resume) if is_incremental else BeamSearch(processed)
+            )
+            tokens = [*prompt, *resume.sequences[-1]]
+            max_length = len(prompt) + processed.max_tokens
+            state = self._scheduler.add_request(request.id, tokens, max_length, is_incremental)
+            active = self._active[request.id] = _ActiveRequest(strategy, state, len(prompt))
+            if generated := sum(map(len, resume.sequences)):
+                active.generated = generated
+                active.last_sample_s = perf_counter() - resume.since_last_token_ms / 1000
+
+    def count_tokens(self, request: Request) -> None:
+        with self._isolate_errors(request.id):
+            count = len(
+                tokenize_request(request, self._tokenizer_info, self._context_tokens).tokens
+            )
+            progress = Prefill(done_tokens=0, prompt_tokens=count, cached_tokens=0)
+            self._reporter.emit(request.id, progress)
+
+    def cancel(self, request_id: str) -> None:
+        if active := self._active.get(request_id):
+            with self._isolate_errors(request_id):
+                self._end(request_id, active.strategy.cancel())
+
+    def sample(self, scheduler_output: SchedulerOutput, logits: mx.array) -> SampledRows:
+        """Lazily sample each row's first token, to be evaluated together with the forward pass."""
+        sampled_rows = {}
+        for row, scheduled in enumerate(scheduler_output.scheduled_requests):
+            if scheduled.is_current:
+                with self._isolate_errors(scheduled.request.request_id):
+                    strategy = self._active[scheduled.request.request_id].strategy
+                    sampled_rows[row] = strategy.sample(
+                        logits[row : row + 1, scheduler_output.logit_columns[0]]
+                    )
+        return sampled_rows
+
+    def process_step(
+        self,
+        scheduler_output: SchedulerOutput,
+        logits: mx.array | None,
+        sampled_rows: SampledRows,
+        timings: tuple[RankTiming, ...],
+    ) -> None:
+        for row, scheduled in enumerate(scheduler_output.scheduled_requests):
+            if not scheduled.is_current:  # cancelled, or an earlier draft token was rejected
+                continue
+            request_id = scheduled.request.request_id
+            active = self._active[request_id]
+            active.timings += timings
+            before = active.generated
+            if logits is not None:
+                with self._isolate_errors(request_id):
+                    self._process_row(
+                        active, scheduled, scheduler_output, logits, sampled_rows[row]
+                    )
+            elif before:
+                continue  # a recompute counts towards the next token's latency, not the prefill's
+            else:
+                self._report_prefill(active, scheduled.length_after)
+            self._report_sample(active, len(scheduler_output.step.tokens[0]), before)
+
+    def _process_row(
+        self,
+        active: _ActiveRequest,
+        scheduled: ScheduledRequest,
+        scheduler_output: SchedulerOutput,
+        logits: mx.array,
+        packed: list[mx.array],
+    ) -> None:
+        """Verify draft tokens. Each token is sampled as without them, so no output changes."""
+        self._process_token(active, packed)
+        for column in scheduler_output.logit_columns[1:]:  # only a single-row step has several
+            if scheduled.is_current:
+                self._process_token(active, active.strategy.sample(logits[:, column]))
+
+    def _process_token(self, active: _ActiveRequest, packed: list[mx.array]) -> None:
+        result, state = active.strategy.advance(packed), active.state
+        active.generated += 1
+        self._reporter.emit(state.request_id, *result.parts)
+        if result.token is not None:
+            self._scheduler.append_token(state, result.token)
+        if result.restart is not None:
+            self._scheduler.release(state, result.restart)
+        elif result.is_last:
+            self._end(state.request_id)
+
+    def _on_start(self, state: RequestState) -> None:
+        active = self._active[state.request_id]
+        if active.last_sample_s is None:
+            active.last_sample_s, active.cached_tokens = perf_counter(), state.num_cached_tokens
+            self._report_prefill(active, state.num_cached_tokens)
+
+    def _end(self, request_id: str, *last: worker.ReplyPart) -> None:
+        if active := self._active.pop(request_id, None):
+            self._scheduler.release(active.state)
+        self._reporter.emit(request_id, *last)
+
+    @contextmanager
+    def _isolate_errors(self, request_id: str) -> Iterator[None]:
+        """End only this request on an error. For work that touches neither the ring nor a cache."""
+        try:
+            yield
+        except ThunderloomError as error:
+            self._end(request_id, worker.Rejected(problem=error.problems[0]))
+        except Exception as error:
+            traceback.print_exc()
+            problem = ThunderloomError.unexpected(error).problems[0]
+            self._end(request_id, worker.Rejected(problem=problem))
+
+    def _report_prefill(self, active: _ActiveRequest, done_tokens: int) -> None:
+        progress = Prefill(
+            done_tokens=done_tokens,
+            prompt_tokens=active.prompt_tokens,
+            cached_tokens=active.cached_tokens,
+        )
+        self._reporter.emit(active.state.request_id, progress)
+
+    def _report_sample(self, active: _ActiveRequest, tokens: int, before: int) -> None:
+        now_s = perf_counter()
+        latency_ms = (now_s - (active.last_sample_s or now_s)) * 1000
+        generated = range(before, active.generated)
+        self._reporter.add_span(
+            StepSpan(active.state.request_id, tokens, generated, latency_ms, active.timings)
+        )
+        if before and tokens == len(generated) == len(self._active) == 1:
+            self._reporter.speed_meter.add(
+                active.prompt_tokens + before, latency_ms, active.timings
+            )
+        active.last_sample_s, active.timings = now_s, ()

@@ -1,0 +1,80 @@
+"""The interface of a decoding strategy, and ordinary sampling. Beam search is the other one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from time import perf_counter
+from typing import Protocol
+
+import mlx.core as mx
+
+from thunderloom.domain.request import Token
+from thunderloom.engine.inputs.processor import ProcessedRequest
+from thunderloom.engine.outputs.detokenizer import IncrementalDetokenizer
+from thunderloom.engine.sampling.sampled_tokens import SampledToken, pack_sampled, unpack_sampled
+from thunderloom.engine.sampling.sampler import Sampler
+from thunderloom.protocol.worker import Ended, ReplyPart, ResumeState
+
+
+@dataclass(frozen=True)
+class DecodeResult:
+    """What a sampled token leads to: the events to emit, and the model's next input."""
+
+    parts: Sequence[ReplyPart] = ()
+    token: int | None = None  # append this token
+    restart: Sequence[int] | None = None  # or replace the whole sequence, prompt included
+    is_last: bool = False
+
+
+class DecodingStrategy(Protocol):
+    def sample(self, logits: mx.array) -> list[mx.array]:
+        """Lazily reduce the logits to the few small arrays that `advance` needs."""
+
+    def advance(self, packed: Sequence[mx.array]) -> DecodeResult: ...
+
+    def cancel(self) -> Ended: ...
+
+
+class SequentialSampling:
+    """Samples a request's sequences one after another, a token at a time."""
+
+    def __init__(self, request: ProcessedRequest, resume: ResumeState) -> None:
+        """Replay earlier tokens without emitting them, to restore the detokenizer's state."""
+        self._request = request
+        self._sampler = Sampler(request.sampling)
+        self._detokenizer = IncrementalDetokenizer(
+            request, len(resume.sequences) - 1, perf_counter()
+        )
+        self._grammar = request.grammar
+        for token in resume.sequences[-1]:
+            self._add_token(SampledToken(token))
+        self._detokenizer.last_token_s -= resume.since_last_token_ms / 1000
+
+    def sample(self, logits: mx.array) -> list[mx.array]:
+        detokenizer = self._detokenizer
+        processed = self._request.logits_processors.apply(logits, detokenizer.tokens)
+        if self._grammar and detokenizer.is_answering:
+            processed = self._grammar.mask(processed)
+        token = self._sampler.sample(processed, detokenizer.sequence, len(detokenizer.tokens))
+        return pack_sampled(logits, token, self._request.sampling.logprobs)
+
+    def advance(self, packed: Sequence[mx.array]) -> DecodeResult:
+        request, detokenizer = self._request, self._detokenizer
+        (sampled,) = unpack_sampled(packed)
+        event = self._add_token(sampled)
+        if detokenizer.ended is None:
+            return DecodeResult([event], token=sampled.token)
+        if detokenizer.sequence + 1 == request.sampling.num_sequences:
+            return DecodeResult([event, detokenizer.ended], token=sampled.token, is_last=True)
+        self._detokenizer = IncrementalDetokenizer(
+            request, detokenizer.sequence + 1, perf_counter()
+        )
+        self._grammar = request.grammar
+        return DecodeResult([event, detokenizer.ended], restart=request.prompt.tokens)
+
+    def cancel(self) -> Ended:
+        return self._detokenizer.cancel()
+
+    def _add_token(self, sampled: SampledToken) -> Token:
+        if self._grammar and self._detokenizer.is_answering:
+            self._grammar = self._grammar.after(sampled.token)
+        return self._detokenizer.add(sampled)

@@ -1,0 +1,188 @@
+"""The KV cache manager: the leader's record of every stage's KV store, and the operations on them.
+
+Running requests and the prefix cache share one budget, and sizes are fractions of it. The prefix
+cache fills what running requests leave free, and is evicted for them.
+"""
+
+import sys
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from itertools import count
+from typing import Protocol
+
+from thunderloom.engine.loop import step
+from thunderloom.engine.schedule.prefix_cache import PrefixCache, PrefixMatch
+from thunderloom.engine.schedule.state import MicroBatch, RequestState
+
+_WHOLE_BUDGET = 1 + 1e-9
+
+
+class BudgetCosts(Protocol):
+    """Sizes as fractions of the KV budget, on the node where each is largest."""
+
+    @property
+    def block(self) -> float: ...
+
+    @property
+    def state(self) -> float: ...
+
+    def sequence(self, tokens: int) -> float: ...
+
+
+@dataclass(frozen=True)
+class CacheCapabilities:
+    """What this model's caches can do."""
+
+    rewind_limit: int = sys.maxsize  # a sequence can be trimmed while it is shorter
+    batches: bool = True
+    resumes: bool = True
+
+    @property
+    def has_state(self) -> bool:
+        return self.rewind_limit < sys.maxsize
+
+
+class KVCacheManager:
+    def __init__(
+        self, costs: BudgetCosts, capabilities: CacheCapabilities, block_tokens: int
+    ) -> None:
+        self.batches: list[MicroBatch] = []  # least recently served first
+        self.capabilities = capabilities
+        self.costs = costs
+        self._block_tokens = block_tokens
+        self._prefix_cache = PrefixCache(block_tokens, capabilities.has_state)
+        self._numbers = count()
+        self._operations: list[step.Operation] = []
+
+    @property
+    def requests(self) -> list[RequestState]:
+        return [request for batch in self.batches for request in batch.requests]
+
+    @property
+    def running_fraction(self) -> float:
+        return sum(batch.kv_fraction for batch in self.batches)
+
+    @property
+    def cached_fraction(self) -> float:
+        kept = self._prefix_cache
+        return kept.block_count * self.costs.block + kept.state_count * self.costs.state
+
+    def kv_fraction_of(self, requests: Sequence[RequestState], longest: int) -> float:
+        """Rows are padded to the longest."""
+        states = sum(len(request.states) + (request.mark is not None) for request in requests)
+        return len(requests) * self.costs.sequence(longest) + states * self.costs.state
+
+    def fits(self, kv_fraction: float = 0.0, states: int = 0) -> bool:
+        """Whether running requests could grow by this much and stay within the budget."""
+        return self.running_fraction + kv_fraction + states * self.costs.state <= _WHOLE_BUDGET
+
+    def recount(self, batch: MicroBatch) -> MicroBatch:
+        batch.kv_fraction = self.kv_fraction_of(batch.requests, batch.longest)
+        return batch
+
+    def take_operations(self) -> tuple[step.Operation, ...]:
+        """Evict to fit, and return the queued operations. Only their end result need fit."""
+        while not self.fits(self.cached_fraction) and self._prefix_cache.evict_oldest():
+            pass
+        evictions = self._prefix_cache.take_evictions()
+        operations, self._operations = self._operations, []
+        return (*operations, evictions) if evictions else tuple(operations)
+
+    def forget_prefixes(self) -> None:
+        while self._prefix_cache.evict_oldest():
+            pass
+
+    def find(self, request: RequestState) -> PrefixMatch:
+        """Look up the prefix cache. The last token is left out, since its logits are needed."""
+        return self._prefix_cache.find(request.tokens[:-1])
+
+    def open(self, request: RequestState, match: PrefixMatch) -> None:
+        request.num_scheduled = request.num_cached_tokens = match.length
+        cache = self._add([request]).cache
+        self._operations.append(
+            step.Open(cache=cache, length=match.length, blocks=match.blocks, state=match.state)
+        )
+
+    def keep_state(self, batch: MicroBatch) -> None:
+        (request,) = batch.requests
+        if (
+            self.capabilities.has_state
+            and self.capabilities.resumes
+            and request.num_scheduled not in request.states
+        ):
+            request.states[request.num_scheduled] = state = next(self._numbers)
+            self._operations.append(step.KeepState(cache=batch.cache, state=state))
+            self.recount(batch)
+
+    def cache_prompt(self, batch: MicroBatch) -> None:
+        """Add a running request's prompt to the prefix cache, if a copy fits in the budget."""
+        batch.requests[0].is_prompt_cached = True
+        if self.fits(self.costs.block * (batch.longest // self._block_tokens + 1)):
+            self._cache_prefix(batch)
+
+    def mark(self, batch: MicroBatch) -> None:
+        batch.requests[0].mark = batch.requests[0].num_scheduled
+        self._operations.append(step.Mark(cache=batch.cache))
+
+    def rewind(self, batch: MicroBatch, length: int) -> None:
+        """Rewind to `length`, or to the mark before it."""
+        (request,) = batch.requests
+        request.num_scheduled, request.mark = length if request.mark is None else request.mark, None
+        request.draft_tokens.clear()
+        self._operations.append(step.Rewind(cache=batch.cache, length=request.num_scheduled))
+
+    def merge(self, batches: Sequence[MicroBatch]) -> MicroBatch:
+        self.batches = [batch for batch in self.batches if batch not in batches]
+        merged = self._add([request for batch in batches for request in batch.requests])
+        caches = tuple(batch.cache for batch in batches)
+        self._operations.append(step.Merge(caches=caches, into=merged.cache))
+        return merged
+
+    def split(self, batch: MicroBatch, groups: Sequence[list[RequestState]]) -> list[MicroBatch]:
+        """The parts keep the batch's place in the order."""
+        parts = [
+            self.recount(MicroBatch(next(self._numbers), requests))
+            for requests in groups
+            if requests
+        ]
+        place = self.batches.index(batch)
+        self.batches[place : place + 1] = parts
+        rows = {part.cache: tuple(map(batch.requests.index, part.requests)) for part in parts}
+        self._operations.append(step.Split(cache=batch.cache, into=rows))
+        return parts
+
+    def close(self, leaving: Collection[RequestState]) -> None:
+        """Free these requests' caches, after adding their tokens to the prefix cache."""
+        for batch in list(self.batches):
+            alone = [[request] for request in batch.requests if request in leaving]
+            staying = [request for request in batch.requests if request not in leaving]
+            if alone:
+                parts = self.split(batch, [*alone, staying]) if batch.requests[1:] else [batch]
+                for part in parts[: len(alone)]:
+                    self._close(part)
+
+    def _close(self, batch: MicroBatch) -> None:
+        (request,) = batch.requests
+        if request.draft_tokens:
+            self.rewind(batch, len(request.tokens))
+        if 0 < request.num_scheduled <= len(request.tokens):
+            self.keep_state(batch)
+        self._cache_prefix(batch)
+        self.batches.remove(batch)
+        self._operations.append(step.Close(cache=batch.cache))
+        request.num_scheduled, request.mark, request.chunk_ends = 0, None, []
+
+    def _cache_prefix(self, batch: MicroBatch) -> None:
+        (request,) = batch.requests
+        if self.capabilities.resumes:
+            stop = min(request.num_scheduled, len(request.tokens))
+            start, blocks = self._prefix_cache.keep(request.tokens[:stop], request.states)
+            request.states = {}
+            self.recount(batch)
+            if blocks:
+                keep = step.KeepBlocks(cache=batch.cache, start=start, stop=stop, blocks=blocks)
+                self._operations.append(keep)
+
+    def _add(self, requests: list[RequestState]) -> MicroBatch:
+        self.batches.append(self.recount(MicroBatch(next(self._numbers), requests)))
+        return self.batches[-1]

@@ -1,0 +1,1 @@
+"""The proposers for speculative decoding. `schedule/speculation.py` decides when to use them."""

@@ -1,0 +1,98 @@
+"""The KV cache of one sequence or one micro-batch, on one stage."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import mlx.core as mx
+from mlx_lm.models.cache import ArraysCache
+
+from thunderloom.engine.split.cache_layout import CacheLayout, copy_leaf
+from thunderloom.engine.split.layer_output import arrays_in
+from thunderloom.planner.memory_model.cache_bytes import GROWTH_TOKENS
+
+Wrap = Callable[[Any], Any]
+
+
+class StageCache:
+    def __init__(
+        self,
+        layout: CacheLayout,
+        leaves: list[Any],
+        lengths: Sequence[int] = (0,),
+        wrap: Wrap | None = None,
+    ) -> None:
+        """One length per row. `wrap` makes the model's proxy for each attention leaf."""
+        self.layout = layout
+        self.length = max(lengths)
+        self._paddings = [self.length - length for length in lengths]
+        self._wrap = wrap
+        self._mark: tuple[int, dict[int, Any]] | None = None
+        self._set_leaves(leaves)
+
+    @property
+    def lengths(self) -> list[int]:
+        return [self.length - padding for padding in self._paddings]
+
+    @property
+    def nbytes(self) -> int:
+        marked = list(self._mark[1].values()) if self._mark else []
+        return sum(leaf.nbytes for leaf in [*self.leaves, *marked])
+
+    def prepare_for(self, tokens: int) -> None:
+        """Drop spare room before a large chunk. At these lengths mlx-lm would add more to it."""
+        if tokens > GROWTH_TOKENS and self.length % GROWTH_TOKENS == 0:
+            for leaf in (self.leaves[at] for at in self.layout.full_attention_leaves):
+                if leaf.keys is not None and leaf.keys.shape[2] < self.length + tokens:
+                    leaf.keys, leaf.values = leaf.keys_and_values()
+
+    def advance(self, batch: int, tokens: int) -> None:
+        """Record a forward pass of `tokens` tokens, and keep the dummy caches in step."""
+        if self._mark and self._mark[0] < self.length:
+            self._mark = None
+        self.length += tokens
+        for at in self.layout.dummy_leaves:
+            narrow = mx.zeros((batch, 1, tokens, 1))
+            self.leaves[at].update_and_fetch(narrow, narrow)
+
+    def mark(self) -> None:
+        """Allow a rewind to the present length, until a second pass has been made."""
+        self._mark = (
+            self.length,
+            {at: copy_leaf(self.leaves[at]) for at in self.layout.stateful_leaves},
+        )
+
+    def rewind(self, length: int) -> None:
+        """Drop what follows `length`, which must be the mark once any leaf has dropped a token."""
+        if length != self.length:
+            if self._mark and self._mark[0] == length:
+                restored = self._mark[1]
+            elif 0 <= length < self.length < self.layout.rewind_limit:
+                restored = {}
+            else:
+                raise ValueError(f"this cache cannot go back from {self.length} tokens to {length}")
+            for at, leaf in enumerate(self.leaves):
+                if at not in restored:
+                    leaf.trim(self.length - length)
+            if restored:
+                self._set_leaves([restored.get(at, leaf) for at, leaf in enumerate(self.leaves)])
+        self.length, self._mark = length, None
+
+    def arrays(self) -> list[mx.array]:
+        """Evaluate these every step, or unread state piles up as an ever longer graph."""
+        found = [leaf.keys for leaf in self._attention_leaves]
+        found += [leaf.values for leaf in self._attention_leaves]
+        if len(self._paddings) > 1:
+            found += [leaf.offset for leaf in self._attention_leaves]
+        for leaf in self._others:
+            found += leaf.cache if type(leaf) is ArraysCache else arrays_in(leaf)
+        return [array for array in found if array is not None]
+
+    def _set_leaves(self, leaves: list[Any]) -> None:
+        self.leaves = leaves
+        self._attention_leaves = [leaves[at] for at in self.layout.attention_leaves]
+        self._others = [leaf for leaf in leaves if not hasattr(leaf, "update_and_fetch")]
+        proxies = list(leaves)
+        if self._wrap:
+            for at in self.layout.attention_leaves:
+                proxies[at] = self._wrap(leaves[at])
+        self.slots = self.layout.slots(proxies)

@@ -1,0 +1,89 @@
+"""Traces one token through a model, to learn each layer's cache slots and outputs."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import mlx.core as mx
+from mlx_lm.models.cache import make_prompt_cache
+
+from thunderloom.engine.intercept import intercept, restore
+from thunderloom.engine.split.layer_output import LayerOutput, arrays_in, filled, map_arrays
+
+
+@dataclass(frozen=True)
+class LayerTrace:
+    slots: frozenset[int]  # positions in the model's cache list
+    layer_output: LayerOutput
+
+
+@dataclass(frozen=True)
+class _Call:
+    index: int
+    arguments: list[Any]
+    # Listed at the time, since later layers change the objects that hold them.
+    taken: list[mx.array]
+    returned: list[mx.array]
+    template: Any
+
+
+def trace_layers(model: Any) -> list[LayerTrace]:
+    """Reads no weight, and leaves the model as it was."""
+    cache = make_prompt_cache(model)
+    calls = _trace_calls(model, cache)
+    if [call.index for call in calls] != list(range(len(model.layers))):
+        raise ValueError("a model can be split only if it calls each layer once, in order")
+    slot_of = {id(entry): slot for slot, entry in enumerate(cache)}
+    traces = []
+    for call, taken_next in zip(calls, [call.taken for call in calls[1:]] + [[]], strict=True):
+        slots = frozenset(slot_of[key] for key in map(id, call.arguments) if key in slot_of)
+        wanted = set(map(id, taken_next))
+        is_sent = tuple(id(array) in wanted for array in call.returned)
+        traces.append(LayerTrace(slots, LayerOutput(call.template, is_sent)))
+    return traces
+
+
+def _trace_calls(model: Any, cache: list[Any]) -> list[_Call]:
+    calls: list[_Call] = []
+
+    def record(index: int, layer: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        arguments = [*args, *kwargs.values()]
+        taken = list(arrays_in(arguments))
+        result = layer(*args, **kwargs)
+        template = map_arrays(partial(filled, mx.nan), result)
+        calls.append(_Call(index, arguments, taken, list(arrays_in(result)), template))
+        return result
+
+    layers = list(model.layers)
+    for index, layer in enumerate(layers):
+        intercept(layer, partial(record, index))
+    try:
+        with _without_weights(model):
+            model(mx.zeros((1, 1), mx.int32), cache=cache)
+        return calls.copy()
+    finally:
+        calls.clear()  # `record` outlives this call, until the garbage collector finds it
+        for layer in layers:
+            restore(layer)
+
+
+@contextmanager
+def _without_weights(model: Any) -> Iterator[None]:
+    """Replace the weights with zeros, and restore every module's attributes afterwards.
+
+    Laziness is not enough: dbrx evaluates its router in mid-pass, and kimi_k3 keeps products of its
+    weights and a function compiled over them.
+    """
+    weights = model.parameters()
+    before = [(module, dict(module), dict(vars(module))) for module in model.modules()]
+    model.apply(partial(filled, 0))
+    try:
+        yield
+    finally:
+        model.update(weights)
+        for module, children, attributes in before:
+            for held, saved in ((module, children), (vars(module), attributes)):
+                held.clear()
+                dict.update(held, saved)  # a module's own `update` sets only parameters

@@ -1,0 +1,91 @@
+"""Slices one module's weights down to a member's portion, whether quantised or not."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any, Self
+
+import mlx.core as mx
+
+from thunderloom.engine.tensor.group import TensorParallelGroup
+from thunderloom.engine.tensor.placement import (
+    Partial,
+    Replicate,
+    Shard,
+    local_slice,
+    redistribute,
+)
+
+_MATRICES = ("weight", "scales", "biases")  # a quantised matrix is packed values and two of these
+
+
+@dataclass(frozen=True)
+class Portion:
+    """Part `index` of a dimension that is divided in the ratio of `sizes`."""
+
+    sizes: tuple[int, ...]
+    index: int
+
+    @classmethod
+    def of(cls, spans: Sequence[range], member: int) -> Self:
+        """Members with the same span hold copies of it, as with too few KV heads."""
+        distinct = list(dict.fromkeys(spans))
+        return cls(tuple(map(len, distinct)), distinct.index(spans[member]))
+
+    @property
+    def size(self) -> int:
+        return self.sizes[self.index]
+
+    def shard(self, dim: int, length: int) -> Shard:
+        """One ratio serves heads, rows, packed words and quantisation groups alike."""
+        total = sum(self.sizes)
+        if any(size * length % total for size in self.sizes):
+            raise ValueError(f"a dimension of {length} does not divide as {self.sizes}")
+        return Shard(dim, tuple(size * length // total for size in self.sizes))
+
+    def take(self, x: mx.array, dim: int) -> mx.array:
+        return local_slice(x, self.shard(dim, x.shape[dim]), self.index)
+
+
+def slice_outputs(linear: Any, portion: Portion) -> None:
+    """Column-parallel: the member computes its own output features from the whole input."""
+    for name in (name for name in (*_MATRICES, "bias") if name in linear):
+        linear[name] = portion.take(linear[name], -1 if name == "bias" else -2)
+
+
+def slice_inputs(linear: Any, portion: Portion, tp_group: TensorParallelGroup) -> None:
+    """Row-parallel: the member reads its own input features, and gives a partial sum."""
+    for name in (name for name in _MATRICES if name in linear):
+        linear[name] = portion.take(linear[name], -1)
+    if "bias" in linear:
+        linear["bias"] = redistribute(linear["bias"], Replicate(), Partial(), tp_group)
+
+
+def slice_stack(owner: Any, name: str, portion: Portion) -> None:
+    """Slice an array, or a module's arrays, with one entry for each head."""
+    if isinstance(owner[name], mx.array):
+        owner[name] = portion.take(owner[name], 0)
+    else:
+        owner[name].apply(lambda array: portion.take(array, 0))
+
+
+def slice_fused(module: Any, segments: Sequence[tuple[int, Portion]]) -> None:
+    """Slice a fused projection. Each segment has its length and its portion."""
+    edges = list(accumulate(length for length, _ in segments))[:-1]
+
+    def cut(array: mx.array) -> mx.array:
+        pieces = zip(mx.split(array, edges), segments, strict=True)
+        return mx.concatenate([portion.take(piece, 0) for piece, (_, portion) in pieces])
+
+    module.apply(cut)
+
+
+def input_size(linear: Any) -> int:
+    if "scales" in linear:
+        return int(linear["scales"].shape[-1] * linear.group_size)
+    return int(linear["weight"].shape[-1])
+
+
+def group_size(linear: Any) -> int:
+    """The layer's inputs can be sliced only at multiples of this."""
+    return int(linear.group_size) if "scales" in linear else 1

@@ -1,0 +1,1 @@
+"""What a person gives the planner: plan files, simulated clusters and config-only models."""

@@ -1,0 +1,1 @@
+"""From a checkpoint's config and safetensors headers to its `ModelSpec`."""

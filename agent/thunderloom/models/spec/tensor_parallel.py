@@ -1,0 +1,109 @@
+"""Which architectures support tensor parallelism. Tests compare sharded and unsharded output."""
+
+import re
+from math import gcd
+
+from thunderloom.domain.model import SplitRules
+from thunderloom.models.spec.dimensions import ModelDims
+from thunderloom.models.spec.weights import Tensors, Weights
+
+EXPERTS = re.compile(r"(?<!shared_)experts\.|switch_")  # routed experts, not shared ones
+
+# Sharded in any proportions, by `engine/tensor/layers.py`.
+ANY_SHARES = frozenset(
+    {
+        "cohere2",
+        "deepseek_v2",
+        "deepseek_v3",
+        "deepseek_v32",
+        "dots1",
+        "ernie4_5",
+        "ernie4_5_moe",
+        "exaone_moe",
+        "gemma2",
+        "gemma3",
+        "gemma3_text",
+        "glm4_moe",
+        "glm4_moe_lite",
+        "glm_moe_dsa",
+        "gpt_oss",
+        "granite",
+        "kimi_k25",
+        "kimi_vl",
+        "llama",
+        "ministral3",
+        "mistral3",
+        "mistral4",
+        "mixtral",
+        "pixtral",
+        "qwen2",
+        "qwen2_moe",
+        "qwen2_vl",
+        "qwen3",
+        "qwen3_5",
+        "qwen3_5_moe",
+        "qwen3_moe",
+        "qwen3_vl",
+        "qwen3_vl_moe",
+        "seed_oss",
+        "smollm3",
+        "solar_open",
+        "step3p5",
+    }
+)
+
+# Sharded only equally, by mlx-lm's own `shard`.
+EQUAL_SHARES = frozenset(
+    {
+        "deepseek_v41",
+        "iquestloopcoder",
+        "kimi_k3",
+        "longcat_flash",
+        "longcat_flash_ngram",
+        "minimax",
+        "minimax_m3_vl",
+    }
+)
+
+
+def with_tensor_parallelism(splitting: SplitRules, dims: ModelDims, weights: Weights) -> SplitRules:
+    if dims.architecture in ANY_SHARES:
+        return splitting.model_copy(update={"shares": "any"})
+    if dims.architecture in EQUAL_SHARES:
+        parts = _equal_parts(dims, weights)
+        return splitting.model_copy(update={"shares": "equal", "equal_parts": parts})
+    return splitting
+
+
+def input_units(tensors: Tensors, projection: str) -> dict[str, int]:
+    """For each projection of this name, how many pieces its inputs can be cut into."""
+    units = {}
+    for kind in ("weight", "scales"):  # if quantised, the scales count its groups
+        for name, info in tensors.items():
+            if name.endswith(f".{projection}.{kind}"):
+                units[name.removesuffix(f".{kind}")] = info.shape[-1]
+    return units
+
+
+def mlp_units(tensors: Tensors) -> int | None:
+    """How many members can share the layer's heaviest MLP; None if there is no known limit."""
+    units = input_units(tensors, "down_proj")
+    if not units:
+        return None
+    return units[max(units, key=lambda name: (bool(EXPERTS.search(name)), units[name]))]
+
+
+def _equal_parts(dims: ModelDims, weights: Weights) -> int:
+    linear = dims.settings.get("linear_attn_config") or {}
+    sparse = dims.settings.get("sparse_attention_config") or {}
+    heads = [dims.query_heads, dims.number("o_groups"), linear.get("num_heads", 0)]
+    heads.append(sparse.get("sparse_num_index_heads") or dims.number("index_n_heads"))
+    if not dims.latent_size and not dims.number("o_groups"):
+        heads.append(dims.kv_heads)
+    inputs = (
+        units
+        for tensors in weights.layers
+        for projection in ("o_proj", "o_b_proj", "down_proj", "w2")
+        for units in input_units(tensors, projection).values()
+    )
+    return gcd(*heads, *inputs)

@@ -1,0 +1,1 @@
+"""Agents' addresses, and finding agents with Bonjour."""

@@ -1,0 +1,1 @@
+"""Timing a model's components on this Mac, and storing the profiles."""

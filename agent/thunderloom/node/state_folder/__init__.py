@@ -1,0 +1,1 @@
+"""Upkeep of the state folder: its lock, logs and journal, and detecting a copy."""

@@ -1,0 +1,1 @@
+"""The memory model: weights, KV cache and working memory, and the scheduler's KV budget."""

@@ -1,0 +1,178 @@
+"""The memory that a plan needs on each node: weights, KV cache and working memory."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from math import ceil
+
+from thunderloom.domain.deployment import Workload
+from thunderloom.domain.model import ModelSpec
+from thunderloom.domain.plan import Plan, Stage
+from thunderloom.domain.shares import apportion, divide_heads
+from thunderloom.domain.units import MB
+from thunderloom.planner.memory_model.cache_bytes import CacheBytes
+
+PREFILL_CHUNK_TOKENS = 256
+RUNTIME_BYTES = 160 * MB  # Python, MLX and mlx-lm
+
+_TOKENIZER_BYTES_PER_TOKEN = 1024
+_SPARE_BYTES = 128 * MB
+_ACTIVATIONS_PER_TOKEN = 32  # float32 vectors of the hidden size that a layer keeps alive
+
+
+@dataclass(frozen=True)
+class Footprint:
+    weight_bytes: int = 0
+    kv_bytes: int = 0
+    working_bytes: int = 0
+    draft: "Footprint | None" = None  # the draft model's part of the above
+
+    @property
+    def total_bytes(self) -> int:
+        return self.weight_bytes + self.kv_bytes + self.working_bytes
+
+    def __add__(self, other: "Footprint") -> "Footprint":
+        """Stages on one node run in turn, so they share their working memory."""
+        return Footprint(
+            self.weight_bytes + other.weight_bytes,
+            self.kv_bytes + other.kv_bytes,
+            max(self.working_bytes, other.working_bytes),
+        )
+
+    def with_draft(self, draft: "Footprint") -> "Footprint":
+        """Add a draft model. Its cache counts as working memory, outside the KV budget."""
+        weight_bytes = self.weight_bytes + draft.weight_bytes
+        return Footprint(weight_bytes, self.kv_bytes, self.working_bytes + draft.kv_bytes, draft)
+
+    def widened(self, spec: ModelSpec) -> "Footprint":
+        """This footprint when the node computes in float32."""
+        if (draft := self.draft) and spec.draft:
+            weight_bytes = self.weight_bytes - draft.weight_bytes
+            own = Footprint(weight_bytes, self.kv_bytes, self.working_bytes - draft.kv_bytes)
+            return own.widened(spec).with_draft(draft.widened(spec.draft))
+        kv_growth = 1 if spec.dtype == "float32" else 2
+        weight_bytes = round(self.weight_bytes * spec.float32_growth)
+        return Footprint(weight_bytes, self.kv_bytes * kv_growth, self.working_bytes)
+
+
+def footprints(spec: ModelSpec, plan: Plan, workload: Workload) -> dict[str, Footprint]:
+    """Each node's footprint, by name. Layers that the model does not have are ignored."""
+    totals: dict[str, Footprint] = {}
+    for stage in plan.stages:
+        for node, share in zip(stage.nodes, _stage_footprints(spec, stage, workload), strict=True):
+            totals[node] = totals.get(node, Footprint()) + share
+    for leader in {replica.leader for replica in plan.replicas}:
+        own = totals[leader]
+        totals[leader] = replace(own, working_bytes=own.working_bytes + tokenizer_bytes(spec))
+        if spec.draft:
+            totals[leader] = totals[leader].with_draft(draft_footprint(spec, workload))
+    return totals
+
+
+def draft_footprint(spec: ModelSpec, workload: Workload) -> Footprint:
+    """The draft model's weights and KV cache for one full context. Zero without a draft model."""
+    if spec.draft is None:
+        return Footprint()
+    alone = Workload(context_tokens=workload.context_tokens)
+    cache = sum(CacheBytes.of(spec.draft, layer, alone).budget for layer in spec.draft.layers)
+    return Footprint(spec.draft.weight_bytes, cache)
+
+
+def cache_fraction(spec: ModelSpec, stage: Stage, member: int, layer: int) -> float:
+    """How much of a layer's cache this member of its stage holds."""
+    return layer_shards(spec, stage.shares, layer)[member][1]
+
+
+def embedding_head_bytes(spec: ModelSpec, first: int, last: int) -> int:
+    """The bytes of the embedding and the output head that a stage of these layers needs."""
+    embeds, has_head = first == 0, last >= spec.layer_count - 1
+    head = has_head and not (embeds and spec.tied)
+    return embeds * spec.embedding_bytes + head * spec.head_bytes
+
+
+def tokenizer_bytes(spec: ModelSpec) -> int:
+    """The tokenizer's memory. Only a leader loads it."""
+    return spec.vocab_size * _TOKENIZER_BYTES_PER_TOKEN
+
+
+def working_bytes(spec: ModelSpec, workload: Workload) -> int:
+    step = _step_bytes(spec, workload)
+    return RUNTIME_BYTES + step + min(step, _SPARE_BYTES)
+
+
+def spare_buffer_bytes(spec: ModelSpec, workload: Workload) -> int:
+    """The limit for MLX's buffer cache. The next step reuses most of a large step's buffers."""
+    step = _step_bytes(spec, workload)
+    return min(step, _SPARE_BYTES + step // 2)
+
+
+def largest_embedding_head_bytes(spec: ModelSpec, first: int, last: int) -> int:
+    return max(
+        (first == 0) * spec.embedding_bytes, (last >= spec.layer_count - 1) * spec.head_bytes
+    )
+
+
+def embedding_head_fraction(spec: ModelSpec, shares: tuple[int, ...], member: int) -> float:
+    """A member's part of the embedding and head. mlx-lm's equal sharding leaves them whole."""
+    return shares[member] / sum(shares) if spec.splitting.shares == "any" else 1
+
+
+def layer_shards(spec: ModelSpec, shares: tuple[int, ...], index: int) -> list[tuple[float, float]]:
+    """For each member of a stage, its weight bytes and its fraction of one layer's KV cache."""
+    layer = spec.layers[index]
+    if len(shares) == 1:
+        return [(layer.weight_bytes, 1)]
+    whole = layer.attention or spec.attention
+    heads = _head_fractions(whole.query_heads, whole.kv_heads, whole.query_unit, shares, index)
+    units = apportion(layer.mlp_units, shares, index) if layer.mlp_units else shares
+    mlps = [count / sum(units) for count in units] if units else [1] * len(shares)
+    copied = layer.weight_bytes - layer.mlp_bytes - layer.query_bytes - layer.kv_bytes
+    return [
+        (
+            copied + layer.mlp_bytes * mlp + layer.query_bytes * query + layer.kv_bytes * kv,
+            1 if spec.attention.shared_cache else kv,
+        )
+        for mlp, (query, kv) in zip(mlps, heads, strict=True)
+    ]
+
+
+def _step_bytes(spec: ModelSpec, workload: Workload) -> int:
+    """A step's peak temporary memory. Automatic prefill chunks shrink to stay within it."""
+    tuning = workload.tuning
+    activations = tuning.largest_chunk_tokens * _ACTIVATIONS_PER_TOKEN * spec.hidden_size
+    queries = (tuning.chunk_tokens or PREFILL_CHUNK_TOKENS) * spec.attention.query_heads
+    logits = tuning.batch_limit * spec.vocab_size
+    return 4 * (activations + queries * workload.context_tokens + logits)
+
+
+def _stage_footprints(spec: ModelSpec, stage: Stage, workload: Workload) -> Iterator[Footprint]:
+    shares, layers = stage.shares, spec.layers[stage.first : stage.last + 1]
+    ends, working = (
+        embedding_head_bytes(spec, stage.first, stage.last),
+        working_bytes(spec, workload),
+    )
+    largest_layer = max((layer.weight_bytes for layer in layers), default=0)
+    largest_tensor = largest_embedding_head_bytes(spec, stage.first, stage.last)
+    parts = [layer_shards(spec, shares, index) for index, _ in enumerate(layers, stage.first)]
+    budgets = [CacheBytes.of(spec, layer, workload).budget for layer in layers]
+    for member in range(len(shares)):
+        own_layers = sum(part[member][0] for part in parts)
+        weights = (
+            spec.other_bytes + ends * embedding_head_fraction(spec, shares, member) + own_layers
+        )
+        cache = sum(budget * part[member][1] for budget, part in zip(budgets, parts, strict=True))
+        # A tensor is loaded whole before it is sharded. The embedding and the head load first, so
+        # they can borrow the memory that the layers will use.
+        unsharded = max(largest_layer, round(largest_tensor - own_layers)) if len(shares) > 1 else 0
+        yield Footprint(round(weights), ceil(cache), max(working, RUNTIME_BYTES + unsharded))
+
+
+@lru_cache(maxsize=8192)
+def _head_fractions(
+    query_heads: int, kv_heads: int, query_unit: int, shares: tuple[int, ...], layer: int
+) -> tuple[tuple[float, float], ...]:
+    """Each member's fraction of the query heads and of the KV heads."""
+    members = divide_heads(query_heads, kv_heads, query_unit, shares, layer)
+    if members is None:
+        return ((1, 1),) * len(shares)
+    return tuple((len(own.query) / query_heads, len(own.kv) / kv_heads) for own in members)

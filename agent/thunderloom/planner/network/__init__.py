@@ -1,0 +1,1 @@
+"""Decisions about the network: paths, topology, cabling, link warnings and the transport."""

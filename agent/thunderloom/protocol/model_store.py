@@ -1,0 +1,71 @@
+"""The routes by which clients and coordinators use the model store."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from thunderloom.domain.base import Frozen
+from thunderloom.domain.inventory import Inventory, Transfer, TransferAction
+from thunderloom.domain.model import ModelSpec
+from thunderloom.domain.plan import Plan, Replica
+from thunderloom.protocol.route import Call, Empty, Stream
+
+
+class DownloadModel(Frozen):
+    """With neither nodes nor a plan, the whole model goes to the Mac with the most free space."""
+
+    model: str
+    nodes: tuple[str, ...] = ()  # each gets the whole model
+    plan: Plan | None = None  # each of its nodes gets its share
+
+
+class ControlTransfer(Frozen):
+    node: str
+    transfer: str
+    action: TransferAction
+
+
+class DeleteModel(Frozen):
+    ref: str
+    revision: str | None = None  # None: every revision
+    node: str | None = None  # None: on every Mac that is online
+
+
+class SetToken(Frozen):
+    token: Annotated[str | None, Field(max_length=1024, repr=False)]  # None deletes it
+
+
+class MoveStore(Frozen):
+    node: str
+    folder: Annotated[str, Field(max_length=4096)] | None  # None: back to the state folder
+
+
+class KeepWhole(Frozen):
+    enabled: bool
+    node: str | None = None  # None: on every Mac that is online
+
+
+class ProvideFiles(Frozen):
+    """Asks for the files that `node` needs for its share of `replica`, and for any draft model."""
+
+    spec: ModelSpec
+    replica: Replica
+    node: str
+    internet: bool = True
+
+
+# From the window and the command line.
+WATCH_INVENTORY = Stream[Empty, Inventory]("watch-library", Empty, Inventory)
+DOWNLOAD = Call[DownloadModel, tuple[Transfer, ...]](
+    "download", DownloadModel, tuple[Transfer, ...]
+)
+SET_TOKEN = Call[SetToken, None]("set-token", SetToken, None)
+
+# An agent forwards these to the Macs that they name.
+CONTROL_TRANSFER = Call[ControlTransfer, None]("steer-transfer", ControlTransfer, None)
+DELETE = Call[DeleteModel, int]("delete-model", DeleteModel, int)  # returns the bytes freed
+MOVE_STORE = Call[MoveStore, None]("move-store", MoveStore, None)
+KEEP_WHOLE = Call[KeepWhole, None]("keep-whole", KeepWhole, None)
+
+# Between agents. It yields the fraction done, and ends at once if the files are there.
+PROVIDE_FILES = Stream[ProvideFiles, float]("provide", ProvideFiles, float)

@@ -1,0 +1,171 @@
+"""The model store service: its routes, and the files that deployments ask it for."""
+
+import asyncio
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+
+from thunderloom.cluster.peers import Peers
+from thunderloom.domain.inventory import Transfer
+from thunderloom.domain.manifest import Manifest
+from thunderloom.domain.model import ModelSource, ModelSpec
+from thunderloom.domain.problem import ThunderloomError
+from thunderloom.domain.status import Status
+from thunderloom.models.hub.client import HubClient
+from thunderloom.models.hub.token_storage import HubToken
+from thunderloom.models.local.copies import LocalCopy
+from thunderloom.models.local.store import LocalStore
+from thunderloom.models.spec.from_manifest import checkpoint_from_manifest, needed_files
+from thunderloom.node.changes import ChangeNotifier
+from thunderloom.planner.validation import coverage_problems
+from thunderloom.protocol import model_store as routes
+from thunderloom.protocol.home import Home
+from thunderloom.protocol.model_files import NODE_INVENTORY, START_TRANSFER, TransferRequest
+from thunderloom.protocol.route import Call, In, Out
+from thunderloom.protocol.route_table import RouteTable
+from thunderloom.store.file_server import FileServer
+from thunderloom.store.inventory import watch_inventory
+from thunderloom.store.local_manager import LocalStoreManager
+from thunderloom.store.placement import FilePlacer, require_node
+from thunderloom.store.resolve import resolve_model
+from thunderloom.store.sources import FileSources
+from thunderloom.store.transfer_manager import TransferManager
+
+
+class StoreService:
+    def __init__(
+        self, home: Home, status: Callable[[], Status], peers: Peers, changes: ChangeNotifier
+    ) -> None:
+        self._status = status
+        self._peers = peers
+        self._changes = changes
+        # Transfers notify a `Changes` of their own, so that progress does not resend the agent's
+        # status.
+        store_changes, token = ChangeNotifier(), HubToken(home)
+        self._store = store = LocalStore(home)
+        self._sources = FileSources(status, peers)
+        self._file_server = FileServer(store, HubClient(token))
+        saved = home.library / "transfers.json"
+        self._transfers = TransferManager(saved, store, self._sources, status, store_changes)
+        self._local = LocalStoreManager(store, token, self._transfers, status, store_changes)
+        self._placer = FilePlacer(status, peers, self._sources)
+        self._given_to_workers: set[ModelSource] = set()  # whose store folder a worker was given
+
+    def bind(self, peer_routes: RouteTable, control_routes: RouteTable) -> None:
+        async def download(request: routes.DownloadModel) -> tuple[Transfer, ...]:
+            resolved = await resolve_model(request.model, self._store, self._sources)
+            spec = await asyncio.to_thread(resolved.describe)
+            for replica in request.plan.replicas if request.plan else ():
+                if problems := list(coverage_problems(spec, replica)):
+                    raise ThunderloomError(*problems)
+            return await self._placer.download(resolved.manifest, request)
+
+        async def delete(message: routes.DeleteModel) -> int:
+            return sum(await self._forward(routes.DELETE, message, message.node))
+
+        async def forward(route: Call[In, None], message: In, node: str | None) -> None:
+            await self._forward(route, message, node)
+
+        self._file_server.bind(peer_routes)
+        peer_routes.on_stream(NODE_INVENTORY, lambda _: self._local.watch())
+        peer_routes.on_call(START_TRANSFER, self._transfers.start)
+        peer_routes.on_call(routes.CONTROL_TRANSFER, self._transfers.control)
+        peer_routes.on_call(routes.DELETE, self._local.delete)
+        peer_routes.on_call(routes.MOVE_STORE, self._local.move)
+        peer_routes.on_call(routes.KEEP_WHOLE, self._local.keep_whole)
+
+        table = control_routes
+        table.on_stream(
+            routes.WATCH_INVENTORY, lambda _: watch_inventory(self._status, self._peers)
+        )
+        table.on_call(routes.DOWNLOAD, download)
+        table.on_call(routes.SET_TOKEN, self._local.set_token)
+        table.on_call(routes.DELETE, delete)
+        table.on_call(
+            routes.CONTROL_TRANSFER, lambda m: forward(routes.CONTROL_TRANSFER, m, m.node)
+        )
+        table.on_call(routes.MOVE_STORE, lambda m: forward(routes.MOVE_STORE, m, m.node))
+        table.on_call(routes.KEEP_WHOLE, lambda m: forward(routes.KEEP_WHOLE, m, m.node))
+
+    async def run(self) -> None:
+        """Do the background work, until cancelled."""
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._transfers.run())
+            group.create_task(self._placer.maintain_full_copies(self._changes))
+
+    async def describe(self, model: str) -> ModelSpec:
+        resolved = await resolve_model(model, self._store, self._sources)
+        return await asyncio.to_thread(resolved.describe)
+
+    async def provide(self, request: routes.ProvideFiles) -> AsyncGenerator[float, None]:
+        """Fetch the files that a worker needs.
+
+        Yields the fraction done, or nothing if they are all here.
+        """
+        if self._transfers.blocked_by:
+            raise self._transfers.blocked_by
+        spec = request.spec
+        draft = spec.draft if request.node == request.replica.leader else None
+        self._local.drafts[spec.source.ref] = draft.source.ref if draft else None
+        missing = [await self._missing_files(each, request) for each in (spec, draft) if each]
+        if orders := [order for order in missing if order]:
+            async with aclosing(self._transfers.run_for_deployment(orders)) as fractions:
+                async for fraction in fractions:
+                    yield fraction
+        if request.internet:
+            self._placer.mark_deployed(spec.source)
+
+    async def folder_of(self, spec: ModelSpec) -> str:
+        copy = await asyncio.to_thread(self._find, spec.source)
+        if copy is None:
+            cause = f"The files of {spec.name} were removed after they were fetched."
+            raise ThunderloomError.of("model", cause, "Deploy again to fetch them.")
+        if copy.place == "store":
+            self._given_to_workers.add(copy.source)
+        return str(copy.folder)
+
+    async def _missing_files(
+        self, spec: ModelSpec, request: routes.ProvideFiles
+    ) -> TransferRequest | None:
+        """The transfer that would bring the missing files, or None if none is missing."""
+        copy = await asyncio.to_thread(self._find, spec.source)
+        manifest = copy.manifest if copy else await self._manifest(spec, request.internet)
+        if (
+            await asyncio.to_thread(checkpoint_from_manifest, manifest)
+        ).fingerprint != spec.fingerprint:
+            cause = f"{spec.source.ref} is a different model from the one that was planned."
+            raise ThunderloomError.of("model", cause, "Deploy it again.")
+        if copy and copy.is_whole:
+            return None
+        names = manifest.names
+        if spec is request.spec:
+            names = await asyncio.to_thread(needed_files, manifest, request.replica, request.node)
+        if copy and names <= copy.held:
+            return None
+        return TransferRequest(
+            source=manifest.source, names=names, purpose="deployment", internet=request.internet
+        )
+
+    async def _manifest(self, spec: ModelSpec, internet: bool) -> Manifest:
+        await asyncio.to_thread(self._store.require_connected)
+        return await self._sources.manifest(spec.source, internet)
+
+    def _find(self, source: ModelSource) -> LocalCopy | None:
+        """Prefer the folder that a worker was given, even if another program now has the model."""
+        entry = self._store.entry(source) if source in self._given_to_workers else None
+        return entry.as_copy() if entry else self._store.find(source)
+
+    async def _forward(self, route: Call[In, Out], message: In, node: str | None) -> list[Out]:
+        """Call one Mac, or all that are online. An error on one does not stop the others."""
+        status = self._status()
+        names = [require_node(status, node)] if node else [n.name for n in status.nodes if n.online]
+        answers, problems = [], []
+        for name in names:
+            try:
+                answers.append(await self._peers.endpoint_by_name(name).call(route, message))
+            except ThunderloomError as error:
+                problems += [
+                    problem if problem.node else problem.on(name) for problem in error.problems
+                ]
+        if problems:
+            raise ThunderloomError(*problems)
+        return answers

@@ -1,0 +1,1 @@
+"""This Mac's worker processes: their leases, memory reservations and watchdog."""

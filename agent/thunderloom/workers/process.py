@@ -1,0 +1,87 @@
+"""One worker process: its pipes, its log and its exit."""
+
+import asyncio
+import os
+import signal
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+from pydantic import TypeAdapter
+
+from thunderloom.domain.base import Frozen
+from thunderloom.domain.problem import Problem
+from thunderloom.node.installation import python_command
+from thunderloom.protocol.route import MAX_MESSAGE_BYTES
+from thunderloom.protocol.worker import Failed, WorkerConfig, WorkerEvent
+
+_EXIT_TIMEOUT_S = 2.0
+_EVENTS: TypeAdapter[WorkerEvent] = TypeAdapter(WorkerEvent)
+_OFFLINE = {"HF_HUB_OFFLINE": "1", "TOKENIZERS_PARALLELISM": "false"}
+
+
+class WorkerProcess:
+    def __init__(self, process: asyncio.subprocess.Process, node: str) -> None:
+        assert process.stdin
+        assert process.stdout
+        self._process, self._input, self._output = process, process.stdin, process.stdout
+        self._node = node
+        self.pid = process.pid
+
+    @classmethod
+    async def start(cls, config: WorkerConfig, log: Path) -> Self:
+        with log.open("ab") as errors:
+            process = await asyncio.create_subprocess_exec(
+                *python_command("thunderloom.engine"),
+                stdin=asyncio.subprocess.PIPE,
+                stdout=asyncio.subprocess.PIPE,
+                stderr=errors,
+                env=os.environ | _OFFLINE | {"MLX_METAL_FAST_SYNCH": str(int(config.fast_sync))},
+                limit=MAX_MESSAGE_BYTES,
+                start_new_session=True,  # Ctrl-C is for the agent, which then ends its workers
+            )
+        worker = cls(process, config.assignment.node)
+        worker.send(config)
+        return worker
+
+    def send(self, message: Frozen) -> None:
+        if not self._input.is_closing():
+            self._input.write(message.model_dump_json().encode() + b"\n")
+
+    async def events(self) -> AsyncIterator[WorkerEvent]:
+        """The last event is always `Failed`, since a healthy worker never exits by itself."""
+        async for line in self._output:
+            if not line.endswith(b"\n"):
+                break
+            event = _EVENTS.validate_json(line)
+            yield event
+            if isinstance(event, Failed):
+                return
+        yield _explain_exit(self._node, await self._process.wait())
+
+    async def end(self) -> None:
+        """Close its input before killing it, since a killed worker can leave memory wired."""
+        self._input.close()
+        try:
+            await asyncio.wait_for(self._process.wait(), _EXIT_TIMEOUT_S)
+        except TimeoutError:
+            with suppress(ProcessLookupError):
+                self._process.kill()
+            await self._process.communicate()
+
+
+def _explain_exit(node: str, status: int) -> Failed:
+    if status == -signal.SIGALRM:
+        cause = f"{node} timed out connecting to the other workers."
+        fix = "Check that no firewall blocks connections between the Macs."
+    elif status == -signal.SIGKILL:
+        cause = f"The worker on {node} was killed, by a person or for lack of memory."
+        fix = "If memory was short, close other apps or move layers off it."
+    else:
+        how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+        cause = f"The worker on {node} ended unexpectedly ({how})."
+        fix = "If it happens again, report it with the diagnostics."
+    problem = Problem(code="worker", cause=cause, fix=fix, node=node)
+    # MLX can abort a worker whose neighbour has gone.
+    return Failed(problem=problem, is_secondary=-status in (signal.SIGALRM, signal.SIGABRT))

@@ -1,0 +1,1 @@
+"""The open chat, saved chats, the sampling form, and streaming Markdown."""

@@ -1,0 +1,1 @@
+"""The cluster's Macs, links and events, and the actions on them."""

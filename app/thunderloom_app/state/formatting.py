@@ -1,0 +1,91 @@
+"""Formats models, layers, devices and times as text for the window."""
+
+import re
+
+from thunderloom.domain.deployment import Deployment, WorkerStatus
+from thunderloom.domain.model import ModelSource
+from thunderloom.domain.node import DEVICE_TITLES, DeviceChoice
+from thunderloom.domain.plan import Plan, Stage
+from thunderloom.models.catalogue import find_variant, planning_models
+
+UNKNOWN = "—"
+
+
+def join_with_dots(*parts: str | None) -> str:
+    return " · ".join(filter(None, parts))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def model_title(model: str) -> str:
+    if found := find_variant(model):
+        return found[0].title_of(found[1])
+    titles = (entry.title for entry in planning_models() if model == entry.name)
+    return next(titles, ModelSource(ref=model).name)
+
+
+def token_title(token: str) -> str:
+    """The token in quotes and with escapes, so that spaces and line breaks are visible."""
+    return f"“{''.join(c if c.isprintable() else repr(c)[1:-1] for c in token)}”"
+
+
+def layer_span(layers: range) -> str:
+    return str(layers[0]) if len(layers) == 1 else f"{layers[0]}–{layers[-1]}"
+
+
+def layers_title(layers: range) -> str:
+    return f"Layer {layer_span(layers)}" if len(layers) == 1 else f"Layers {layer_span(layers)}"
+
+
+def context_size(tokens: int) -> str:
+    return f"{tokens:,}" if tokens % 1024 else f"{tokens // 1024}K"
+
+
+def stage_nodes_title(stage: Stage) -> str:
+    return " + ".join(stage.nodes)
+
+
+def plan_summary(plan: Plan) -> str:
+    return "; ".join(
+        ", ".join(
+            f"{layer_span(stage.layers)} on {stage_nodes_title(stage)}" for stage in replica.stages
+        )
+        for replica in plan.replicas
+    )
+
+
+def device_title(choice: DeviceChoice | None) -> str | None:
+    return DEVICE_TITLES[choice.device] if choice else None
+
+
+def deployment_state(deployment: Deployment) -> str:
+    return "Running" if deployment.state == "ready" else deployment.state.capitalize()
+
+
+def worker_state(worker: WorkerStatus) -> str:
+    if worker.phase == "ready":
+        return "Running"
+    progress = "…" if worker.progress is None else f" {worker.progress:.0%}"
+    return worker.phase.capitalize() + progress
+
+
+def validation_phrase(message: str) -> str:
+    """Pydantic's "Input should be a valid integer, unable to…" as "should be a whole number"."""
+    rule = re.split(",| after validation", message.partition(" ")[2])[0]
+    return rule.replace("valid integer", "whole number").replace("valid number", "number")
+
+
+def duration(ms: float) -> str:
+    if ms >= 1000:
+        return f"{ms / 1000:.1f} s"
+    return f"{ms:.0f} ms" if ms >= 10 else f"{ms:.1f} ms" if ms >= 1 else f"{ms:.2f} ms"
+
+
+def percent(fraction: float) -> str:
+    """Small values keep two significant digits, so that a quiet link does not read as 0%."""
+    value = fraction * 100
+    if value >= 10 or value == 0:
+        return f"{value:.0f}%"
+    return f"{value:.2g}%" if value >= 0.0001 else "<0.0001%"

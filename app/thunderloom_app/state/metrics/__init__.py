@@ -1,0 +1,1 @@
+"""Measurements of a running model: live samples, exports, benchmarks, profiles and advice."""

@@ -1,0 +1,1 @@
+"""The model list, the model store, and which models fit."""

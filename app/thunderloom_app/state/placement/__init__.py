@@ -1,0 +1,1 @@
+"""The plan draft: editing it, checking it, and searching for a better plan."""

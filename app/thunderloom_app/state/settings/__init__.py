@@ -1,0 +1,1 @@
+"""Preferences, this Mac, the API server, the installation and the self-test."""

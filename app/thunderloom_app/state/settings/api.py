@@ -1,0 +1,95 @@
+"""The state of the HTTP API server on this Mac, and changes to its settings."""
+
+from __future__ import annotations
+
+import asyncio
+import secrets
+from typing import TYPE_CHECKING
+
+from pydantic import ValidationError
+from PySide6.QtCore import QObject, Signal
+
+from thunderloom.domain.api import ApiSettings, ApiState
+from thunderloom.domain.deployment import Deployment
+from thunderloom.domain.problem import ThunderloomError
+from thunderloom_app.state.agent import AgentState
+from thunderloom_app.state.background import Problems
+from thunderloom_app.state.deployments import DeploymentList
+
+if TYPE_CHECKING:
+    from thunderloom.protocol.client import Client
+
+_PORTS = range(1024, 65536)
+
+
+class ApiController(QObject):
+    changed = Signal()
+
+    def __init__(self, agent: AgentState, deployments: DeploymentList) -> None:
+        super().__init__()
+        self.state: ApiState | None = None  # None until the agent has answered
+        self.problems: Problems = ()  # from the last call
+        self._agent = agent
+        self._deployments = deployments
+        self._lock = asyncio.Lock()
+        agent.connected.connect(self.refresh)
+        agent.changed.connect(self._clear_if_disconnected)
+        deployments.changed.connect(self.changed)
+
+    @property
+    def deployments(self) -> tuple[Deployment, ...]:
+        return self._deployments.live
+
+    @property
+    def default(self) -> Deployment | None:
+        """The default model's deployment, or else the first."""
+        wanted = self.state.settings.default_model if self.state else None
+        return min(self.deployments, key=lambda item: item.model != wanted, default=None)
+
+    def refresh(self) -> None:
+        """Reread the settings: the CLI may have changed them, and the status omits them."""
+        if self._agent.phase == "connected":
+            self.change()
+
+    def change(self, **changes: object) -> None:
+        self._agent.call(lambda client: self._apply(client, changes), self._show, self._fail)
+
+    def renew_key(self) -> None:
+        self.change(key=_new_key())
+
+    def set_port(self, typed: str) -> None:
+        if not (typed.isdecimal() and len(typed) <= 5 and int(typed) in _PORTS):
+            fix = f"Give a whole number from {_PORTS[0]} to {_PORTS[-1]}."
+            raise ThunderloomError.of("input", f"{typed!r} cannot be the API's port.", fix)
+        self.change(port=int(typed))
+
+    async def _apply(self, client: Client, changes: dict[str, object]) -> ApiState:
+        async with self._lock:
+            state = await client.api()
+            if not changes:
+                return state
+            values = state.settings.model_dump() | changes
+            if values["on_network"] and not values["key"]:
+                values["key"] = _new_key()
+            try:
+                settings = ApiSettings.model_validate(values)
+            except ValidationError as error:
+                raise ThunderloomError.invalid(error) from error
+            return await client.configure_api(settings)
+
+    def _show(self, state: ApiState) -> None:
+        self.state, self.problems = state, ()
+        self.changed.emit()
+
+    def _fail(self, problems: Problems) -> None:
+        self.problems = problems
+        self.changed.emit()
+
+    def _clear_if_disconnected(self) -> None:
+        if self._agent.phase != "connected":
+            self.state, self.problems = None, ()
+            self.changed.emit()
+
+
+def _new_key() -> str:
+    return f"tl-{secrets.token_hex(16)}"

@@ -1,0 +1,29 @@
+"""Runs a request's decoding strategy against any function from tokens to logits."""
+
+from thunderloom.domain.request import Token
+from thunderloom.engine.inputs.processor import process_request
+from thunderloom.engine.sampling.beam_search import BeamSearch
+from thunderloom.engine.sampling.strategy import SequentialSampling
+from thunderloom.protocol.worker import ResumeState
+
+
+def decode(request, tokenizer_info, logits_after):
+    """Gives the prompt's text, and each sequence's token events and end."""
+    processed = process_request(request, tokenizer_info, context_tokens=2048)
+    strategy = (
+        BeamSearch(processed)
+        if processed.sampling.num_beams > 1
+        else SequentialSampling(processed, ResumeState())
+    )
+    tokens, sequences, events = processed.prompt.tokens, [], []
+    while tokens:
+        packed = strategy.sample(logits_after(tokens, len(tokens) - len(processed.prompt.tokens)))
+        result = strategy.advance(packed)
+        for part in result.parts:
+            if isinstance(part, Token):
+                events.append(part)
+            else:
+                sequences.append((events, part))
+                events = []
+        tokens = None if result.is_last else result.restart or [*tokens, result.token]
+    return tokenizer_info.tokenizer.decode(processed.prompt.tokens), sequences

@@ -1,0 +1,52 @@
+import sys
+
+import pytest
+
+from tests.engine.schedule.simulation import Simulation, plain_reply
+from thunderloom.domain.tuning import Tuning
+from thunderloom.engine.schedule.kv_cache_manager import CacheCapabilities
+
+PASSAGE = list(range(200))
+
+
+def copying(history):
+    return PASSAGE[(len(history) + 1) % len(PASSAGE)] if len(history) % 70 else 999
+
+
+def inventing(history):
+    return hash(tuple(history)) % 6  # so few that prompt lookup always proposes something
+
+
+def run(model, step_ms=lambda output: 1.0, rewind_limit=sys.maxsize, **settings):
+    simulation = Simulation(Tuning(**settings), 3, CacheCapabilities(rewind_limit), model=model)
+    simulation.step_ms = step_ms
+    request = simulation.submit([*PASSAGE, 0], 190)
+    simulation.finish()
+    assert simulation.replies[request] == plain_reply([*PASSAGE, 0], 190, model)
+    return [output for output in simulation.scheduler_outputs if output.logit_columns]
+
+
+@pytest.mark.parametrize("rewind_limit", [sys.maxsize, 0])
+def test_a_copy_takes_few_steps_even_with_caches_that_cannot_be_trimmed(rewind_limit):
+    assert len(run(copying, rewind_limit=rewind_limit)) < 190 / 4
+
+
+def test_only_zero_bubble_drafts_on_top_of_drafts_in_flight():
+    def follow_ons(schedule):
+        outputs = run(copying, schedule=schedule)
+        return sum(output.num_draft_tokens == len(output.logit_columns) for output in outputs)
+
+    assert follow_ons("zero-bubble") > 0 == follow_ons("one-in-one-out")
+
+
+def test_drafting_stops_when_drafts_are_rejected():
+    outputs = run(
+        inventing,
+        step_ms=lambda output: 1.5 if output.num_draft_tokens else 1.0,
+    )
+    assert sum(output.num_draft_tokens > 0 for output in outputs[-100:]) <= 5
+
+
+def test_drafting_stops_when_wide_steps_cost_more_than_they_save():
+    outputs = run(copying, step_ms=lambda output: 1.0 + 3 * output.num_draft_tokens)
+    assert sum(output.num_draft_tokens > 0 for output in outputs[-100:]) <= 5
