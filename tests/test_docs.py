@@ -37,3 +37,10 @@ def test_the_cli_reference_is_current():
     page = cli_reference.PAGE.read_text(encoding="utf-8")
     assert page.count("<!-- generated: ") == 2
     assert page == cli_reference.regenerate(page), "run `python -m tests.support.cli_reference`"
+
+
+def test_the_architecture_page_names_real_files():
+    page = (ROOT / "docs/dev/architecture.md").read_text(encoding="utf-8")
+    named = re.findall(r"`([\w/]+\.py)`", page)
+    assert len(named) > 20
+    assert [name for name in named if not (ROOT / "agent/thunderloom" / name).exists()] == []

@@ -45,7 +45,7 @@ FORMATS = {
     "agent.json": Contact,
     "api.json": service._Stored,
     "deployments.json": restore._Stored,
-    "hub-token.json": token_storage._Kept,
+    "hub-token.json": token_storage._StoredToken,
     "identity.json": identity._Keys,
     "layout.json": WindowLayout,
     "library.json": StoreSettings,

@@ -14,7 +14,7 @@ from thunderloom.domain.model import CacheCapabilities, SplitRules
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.models.spec.forbidden_cuts import safe_splitting
 
-_CHOOSE_ANOTHER = "Choose a model of another architecture; docs/architectures.md lists them."
+_CHOOSE_ANOTHER = "Choose a model of another architecture: see docs/reference/supported-models.md."
 
 
 class ArchitectureSupport(Frozen):
