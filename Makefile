@@ -53,8 +53,9 @@ $(APP_TOOLS): packaging/tools.txt | setup
 
 # Resolve pyproject.toml afresh, for macOS and Linux at once.
 pins: setup $(APP_TOOLS)
-	.tools/bin/uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 \
-		--upgrade --no-header --no-annotate --quiet --output-file packaging/pins.txt
+	.tools/bin/uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 \
+		--excludes packaging/excluded.txt --upgrade --no-header --no-annotate --quiet \
+		--output-file packaging/pins.txt
 	$(BUNDLER) pin
 
 # Split every mlx-lm architecture at each pair of cuts, then rewrite its table and docs page.

@@ -19,6 +19,7 @@ ROOT = Path(__file__).resolve().parent.parent
 VENV = ROOT / ".venv"
 TOOLS = ROOT / ".tools"
 PINS = ROOT / "packaging" / "pins.txt"
+EXCLUDED = ROOT / "packaging" / "excluded.txt"
 UV = "uv==0.13.15"
 PYTHONS = ">=3.11,<3.15"
 
@@ -87,7 +88,8 @@ def installed_packages() -> set[str]:
 
 
 def install_environment() -> None:
-    inputs = PINS.read_bytes() + (ROOT / "pyproject.toml").read_bytes() + bytes(ROOT)
+    recipe = PINS, EXCLUDED, ROOT / "pyproject.toml"
+    inputs = b"".join(path.read_bytes() for path in recipe) + bytes(ROOT)
     digest, stamp = hashlib.sha256(inputs).hexdigest(), VENV / "installed"
     if stamp.exists() and stamp.read_text() == digest:
         return
@@ -99,7 +101,8 @@ def install_environment() -> None:
     # uv fetches a newer Python only when the system has none in range.
     run(uv, "venv", "--quiet", "--allow-existing", "--python", PYTHONS, VENV)
     install = ("pip", "install", "--quiet", "--compile-bytecode", "--python", VENV)
-    run(uv, *install, "--constraints", PINS, "--editable", f"{ROOT}[dev]")
+    limits = "--constraints", PINS, "--excludes", EXCLUDED
+    run(uv, *install, *limits, "--editable", f"{ROOT}[dev,vlm]")
     stamp.write_text(digest)
 
 

@@ -34,7 +34,13 @@ def _runtime(target: Target) -> Bundle:
     """All but Thunderloom's own code. It takes minutes, so it is kept until its recipe changes."""
     steps = (cpython, launcher, licences, macho, precompile, qt, wheels)
     recipe = [Path(__file__), launcher.SOURCE, *(Path(inspect.getfile(step)) for step in steps)]
-    inputs = [*recipe, *files_in(PACKAGING / "licences"), wheels.PINS, cpython.PINS]
+    inputs = [
+        *recipe,
+        *files_in(PACKAGING / "licences"),
+        wheels.PINS,
+        wheels.EXCLUDED,
+        cpython.PINS,
+    ]
     key = _digest(inputs, repr((target, qt.modules(), _PROJECT["project"]["dependencies"])))
     finished = CACHE / target.name / key
     if not finished.exists():

@@ -8,6 +8,7 @@ from bundler.shell import remove_matching, run
 from bundler.target import PACKAGING, PYTHON, ROOT, TOOLS, Target
 
 PINS = PACKAGING / "pins.txt"
+EXCLUDED = PACKAGING / "excluded.txt"
 
 _PLATFORMS = {"osx-arm64": "aarch64-apple-darwin", "linux-64": "x86_64-manylinux_2_35"}
 _LEFT_OUT = (
@@ -25,7 +26,8 @@ def install(target: Target, site: Path) -> None:
             *(TOOLS / "bin" / "uv", "pip", "install", "--python", sys.executable),
             *("--python-platform", _PLATFORMS[target.platform], "--python-version", PYTHON),
             *("--only-binary", ":all:", "--link-mode", "copy", "--target", site),
-            *("--requirements", ROOT / "pyproject.toml", "--constraints", pins),
+            *("--requirements", ROOT / "pyproject.toml", "--extra", "vlm"),
+            *("--constraints", pins, "--excludes", EXCLUDED),
             environment={"MACOSX_DEPLOYMENT_TARGET": target.variant.minimum_os},
         )
     remove_matching(site, _LEFT_OUT)
