@@ -6,7 +6,7 @@ import pytest
 
 from thunderloom.engine.formats.chat_format import HARMONY_MARKERS
 from thunderloom.engine.inputs.tokenizer_info import TokenizerInfo
-from thunderloom.engine.loading import open_tokenizer
+from thunderloom.engine.loading.tokenizer import open_tokenizer
 from thunderloom.engine.sampling.sampler import model_defaults
 
 _TURNS = (

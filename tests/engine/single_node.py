@@ -10,7 +10,7 @@ from thunderloom.domain.request import Prefill, Token
 from thunderloom.domain.ring import Ring
 from thunderloom.domain.tuning import Tuning
 from thunderloom.engine.core import build_engine_core
-from thunderloom.engine.loading import open_model
+from thunderloom.engine.loading.model import open_model
 from thunderloom.engine.loop.leader import Leader
 from thunderloom.engine.model_runner import ModelRunner
 from thunderloom.engine.split.model_shard import ModelShard

@@ -18,7 +18,7 @@ from thunderloom.domain.request import Request
 from thunderloom.domain.sampling import Sampling
 from thunderloom.engine.inputs.prompt import build_prompt
 from thunderloom.engine.inputs.tokenizer_info import TokenizerInfo
-from thunderloom.engine.loading import open_model
+from thunderloom.engine.loading.model import open_model
 from thunderloom.engine.schedule.speculation import SpeculationPolicy
 from thunderloom.engine.schedule.state import common_prefix_length
 

@@ -5,7 +5,8 @@ import shutil
 import mlx.core as mx
 
 from tests.support.checkpoints import write_checkpoint
-from thunderloom.engine.loading import checkpoint_view, open_model
+from thunderloom.engine.loading.model import open_model
+from thunderloom.engine.loading.view import checkpoint_view
 from thunderloom.models.local.copies import read_model_folder
 from thunderloom.models.local.store import LocalStore
 from thunderloom.models.references import resolve_reference

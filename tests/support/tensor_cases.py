@@ -15,7 +15,7 @@ from tests.support.architectures.pool import VOCABULARY
 from tests.support.architectures.weights import describe_folder
 from thunderloom.domain.deployment import Workload
 from thunderloom.domain.plan import Member, Plan, Stage
-from thunderloom.engine.loading import open_model
+from thunderloom.engine.loading.model import open_model
 from thunderloom.engine.split.model_shard import ModelShard
 from thunderloom.engine.split.stage_shard import shard_stage
 from thunderloom.engine.tensor.group import CollectiveGroup, SendRecvGroup

@@ -12,12 +12,14 @@ from thunderloom.domain.node import DeviceChoice
 from thunderloom.domain.plan import Stage
 from thunderloom.domain.problem import Problem, ThunderloomError
 from thunderloom.domain.ring import Ring
-from thunderloom.engine import loading
 from thunderloom.engine.agent_pipe import AgentPipe
 from thunderloom.engine.communicator import Communicator, LinkError, reserve_port
 from thunderloom.engine.core import build_engine_core
 from thunderloom.engine.device import DeviceRequirements, choose_device, use_device
 from thunderloom.engine.inputs.tokenizer_info import TokenizerInfo
+from thunderloom.engine.loading.model import open_model
+from thunderloom.engine.loading.tokenizer import generation_config, open_tokenizer
+from thunderloom.engine.loading.view import checkpoint_view
 from thunderloom.engine.loop.channel import Channel
 from thunderloom.engine.loop.follower import follow
 from thunderloom.engine.loop.frame import FrameError, Move
@@ -51,13 +53,13 @@ def serve(pipe: AgentPipe, openblas: bool) -> NoReturn:
     is_leader = assignment.node == ring.leader
     ends_stage = assignment.node == ring.group_of(assignment.node)[-1]
     device = _start_device(pipe.config, openblas)
-    with loading.checkpoint_view(Path(pipe.config.folder), with_tokenizer=is_leader) as view:
+    with checkpoint_view(Path(pipe.config.folder), with_tokenizer=is_leader) as view:
         model_shards = {
-            stage: ModelShard(loading.open_model(view, assignment.spec.name), stage.layers)
+            stage: ModelShard(open_model(view, assignment.spec.name), stage.layers)
             for stage in filter(None, ring.stages_of(assignment.node))
         }
-        tokenizer = loading.open_tokenizer(view, assignment.spec.name) if is_leader else None
-        defaults = model_defaults(loading.generation_config(view))
+        tokenizer = open_tokenizer(view, assignment.spec.name) if is_leader else None
+        defaults = model_defaults(generation_config(view))
 
     join = _await_join(pipe, device)
     device = device.model_copy(update={"dtype": join.dtype})

@@ -13,7 +13,7 @@ from tests.support.checkpoints import TINY_LLAMA, write_checkpoint
 from tests.support.split_checkpoints import describe_model
 from thunderloom.domain.deployment import Workload
 from thunderloom.domain.problem import ThunderloomError
-from thunderloom.engine.loading import open_tokenizer
+from thunderloom.engine.loading.tokenizer import open_tokenizer
 from thunderloom.engine.speculative.draft_model import (
     CATCH_UP_TOKENS,
     DraftModelProposer,

@@ -9,8 +9,9 @@ import mlx.core as mx
 
 from thunderloom.domain.plan import Replica, Stage
 from thunderloom.domain.ring import Ring
-from thunderloom.engine import loading
 from thunderloom.engine.communicator import Communicator
+from thunderloom.engine.loading.model import open_model
+from thunderloom.engine.loading.view import checkpoint_view
 from thunderloom.engine.model_runner import ModelRunner
 from thunderloom.engine.move.kv_transfer import KVTransfer
 from thunderloom.engine.split.model_shard import ModelShard
@@ -50,12 +51,12 @@ class Resharder:
         stages = old.stages_of(assignment.node), new.stages_of(assignment.node)
         shards: list[StageShard | None] = []
         slots: list[frozenset[int]] = []
-        with loading.checkpoint_view(self._folder, with_tokenizer=False) as view:
+        with checkpoint_view(self._folder, with_tokenizer=False) as view:
             for lap, (before, after) in enumerate(zip(*stages, strict=True)):
                 if before is None or after is None:
                     shards.append(None)
                     continue
-                model = loading.open_model(view, assignment.spec.name)
+                model = open_model(view, assignment.spec.name)
                 slots = slots or first_used_slots(model)  # the same on every lap
                 shard = shard_stage(
                     ModelShard(model, after.layers),

@@ -8,7 +8,9 @@ import mlx.core as mx
 from mlx_lm.tokenizer_utils import TokenizerWrapper
 
 from thunderloom.domain.problem import ThunderloomError
-from thunderloom.engine import loading
+from thunderloom.engine.loading.model import open_model
+from thunderloom.engine.loading.tokenizer import open_tokenizer
+from thunderloom.engine.loading.view import checkpoint_view
 from thunderloom.engine.speculative.draft_cache import DraftCache
 from thunderloom.planner.draft_model import vocabulary_mismatch
 from thunderloom.protocol.worker import WorkerConfig
@@ -106,11 +108,11 @@ def open_draft_model(
     spec, workload = config.assignment.spec, config.assignment.workload
     if spec.draft is None or config.draft_folder is None:
         return None
-    with loading.checkpoint_view(Path(config.draft_folder)) as view:
-        own = loading.open_tokenizer(view, spec.draft.name)
+    with checkpoint_view(Path(config.draft_folder)) as view:
+        own = open_tokenizer(view, spec.draft.name)
         if not _share_vocabulary(tokenizer, own):
             raise ThunderloomError(vocabulary_mismatch(spec, spec.draft))
-        model = loading.open_model(view, spec.draft.name)
+        model = open_model(view, spec.draft.name)
     if float32 and config.float32_fits:
         model.set_dtype(mx.float32)
     for part in (*model.layers, model):  # in turn, so few weights exist in both dtypes

@@ -12,6 +12,7 @@ from thunderloom.models.spec.checkpoint import Checkpoint
 from thunderloom.models.spec.dimensions import ModelDims
 from thunderloom.models.spec.kv_cache_size import CacheSize, cache_size
 from thunderloom.models.spec.layer_work import layer_work
+from thunderloom.models.spec.quantisation import quantisation_of
 from thunderloom.models.spec.safetensors_header import TensorInfo
 from thunderloom.models.spec.tensor_parallel import EXPERTS, mlp_units, with_tensor_parallelism
 from thunderloom.models.spec.weights import Tensors, Weights, group_weights, total_bytes
@@ -22,13 +23,6 @@ _MLP = re.compile(r"\.(?:gate_proj|up_proj|gate_up_proj|down_proj|w[123])[._]")
 _DELTA = re.compile(r"^linear_attn\.")
 _DELTA_FUSED = re.compile(r"^linear_attn\.(?:in_proj_qkv|conv1d)\.")
 _FLOATS = {"BF16": "bfloat16", "F16": "float16", "F32": "float32"}
-_FOREIGN_QUANTISATIONS = {  # other libraries' formats that mlx-lm keeps packed
-    "mxfp4": Quantisation(bits=4, group_size=32, mode="mxfp4"),
-    "mxfp8": Quantisation(bits=8, group_size=32, mode="mxfp8"),
-    "pack-quantized": Quantisation(bits=4, group_size=32),
-    "mxfp4-pack-quantized": Quantisation(bits=4, group_size=32, mode="mxfp4"),
-    "nvfp4-pack-quantized": Quantisation(bits=4, group_size=16, mode="nvfp4"),
-}
 
 
 def describe_checkpoint(source: ModelSource, checkpoint: Checkpoint, on_disk: bool) -> ModelSpec:
@@ -151,20 +145,6 @@ def _attention(dims: ModelDims, quantisation: Quantisation | None) -> AttentionS
         kv_heads=dims.query_heads if dims.latent_size else dims.kv_heads,
         query_unit=_unit(dims.value_size, quantisation),
         shared_cache=bool(dims.latent_size),
-    )
-
-
-def quantisation_of(dims: ModelDims) -> Quantisation | None:
-    if settings := dims.settings.get("quantization"):
-        return Quantisation.model_validate(settings)
-    released = dims.settings.get("quantization_config") or {}
-    method = released.get("quant_method")
-    if method in ("awq", "gptq"):
-        return Quantisation(
-            bits=released.get("bits", 4), group_size=released.get("group_size", 128)
-        )
-    return _FOREIGN_QUANTISATIONS.get(
-        str(released.get("format") if method == "compressed-tensors" else method)
     )
 
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from thunderloom.domain.model import Quantisation
 from thunderloom.domain.problem import ThunderloomError
-from thunderloom.models.spec.describe import quantisation_of
 from thunderloom.models.spec.dimensions import ModelDims
+from thunderloom.models.spec.quantisation import quantisation_of
 from thunderloom.models.spec.safetensors_header import TensorInfo
 from thunderloom.models.spec.tensor_parallel import EXPERTS
 

@@ -6,12 +6,9 @@ import shutil
 import pytest
 
 from thunderloom.domain.problem import ThunderloomError
-from thunderloom.engine.loading import (
-    checkpoint_view,
-    generation_config,
-    open_model,
-    open_tokenizer,
-)
+from thunderloom.engine.loading.model import open_model
+from thunderloom.engine.loading.tokenizer import generation_config, open_tokenizer
+from thunderloom.engine.loading.view import checkpoint_view
 
 
 def test_files_with_a_byte_order_mark_load_and_the_mark_reaches_no_prompt(tiny_model, tmp_path):

@@ -1,0 +1,1 @@
+"""Opening a checkpoint in a worker: its folder, its model and its tokenizer."""
