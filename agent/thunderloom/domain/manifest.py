@@ -15,7 +15,10 @@ from thunderloom.domain.model import ModelSource
 MAX_FILES = 4096
 LOCAL_REVISION = "local-"  # the revision's prefix for files that are not from the Hub
 
-_WANTED = ("*.json", "*.jinja", "*.model", "*.tiktoken", "*.txt", "model*.safetensors")  # no code
+ADAPTER_FILES = ("adapters.safetensors", "adapter_model.safetensors")  # mlx-lm's name, and PEFT's
+
+_SMALL_FILES = ("*.json", "*.jinja", "*.model", "*.tiktoken", "*.txt", *ADAPTER_FILES)  # no code
+_WANTED = (*_SMALL_FILES, "model*.safetensors")
 _PLAIN_NAME = re.compile(r"[^./\\\x00-\x1f][^/\\\x00-\x1f]{0,199}")
 _REVISION = re.compile(r"\w[\w-]{0,79}", re.ASCII)
 

@@ -1,15 +1,16 @@
-"""Opening a checkpoint with mlx-lm, lazily and strictly."""
+"""Opening a checkpoint as a model, lazily and strictly."""
 
 import re
 from pathlib import Path
 from typing import Any
 
-from mlx_lm.utils import load_model
-
 from thunderloom.domain.problem import ThunderloomError
-from thunderloom.engine.loading.weight_stubs import stubs_at_full_size
+from thunderloom.engine.loading.lm import build_lm
+from thunderloom.engine.loading.weights import read_weights
+from thunderloom.models.spec.checkpoint import read_json
+from thunderloom.models.spec.config import read_config
 
-_AGAIN = "Download or copy the model again."
+_OTHER_CONVERSION = "Use another conversion of the model, or correct its config.json."
 _MISMATCH = re.compile(
     r"(Missing|Received) (\d+) parameters.*?:\s*([\w.]+?)[,.]?(?:\s|$)", re.DOTALL
 )
@@ -17,13 +18,18 @@ _MISMATCH = re.compile(
 
 def open_model(view: Path, name: str) -> Any:
     """Open the model lazily. Refuse a checkpoint that would leave a weight uninitialised."""
+    config = read_config(read_json(view / "config.json"), name)
     try:
-        with stubs_at_full_size(view):
-            return load_model(view, lazy=True, strict=True)[0]
+        config, weights = read_weights(view, config)
+        model = build_lm(config, weights)
     except (ValueError, TypeError, KeyError) as error:
-        cause = f"mlx-lm cannot read {name}: {error}"
-        if match := _MISMATCH.match(str(error)):
-            fault = "lacks the" if match[1] == "Missing" else "has the unexpected"
-            more = f" and {int(match[2]) - 1} more" if int(match[2]) > 1 else ""
-            cause = f"{name} {fault} weight {match[3]}{more}."
-        raise ThunderloomError.of("model", cause, _AGAIN) from error
+        raise ThunderloomError.of("model", _cause(name, error), _OTHER_CONVERSION) from error
+    return model
+
+
+def _cause(name: str, error: Exception) -> str:
+    if match := _MISMATCH.match(str(error)):
+        fault = "lacks the" if match[1] == "Missing" else "has the unexpected"
+        more = f" and {int(match[2]) - 1} more" if int(match[2]) > 1 else ""
+        return f"{name} {fault} weight {match[3]}{more}."
+    return f"mlx-lm cannot read {name}: {error}"
