@@ -48,9 +48,12 @@ class DeploymentRuntime:
             return found.model_copy(update=fetching) if node in self._fetch_progress else found
 
         has_no_workers = self.state in ("waiting", "failed")
+        specs = [self.target, *(each.resolved for each in replicas)]
+        sources = (s for each in specs if isinstance(each, ResolvedSpec) for s in each.spec.sources)
         return Deployment(
             **self.target.spec_fields,
             state=self.state,
+            sources=tuple(dict.fromkeys(sources)),
             workers=() if has_no_workers else tuple(map(worker_on, self.target.plan.nodes)),
             transports=tuple(each.transport for each in replicas if each.transport),
             tallies=tuple(each.stats for each in replicas if each.stats),

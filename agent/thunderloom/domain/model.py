@@ -124,6 +124,7 @@ def cache_group(vector_size: int) -> int | None:
 
 class ModelSpec(Frozen):
     source: ModelSource
+    base: ModelSource | None = None  # the model that `source` runs on, if that is only an adapter
     fingerprint: str  # equal on two nodes only if they hold the same config and tensor layout
     on_disk: bool  # whether its files need no download
     architecture: str
@@ -146,6 +147,12 @@ class ModelSpec(Frozen):
 
     def drafted_by(self, draft: "ModelSpec | None") -> "ModelSpec":
         return self.model_copy(update={"draft": draft})
+
+    @property
+    def sources(self) -> tuple[ModelSource, ...]:
+        """Every revision that its workers read: its own, its base's and its draft model's."""
+        own = (self.source, self.base) if self.base else (self.source,)
+        return own + (self.draft.sources if self.draft else ())
 
     @property
     def name(self) -> str:
