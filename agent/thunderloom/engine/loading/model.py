@@ -7,6 +7,7 @@ from typing import Any
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.engine.loading.lm import build_lm
 from thunderloom.engine.loading.weights import read_weights
+from thunderloom.engine.patches.arithmetic import patch_arithmetic
 from thunderloom.models.spec.checkpoint import read_json
 from thunderloom.models.spec.config import read_config
 
@@ -24,6 +25,7 @@ def open_model(view: Path, name: str) -> Any:
         model = build_lm(config, weights)
     except (ValueError, TypeError, KeyError) as error:
         raise ThunderloomError.of("model", _cause(name, error), _OTHER_CONVERSION) from error
+    patch_arithmetic(model, config)
     return model
 
 
