@@ -20,7 +20,7 @@ def watched(feed, after_s=0):
 
 
 def test_a_late_watcher_gets_what_is_kept_in_small_batches(monkeypatch):
-    monkeypatch.setattr(metrics, "KEPT_SAMPLES", 200)
+    monkeypatch.setattr(metrics, "MAX_SAMPLES", 200)
     feed = SampleFeed()
     feed.add(*samples(range(1, 301)))
     batches = watched(feed)
