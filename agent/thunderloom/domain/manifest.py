@@ -15,16 +15,13 @@ from thunderloom.domain.model import ModelSource
 MAX_FILES = 4096
 LOCAL_REVISION = "local-"  # the revision's prefix for files that are not from the Hub
 
-ADAPTER_FILES = ("adapters.safetensors", "adapter_model.safetensors")  # mlx-lm's name, and PEFT's
-
-_SMALL_FILES = ("*.json", "*.jinja", "*.model", "*.tiktoken", "*.txt", *ADAPTER_FILES)  # no code
-_WANTED = (*_SMALL_FILES, "model*.safetensors")
+_WANTED = ("*.json", "*.jinja", "*.model", "*.tiktoken", "*.txt", "*.safetensors")  # no code
 _PLAIN_NAME = re.compile(r"[^./\\\x00-\x1f][^/\\\x00-\x1f]{0,199}")
 _REVISION = re.compile(r"\w[\w-]{0,79}", re.ASCII)
 
 
 def is_model_file(name: str) -> bool:
-    """Whether this names a file that mlx-lm may read, directly in the model's folder."""
+    """Whether this names a file that a model may need, directly in the model's folder."""
     return bool(_PLAIN_NAME.fullmatch(name)) and any(fnmatchcase(name, kind) for kind in _WANTED)
 
 
@@ -43,13 +40,14 @@ class ModelFile(Frozen):
     name: FileName
     size_bytes: Annotated[int, Field(ge=0, lt=1 << 50)]
     checksum: Checksum | None = None  # None: the Mac that sends the file computes it
-    header: str | None = None  # a weight file's safetensors header, exactly as stored
+    header: str | None = None  # a safetensors file's header, exactly as stored
 
 
 class Manifest(Frozen):
     version: Literal[1] = 1
     source: ModelSource
     config: str  # as text, since a config may hold NaN or Infinity
+    adapter_config: str | None = None  # likewise, if the files include an adapter
     files: Annotated[tuple[ModelFile, ...], Field(min_length=1, max_length=MAX_FILES)]
 
     @property

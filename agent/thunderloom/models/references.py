@@ -10,7 +10,7 @@ from urllib.parse import unquote
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.models.catalogue import catalogue
 from thunderloom.models.pasted_paths import existing_path, strip_quotes
-from thunderloom.models.spec.checkpoint import refuse_other_formats
+from thunderloom.models.spec.model_files import refuse_other_formats
 
 _HUB = re.compile(
     r"(?:(?i:(?:https?://)?(?:www\.)?(?:huggingface\.co|hf\.co)/|hf://))?"

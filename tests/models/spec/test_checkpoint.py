@@ -30,11 +30,6 @@ def link_to_nothing(folder):
     (folder / WEIGHTS).symlink_to("../../blobs/4f2a")
 
 
-def keep_an_adapter(folder):
-    (folder / WEIGHTS).rename(folder / "adapters.safetensors")
-    (folder / "adapter_config.json").write_text("{}")
-
-
 def keep_only_gguf(folder):
     (folder / WEIGHTS).rename(folder / "Tiny-Q4_K_M.gguf")
     (folder / "config.json").unlink()
@@ -55,9 +50,8 @@ def configure(folder, **changes):
         (lambda f: list_in_index(f, "../other/model.safetensors"), "outside the model's folder"),
         (lambda f: list_in_index(f, str(f.parent / WEIGHTS)), "outside the model's folder"),
         (link_to_nothing, "a link to ../../blobs/4f2a, which is missing"),
-        (lambda f: (f / WEIGHTS).unlink(), "no weight files.*again"),
-        (lambda f: (f / WEIGHTS).rename(f / "weights.00.safetensors"), "reads only model"),
-        (keep_an_adapter, "LoRA adapter.*fuse"),
+        (lambda f: (f / WEIGHTS).unlink(), "no weight files.*Add the model"),
+        (lambda f: (f / WEIGHTS).rename(f / "consolidated.safetensors"), "Mistral's own code"),
         (keep_only_gguf, "GGUF.*MLX version"),
         (lambda f: (f / "tokenizer.json").unlink(), "lacks its tokenizer's vocabulary"),
         (lambda f: configure(f, model_type="wombat"), "'wombat' model.*cannot run. Choose"),

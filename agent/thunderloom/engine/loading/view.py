@@ -35,5 +35,4 @@ def _read_text(file: Path) -> str:
         return file.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         cause = f"{file} is not UTF-8 text: {error.reason} at position {error.start}."
-        fix = "Save it as UTF-8, or download or copy the model again."
-        raise ThunderloomError.of("model", cause, fix) from error
+        raise ThunderloomError.of("model", cause, "Save it as UTF-8.") from error

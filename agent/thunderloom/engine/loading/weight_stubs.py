@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from thunderloom.models.local.store_entry import StoreEntry
+from thunderloom.models.spec.from_manifest import weight_files
 
 _FOLDER = ".stubs"
 
@@ -19,9 +20,11 @@ _FOLDER = ".stubs"
 def add_weight_stubs(folder: Path, view: Path) -> None:
     """Does nothing unless the folder is in the model store and lacks some weight files."""
     entry = StoreEntry.at(folder)
-    for file in entry.manifest.files if entry else ():
+    if entry is None:
+        return
+    for file in weight_files(entry.manifest):
         link = view / file.name
-        if entry and file.header is not None and not (link.exists() and entry.checksum(file)):
+        if file.header and not (link.exists() and entry.checksum(file)):
             header = file.header.encode()
             stub = view / _FOLDER / str(file.size_bytes) / file.name
             stub.parent.mkdir(parents=True, exist_ok=True)

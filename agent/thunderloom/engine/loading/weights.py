@@ -8,7 +8,7 @@ import mlx.core as mx
 from mlx_lm.utils import _transform_awq_weights
 
 from thunderloom.engine.loading.weight_stubs import stubs_at_full_size
-from thunderloom.models.spec.checkpoint import WEIGHT_FILES
+from thunderloom.models.spec.checkpoint import list_files
 from thunderloom.models.spec.config import ModelConfig
 from thunderloom.models.spec.quantisation import quantisation_of
 
@@ -19,8 +19,8 @@ def read_weights(view: Path, config: ModelConfig) -> tuple[ModelConfig, Arrays]:
     """The tensors to give to a library's `sanitize`, and the config that describes them."""
     weights: Arrays = {}
     with stubs_at_full_size(view):
-        for file in sorted(view.glob(WEIGHT_FILES)):
-            weights |= cast(Arrays, mx.load(str(file)))
+        for file in list_files(view).weights:
+            weights |= cast(Arrays, mx.load(str(view / file)))
     released = config.dims.settings.get("quantization_config") or {}
     if released.get("quant_method") in ("awq", "gptq") and "quantization" not in config.values:
         weights, _ = _transform_awq_weights(weights, released)

@@ -4,7 +4,8 @@ from collections.abc import Collection
 from fnmatch import filter as matching
 
 from thunderloom.domain.problem import ThunderloomError
-from thunderloom.models.spec.checkpoint import WEIGHT_FILES, refuse_other_formats
+from thunderloom.models.spec.checkpoint import WEIGHT_FILES
+from thunderloom.models.spec.model_files import refuse_other_formats
 
 _GIVE = "give a Hugging Face token on the Models screen, or with `thunderloom models token`"
 _OTHER_VERSION = "Use an MLX or safetensors version of the model."

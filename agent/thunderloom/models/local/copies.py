@@ -3,24 +3,24 @@
 These files are only read, never changed. Everything here blocks.
 """
 
-import hashlib
 import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import Path
 
 from huggingface_hub import constants
 
 from thunderloom.domain.inventory import ModelLocation
-from thunderloom.domain.manifest import LOCAL_REVISION, Manifest, ModelFile, is_model_file
+from thunderloom.domain.manifest import Manifest, ModelFile, is_model_file
 from thunderloom.domain.model import ModelSource
 from thunderloom.domain.problem import ThunderloomError
+from thunderloom.models.local.revision import folder_revision
+from thunderloom.models.spec.adapter_files import ADAPTER_CONFIG
 from thunderloom.models.spec.architectures import architecture_of
-from thunderloom.models.spec.checkpoint import WEIGHT_FILES, read_checkpoint
+from thunderloom.models.spec.checkpoint import list_files, read_checkpoint
 from thunderloom.models.spec.safetensors_header import read_header
 
 _Listing = tuple[tuple[str, int, int], ...]  # each file's name, size and mtime in ns
@@ -49,17 +49,18 @@ class LocalCopy:
 def read_model_folder(
     folder: Path, ref: str, place: ModelLocation, revision: str | None = None
 ) -> LocalCopy:
-    """Read a model's folder. With no revision, one is made from the files' sizes and mtimes."""
+    """Read a model's folder. With no revision, one is made from its files."""
     try:
         files = sorted(path for path in folder.iterdir() if is_model_file(path.name))
         stats = {path.name: path.stat() for path in files if path.is_file()}
         listing = tuple((name, stat.st_size, stat.st_mtime_ns) for name, stat in stats.items())
-        source = ModelSource(ref=ref, revision=revision or _revision(listing))
+        source = ModelSource(ref=ref, revision=revision or folder_revision(folder, stats))
         manifest = _manifest(folder, source, listing, named_by_checksum=place == "hugging-face")
     except (OSError, ValueError) as error:
         read_checkpoint(folder)  # raises a more specific error for the usual causes
         cause = f"{folder} cannot be read as a model ({type(error).__name__})."
-        raise ThunderloomError.of("model", cause, "Download or copy the model again.") from error
+        fix = "Check that you may read all its files, and that no program is still writing them."
+        raise ThunderloomError.of("model", cause, fix) from error
     changed_s = max(stat.st_mtime for stat in stats.values())
     return LocalCopy(manifest, place, folder, manifest.names, changed_s)
 
@@ -67,13 +68,15 @@ def read_model_folder(
 def external_models(ref: str | None = None) -> Iterator[LocalCopy]:
     """The models in the Hugging Face cache and in LM Studio: all, or those with one Hub id."""
     for folder, found, place, revision in (*_in_cache(), *_in_lm_studio()):
-        if ref in (None, found) and _has_tokenizer(folder):
+        if ref in (None, found) and _may_be_text_model(folder):
             with suppress(ThunderloomError):  # an unfinished download, or another format
                 yield read_model_folder(folder, found, place, revision)
 
 
 def is_runnable(copy: LocalCopy) -> bool:
     """Whether mlx-lm runs it. Other programs also keep image, speech and embedding models."""
+    if copy.manifest.adapter_config:
+        return True
     with suppress(ThunderloomError):
         return bool(architecture_of(json.loads(copy.manifest.config), copy.source.name))
     return False
@@ -106,33 +109,30 @@ def _in_lm_studio() -> Iterator[tuple[Path, str, ModelLocation, str | None]]:
                 yield model, f"{publisher.name}/{model.name}", "lm-studio", None
 
 
-def _has_tokenizer(folder: Path) -> bool:
+def _may_be_text_model(folder: Path) -> bool:
     with suppress(OSError, ValueError):
-        return (folder / "tokenizer_config.json").exists()
+        return any((folder / name).exists() for name in ("tokenizer_config.json", ADAPTER_CONFIG))
     return False
-
-
-def _revision(listing: _Listing) -> str:
-    """A hash of the listing. Times are in whole seconds, which Finder and rsync preserve."""
-    text = json.dumps([(name, size, changed_ns // 10**9) for name, size, changed_ns in listing])
-    return LOCAL_REVISION + hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 @lru_cache(maxsize=128)
 def _manifest(
     folder: Path, source: ModelSource, listing: _Listing, named_by_checksum: bool
 ) -> Manifest:
-    config = read_checkpoint(folder).config
-    files = tuple(
+    read_checkpoint(folder)  # refuses a folder that is damaged or ambiguous
+    chosen = list_files(folder)
+    wanted, with_headers = set(chosen.names), set(chosen.with_headers)
+    files = (
         ModelFile(
             name=name,
             size_bytes=size,
             checksum=_blob_checksum(folder / name) if named_by_checksum else None,
-            header=read_header(folder / name) if fnmatchcase(name, WEIGHT_FILES) else None,
+            header=read_header(folder / name) if name in with_headers else None,
         )
         for name, size, _ in listing
+        if name in wanted
     )
-    return Manifest(source=source, config=json.dumps(config), files=files)
+    return chosen.manifest(source, files)
 
 
 def _blob_checksum(path: Path) -> str | None:

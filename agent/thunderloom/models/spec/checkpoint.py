@@ -3,57 +3,80 @@
 import hashlib
 import json
 import re
-from collections.abc import Collection
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 from thunderloom.domain.problem import ThunderloomError
+from thunderloom.models.spec.adapter_files import StoredAdapter
+from thunderloom.models.spec.model_files import (
+    DOCUMENTS,
+    ModelFiles,
+    choose_files,
+    merge_tensors,
+)
 from thunderloom.models.spec.safetensors_header import (
     TensorInfo,
     TruncatedFileError,
     parse_header,
     read_header,
 )
+from thunderloom.models.spec.tokenizer_files import (
+    SETTINGS_FILES,
+    TEMPLATE_FILE,
+    TOKENIZER_JSON,
+    require_readable_tokenizer,
+)
 
-WEIGHT_FILES = "model*.safetensors"  # the only ones that mlx-lm reads
+WEIGHT_FILES = "*.safetensors"
 
 MAX_JSON_BYTES = 100 << 20
-_DOWNLOAD_AGAIN = "Download or copy the model again."
-_CONVERT = "Use an MLX or safetensors version of the model, or make one with `mlx_lm.convert`."
+_DOWNLOAD_AGAIN = "Download or copy the model again."  # only ever for a damaged file
 _LFS_POINTER = re.compile(rb"(?:\xef\xbb\xbf)?version https://git-lfs")
-_SHARD = re.compile(r"model-(\d{1,5})-of-(\d{1,5})\.safetensors")
-_VOCABULARY = re.compile(r"(?!\.)(?:tokenizer\.json|tekken\.json|.*vocab|.*\.(?:model|tiktoken)$)")
 
 
 @dataclass(frozen=True)
 class Checkpoint:
     config: dict[str, Any]
     tensors: dict[str, TensorInfo]
+    adapter: StoredAdapter | None = None
+
+    @property
+    def needs_base(self) -> bool:
+        """Whether this is an adapter alone, without the model that it was trained on."""
+        return self.adapter is not None and not self.tensors
 
     @property
     def fingerprint(self) -> str:
-        layout = sorted((name, info.dtype, info.shape) for name, info in self.tensors.items())
-        text = json.dumps([self.config, layout], sort_keys=True)
-        return hashlib.sha256(text.encode()).hexdigest()[:32]
+        parts = [self.config, _layout(self.tensors)]
+        if self.adapter:
+            parts += [self.adapter.config, _layout(self.adapter.tensors)]
+        return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
 
 
 def read_checkpoint(folder: Path) -> Checkpoint:
     """Blocks. Raises if a weight file is missing, truncated or not in safetensors format."""
     try:
-        files = sorted(folder.glob(WEIGHT_FILES))
-        if not files:
-            raise _no_weights(folder)
-        if folder / "config.json" not in folder.iterdir():
-            raise _refusal(f"{folder} has no config.json.", _DOWNLOAD_AGAIN)
-        config = read_json(folder / "config.json")
-        tensors = {name: info for file in files for name, info in _read_tensors(file).items()}
-        _check_index(folder, tensors)
-        _check_numbering(folder, [file.name for file in files])
-        _check_tokenizer(folder)
+        files = list_files(folder)
+        by_file = {name: read_tensors(folder / name) for name in files.weights}
+        tensors = merge_tensors(folder, by_file, is_indexed=bool(files.weight_map))
+        adapter = None
+        if files.adapter:
+            own = read_tensors(folder / files.adapter)
+            adapter = StoredAdapter(files.adapter_config or {}, files.adapter, own)
+        if files.weights:
+            _check_tokenizer(folder)
     except OSError as error:
         raise _unreadable(Path(error.filename or folder), error) from error
-    return Checkpoint(config, tensors)
+    return Checkpoint(files.config, tensors, adapter)
+
+
+def list_files(folder: Path) -> ModelFiles:
+    """Blocks. The files in this folder that make up its model."""
+    names = {path.name for path in folder.iterdir() if not path.is_dir()}
+    names |= {f"{path.parent.name}/{path.name}" for path in folder.glob("*/config.json")}
+    documents = {name: read_json(folder / name) for name in DOCUMENTS if name in names}
+    return choose_files(folder, names, documents)
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -62,8 +85,7 @@ def read_json(path: Path) -> dict[str, Any]:
         with path.open("rb") as file:
             value = json.loads(file.read(MAX_JSON_BYTES))  # as bytes, so a byte-order mark is fine
     except UnicodeDecodeError as error:
-        fix = "Save it as UTF-8, or download or copy the model again."
-        raise _refusal(f"{path} is not UTF-8 text.", fix) from error
+        raise _refusal(f"{path} is not UTF-8 text.", "Save it as UTF-8.") from error
     except (ValueError, RecursionError) as error:
         fix = "Correct it, or download or copy the model again."
         raise _refusal(f"{path} is not valid JSON: {error}.", fix) from error
@@ -72,17 +94,7 @@ def read_json(path: Path) -> dict[str, Any]:
     return value
 
 
-def refuse_other_formats(place: object, names: Collection[str]) -> None:
-    """Raise a specific error if these file names show a GGUF or PyTorch-only model."""
-    suffixes = {PurePosixPath(name).suffix.lower() for name in names if not name.startswith(".")}
-    if ".gguf" in suffixes:
-        fix = "Use the model's MLX version; mlx-community on Hugging Face has most."
-        raise _refusal(f"{place} holds GGUF weights, which mlx-lm cannot run.", fix)
-    if suffixes & {".bin", ".pt", ".pth"} and ".safetensors" not in suffixes:
-        raise _refusal(f"{place} holds only PyTorch pickles, which are unsafe to load.", _CONVERT)
-
-
-def _read_tensors(path: Path) -> dict[str, TensorInfo]:
+def read_tensors(path: Path) -> dict[str, TensorInfo]:
     _refuse_lfs_pointer(path)
     try:
         return parse_header(read_header(path), path.stat().st_size)
@@ -94,48 +106,27 @@ def _read_tensors(path: Path) -> dict[str, TensorInfo]:
         ) from None
 
 
-def _check_index(folder: Path, tensors: dict[str, TensorInfo]) -> None:
-    """Report a weight file that the index lists and the folder lacks.
-
-    Converters leave stale indexes, so an index that names none of the files here is ignored.
-    """
-    index = folder / "model.safetensors.index.json"
-    weight_map = read_json(index).get("weight_map") if index.exists() else None
-    if not isinstance(weight_map, dict):
-        return
-    present = {file.name for file in folder.glob(WEIGHT_FILES)}
-    listed = {str(file) for file in weight_map.values()}
-    for file in sorted(listed):
-        if (path := PurePosixPath(file)).is_absolute() or ".." in path.parts:
-            cause = f"{index} names {file[:200]!r}, which is outside the model's folder."
-            raise _refusal(cause, "Get the model from a source that you trust.")
-    lost = {str(file) for name, file in weight_map.items() if name not in tensors} - present
-    if lost and listed & present:
-        raise _refusal(f"{folder} lacks the weight file {min(lost)}.", _DOWNLOAD_AGAIN)
-
-
-def _check_numbering(folder: Path, names: Collection[str]) -> None:
-    """Report a missing shard from names such as model-00001-of-00003, which needs no index."""
-    shards = [match for match in map(_SHARD.fullmatch, names) if match]
-    if len(shards) == len(names) and len({shard[2] for shard in shards}) == 1:
-        total, numbers = shards[0][2], {int(shard[1]) for shard in shards}
-        if len(numbers) < int(total):
-            lost = min(set(range(1, int(total) + 1)) - numbers)
-            name = f"model-{lost:0{len(shards[0][1])}}-of-{total}.safetensors"
-            raise _refusal(f"{folder} lacks the weight file {name}.", _DOWNLOAD_AGAIN)
+def _layout(tensors: dict[str, TensorInfo]) -> list[tuple[str, str, tuple[int, ...]]]:
+    return sorted((name, info.dtype, info.shape) for name, info in tensors.items())
 
 
 def _check_tokenizer(folder: Path) -> None:
     """Require a vocabulary: without one, transformers silently makes an empty tokenizer."""
     names = {path.name for path in folder.iterdir()}
-    vocabularies = names & {"tokenizer.json"} or set(filter(_VOCABULARY.match, names))
-    if "tokenizer_config.json" in names and not vocabularies:
-        raise _refusal(
-            f"{folder} lacks its tokenizer's vocabulary, tokenizer.json.", _DOWNLOAD_AGAIN
-        )
-    settings = {"tokenizer_config.json", "generation_config.json", "chat_template.jinja"}
-    for name in sorted(vocabularies | names & settings):
+    settings = {name: read_json(folder / name) for name in SETTINGS_FILES if name in names}
+    stated = settings.get("tokenizer_config.json", {})
+    vocabulary = require_readable_tokenizer(str(folder), names, stated)
+    for name in (*vocabulary, *names & {TEMPLATE_FILE}):
         _refuse_lfs_pointer(folder / name)
+    if TOKENIZER_JSON in vocabulary and not _ends_as_json(folder / TOKENIZER_JSON):
+        raise _refusal(f"{folder / TOKENIZER_JSON} is cut off.", _DOWNLOAD_AGAIN)
+
+
+def _ends_as_json(path: Path) -> bool:
+    """For a file that is too large to parse each time that models are listed."""
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - 256))
+        return file.read().rstrip(b" \t\r\n\0").endswith(b"}")
 
 
 def _refuse_lfs_pointer(path: Path) -> None:
@@ -143,21 +134,6 @@ def _refuse_lfs_pointer(path: Path) -> None:
         if _LFS_POINTER.match(file.read(64)):
             fix = f"Install Git LFS, and run `git lfs pull` in {path.parent}."
             raise _refusal(f"{path} is a Git LFS pointer, and not the file itself.", fix)
-
-
-def _no_weights(folder: Path) -> ThunderloomError:
-    names = sorted(path.name for path in folder.iterdir() if not path.name.startswith("."))
-    refuse_other_formats(folder, names)
-    if "adapter_config.json" in names:
-        fix = "Merge it into its base model with `mlx_lm.fuse`, and use the result."
-        return _refusal(f"{folder} holds a LoRA adapter, and not a whole model.", fix)
-    if other := next((name for name in names if name.endswith(".safetensors")), None):
-        cause = f"{folder} has {other}, but mlx-lm reads only {WEIGHT_FILES}."
-        return _refusal(cause, "Use a newer conversion of the model, or rename the weight files.")
-    fix = _DOWNLOAD_AGAIN if "config.json" in names else "Choose the folder that holds config.json."
-    if inner := next(folder.glob("*/config.json"), None):
-        fix = f"Choose the folder that holds config.json, such as {inner.parent}."
-    return _refusal(f"{folder} has no weight files ({WEIGHT_FILES}).", fix)
 
 
 def _unreadable(path: Path, error: OSError) -> ThunderloomError:

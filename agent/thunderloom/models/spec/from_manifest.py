@@ -3,14 +3,18 @@
 import json
 import re
 from dataclasses import dataclass
+from typing import Any
 
 from thunderloom.domain.manifest import Manifest, ModelFile
 from thunderloom.domain.plan import Replica
 from thunderloom.domain.problem import ThunderloomError
+from thunderloom.models.spec.adapter_files import ADAPTER_CONFIG, ADAPTER_WEIGHTS, StoredAdapter
 from thunderloom.models.spec.architectures import architecture_of
 from thunderloom.models.spec.checkpoint import Checkpoint
 from thunderloom.models.spec.dimensions import ModelDims
+from thunderloom.models.spec.model_files import CONFIG, INDEX, merge_tensors
 from thunderloom.models.spec.safetensors_header import TensorInfo, parse_header
+from thunderloom.models.spec.tokenizer_files import require_readable_tokenizer
 from thunderloom.models.spec.weights import group_weights
 
 _FINAL_NORM = re.compile(r"(?:^|model\.|transformer\.|backbone\.)(?:norm|norm_f|ln_f)\.\w+$")
@@ -24,21 +28,23 @@ class _LocatedTensor(TensorInfo):
 def checkpoint_from_manifest(manifest: Manifest) -> Checkpoint:
     """What `read_checkpoint` would return if all the model's files were here."""
     name = manifest.source.name
-    try:
-        config = dict(json.loads(manifest.config).items())
-    except (ValueError, AttributeError, RecursionError):
-        raise _damaged(f"{name}'s config.json does not hold a JSON object.") from None
-    tensors: dict[str, TensorInfo] = {}
-    for file in sorted(manifest.files, key=lambda file: file.name):
-        try:
-            tensors |= _tensors(file)
-        except ValueError:
-            raise _damaged(f"{name}'s {file.name} is not a whole safetensors file.") from None
-    return Checkpoint(config, tensors)
+    by_file = {file.name: _tensors(name, file) for file in weight_files(manifest)}
+    tensors = merge_tensors(name, by_file, is_indexed=INDEX in manifest.names)
+    if by_file:
+        require_readable_tokenizer(name, manifest.names)
+    return Checkpoint(_document(name, CONFIG, manifest.config), tensors, _adapter(manifest))
+
+
+def weight_files(manifest: Manifest) -> list[ModelFile]:
+    """The files that are divided among the nodes. Every node gets all the others."""
+    files = (file for file in manifest.files if file.header and file.name not in ADAPTER_WEIGHTS)
+    return sorted(files, key=lambda file: file.name)
 
 
 def needed_files(manifest: Manifest, replica: Replica, node: str) -> frozenset[str]:
     """The small files, and the weight files with a tensor that the node's stages evaluate."""
+    if not weight_files(manifest):
+        return manifest.names
     config = checkpoint_from_manifest(manifest).config
     dims = ModelDims(architecture_of(config, manifest.source.name), config)
     tensors = _located_tensors(manifest)
@@ -57,13 +63,15 @@ def needed_files(manifest: Manifest, replica: Replica, node: str) -> frozenset[s
         own += weights.embedding.values()
     if is_last:  # some models read a head that their config calls tied
         own += [*weights.head.values(), *(tensors[name] for name in tensors if "lm_head." in name)]
-    small = frozenset(file.name for file in manifest.files if file.header is None)
+    small = manifest.names - {file.name for file in weight_files(manifest)}
     return small.union(*(info.files for info in own if isinstance(info, _LocatedTensor)))
 
 
 def _located_tensors(manifest: Manifest) -> dict[str, TensorInfo]:
     found = {
-        name: (info, file.name) for file in manifest.files for name, info in _tensors(file).items()
+        name: (info, file.name)
+        for file in weight_files(manifest)
+        for name, info in _tensors(manifest.source.name, file).items()
     }
     located: dict[str, TensorInfo] = {}
     for name, (info, file) in found.items():
@@ -74,8 +82,27 @@ def _located_tensors(manifest: Manifest) -> dict[str, TensorInfo]:
     return located
 
 
-def _tensors(file: ModelFile) -> dict[str, TensorInfo]:
-    return {} if file.header is None else parse_header(file.header, file.size_bytes)
+def _adapter(manifest: Manifest) -> StoredAdapter | None:
+    name = manifest.source.name
+    file = next(filter(None, map(manifest.file, ADAPTER_WEIGHTS)), None)
+    if file is None or manifest.adapter_config is None:
+        return None
+    config = _document(name, ADAPTER_CONFIG, manifest.adapter_config)
+    return StoredAdapter(config, file.name, _tensors(name, file))
+
+
+def _document(model_name: str, file: str, text: str) -> dict[str, Any]:
+    try:
+        return dict(json.loads(text).items())
+    except (ValueError, AttributeError, RecursionError):
+        raise _damaged(f"{model_name}'s {file} does not hold a JSON object.") from None
+
+
+def _tensors(model_name: str, file: ModelFile) -> dict[str, TensorInfo]:
+    try:
+        return parse_header(file.header or "", file.size_bytes)
+    except ValueError:
+        raise _damaged(f"{model_name}'s {file.name} is not a whole safetensors file.") from None
 
 
 def _damaged(cause: str) -> ThunderloomError:
