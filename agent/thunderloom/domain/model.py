@@ -82,6 +82,7 @@ class LayerSpec(Frozen):
     mlp_bytes: int = 0
     mlp_units: int | None = None  # the pieces that the MLP can be cut into
     cache_bytes_per_token: int = 0
+    index_bytes_per_token: int = 0  # of those, sparse attention's index, which is never sharded
     cache_window: int | None = None
     cache_group: int | None = None  # a quantisation group that divides every cached vector
     state_bytes: int = 0  # a recurrent layer's fixed state, per sequence

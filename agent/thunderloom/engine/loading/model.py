@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from thunderloom.domain.problem import ThunderloomError
+from thunderloom.engine.loading.adapters import apply_adapter
 from thunderloom.engine.loading.lm import build_lm
 from thunderloom.engine.loading.weights import read_weights
 from thunderloom.engine.patches.arithmetic import patch_arithmetic
@@ -25,6 +26,7 @@ def open_model(view: Path, name: str) -> Any:
         model = build_lm(config, weights)
     except (ValueError, TypeError, KeyError) as error:
         raise ThunderloomError.of("model", _cause(name, error), _OTHER_CONVERSION) from error
+    apply_adapter(model, view, name, config.architecture)
     patch_arithmetic(model, config)
     return model
 

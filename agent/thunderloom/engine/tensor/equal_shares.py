@@ -13,6 +13,7 @@ import mlx.core as mx
 
 from thunderloom.engine.intercept import intercept
 from thunderloom.engine.tensor.group import TensorParallelGroup
+from thunderloom.engine.tensor.lora_shares import adapters_sharded
 from thunderloom.engine.tensor.placement import Partial, Replicate, Shard, redistribute
 
 
@@ -35,7 +36,7 @@ class _AsGroup:
 
 def shard_equally(model: Any, tp_group: TensorParallelGroup) -> None:
     group = _AsGroup(tp_group)
-    with _collectives_of(group):
+    with _collectives_of(group), adapters_sharded(model, tp_group):
         model.shard(group)
 
     def forward(call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
