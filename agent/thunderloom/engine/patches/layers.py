@@ -1,0 +1,17 @@
+"""The changes that let a family's layers be split across nodes, or run on a batch."""
+
+from collections.abc import Callable
+from typing import Any
+
+from thunderloom.engine.patches import muse_spark
+from thunderloom.engine.patches.classes import modules_in
+
+_PATCHES: dict[str, Callable[[Any], None]] = {
+    "mlx_lm.models.muse_spark.Model": muse_spark.feed_head_from_norm,
+    "mlx_lm.models.muse_spark.TransformerBlock": muse_spark.keep_to_own_weights,
+}
+
+
+def patch_layers(model: Any) -> None:
+    for module, patch in modules_in(model, _PATCHES):
+        patch(module)
