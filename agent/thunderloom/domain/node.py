@@ -51,7 +51,9 @@ NodeName = Annotated[str, AfterValidator(clean_name)]
 
 class DeviceChoice(Frozen):
     device: Device
-    fallback: str | None = None  # why each better device was passed over; None if pinned or best
+    # Why each better device was passed over, unless this one is pinned. A worker that is ready adds
+    # which of its model's kernels the device cannot run.
+    fallback: str | None = None
     dtype: str | None = None
     openblas: bool = False
 

@@ -9,6 +9,8 @@ from thunderloom.engine.loading.adapters import apply_adapter
 from thunderloom.engine.loading.lm import build_lm
 from thunderloom.engine.loading.weights import read_weights
 from thunderloom.engine.patches.arithmetic import patch_arithmetic
+from thunderloom.engine.patches.kernels import use_portable_kernels
+from thunderloom.engine.patches.layers import patch_layers
 from thunderloom.models.spec.checkpoint import read_json
 from thunderloom.models.spec.config import read_config
 
@@ -28,6 +30,8 @@ def open_model(view: Path, name: str) -> Any:
         raise ThunderloomError.of("model", _cause(name, error), _OTHER_CONVERSION) from error
     apply_adapter(model, view, name, config.architecture)
     patch_arithmetic(model, config)
+    use_portable_kernels(model)
+    patch_layers(model)
     return model
 
 

@@ -8,7 +8,7 @@ model's trace and shards do not depend on it.
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, wraps
 from typing import Any
 
 import mlx.core as mx
@@ -23,6 +23,10 @@ class Kernels:
     title: str  # for the person who reads the fallback's reason
     module: str  # the library's module that calls them
     portable_forms: tuple[tuple[str, Callable[..., Any]], ...]  # by their name in that module
+
+
+def _decline(*_: Any, **__: Any) -> None:
+    """Given None in place of a kernel's result, mlx-vlm uses its own plain operations."""
 
 
 _MUSE_SPARK = (
@@ -45,6 +49,17 @@ KERNELS = {  # by the class that needs them
         "Muse Spark's norms, rotations and routing",
         "mlx_lm.models.muse_spark",
         tuple((form.__name__, form) for form in _MUSE_SPARK),
+    ),
+    # mlx-vlm asks only whether the machine has Metal, so these fail on a Mac that uses its CPU.
+    "mlx_vlm.models.rope_utils.MRoPERotaryEmbedding": Kernels(
+        "Rotary embeddings",
+        "mlx_vlm.models.rope_utils",
+        (("_compiled_mrope_apply", _decline), ("_maybe_fast_precomputed_rotary", _decline)),
+    ),
+    "mlx_vlm.models.qwen3_5.language.Qwen3_5Attention": Kernels(
+        "Batched attention steps",
+        "mlx_vlm.models.qwen3_5.language",
+        (("_qwen3_5_ragged_decode_attention", _decline),),
     ),
 }
 
@@ -86,6 +101,7 @@ def _install(kernels: Kernels) -> None:
 
 
 def _by_device(kernel: Callable[..., Any], portable_form: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(kernel)
     def run(*args: Any, **kwargs: Any) -> Any:
         return (kernel if on_metal() else portable_form)(*args, **kwargs)
 
