@@ -5,7 +5,12 @@ from dataclasses import dataclass
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.request import Request
 from thunderloom.domain.sampling import Sampling
-from thunderloom.engine.inputs.prompt import Prompt, build_prompt, require_in_vocabulary
+from thunderloom.engine.inputs.prompt import (
+    Prompt,
+    build_prompt,
+    require_in_vocabulary,
+    require_known_text,
+)
 from thunderloom.engine.inputs.tokenizer_info import TokenizerInfo
 from thunderloom.engine.sampling.grammar import JsonGrammar
 from thunderloom.engine.sampling.logits_processors import LogitsProcessors
@@ -44,6 +49,7 @@ def process_request(
     require_in_vocabulary("sampling.logit_bias", list(sampling.logit_bias), tokenizer_info)
     grammar = None
     if request.json_schema is not None and not request.must_call_tool:
+        require_known_text("json_schema", request.json_schema, tokenizer_info)
         grammar = JsonGrammar.compile(request.json_schema, tokenizer_info.llg_tokenizer)
     logits_processors = LogitsProcessors(sampling, prompt.tokens, tokenizer_info.eos_token_ids)
     return ProcessedRequest(

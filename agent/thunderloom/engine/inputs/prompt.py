@@ -1,5 +1,6 @@
 """Turns a request into prompt tokens, with the model's own chat template."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby, takewhile
@@ -25,6 +26,7 @@ def build_prompt(request: Request, tokenizer_info: TokenizerInfo) -> Prompt:
         return Prompt(_raw_tokens(request.prompt, tokenizer_info), ChatFormat())
     tokenizer = tokenizer_info.tokenizer
     tools = [{"type": "function", "function": tool.model_dump()} for tool in request.tools]
+    require_known_text("tools", tools, tokenizer_info)
     usable = tools if request.must_call_tool or request.json_schema is None else []
     chat_format = (
         harmony_format() if tokenizer_info.uses_harmony else tagged_format(tokenizer, usable)
@@ -49,6 +51,7 @@ def build_prompt(request: Request, tokenizer_info: TokenizerInfo) -> Prompt:
     elif request.json_schema is not None and not opened:
         forced = chat_format.open_reasoning
     tokens += tokenizer.encode(forced, add_special_tokens=False)
+    require_in_vocabulary("messages", tokens, tokenizer_info)
     return Prompt(tokens, chat_format, opened + forced)
 
 
@@ -66,9 +69,24 @@ def _raw_tokens(prompt: str | Sequence[int], tokenizer_info: TokenizerInfo) -> l
 
 
 def require_in_vocabulary(field: str, tokens: Sequence[int], tokenizer_info: TokenizerInfo) -> None:
-    if tokens and max(tokens) >= tokenizer_info.vocab_size:
-        fix = f"Use ids below {tokenizer_info.vocab_size}."
-        raise ThunderloomError.in_field(field, f"The model has no token {max(tokens)}.", fix)
+    """MLX does not check an index, so such a token would read memory past the embedding."""
+    token = max(tokens, default=0)
+    if token < tokenizer_info.vocab_size:
+        return
+    if token < tokenizer_info.tokenizer_size:
+        text = tokenizer_info.tokenizer.decode([token])
+        cause = f"The model has no token {token}, which its tokenizer makes of {text!r}."
+        raise ThunderloomError.in_field(field, cause, "Remove it, or write it another way.")
+    fix = f"Use ids below {tokenizer_info.vocab_size}."
+    raise ThunderloomError.in_field(field, f"The model has no token {token}.", fix)
+
+
+def require_known_text(field: str, value: object, tokenizer_info: TokenizerInfo) -> None:
+    """Refuse a JSON value that holds the text of an added token which the model lacks."""
+    written = json.dumps(value, ensure_ascii=False)
+    found = [text for text in tokenizer_info.texts_outside_model if text in written]
+    tokens = tokenizer_info.tokenizer.convert_tokens_to_ids(found)
+    require_in_vocabulary(field, tokens, tokenizer_info)
 
 
 def _apply_template(
@@ -77,22 +95,41 @@ def _apply_template(
     tools: list[dict[str, Any]],
     thinking: bool | None,
 ) -> list[int]:
-    if not tokenizer_info.tokenizer.has_chat_template:
+    if not (tokenizer_info.chat_encoder or tokenizer_info.tokenizer.has_chat_template):
         fix = "Choose an instruction-tuned model, or send a raw prompt (--raw)."
         raise ThunderloomError.in_field("messages", "This model has no chat template.", fix)
-    options: dict[str, Any] = {"add_generation_prompt": True}
-    options |= {"tools": tools} if tools else {}
-    options |= {} if thinking is None else {"enable_thinking": thinking}
     reason = ""
     for arrange in (_one_system_prompt, _users_only):
         messages = _as_dicts(arrange(request.messages), tokenizer_info.uses_harmony)
         try:
-            if tokens := list(tokenizer_info.tokenizer.apply_chat_template(messages, **options)):
+            if tokens := _render(messages, tools, thinking, tokenizer_info):
                 return tokens
+        except ModuleNotFoundError as error:
+            cause = f"This model's chat format needs {error.name}, which is not installed."
+            fix = 'Run `pip install ".[vlm]"` in Thunderloom\'s folder.'
+            raise ThunderloomError.in_field("messages", cause, fix) from error
         except Exception as error:  # a template is the model's own program, and may raise anything
             reason = reason or str(error)
     cause = f"The model's chat template refused these messages: {reason or 'it gave no text'}"
     raise ThunderloomError.in_field("messages", cause, "Check their roles and their order.")
+
+
+def _render(
+    messages: list[dict[str, Any]],
+    tools: list[dict[str, Any]],
+    thinking: bool | None,
+    tokenizer_info: TokenizerInfo,
+) -> list[int]:
+    tokenizer = tokenizer_info.tokenizer
+    if thinking is None:
+        thinking = tokenizer.has_thinking
+    if encode := tokenizer_info.chat_encoder:
+        return encode(tokenizer, messages, tools, thinking)
+    if tokenizer_info.needs_content_parts:
+        messages = [m | {"content": [{"type": "text", "text": m["content"]}]} for m in messages]
+    options: dict[str, Any] = {"add_generation_prompt": True, "enable_thinking": thinking}
+    options |= {"tools": tools} if tools else {}
+    return list(tokenizer.apply_chat_template(messages, **options))
 
 
 def _one_system_prompt(messages: Sequence[Message]) -> list[Message]:
