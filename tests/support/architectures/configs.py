@@ -10,6 +10,7 @@ import mlx_lm.models
 
 from tests.support.architectures.overrides import OUTER_OVERRIDES, OVERRIDES, TEXT_MODELS
 from tests.support.architectures.pool import POOL
+from tests.support.architectures.vlm_configs import VLM_NAMES, vlm_config
 
 # Found by reading, since importing a module that lacks a dependency exits the process.
 NAMES = sorted(
@@ -23,7 +24,9 @@ NAMES = sorted(
 
 
 def tiny_config(name, **changes):
-    """For mlx-lm's module of this name. `changes` apply to the text model."""
+    """For the architecture of this name. `changes` apply to the text model."""
+    if name in VLM_NAMES:
+        return copy.deepcopy(vlm_config(name, changes))
     own = OVERRIDES.get(name, {}) | changes
     if name not in TEXT_MODELS:
         return copy.deepcopy(_pooled(f"{name}.ModelArgs") | own | {"model_type": name})

@@ -9,10 +9,12 @@ import numpy as np
 from tests.support.architectures.caching import caching
 from tests.support.architectures.configs import NAMES, tiny_config
 from tests.support.architectures.pipeline import agree, cut, split_logits, whole_logits
+from tests.support.architectures.vlm_configs import VLM_NAMES, module_of
 from tests.support.architectures.weights import opener
 from thunderloom.models.spec.architectures import ArchitectureSupport, caching_of
 from thunderloom.models.spec.forbidden_cuts import safe_splitting
 
+ALL_NAMES = sorted([*NAMES, *VLM_NAMES], key=str.lower)
 CANNOT_RUN = {
     "muse_spark": ArchitectureSupport(
         status="untested",
@@ -24,7 +26,7 @@ CANNOT_RUN = {
         loads=False,
     ),
 }
-RUNNABLE = [name for name in NAMES if name not in CANNOT_RUN]
+RUNNABLE = [name for name in ALL_NAMES if name not in CANNOT_RUN]
 UNLIKE = [  # between them, each kind of cache and of state that layers share
     *("llama", "gpt2", "qwen3_moe", "gemma3", "gemma3n", "gemma4_text", "gpt_oss", "llama4"),
     *("deepseek_v2", "deepseek_v3", "deepseek_v32", "deepseek_v41", "longcat_flash", "hunyuan"),
@@ -48,7 +50,8 @@ def walk(name, thorough=False):
         return Finding(CANNOT_RUN[name])
     finding = examine(name, tiny_config(name), thorough, long_stages=thorough)
     found = try_caching(name) if thorough else caching_of(name, {})
-    return replace(finding, verdict=finding.verdict.model_copy(update={"caching": found}))
+    known = {"caching": found, "library": "mlx-vlm" if name in VLM_NAMES else "mlx-lm"}
+    return replace(finding, verdict=finding.verdict.model_copy(update=known))
 
 
 def try_caching(name, every_plan=True):
@@ -74,8 +77,13 @@ def examine(name, config, thorough=False, long_stages=True):
         verdict = ArchitectureSupport(status="passed")
     else:
         verdict = ArchitectureSupport(status="refused", reason=splitting.cut_reason)
-    source = type(layers[0]).__module__.rpartition(".")[2]
-    return Finding(verdict, wrong, splitting.cut_reason, "" if source == name else source)
+    return Finding(verdict, wrong, splitting.cut_reason, _layers_from(name, layers[0]))
+
+
+def _layers_from(name, layer):
+    modules = (base.__module__.split(".") for base in type(layer).__mro__)
+    source = next(parts[2] for parts in modules if parts[1:2] == ["models"])
+    return "" if source == module_of(name) else source
 
 
 def allowed_cuts(splitting, layer_count):

@@ -11,8 +11,12 @@ from mlx.utils import tree_flatten
 from mlx_lm.models.bitlinear_layers import BitLinear
 from mlx_lm.utils import _get_classes
 
+from tests.support.architectures.pool import POOL
+from tests.support.architectures.vlm_configs import VLM_NAMES
 from thunderloom.domain.model import ModelSource
 from thunderloom.engine.intercept import intercept
+from thunderloom.engine.loading.vlm import unloaded_vlm
+from thunderloom.models.spec.architectures import architecture_of
 from thunderloom.models.spec.checkpoint import read_checkpoint
 from thunderloom.models.spec.describe import describe_checkpoint
 
@@ -49,6 +53,8 @@ def describe_folder(folder):
 
 
 def _build(config):
+    if config["model_type"] in VLM_NAMES or architecture_of(config, "tiny") in VLM_NAMES:
+        return unloaded_vlm(config)
     model_class, args_class = _get_classes(config)
     model = model_class(args_class.from_dict(copy.deepcopy(config)))
     if config["model_type"] == "bitnet":
@@ -67,8 +73,11 @@ def _ternary_product(module, _, x, packed):
 
 def _draw(random, name, old, dtype):
     """mlx-lm starts gates, sinks and biases at zero and norms at one, which would hide faults."""
+    if old.dtype == mx.int64:  # constants of a hash function
+        return old
     if not mx.issubdtype(old.dtype, mx.floating):
-        values = random.integers(0, 1 << (8 * old.itemsize - 1), old.shape)
+        limit = POOL["num_experts"] if name.endswith("tid2eid") else 1 << (8 * old.itemsize - 1)
+        values = random.integers(0, limit, old.shape)
         return mx.array(values).astype(old.dtype)
     noise = random.standard_normal(old.shape, np.float32)
     if old.ndim > 1:

@@ -1,4 +1,4 @@
-"""Reads and builds mlx-lm's full-attention and sliding-window caches, batched or not.
+"""Reads and builds the libraries' full-attention and sliding-window caches, batched or not.
 
 Their own `extend`, `filter` and `extract` evaluate arrays to learn lengths that the store already
 knows, and copy a batch once for each cache that joins it.
@@ -8,15 +8,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import mlx.core as mx
-from mlx_lm.models.cache import BatchKVCache, BatchRotatingKVCache, KVCache, RotatingKVCache
 
-from thunderloom.engine.split.cache_layout import capacity
+from thunderloom.engine.split.cache_kinds import Kind, batched_class, capacity, kind_of
 from thunderloom.planner.memory_model.cache_bytes import GROWTH_TOKENS
 
 
 def latest_kv(leaf: Any, count: int, spare: bool = False) -> list[mx.array]:
     """The last `count` keys and values, oldest first. `spare` adds the free room after them."""
-    end = leaf.offset if type(leaf) is KVCache else leaf._idx
+    end = leaf.offset if kind_of(leaf) is Kind.FULL else leaf._idx
     arrays = leaf.keys, leaf.values
     if count <= end:
         return [array[..., end - count : None if spare else end, :] for array in arrays]
@@ -26,25 +25,24 @@ def latest_kv(leaf: Any, count: int, spare: bool = False) -> list[mx.array]:
     ]
 
 
-def make_attention_leaf(kind: Any, lengths: Sequence[int], arrays: Sequence[mx.array]) -> Any:
-    """Build a leaf like the one-row `kind`, from arrays laid out as `latest_kv` returns them.
+def make_attention_leaf(template: Any, lengths: Sequence[int], arrays: Sequence[mx.array]) -> Any:
+    """Build a leaf like the one-row `template`, from arrays laid out as by `latest_kv`.
 
     Shorter rows are padded on the left. With no arrays, the leaf is empty.
     """
-    plain = type(kind) is KVCache
-    held = min(max(lengths), capacity(kind)) if arrays else 0
-    leaf: Any
-    if len(lengths) == 1:
-        leaf = KVCache() if plain else RotatingKVCache(kind.max_size)
+    window = [] if kind_of(template) is Kind.FULL else [template.max_size]
+    held = min(max(lengths), capacity(template)) if arrays else 0
+    is_batch = len(lengths) > 1
+    if is_batch:
+        leaf = batched_class(template)(*window, [max(0, held - length) for length in lengths])
     else:
-        padding = [max(0, held - length) for length in lengths]
-        leaf = BatchKVCache(padding) if plain else BatchRotatingKVCache(kind.max_size, padding)
+        leaf = type(template)(*window)
     leaf.step = GROWTH_TOKENS
     if arrays:
         leaf.keys, leaf.values = arrays
-        leaf.offset = lengths[0] if len(lengths) == 1 else mx.array(list(lengths))
-        if type(leaf) is not KVCache:
+        leaf.offset = mx.array(list(lengths)) if is_batch else lengths[0]
+        if is_batch or window:
             leaf._idx = held
-        if type(leaf) is BatchRotatingKVCache:
+        if is_batch and window:
             leaf._offset = held
     return leaf

@@ -4,27 +4,29 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import mlx.core as mx
-from mlx_lm.models.cache import ArraysCache, KVCache, RotatingKVCache
 
 from thunderloom.engine.kv.attention import latest_kv, make_attention_leaf
-from thunderloom.engine.split.cache_layout import capacity
+from thunderloom.engine.split.cache_kinds import Kind, batched_class, capacity, kind_of
 from thunderloom.engine.split.stage_cache import StageCache
 from thunderloom.planner.memory_model.cache_bytes import GROWTH_TOKENS
 
 _Pick = Callable[[mx.array], mx.array]
+_KEYS_AND_VALUES = Kind.FULL, Kind.WINDOW
 
 
 def merge_leaves(caches: Sequence[StageCache]) -> list[Any]:
     lengths = [cache.lengths for cache in caches]
     merged = []
-    for at, kind in enumerate(caches[0].layout.templates):
+    for at, template in enumerate(caches[0].layout.templates):
         leaves = [cache.leaves[at] for cache in caches]
-        if type(kind) is ArraysCache:
+        if kind_of(template) is Kind.RECURRENT:
             merged.append(_merge_recurrent(leaves, lengths))
-        elif type(kind) in (KVCache, RotatingKVCache):
-            merged.append(_merge_attention(kind, leaves, lengths))
+        elif kind_of(template) in _KEYS_AND_VALUES:
+            merged.append(_merge_attention(template, leaves, lengths))
+        elif batched_class(template):
+            merged.append(template.merge(_rows_of(leaves, lengths)))
         else:
-            raise ValueError(f"a {type(kind).__name__} cannot join a batch")
+            raise ValueError(f"a {type(template).__name__} cannot join a batch")
     return merged
 
 
@@ -33,9 +35,9 @@ def split_leaves(cache: StageCache, parts: Sequence[Sequence[int]]) -> list[list
     all_lengths = cache.lengths
     split = []
     for rows in parts:
-        pick, lengths = _picker(rows), [all_lengths[row] for row in rows]
-        kinds = zip(cache.layout.templates, cache.leaves, strict=True)
-        split.append([_take(kind, leaf, pick, lengths) for kind, leaf in kinds])
+        lengths = [all_lengths[row] for row in rows]
+        pairs = zip(cache.layout.templates, cache.leaves, strict=True)
+        split.append([_take(template, leaf, rows, lengths) for template, leaf in pairs])
     if len(parts) > 1:
         by_size = sorted(range(len(parts)), key=lambda index: len(parts[index]))
         for at in cache.layout.attention_leaves:
@@ -43,9 +45,9 @@ def split_leaves(cache: StageCache, parts: Sequence[Sequence[int]]) -> list[list
     return split
 
 
-def _merge_attention(kind: Any, leaves: Sequence[Any], lengths: Sequence[Sequence[int]]) -> Any:
+def _merge_attention(template: Any, leaves: Sequence[Any], lengths: Sequence[Sequence[int]]) -> Any:
     rows = [length for own in lengths for length in own]
-    window = capacity(kind)
+    window = capacity(template)
     held = min(max(rows), window)
     room = min(held + GROWTH_TOKENS, window)  # or the next token would copy it all again
     merged: list[mx.array] = []
@@ -60,12 +62,12 @@ def _merge_attention(kind: Any, leaves: Sequence[Any], lengths: Sequence[Sequenc
             for target, array in zip(merged, arrays, strict=True):
                 target[first : first + len(own), :, held - count : held] = array
         first += len(own)
-    return make_attention_leaf(kind, rows, merged)
+    return make_attention_leaf(template, rows, merged)
 
 
 def _merge_recurrent(leaves: Sequence[Any], lengths: Sequence[Sequence[int]]) -> Any:
     """Recurrent state starts from zeros, so zeros stand for a row that has no state yet."""
-    merged = ArraysCache(len(leaves[0].cache))
+    merged = type(leaves[0])(len(leaves[0].cache))
     for index, entries in enumerate(zip(*(leaf.cache for leaf in leaves), strict=True)):
         like = next((entry for entry in entries if entry is not None), None)
         if like is not None:
@@ -78,14 +80,28 @@ def _merge_recurrent(leaves: Sequence[Any], lengths: Sequence[Sequence[int]]) ->
     return merged
 
 
-def _take(kind: Any, leaf: Any, pick: _Pick, lengths: Sequence[int]) -> Any:
-    if type(kind) is ArraysCache:
-        taken: Any = ArraysCache(len(leaf.cache))
+def _rows_of(leaves: Sequence[Any], lengths: Sequence[Sequence[int]]) -> list[Any]:
+    return [
+        leaf.extract(row) if len(own) > 1 else leaf
+        for leaf, own in zip(leaves, lengths, strict=True)
+        for row in range(len(own))
+    ]
+
+
+def _take(template: Any, leaf: Any, rows: Sequence[int], lengths: Sequence[int]) -> Any:
+    kind, pick = kind_of(template), _picker(rows)
+    if kind is Kind.RECURRENT:
+        taken = type(template)(len(leaf.cache))
         taken.cache = [None if entry is None else pick(entry) for entry in leaf.cache]
         return taken
-    count = 0 if leaf.keys is None else min(max(lengths), capacity(kind))
-    arrays = latest_kv(leaf, count, spare=type(kind) is KVCache) if count else []
-    return make_attention_leaf(kind, lengths, list(map(pick, arrays)))
+    if kind in _KEYS_AND_VALUES:
+        count = 0 if leaf.keys is None else min(max(lengths), capacity(template))
+        arrays = latest_kv(leaf, count, spare=kind is Kind.FULL) if count else []
+        return make_attention_leaf(template, lengths, list(map(pick, arrays)))
+    if type(leaf) is type(template):  # already one row
+        return leaf
+    extracted = list(map(leaf.extract, rows))
+    return template.merge(extracted) if len(rows) > 1 else extracted[0]
 
 
 def _picker(rows: Sequence[int]) -> _Pick:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import mlx.core as mx
-from mlx_lm.models.cache import KVCache
+
+from thunderloom.engine.split.cache_layout import CacheLayout, copy_leaf
 
 # Metal allows about 500,000 buffers, so arrays of one shape are stacked. But a stack is copied
 # whole on its way in and out, so a taller one takes more memory in passing.
@@ -54,9 +55,9 @@ def fill_from_blocks(leaves: Sequence[Any], blocks: Sequence[Block], length: int
             leaves[at].offset = length
 
 
-def leaves_of_block(block: Block, plain: Sequence[int]) -> dict[int, Any]:
+def leaves_of_block(block: Block, layout: CacheLayout) -> dict[int, Any]:
     """Return leaves, by position, from which `copy_blocks` would make the same block again."""
-    leaves = {at: KVCache() for at in plain}
+    leaves = {at: copy_leaf(layout.templates[at]) for at in layout.full_attention_leaves}
     for stack, array in zip(block.stacks, block.arrays, strict=True):
         for row, (at, name) in enumerate(stack):
             setattr(leaves[at], name, array[row : row + 1])

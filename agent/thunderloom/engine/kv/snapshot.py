@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple
 
 import mlx.core as mx
 
+from thunderloom.engine.split.cache_kinds import is_attention
 from thunderloom.engine.split.cache_layout import CacheLayout, LeafId, copy_leaf
 
 Column = list[Any]  # one leaf's value for each entry; None where an entry has none
@@ -37,7 +38,7 @@ def pack_columns(layout: CacheLayout, rows: list[dict[int, Any]]) -> dict[LeafId
 def _dummy_of(leaf: Any, template: Any) -> Any:
     if leaf is None:
         return None
-    if not hasattr(leaf, "update_and_fetch"):
+    if not is_attention(leaf):
         return copy_leaf(template)
     dummy = copy_leaf(leaf)
     if leaf.keys is not None:

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import mlx.core as mx
-from mlx_lm.models.cache import ChunkedKVCache, RotatingKVCache
 
 from thunderloom.engine.kv.attention import latest_kv, make_attention_leaf
+from thunderloom.engine.split.cache_kinds import Kind, kind_of
 from thunderloom.engine.split.cache_layout import copy_leaf
 from thunderloom.engine.split.layer_output import arrays_in, map_arrays
 from thunderloom.engine.split.stage_cache import StageCache
@@ -30,10 +30,11 @@ def copy_state(cache: StageCache) -> State:
 
 def _needed(leaf: Any) -> Any:
     """Return the leaf without spare room, and without tokens that have left the window."""
-    if type(leaf) is RotatingKVCache and leaf.keys is not None:
+    if kind_of(leaf) is Kind.WINDOW and leaf.keys is not None:
         return make_attention_leaf(leaf, [leaf.offset], latest_kv(leaf, leaf.size()))
-    if type(leaf) is ChunkedKVCache and leaf.keys is not None:
+    if kind_of(leaf) is Kind.CHUNKED and leaf.keys is not None:
         leaf = copy_leaf(leaf)
         leaf.maybe_trim_front()
-        leaf.keys, leaf.values = leaf.keys_and_values()
+        held = leaf.offset - leaf.start_position
+        leaf.keys, leaf.values = leaf.keys[..., :held, :], leaf.values[..., :held, :]
     return leaf

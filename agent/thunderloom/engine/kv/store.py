@@ -92,7 +92,7 @@ class KVStore:
         for number, cache in self._caches.items():
             contents.append((Entry("cache", number, cache.lengths), dict(enumerate(cache.leaves))))
         for number, block in self._blocks.items():
-            leaves = leaves_of_block(block, self._layout.full_attention_leaves)
+            leaves = leaves_of_block(block, self._layout)
             contents.append((Entry("block", number, [block.tokens]), leaves))
         for number, state in self._states.items():
             contents.append((Entry("state", number, [state.length]), state.leaves))

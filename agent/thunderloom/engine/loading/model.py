@@ -7,10 +7,12 @@ from typing import Any
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.engine.loading.adapters import apply_adapter
 from thunderloom.engine.loading.lm import build_lm
+from thunderloom.engine.loading.vlm import build_vlm
 from thunderloom.engine.loading.weights import read_weights
 from thunderloom.engine.patches.arithmetic import patch_arithmetic
 from thunderloom.engine.patches.kernels import use_portable_kernels
 from thunderloom.engine.patches.layers import patch_layers
+from thunderloom.models.spec.architectures import library_of
 from thunderloom.models.spec.checkpoint import read_json
 from thunderloom.models.spec.config import read_config
 
@@ -25,7 +27,8 @@ def open_model(view: Path, name: str) -> Any:
     config = read_config(read_json(view / "config.json"), name)
     try:
         config, weights = read_weights(view, config)
-        model = build_lm(config, weights)
+        build = build_vlm if library_of(config.architecture) == "mlx-vlm" else build_lm
+        model = build(config, weights)
     except (ValueError, TypeError, KeyError) as error:
         raise ThunderloomError.of("model", _cause(name, error), _OTHER_CONVERSION) from error
     apply_adapter(model, view, name, config.architecture)

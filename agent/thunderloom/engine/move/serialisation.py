@@ -10,10 +10,10 @@ from math import prod
 from typing import Any
 
 import mlx.core as mx
-from mlx_lm.models.cache import BatchKVCache, BatchRotatingKVCache
 
 from thunderloom.engine.loop.frame import ITEM_BYTES, FrameError, Tensor
 from thunderloom.engine.placeholder import to_array, to_tensor
+from thunderloom.engine.split.cache_kinds import batched_class
 
 _LENGTH = struct.Struct("<Q")
 _DECODE_ERRORS = ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError
@@ -29,7 +29,8 @@ def serialise(value: Any) -> bytes:
 
 def deserialise(payload: bytes, templates: Iterable[Any]) -> Any:
     """Only the classes of these `templates`, and their batched forms, can be instantiated."""
-    reader = _Reader(payload, [*map(type, templates), BatchKVCache, BatchRotatingKVCache])
+    classes = (kind for leaf in templates for kind in (type(leaf), batched_class(leaf)) if kind)
+    reader = _Reader(payload, classes)
     try:
         (size,) = _LENGTH.unpack(reader.take(_LENGTH.size))
         return reader.build(json.loads(bytes(reader.take(size))))
@@ -45,14 +46,19 @@ def _describe(item: Any, arrays: list[mx.array]) -> Any:
         return {type(item).__name__: [_describe(each, arrays) for each in item]}
     if hasattr(item, "__dict__"):
         attributes = {name: _describe(each, arrays) for name, each in vars(item).items()}
-        return {"leaf": type(item).__name__, "attributes": attributes}
+        return {"leaf": _name(type(item)), "attributes": attributes}
     return item
+
+
+def _name(kind: type) -> str:
+    """With its module, since the two libraries use the same names."""
+    return f"{kind.__module__}.{kind.__name__}"
 
 
 class _Reader:
     def __init__(self, payload: bytes, kinds: Iterable[type]) -> None:
         self._rest = memoryview(payload)
-        self._kinds = {kind.__name__: kind for kind in kinds}
+        self._kinds = {_name(kind): kind for kind in kinds}
 
     def take(self, size: int) -> memoryview:
         if not 0 <= size <= len(self._rest):

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import mlx.core as mx
-from mlx_lm.models.cache import KVCache, make_prompt_cache
+from mlx_lm.models.cache import make_prompt_cache
 
-from thunderloom.engine.split.cache_layout import leaves_of
+from thunderloom.engine.split.cache_kinds import Kind, kind_of, leaves_of
 from thunderloom.engine.split.layer_output import arrays_in
 
 _MARKS = 3
@@ -27,8 +27,8 @@ class DraftCache:
         self.slots = make_prompt_cache(model)
         self.length = 0
         leaves = list(leaves_of(self.slots))
-        self._trimmed = [leaf for leaf in leaves if type(leaf) is KVCache]
-        self._copied = [leaf for leaf in leaves if type(leaf) is not KVCache]
+        self._trimmed = [leaf for leaf in leaves if kind_of(leaf) is Kind.FULL]
+        self._copied = [leaf for leaf in leaves if kind_of(leaf) is not Kind.FULL]
         self._empty = self._copy()
         self._marks: deque[_Mark] = deque(maxlen=_MARKS)
 

@@ -1,27 +1,29 @@
 """Which caches a stage keeps, and where the model expects to find each.
 
-A *slot* is a position in the model's cache list, and may hold a `CacheList`. A *leaf* is a single
-mlx-lm cache object. Models build masks and positions from particular layers' caches, whichever node
-holds those layers. So the slot of another stage's layer (a foreign slot) points at a local cache of
-the same kind, or at a dummy that is kept at the same length.
+A *slot* is a position in the model's cache list, and may hold a group of caches. A *leaf* is a
+single cache object. Models build masks and positions from particular layers' caches, whichever
+node holds those layers. So the slot of another stage's layer (a foreign slot) points at a local
+cache of the same kind, or at a dummy that is kept at the same length.
 """
 
 import sys
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from mlx_lm.models.cache import (
-    CacheList,
-    ChunkedKVCache,
-    KVCache,
-    RotatingKVCache,
-    make_prompt_cache,
-)
+from mlx_lm.models.cache import make_prompt_cache
 
+from thunderloom.engine.split.cache_kinds import (
+    Kind,
+    capacity,
+    is_attention,
+    is_group,
+    kind_of,
+    leaves_of,
+)
 from thunderloom.engine.split.layer_output import map_arrays
 from thunderloom.planner.memory_model.cache_bytes import GROWTH_TOKENS
 
-_Place = int | list["_Place"]
+_Place = int | tuple[type, list["_Place"]]  # a leaf's index, or a group's class and members
 _Kind = tuple[tuple[type, int], ...]
 
 
@@ -52,9 +54,9 @@ class CacheLayout:
         ]
         # The lists below hold indices of leaves.
         leaves = list(enumerate(self.templates))
-        self.attention_leaves = [at for at, leaf in leaves if hasattr(leaf, "update_and_fetch")]
-        self.full_attention_leaves = [at for at, leaf in leaves if type(leaf) is KVCache]
-        self.stateful_leaves = [at for at, leaf in leaves if type(leaf) is not KVCache]
+        self.attention_leaves = [at for at, leaf in leaves if is_attention(leaf)]
+        self.full_attention_leaves = [at for at, leaf in leaves if kind_of(leaf) is Kind.FULL]
+        self.stateful_leaves = [at for at, leaf in leaves if kind_of(leaf) is not Kind.FULL]
         # Recurrent state has no position, so its dummy can stay empty.
         own_count = len(list(leaves_of(own)))
         self.dummy_leaves = [at for at in self.attention_leaves if at >= own_count]
@@ -70,36 +72,19 @@ class CacheLayout:
         return _fill(self._places, leaves)
 
     def _place(self, cache: Any) -> _Place:
-        if isinstance(cache, CacheList):
-            return list(map(self._place, cache.caches))
+        if is_group(cache):
+            return type(cache), list(map(self._place, cache.caches))
         return self.templates.index(cache)
 
 
 def copy_leaf(leaf: Any) -> Any:
-    """Copy a leaf. The two share memory until mlx-lm writes to either."""
+    """Copy a leaf. The two share memory until the model writes to either."""
     return map_arrays(lambda array: array.__copy__(), leaf)
 
 
-def capacity(leaf: Any) -> int:
-    """How many tokens a one-row leaf takes before it starts to drop or merge them."""
-    if type(leaf) is KVCache:
-        return sys.maxsize
-    if type(leaf) is RotatingKVCache:
-        return int(leaf.max_size)
-    return int(leaf.chunk_size) if type(leaf) is ChunkedKVCache else 0
-
-
 def _fill(places: list[_Place], leaves: Sequence[Any]) -> list[Any]:
-    return [leaves[at] if isinstance(at, int) else CacheList(*_fill(at, leaves)) for at in places]
+    return [leaves[at] if isinstance(at, int) else at[0](*_fill(at[1], leaves)) for at in places]
 
 
 def _kind(cache: Any) -> _Kind:
     return tuple((type(leaf), capacity(leaf)) for leaf in leaves_of([cache]))
-
-
-def leaves_of(caches: Iterable[Any]) -> Iterator[Any]:
-    for cache in caches:
-        if isinstance(cache, CacheList):
-            yield from leaves_of(cache.caches)
-        else:
-            yield cache

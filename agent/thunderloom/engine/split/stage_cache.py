@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import mlx.core as mx
-from mlx_lm.models.cache import ArraysCache
 
+from thunderloom.engine.split.cache_kinds import Kind, is_attention, kind_of
 from thunderloom.engine.split.cache_layout import CacheLayout, copy_leaf
 from thunderloom.engine.split.layer_output import arrays_in
 from thunderloom.planner.memory_model.cache_bytes import GROWTH_TOKENS
@@ -43,7 +43,8 @@ class StageCache:
         if tokens > GROWTH_TOKENS and self.length % GROWTH_TOKENS == 0:
             for leaf in (self.leaves[at] for at in self.layout.full_attention_leaves):
                 if leaf.keys is not None and leaf.keys.shape[2] < self.length + tokens:
-                    leaf.keys, leaf.values = leaf.keys_and_values()
+                    leaf.keys = leaf.keys[..., : leaf.offset, :]
+                    leaf.values = leaf.values[..., : leaf.offset, :]
 
     def advance(self, batch: int, tokens: int) -> None:
         """Record a forward pass of `tokens` tokens, and keep the dummy caches in step."""
@@ -84,13 +85,13 @@ class StageCache:
         if len(self._paddings) > 1:
             found += [leaf.offset for leaf in self._attention_leaves]
         for leaf in self._others:
-            found += leaf.cache if type(leaf) is ArraysCache else arrays_in(leaf)
+            found += leaf.cache if kind_of(leaf) is Kind.RECURRENT else arrays_in(leaf)
         return [array for array in found if array is not None]
 
     def _set_leaves(self, leaves: list[Any]) -> None:
         self.leaves = leaves
         self._attention_leaves = [leaves[at] for at in self.layout.attention_leaves]
-        self._others = [leaf for leaf in leaves if not hasattr(leaf, "update_and_fetch")]
+        self._others = [leaf for leaf in leaves if not is_attention(leaf)]
         proxies = list(leaves)
         if self._wrap:
             for at in self.layout.attention_leaves:

@@ -10,7 +10,13 @@ import mlx.core as mx
 from mlx_lm.models.cache import make_prompt_cache
 
 from thunderloom.engine.intercept import intercept, restore
-from thunderloom.engine.split.layer_output import LayerOutput, arrays_in, filled, map_arrays
+from thunderloom.engine.split.layer_output import (
+    LayerOutput,
+    arrays_in,
+    filled,
+    is_float,
+    map_arrays,
+)
 
 
 @dataclass(frozen=True)
@@ -71,14 +77,14 @@ def _trace_calls(model: Any, cache: list[Any]) -> list[_Call]:
 
 @contextmanager
 def _without_weights(model: Any) -> Iterator[None]:
-    """Replace the weights with zeros, and restore every module's attributes afterwards.
+    """Replace the weights with constants, and restore every module's attributes afterwards.
 
     Laziness is not enough: dbrx evaluates its router in mid-pass, and kimi_k3 keeps products of its
     weights and a function compiled over them.
     """
     weights = model.parameters()
     before = [(module, dict(module), dict(vars(module))) for module in model.modules()]
-    model.apply(partial(filled, 0))
+    model.apply(_stand_in)
     try:
         yield
     finally:
@@ -87,3 +93,8 @@ def _without_weights(model: Any) -> Iterator[None]:
             for held, saved in ((module, children), (vars(module), attributes)):
                 held.clear()
                 dict.update(held, saved)  # a module's own `update` sets only parameters
+
+
+def _stand_in(weight: mx.array) -> mx.array:
+    """Integers are 1, since qwen4_exp divides by the sizes of its hash tables."""
+    return mx.broadcast_to(mx.array(0 if is_float(weight) else 1, weight.dtype), weight.shape)

@@ -1,26 +1,39 @@
 """Which architectures run, and where they can be split.
 
-The table is written by `make architectures`, which compares each of mlx-lm's architectures split
-and whole. The agent reads it because it may not import MLX.
+The table is written by `make architectures`, which compares each architecture split and whole. It
+has all of mlx-lm's, and those that only mlx-vlm has if they passed. The agent reads it because it
+may not import MLX.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from importlib.resources import files
+from importlib.util import find_spec
 from typing import Any, Literal
 
 from thunderloom.domain.base import Frozen
 from thunderloom.domain.model import CacheCapabilities, SplitRules
 from thunderloom.domain.problem import ThunderloomError
-from thunderloom.models.spec.forbidden_cuts import safe_splitting
+from thunderloom.models.spec.dimensions import ModelDims
+from thunderloom.models.spec.forbidden_cuts import safe_splitting, shared_indexers
 
 _CHOOSE_ANOTHER = "Choose a model of another architecture: see docs/reference/supported-models.md."
+_INSTALL_VLM = 'Run `pip install ".[vlm]"` in Thunderloom\'s folder on each Mac, and restart it.'
+
+Library = Literal["mlx-lm", "mlx-vlm"]
+
+# Checkpoints that mlx-lm's module of their name cannot run, and mlx-vlm's can. Each is an
+# architecture of its own here, since its layers and caches are other code.
+VARIANTS: dict[str, tuple[str, Callable[[ModelDims], object]]] = {
+    "glm_moe_dsa": ("glm_moe_dsa_shared", shared_indexers),
+}
 
 
 class ArchitectureSupport(Frozen):
     """The result of comparing one architecture's split and unsplit output."""
 
     status: Literal["passed", "refused", "untested"]
+    library: Library = "mlx-lm"
     reason: str = ""  # why it did not pass
     loads: bool = True  # whether it runs at all, unsplit
     caching: CacheCapabilities = CacheCapabilities()
@@ -28,6 +41,7 @@ class ArchitectureSupport(Frozen):
 
 class ArchitectureTable(Frozen):
     mlx_lm: str
+    mlx_vlm: str
     aliases: dict[str, str]  # by `model_type`
     class_aliases: dict[str, dict[str, str]]  # by `model_type`, then by one of `architectures`
     verdicts: dict[str, ArchitectureSupport]
@@ -40,7 +54,7 @@ def architecture_table() -> ArchitectureTable:
 
 
 def architecture_of(config: Mapping[str, Any], model_name: str) -> str:
-    """The name of mlx-lm's module for this config. Raises if the model cannot run."""
+    """The table's name for this config: usually its module's. Raises if the model cannot run."""
     if config.get("model_file") is not None:
         cause = f"{model_name} needs to run its own code, which Thunderloom never does."
         raise ThunderloomError.of("model", cause, _CHOOSE_ANOTHER)
@@ -50,6 +64,9 @@ def architecture_of(config: Mapping[str, Any], model_name: str) -> str:
         raise ThunderloomError.of("model", cause, "Choose an MLX or Hugging Face language model.")
     table = architecture_table()
     architecture = _resolve(table, model_type, config.get("architectures"))
+    if architecture in VARIANTS:
+        variant, applies = VARIANTS[architecture]
+        architecture = variant if applies(ModelDims(architecture, config)) else architecture
     verdict = table.verdicts.get(architecture)
     if verdict is None:
         cause = f"{model_name} is a {model_type!r} model, which mlx-lm {table.mlx_lm} cannot run."
@@ -57,7 +74,16 @@ def architecture_of(config: Mapping[str, Any], model_name: str) -> str:
     if not verdict.loads:
         cause = f"{model_name} cannot be loaded. {verdict.reason}"
         raise ThunderloomError.of("model", cause, _CHOOSE_ANOTHER)
+    if verdict.library == "mlx-vlm" and find_spec("mlx_vlm") is None:
+        cause = (
+            f"{model_name} is a {model_type!r} model that needs mlx-vlm, which is not installed."
+        )
+        raise ThunderloomError.of("model", cause, _INSTALL_VLM)
     return architecture
+
+
+def library_of(architecture: str) -> Library:
+    return architecture_table().verdicts[architecture].library
 
 
 def splitting_of(architecture: str, config: Mapping[str, Any], layer_count: int) -> SplitRules:

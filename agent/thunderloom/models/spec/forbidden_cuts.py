@@ -9,6 +9,7 @@ from typing import Any
 
 from thunderloom.domain.model import SplitRules
 from thunderloom.models.spec.dimensions import ModelDims
+from thunderloom.models.spec.weights import MAX_LAYERS
 
 _LayerPairs = Iterator[tuple[int, int]]  # an earlier and a later layer that must be in one stage
 
@@ -23,6 +24,22 @@ def safe_splitting(architecture: str, config: Mapping[str, Any], layer_count: in
         for cut in range(earlier + 1, later + 1)
     )
     return SplitRules(forbidden_cuts=cuts, cut_reason=reason if cuts else "")
+
+
+def shared_indexers(dims: ModelDims) -> list[int]:
+    """The layers of GLM's sparse attention that reuse an earlier layer's selection of tokens."""
+    kinds = dims.settings.get("indexer_types") or dims.settings.get("index_topk_pattern")
+    if isinstance(kinds, str | list):
+        return [layer for layer, kind in enumerate(kinds[: dims.layers]) if kind in ("shared", "S")]
+    period, first = dims.number("index_topk_freq") or 1, dims.settings.get("index_skip_topk_offset")
+    first = first if isinstance(first, int) else 2
+    layers = range(min(dims.layers, MAX_LAYERS))
+    return [layer for layer in layers if max(layer - first + 1, 0) % period]
+
+
+def _glm_moe_dsa(dims: ModelDims, _: int) -> _LayerPairs:
+    """A short sequence has no selection, so what would cross the cut has no fixed form."""
+    return ((layer - 1, layer) for layer in shared_indexers(dims) if layer)
 
 
 def _afm7(dims: ModelDims, count: int) -> _LayerPairs:
@@ -68,6 +85,7 @@ def _nanbeige(dims: ModelDims, count: int) -> _LayerPairs:
 
 
 _SHARED_CACHE = "Layers that read an earlier layer's KV cache must be in the same stage as it."
+_SHARED_INDEXER = "Layers that share an indexer must be in the same stage."
 _LOOPED = "The model runs all its layers more than once for each token, so they must stay together."
 
 _RULES: dict[str, tuple[Callable[[ModelDims, int], _LayerPairs], str]] = {
@@ -76,6 +94,7 @@ _RULES: dict[str, tuple[Callable[[ModelDims, int], _LayerPairs], str]] = {
     "gemma3n": (_gemma, _SHARED_CACHE),
     "gemma4": (_gemma, _SHARED_CACHE),
     "gemma4_text": (_gemma, _SHARED_CACHE),
+    "glm_moe_dsa_shared": (_glm_moe_dsa, _SHARED_INDEXER),
     "iquestloopcoder": (_iquestloopcoder, _LOOPED),
     "nanbeige": (_nanbeige, _LOOPED),
 }

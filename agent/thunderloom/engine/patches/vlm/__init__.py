@@ -1,0 +1,1 @@
+"""Changes to mlx-vlm's text models. Nothing here imports mlx-vlm."""
