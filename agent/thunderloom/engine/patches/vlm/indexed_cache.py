@@ -50,7 +50,7 @@ class IndexedCache:
         return fetched
 
     def update_indexer(self, keys: mx.array, _: mx.array) -> tuple[mx.array, mx.array]:
-        """Qwen4's method, which also returns every key's position. Those of text are consecutive."""
+        """Qwen4's method, which also returns the keys' positions. Those of text are consecutive."""
         keys = self.update_index_and_fetch(keys[:, None])[:, 0]
         rows, held, _width = keys.shape
         first = mx.array(self.caches[1].offset).reshape(-1, 1) - held

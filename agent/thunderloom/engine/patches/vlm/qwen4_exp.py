@@ -17,7 +17,7 @@ def decode_through_layers(model: Any) -> None:
 
 
 def mask_padded_rows(model: Any) -> None:
-    """Told to decode a padded batch, attention drops its indexer's selection and reads every key."""
+    """Decoding a padded batch, attention drops its indexer's selection and reads every key."""
     for layer in model.layers:
         if not layer.is_linear:
             intercept(layer.self_attn, _attend)
