@@ -1,0 +1,1 @@
+"""Our logits against those of transformers on PyTorch. `make conformance` records theirs afresh."""
