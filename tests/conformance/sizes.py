@@ -1,4 +1,4 @@
-"""Tiny sizes, under each name that transformers has for them. A config takes those that it knows."""
+"""Tiny sizes, under each name that transformers has for them. A config takes those it knows."""
 
 from tests.conformance.references import VOCABULARY
 
