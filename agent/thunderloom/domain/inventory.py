@@ -64,6 +64,7 @@ class Transfer(Frozen):
     bytes_per_s: float | None = None
     origins: tuple[str, ...] = ()  # where bytes come from now: Macs' names, or "Hugging Face"
     problem: Problem | None = None
+    retry_in_s: int | None = None  # while it is waiting
 
     @property
     def fraction(self) -> float:

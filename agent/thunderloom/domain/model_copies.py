@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from thunderloom.domain.inventory import LOCATION_TITLES, Inventory, StoredModel, Transfer
-from thunderloom.domain.units import format_bytes
+from thunderloom.domain.units import format_bytes, format_duration
 
 _STATE_WORDS = {
     "yielding": "slowed while a model is generating",
@@ -68,16 +68,11 @@ def describe_progress(transfer: Transfer) -> list[str]:
     parts = [f"{done} of {total}" if transfer.total_bytes else "starting"]
     if transfer.state in ("running", "yielding"):
         if transfer.bytes_per_s and (left_s := transfer.left_s) is not None:
-            parts += [f"{format_bytes(transfer.bytes_per_s)}/s", f"{_rough_time(left_s)} left"]
+            parts += [f"{format_bytes(transfer.bytes_per_s)}/s", f"{format_duration(left_s)} left"]
         if transfer.origins:
             parts.append(f"from {', '.join(transfer.origins)}")
         elif not transfer.bytes_per_s and transfer.total_bytes:
             parts.append("waiting for its next file")
+    if transfer.state == "waiting" and transfer.retry_in_s:
+        return [*parts, f"trying again in {format_duration(transfer.retry_in_s)}"]
     return parts + [words for state, words in _STATE_WORDS.items() if state == transfer.state]
-
-
-def _rough_time(seconds: float) -> str:
-    minutes = round(seconds / 60)
-    if minutes >= 60:
-        return f"{minutes // 60} h {minutes % 60} min"
-    return f"{minutes} min" if seconds >= 60 else f"{max(1, round(seconds))} s"

@@ -37,6 +37,7 @@ class Problem(Frozen):
     fix: str
     node: str | None = None
     field: str | None = None  # of the request, such as `sampling.logit_bias`
+    retry_after_s: float | None = None  # if the trouble should pass: the least time to wait
 
     def on(self, node: str) -> "Problem":
         """A copy that names the node, for a reader who may be at another Mac."""

@@ -1,4 +1,4 @@
-"""Sizes and rates as people read and type them.
+"""Sizes, rates and durations as people read and type them.
 
 Memory is in binary units, as macOS reports it, so a 64 GB Mac has 64 GB here too.
 """
@@ -38,6 +38,14 @@ def format_rate(bytes_per_s: float) -> str:
         if bits >= scale:
             return f"{_short(bits / scale)} {prefix}bit/s"
     return f"{bits:.0f} bit/s"
+
+
+def format_duration(seconds: float) -> str:
+    """Format a rough time, such as what is left of a wait."""
+    minutes = round(seconds / 60)
+    if minutes >= 60:
+        return f"{minutes // 60} h {minutes % 60} min"
+    return f"{minutes} min" if seconds >= 60 else f"{max(1, round(seconds))} s"
 
 
 def _short(value: float) -> str:

@@ -28,6 +28,7 @@ class FileRef(Frozen):
 
 class ReadFile(FileRef):
     offset: Annotated[int, Field(ge=0, lt=1 << 50)] = 0
+    size_bytes: Annotated[int, Field(ge=0, lt=1 << 50)] = 0  # the Hub sends a huge file in ranges
 
 
 class TransferRequest(Frozen):

@@ -9,6 +9,7 @@ from functools import partial
 
 from thunderloom.domain.manifest import ModelFile, is_on_hub
 from thunderloom.domain.problem import ThunderloomError
+from thunderloom.models.hub.errors import as_passing
 from thunderloom.models.local.download import Chunks, CorruptFileError, download
 from thunderloom.models.local.store_entry import StoreEntry
 from thunderloom.protocol import model_files as routes
@@ -76,6 +77,8 @@ class FileFetcher:
                 gained = self._meter.bytes_by_file[file.name] > before
                 self._disconnects[file.name] = 0 if gained else self._disconnects[file.name] + 1
                 if error.code != "unreachable" or self._disconnects[file.name] == _MAX_TRIES:
+                    raise
+                if error.problems[0].retry_after_s:  # the whole transfer waits, and shows why
                     raise
                 await asyncio.sleep(_RETRY_S * self._disconnects[file.name])
             queue.append(file)
@@ -152,6 +155,10 @@ class FileFetcher:
                 with suppress(ThunderloomError):
                     await mac.endpoint.call(routes.RECHECK, wanted)
             raise
+        except ThunderloomError as error:
+            if from_hub and error.code == "unreachable" and mac.id in self._meter.gateways:
+                raise as_passing(error) from None
+            raise
         finally:
             self._meter.origins[origin] -= 1
             checksum.cancel()
@@ -163,13 +170,17 @@ class FileFetcher:
 
     async def _read(self, file: ModelFile, mac: SourceNode, from_hub: bool, offset: int) -> Chunks:
         route = routes.READ_HUB_FILE if from_hub else routes.READ_FILE
-        wanted = ReadFile(source=self._source, name=file.name, offset=offset)
+        wanted = ReadFile(
+            source=self._source, name=file.name, offset=offset, size_bytes=file.size_bytes
+        )
         # After a try with no progress, avoid the fastest link: its cable may have been pulled.
         endpoint = mac.endpoint if self._disconnects[file.name] else mac.file_endpoint
         capacity = None if from_hub else mac.bytes_per_s
         self._meter.bytes_by_file[file.name] = offset
         async with aclosing(endpoint.stream(route, wanted)) as chunks:
             async for chunk in chunks:
+                if from_hub:
+                    self._meter.gateways.add(mac.id)
                 yield chunk
                 if wait_s := self._meter.receive(file.name, len(chunk), capacity, time.monotonic()):
                     await asyncio.sleep(wait_s)

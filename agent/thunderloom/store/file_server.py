@@ -33,7 +33,9 @@ class FileServer:
         table.on_call(routes.CHECKSUM, lambda wanted: asyncio.to_thread(self._checksum, wanted))
         table.on_call(routes.RECHECK, lambda wanted: asyncio.to_thread(self._recheck, wanted))
         table.on_call(routes.HUB_MANIFEST, self._hub_manifest)
-        table.on_stream(routes.READ_HUB_FILE, lambda m: self._hub.read(m.source, m.name, m.offset))
+        table.on_stream(
+            routes.READ_HUB_FILE, lambda m: self._hub.read(m.source, m.name, m.offset, m.size_bytes)
+        )
         table.on_stream(routes.CLAIM, self._claim)
 
     def _list_files(self, source: ModelSource) -> tuple[FileListing, ...]:

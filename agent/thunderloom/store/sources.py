@@ -12,6 +12,7 @@ from thunderloom.domain.model import ModelSource
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.status import Status
 from thunderloom.domain.units import format_bytes
+from thunderloom.models.hub.errors import most_telling
 from thunderloom.protocol import model_files as routes
 from thunderloom.protocol.model_files import FileListing, FileRef
 from thunderloom.protocol.route import Endpoint
@@ -91,7 +92,7 @@ class FileSources:
             else:
                 self._gateway = mac.id
                 return result
-        raise min(errors, key=lambda error: error.code == "unreachable")
+        raise most_telling(errors)
 
     @asynccontextmanager
     async def claim(self, wanted: FileRef) -> AsyncIterator[bool]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import secrets
 import time
 from collections.abc import Callable
@@ -16,11 +17,11 @@ from thunderloom.models.local.store import LocalStore, require_disk_space
 from thunderloom.node.changes import ChangeNotifier
 from thunderloom.protocol.model_files import FileRef, TransferRequest
 from thunderloom.store.fetcher import FileFetcher
+from thunderloom.store.retry_policy import Outage, retry_wait_s
 from thunderloom.store.sources import FileSources, no_source_error
 from thunderloom.store.transfer_meter import TransferMeter
 
 _TICK_S = 0.25
-_RETRY_S = 15.0  # between tries, while the sources are unreachable
 
 _log = logging.getLogger(__name__)
 
@@ -50,12 +51,14 @@ class TransferJob:
         self.meter = TransferMeter()
         self.state = state
         self.problem: Problem | None = None
+        self.outage: Outage | None = None  # lasts across tries, until bytes arrive again
         self.is_done = False
+        self._retry_at_s = 0.0
         self._context = context
         self._task: asyncio.Task[None] | None = None
 
     def describe(self, node: str) -> Transfer:
-        meter = self.meter
+        meter, retry_in_s = self.meter, math.ceil(self._retry_at_s - time.monotonic())
         return Transfer(
             id=self.id,
             node=node,
@@ -67,6 +70,7 @@ class TransferJob:
             bytes_per_s=meter.bytes_per_s,
             origins=tuple(sorted(+meter.origins)),
             problem=self.problem,
+            retry_in_s=retry_in_s if self.state == "waiting" and retry_in_s > 0 else None,
         )
 
     async def check(self) -> tuple[Manifest, list[ModelFile]]:
@@ -95,6 +99,7 @@ class TransferJob:
 
     def resume(self) -> None:
         if self._task is None or self._task.done():
+            self.outage = None
             self._enter("running")
             self._task = asyncio.create_task(self._run_with_retries())
 
@@ -122,15 +127,31 @@ class TransferJob:
                 self.is_done = True
                 self._context.changes.notify()
             except ThunderloomError as error:
-                waits = error.code == "unreachable" and self.order.purpose != "deployment"
-                self._enter("waiting" if waits else "failed", error.problems[0])
-                if not waits:
+                if not await self._wait_out(error.problems[0]):
                     return
-                await asyncio.sleep(_RETRY_S)
             except Exception as error:
                 _log.exception("A transfer failed")
                 self._enter("failed", ThunderloomError.unexpected(error).problems[0])
                 return
+
+    async def _wait_out(self, problem: Problem) -> bool:
+        """Wait until the next try is due. False if the transfer has failed instead."""
+        self._end_outage_on_progress()
+        now_s = time.monotonic()
+        since_s = self.outage.since_s if self.outage else now_s
+        outage = Outage(problem, since_s, self.meter.received_bytes)
+        if (wait_s := retry_wait_s(self.order, outage, now_s)) is None:
+            self.outage = None
+            self._enter("failed", problem)
+            return False
+        self.outage, self._retry_at_s = outage, now_s + wait_s
+        self._enter("waiting", problem)
+        await asyncio.sleep(wait_s)
+        return True
+
+    def _end_outage_on_progress(self) -> None:
+        if self.outage and self.outage.received_bytes < self.meter.received_bytes:
+            self.outage = None
 
     async def _attempt(self) -> None:
         context = self._context
@@ -157,6 +178,7 @@ class TransferJob:
                 if deployment.state == "ready"
                 for stats in deployment.tallies
             )
+            self._end_outage_on_progress()
             self.meter.tick(time.monotonic())
             self._context.changes.notify()
             await asyncio.sleep(_TICK_S)

@@ -93,7 +93,7 @@ class TransferManager:
 
         def progress() -> float:
             for job in jobs:
-                if job.problem:
+                if job.state == "failed" and job.problem:
                     raise ThunderloomError(job.problem)
                 if job.id not in self._jobs and not job.is_done:
                     cause = f"The transfer of {job.order.source.name} was cancelled."

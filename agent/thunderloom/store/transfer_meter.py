@@ -13,6 +13,7 @@ class TransferMeter:
         self.total_bytes = 0
         self.bytes_by_file: dict[str, int] = {}  # bytes on disk
         self.origins: Counter[str] = Counter()  # how many files are arriving from each
+        self.gateways: set[str] = set()  # the Macs through which the Hub has sent any bytes
         self.is_throttled = False
         self.received_bytes = 0
         self._readings: deque[tuple[float, int]] = deque()

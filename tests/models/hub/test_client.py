@@ -1,4 +1,4 @@
-"""Listing a model's files, against the fake Hub."""
+"""Listing and reading a model's files, against the fake Hub."""
 
 import hashlib
 import socket
@@ -9,43 +9,17 @@ import pytest
 from huggingface_hub import constants
 
 from tests.support.fake_hub import REVISION, TOKEN, serving_hub
-from thunderloom.domain.model import ModelSource
+from tests.support.hub_client import REF, WEIGHTS, manifest, read
 from thunderloom.domain.problem import ThunderloomError
-from thunderloom.models.hub import client as hub_client
+from thunderloom.models.hub import files, listing
 from thunderloom.models.hub.bounded_api import MAX_PAGES
-from thunderloom.models.hub.client import HubClient
-
-REF = "example/tiny"
-WEIGHTS = (2).to_bytes(8, "little") + b"{}"
-
-
-class FixedToken:
-    def __init__(self, token):
-        self.for_requests = lambda: token
-
-
-@pytest.fixture
-def hub(monkeypatch):
-    with serving_hub() as hub:
-        monkeypatch.setenv("HF_ENDPOINT", hub.url)
-        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-        hub.models[REF] = {
-            "config.json": b"{}",
-            "README.md": b"",
-            "onnx/config.json": b"{}",
-            "model.safetensors": WEIGHTS,
-        }
-        yield hub
+from thunderloom.models.spec.model_files import INDEX
 
 
 @pytest.fixture
 def other():
     with serving_hub() as hub:
         yield hub
-
-
-async def manifest(ref=REF, revision=None, token=None):
-    return await HubClient(FixedToken(token)).manifest(ModelSource(ref=ref, revision=revision))
 
 
 async def test_every_page_is_listed_and_the_token_goes_to_no_other_host(hub, other):
@@ -57,6 +31,16 @@ async def test_every_page_is_listed_and_the_token_goes_to_no_other_host(hub, oth
     assert weights.checksum == f"sha256:{hashlib.sha256(WEIGHTS).hexdigest()}"
     assert found.file("config.json").checksum.startswith("git:")
     assert (set(hub.authorizations), other.requests) == ({f"Bearer {TOKEN}"}, 0)
+    assert set(hub.cdn_authorizations) == {None}
+
+
+async def test_the_index_decides_which_weights_are_listed_and_an_adapter_needs_no_config(hub):
+    index = b'{"weight_map": {"a": "model.safetensors"}}'
+    hub.models[REF] |= {INDEX: index, "model-old.safetensors": b"stray"}
+    assert (await manifest()).names == {"config.json", "model.safetensors", INDEX}
+    hub.models[REF] = {"adapter_config.json": b'{"r": 8}', "adapter_model.safetensors": WEIGHTS}
+    adapter = await manifest()
+    assert (adapter.adapter_config, adapter.files[1].header) == ('{"r": 8}', "{}")
 
 
 async def test_hf_api_adds_no_token_of_its_own(hub, monkeypatch):
@@ -79,15 +63,17 @@ async def test_the_number_of_pages_is_bounded(hub):
     assert hub.requests == MAX_PAGES
 
 
-async def test_a_server_error_is_reported_without_retries(hub):
-    hub.is_down = True
-    with pytest.raises(ThunderloomError, match="error 503") as failure:
-        await manifest(revision=REVISION)
-    assert (failure.value.code, hub.requests) == ("unreachable", 1)
+async def test_a_file_too_large_for_one_response_is_read_in_ranges(hub, monkeypatch):
+    hub.models[REF]["model.safetensors"] = data = bytes(range(250))
+    hub.max_response_bytes = 100
+    monkeypatch.setattr(constants, "MAX_HTTP_DOWNLOAD_SIZE", 100)
+    monkeypatch.setattr(files, "_RANGE_BYTES", 60)
+    for offset in (0, 10, 249):
+        assert await read(offset=offset, size_bytes=len(data)) == data[offset:]
 
 
 async def test_a_stalled_listing_times_out(hub, monkeypatch):
-    monkeypatch.setattr(hub_client, "_READ_S", 0.1)
+    monkeypatch.setattr(listing, "READ_S", 0.1)
     hub.stalls = True
     with pytest.raises(ThunderloomError, match=r"could not be fetched.*ReadTimeout"):
         await manifest(revision=REVISION)

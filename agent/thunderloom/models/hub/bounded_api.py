@@ -1,7 +1,8 @@
 """`huggingface_hub.HfApi` with deadlines and limits. Blocks, and is slow to import.
 
 By default HfApi's listings have no timeout, retry for 23 s or more, and send the token to whatever
-host a "next page" link names. The HTTP client that is installed here changes all three.
+host a "next page" link names. The HTTP client that is installed here changes all three,
+and chooses the proxy for each request.
 """
 
 from collections.abc import Iterator
@@ -14,15 +15,17 @@ import httpx2
 from huggingface_hub import HfApi, constants, set_client_factory
 from huggingface_hub.errors import OfflineModeIsEnabled
 
+from thunderloom.models.hub.errors import Refusal, proxy_error
+from thunderloom.models.hub.proxies import proxy_for
+
 MAX_PAGES = 20  # the Hub lists a thousand files on each
 
 
 class HubStatusError(Exception):
-    """The Hub answered with an HTTP error. `code` is the response's X-Error-Code."""
+    """The Hub answered with an HTTP error."""
 
-    def __init__(self, status: int, code: str | None) -> None:
-        self.status = status
-        self.code = code
+    def __init__(self, refusal: Refusal) -> None:
+        self.refusal = refusal
 
 
 class HubConnectionError(Exception):
@@ -47,7 +50,8 @@ def bounded_api(
 ) -> Iterator[HfApi]:
     """An HfApi for one call, whose results must be consumed inside the block.
 
-    Raises HubStatusError, HubConnectionError, or ValueError for a response that is too large.
+    Raises HubStatusError, HubConnectionError, ValueError for a response that is too large, or
+    ThunderloomError if the proxy is at fault.
     """
     reset = _current_call.set(_Call(httpx2.Timeout(read_s, connect=connect_s), max_page_bytes))
     try:
@@ -56,12 +60,37 @@ def bounded_api(
         _current_call.reset(reset)
 
 
+class _ProxyTransport(httpx2.BaseTransport):
+    def __init__(self) -> None:
+        self._by_proxy: dict[str | None, httpx2.HTTPTransport] = {}
+
+    def handle_request(self, request: httpx2.Request) -> httpx2.Response:
+        proxy = proxy_for(str(request.url))
+        if proxy not in self._by_proxy:
+            self._by_proxy[proxy] = httpx2.HTTPTransport(proxy=proxy)
+        try:
+            return self._by_proxy[proxy].handle_request(request)
+        except httpx2.ProxyError as error:  # its text is the status line of the answer to CONNECT
+            status = str(error).partition(" ")[0]
+            raise proxy_error(int(status) if status.isdecimal() else None) from None
+        except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
+            if proxy and "SSL" not in str(error):
+                raise proxy_error() from None
+            raise
+
+    def close(self) -> None:
+        for transport in self._by_proxy.values():
+            transport.close()
+
+
 class _BoundedClient(httpx2.Client):
     """Outside `bounded_api`, this behaves like huggingface_hub's default client."""
 
     def __init__(self) -> None:
         hooks = {"request": [_refuse_if_offline]}
-        super().__init__(event_hooks=hooks, follow_redirects=True, timeout=None)
+        super().__init__(
+            transport=_ProxyTransport(), event_hooks=hooks, follow_redirects=True, timeout=None
+        )
 
     def request(self, method: str, url: httpx2.URL | str, **options: Any) -> httpx2.Response:
         if (call := _current_call.get()) is None:
@@ -85,7 +114,7 @@ class _BoundedClient(httpx2.Client):
 
 def _read_page(response: httpx2.Response, max_bytes: int) -> httpx2.Response:
     if not response.is_success:
-        raise HubStatusError(response.status_code, response.headers.get("X-Error-Code"))
+        raise HubStatusError(Refusal.of(response.status_code, response.headers))
     body = bytearray()
     for chunk in response.iter_bytes():
         body += chunk

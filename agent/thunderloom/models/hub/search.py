@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from thunderloom.domain.base import Frozen
 from thunderloom.domain.catalogue import ModelListing, ModelVariant
 from thunderloom.domain.problem import ThunderloomError
+from thunderloom.domain.units import format_duration
+from thunderloom.models.hub.errors import proxy_error
 from thunderloom.models.references import resolve_reference
 
 MAX_QUERY_CHARACTERS = 200
@@ -103,8 +105,11 @@ def _list_models(query: str) -> list[_Repository]:
         fix = "Check this Mac's connection. The catalogue and stored models work without one."
         raise ThunderloomError.of("model", cause, fix) from error
     except HubStatusError as error:
-        cause = f"Hugging Face refused the search (HTTP {error.status})."
-        fix = "Try again in a minute, or give the model's id."
+        refusal = error.refusal
+        if refusal.status == 407:
+            raise proxy_error(refusal.status) from error
+        cause = refusal.explain(f"Hugging Face refused the search (HTTP {refusal.status}).")
+        fix = f"Try again in {format_duration(refusal.wait_s or 60)}, or give the model's id."
         raise ThunderloomError.of("model", cause, fix) from error
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         cause = "Hugging Face's answer was not a list of models."
