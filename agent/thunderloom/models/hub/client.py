@@ -5,11 +5,10 @@ import json
 from collections.abc import AsyncGenerator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
-from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any
 
-from thunderloom.domain.manifest import MAX_FILES, Manifest, ModelFile, is_model_file
+from thunderloom.domain.manifest import Manifest, ModelFile
 from thunderloom.domain.model import ModelSource
 from thunderloom.models.hub import errors
 from thunderloom.models.hub.daemon_thread import in_daemon_thread
@@ -18,7 +17,7 @@ from thunderloom.models.hub.headers import HeaderReader
 from thunderloom.models.hub.listing import ListedFile, list_files
 from thunderloom.models.hub.retries import with_retries
 from thunderloom.models.hub.token_storage import HubToken
-from thunderloom.models.spec.checkpoint import MAX_JSON_BYTES, WEIGHT_FILES, Checkpoint
+from thunderloom.models.spec.checkpoint import MAX_JSON_BYTES, Checkpoint
 from thunderloom.models.spec.from_manifest import checkpoint_from_manifest
 from thunderloom.models.spec.model_files import DOCUMENTS, choose_files
 from thunderloom.protocol.home import Home
@@ -30,7 +29,7 @@ class HubClient:
         self._headers = HeaderReader()
 
     async def manifest(self, source: ModelSource) -> Manifest:
-        """Fetch only the config, the index and the weight files' headers. With no revision, use main."""
+        """Fetch only the config, the index and the weights' headers. No revision means main."""
         token = await asyncio.to_thread(self._token.for_requests)
         listing = partial(list_files, source, token)
         try:

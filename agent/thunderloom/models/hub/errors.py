@@ -1,10 +1,9 @@
 """What the Hub's refusals mean, and the error for each. Pure."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
-from fnmatch import filter as matching
 from typing import Self
 
 from thunderloom.domain.problem import Problem, ThunderloomError
@@ -148,7 +147,7 @@ def _passing(cause: str, fix: str, wait_s: float) -> ThunderloomError:
 
 def _rate_limit_s(headers: Mapping[str, str]) -> float | None:
     """Every response has `RateLimit`, so it explains a 429 only if no request remains."""
-    from huggingface_hub.utils import parse_ratelimit_headers  # slow to import
+    from huggingface_hub.utils._http import parse_ratelimit_headers  # slow to import
 
     limit = parse_ratelimit_headers(headers)
     return min(limit.reset_in_seconds, _MAX_WAIT_S) if limit and not limit.remaining else None
