@@ -168,14 +168,14 @@ def test_a_window_that_mlx_lm_does_not_apply_to_the_cache_saves_nothing(name, tm
     assert {layer.cache_window for layer in spec.layers} == {None}
 
 
-def test_a_sparse_gemma3_config_gets_mlx_lm_s_defaults(tmp_path):
+def test_a_sparse_gemma3_config_gets_the_defaults_of_transformers(tmp_path):
     text = {"model_type": "gemma3_text", "hidden_size": 64, "intermediate_size": 32}
     config = {"model_type": "gemma3", "text_config": text | {"num_hidden_layers": 6}}
     spec = describe_folder(save_model(tmp_path, config | {"vocab_size": 96}))
     attention = tiny_model(config | {"vocab_size": 96}).layers[0].self_attn
     assert spec.attention.query_heads == attention.n_heads
     assert spec.attention.kv_heads == attention.n_kv_heads
-    assert [layer.cache_window for layer in spec.layers] == [512] * 5 + [None]
+    assert [layer.cache_window for layer in spec.layers] == [4096] * 5 + [None]
 
 
 def test_longcat_counts_whole_layers(tmp_path):
@@ -185,7 +185,8 @@ def test_longcat_counts_whole_layers(tmp_path):
 @pytest.mark.parametrize(
     ("name", "settings", "cause"),
     [
-        ("llama", {"num_hidden_layers": 7}, "no weights for layer 6"),
+        ("llama", {"num_hidden_layers": 7, "layer_types": None}, "no weights for layer 6"),
+        ("llama", {"num_hidden_layers": 7}, "6 layer_types for its 7 layers"),
         ("llama", {"num_hidden_layers": 10**9}, "the limit is 1024"),
         ("llama", {"text_config": "llama"}, "does not describe a llama model"),
         ("gemma4_text", {"num_kv_shared_layers": 8}, "does not describe a gemma4_text model"),

@@ -1,7 +1,6 @@
 """A dummy-weight model: mlx-lm's model for a config, whose weights take no memory until filled."""
 
 from collections.abc import Mapping
-from dataclasses import MISSING, fields
 from functools import partial
 from math import prod
 from typing import Any
@@ -12,33 +11,26 @@ from mlx.nn.layers.quantized import quantize
 from mlx_lm.utils import _get_classes
 
 from thunderloom.domain.model import ModelSpec
+from thunderloom.engine.patches.arithmetic import patch_arithmetic
 from thunderloom.engine.split.layer_output import filled, is_float
 from thunderloom.models.planner_inputs.config_only.weight_format import WeightFormat
-from thunderloom.models.spec.dimensions import ModelDims
+from thunderloom.models.spec.config import read_config
 
 _PATTERN = 4099  # values, repeated. It is prime, so that the rows of a matrix differ.
 _SPREAD = 0.02
 _SMALL_SCALE = 120  # as the one-byte exponent of the MX formats
 
-# mlx-lm insists on these, and a config that gives only a model's dimensions leaves them out.
-_UNSTATED = {
-    "rms_norm_eps": 1e-6,
-    "rope_theta": 10_000,
-    "norm_topk_prob": True,
-    "decoder_sparse_step": 1,
-    "mlp_only_layers": (),
-}
 
-
-def dummy_weight_model(spec: ModelSpec, config: dict[str, Any], dtype: str) -> Any:
-    model_class, args_class = _get_classes(config)
-    required = (field.name for field in fields(args_class) if field.default is MISSING)
-    unstated = {name: _UNSTATED[name] for name in required if name in _UNSTATED}
-    model = model_class(args_class.from_dict(unstated | config))
+def dummy_weight_model(spec: ModelSpec, published: Mapping[str, Any], dtype: str) -> Any:
+    config = read_config(published, spec.source.name)
+    model_class, args_class = _get_classes(config.values)
+    model = model_class(args_class.from_dict(config.values))
     if form := spec.quantisation:
-        only_experts = WeightFormat.of(ModelDims(spec.architecture, config)).experts_only
-        packs = partial(_packs, config.get("quantization") or {}, form.group_size, only_experts)
+        only_experts = WeightFormat.of(config.dims).experts_only
+        by_path = config.values.get("quantization") or {}
+        packs = partial(_packs, by_path, form.group_size, only_experts)
         quantize(model, **form.model_dump(), class_predicate=packs)
+    patch_arithmetic(model, config)
     model.set_dtype(getattr(mx, dtype))
     model.apply(partial(filled, 0))
     model.eval()

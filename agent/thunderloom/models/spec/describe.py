@@ -7,8 +7,9 @@ from collections.abc import Iterable
 from thunderloom.domain.model import AttentionSpec, LayerSpec, ModelSource, ModelSpec, Quantisation
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.shares import whole_group_heads
-from thunderloom.models.spec.architectures import architecture_of, caching_of, splitting_of
+from thunderloom.models.spec.architectures import caching_of, splitting_of
 from thunderloom.models.spec.checkpoint import Checkpoint
+from thunderloom.models.spec.config import MISREAD, ModelConfig, config_refusal, read_config
 from thunderloom.models.spec.dimensions import ModelDims
 from thunderloom.models.spec.kv_cache_size import CacheSize, cache_size
 from thunderloom.models.spec.layer_work import layer_work
@@ -26,33 +27,17 @@ _FLOATS = {"BF16": "bfloat16", "F16": "float16", "F32": "float32"}
 
 
 def describe_checkpoint(source: ModelSource, checkpoint: Checkpoint, on_disk: bool) -> ModelSpec:
-    architecture = _architecture(source, checkpoint)
+    config = read_config(checkpoint.config, source.name)
     try:
-        return _describe(source, checkpoint, architecture, on_disk)
-    except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError) as error:
-        cause = f"{source.name}'s config.json does not describe a {architecture} model: {error}."
-        raise ThunderloomError.of("model", cause, "Download or copy the model again.") from error
-
-
-def _architecture(source: ModelSource, checkpoint: Checkpoint) -> str:
-    """`auto_map` names code for transformers, which matters only if mlx-lm has none of its own."""
-    try:
-        return architecture_of(checkpoint.config, source.name)
-    except ThunderloomError as error:
-        if "auto_map" not in checkpoint.config or checkpoint.config.get("model_file"):
-            raise
-        (problem,) = error.problems
-        cause = f"{problem.cause} It needs to run its own code, which Thunderloom never does."
-        raise ThunderloomError.of("model", cause, problem.fix) from error
+        return _describe(source, checkpoint, config, on_disk)
+    except MISREAD as error:
+        raise config_refusal(source.name, config.architecture, error) from error
 
 
 def _describe(
-    source: ModelSource, checkpoint: Checkpoint, architecture: str, on_disk: bool
+    source: ModelSource, checkpoint: Checkpoint, config: ModelConfig, on_disk: bool
 ) -> ModelSpec:
-    dims = ModelDims(architecture, checkpoint.config)
-    for name, size in {"hidden_size": dims.hidden_size, "vocab_size": dims.vocab_size}.items():
-        if name in dims.settings and not size:
-            raise ValueError(f"{name} is {dims.settings[name]!r:.20}, and should be a number")
+    architecture, dims = config.architecture, config.dims
     weights = group_weights(checkpoint.tensors, dims)
     _require_layers(source, dims, weights)
     dtype = main_dtype(weights)
@@ -85,7 +70,7 @@ def _describe(
         has_experts=any(total_bytes(tensors, EXPERTS) for tensors in weights.layers),
         attention=_attention(dims, quantisation),
         splitting=with_tensor_parallelism(
-            splitting_of(architecture, checkpoint.config, count), dims, weights
+            splitting_of(architecture, config.values, count), dims, weights
         ),
         caching=caching_of(architecture, dims.settings),
     )

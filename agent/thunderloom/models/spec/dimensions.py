@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from thunderloom.models.spec.rotary import rotary_context_limit
+
 # mlx-lm's defaults for missing fields. Gemma's vision checkpoints omit many.
 _GEMMA3 = {"head_dim": 256, "sliding_window": 512, "sliding_window_pattern": 6}
 _GEMMA4 = _GEMMA3 | {
@@ -82,10 +84,18 @@ class ModelDims:
 
     @property
     def max_context(self) -> int | None:
+        return min(
+            filter(None, (self._stated_context, rotary_context_limit(self.settings))), default=None
+        )
+
+    @property
+    def _stated_context(self) -> int:
         longest = self.number("max_position_embeddings", "n_positions", "max_seq_len", "n_ctx")
         scaling = self.settings.get("rope_scaling") or {}
+        if scaling.get("rope_type", scaling.get("type")) == "llama3":  # its factor is no length
+            return longest
         original = scaling.get("original_max_position_embeddings") or 0
-        return max(longest, int(original * (scaling.get("factor") or 1))) or None
+        return max(longest, int(original * (scaling.get("factor") or 1)))
 
     @property
     def tied(self) -> bool:
