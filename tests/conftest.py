@@ -16,6 +16,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.support.real_models import SMOLLM, downloaded
 from thunderloom.engine.patches.openblas import load_openblas
 
 load_openblas()
@@ -28,8 +29,6 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 pytest_plugins = ["tests.support.cluster_fixtures"]
-
-SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 _SHARED_CLUSTERS = {"cluster_home", "served"}  # fixtures that last for the session
 _SLOWEST_FOLDERS = ["deploy", "cluster", "soak", "app", "cli", "store", "daemon", "api", "engine"]
@@ -92,9 +91,7 @@ def private_home(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def smollm_folder():
-    from huggingface_hub import snapshot_download
-
-    return Path(snapshot_download(SMOLLM, allow_patterns=["*.json", "*.safetensors", "*.txt"]))
+    return downloaded(SMOLLM)
 
 
 @pytest.fixture(scope="session")

@@ -8,12 +8,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from huggingface_hub import snapshot_download
-
 from tests.soak.disturbances import KINDS
 from tests.soak.soak import soak
 from tests.support.checkpoints import TINY_LLAMA, write_checkpoint
 from tests.support.network import can_make_namespaces
+from tests.support.real_models import SMOLLM, downloaded
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--seed", type=int, default=0)
@@ -27,8 +26,7 @@ if not can_make_namespaces():
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 folder = Path(tempfile.mkdtemp(prefix="thunderloom-soak-"))
 print(f"If it fails, the Macs' logs stay in {folder}.")
-tokenizer = snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns="tokenizer*")
-model = write_checkpoint(folder / "tiny-llama", TINY_LLAMA, Path(tokenizer))
+model = write_checkpoint(folder / "tiny-llama", TINY_LLAMA, downloaded(SMOLLM))
 kinds = (options.only * options.disturbances)[: options.disturbances]
 random.Random(options.seed).shuffle(kinds)
 for name, count in soak(folder / "macs", model, kinds, options.clients, options.seed).items():

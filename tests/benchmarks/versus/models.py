@@ -7,11 +7,10 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
-from huggingface_hub import snapshot_download
 from platformdirs import user_cache_path
 from tokenizers import Tokenizer
 
-SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+from tests.support.real_models import SMOLLM, downloaded
 
 QWEN2 = {
     "model_type": "qwen2",
@@ -34,9 +33,8 @@ TINY_QWEN2 = QWEN2 | {
 }
 
 
-@cache
 def smollm() -> Path:
-    return Path(snapshot_download(SMOLLM, allow_patterns=["*.json", "*.safetensors", "*.txt"]))
+    return downloaded(SMOLLM)
 
 
 def seeded(config: dict) -> Path:
