@@ -15,7 +15,7 @@ from thunderloom.engine.loop.leader import Leader
 from thunderloom.engine.model_runner import ModelRunner
 from thunderloom.engine.split.model_shard import ModelShard
 from thunderloom.engine.split.stage_shard import shard_stage
-from thunderloom.protocol.worker import Assignment, Rejected, Submit, WorkerConfig
+from thunderloom.protocol.worker import Assignment, ModelFolders, Rejected, Submit, WorkerConfig
 
 
 class _IdleError(Exception):
@@ -37,7 +37,10 @@ class Engine:
             spec=spec, replica=replica, workload=workload, device="cpu", **names
         )
         self.config = WorkerConfig(
-            assignment=assignment, folder=str(folder), device="cpu", float32_fits=True
+            assignment=assignment,
+            folders=ModelFolders(model=str(folder)),
+            device="cpu",
+            float32_fits=True,
         )
         held = shard_stage(
             ModelShard(open_model(folder, spec.name), stage.layers), stage, spec, None, True

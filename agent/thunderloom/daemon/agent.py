@@ -97,7 +97,12 @@ class Agent:
         self._links = LinkManager(self.roster, self._node, self._peers, changes)
         self._deployments = DeploymentFrontend(self.status, self._peers, changes, self._library)
         self._context = ClusterContext(
-            self.status, self._peers, changes, self.journal.record, self._deployments.describe
+            self.status,
+            self._peers,
+            changes,
+            self.journal.record,
+            self._deployments.describe,
+            self._library.replacements,
         )
         self._coordinator = Coordinator(home, self._context)
         self._assistant = SetupAssistant(home, self.machine, self.status)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from thunderloom.cluster.peers import Peers
 from thunderloom.domain.activity import ActivityEvent
 from thunderloom.domain.deployment import DeploymentSpec
-from thunderloom.domain.model import ModelSpec
+from thunderloom.domain.model import ModelSource, ModelSpec
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.status import Status
 from thunderloom.node.changes import ChangeNotifier
@@ -27,6 +27,7 @@ class ClusterContext:
     changes: ChangeNotifier
     note: Callable[[ActivityEvent], None]
     describe: Callable[[DeploymentSpec], Awaitable[ModelSpec]]
+    replacements: Callable[[ModelSpec, str | None], Awaitable[frozenset[ModelSource]]]
 
     async def await_cluster_change(self, seen: Status) -> None:
         """Wait until the cluster differs from `seen`.

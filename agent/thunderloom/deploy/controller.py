@@ -13,6 +13,7 @@ from functools import partial
 
 from thunderloom.deploy.context import ClusterContext
 from thunderloom.deploy.replica import StartOptions
+from thunderloom.deploy.revisions import NewRevision, RevisionWatcher
 from thunderloom.deploy.runtime import DeploymentRuntime
 from thunderloom.domain.deployment import DeploymentSpec, PlanOffer
 from thunderloom.domain.plan import Plan
@@ -48,6 +49,9 @@ class DeploymentController:
         self._last_good: ResolvedSpec | None = None  # what last ran successfully
         self._rollback_problems: tuple[Problem, ...] = ()  # why the last change failed
         self._task: asyncio.Task[None] | None = None
+        self._revisions = RevisionWatcher(
+            context, partial(self.runtime.record_event, "New revision unusable", level="warning")
+        )
 
     def apply(self, resolved: ResolvedSpec) -> None:
         self.runtime.set_improvements(resolved.improvements)
@@ -93,6 +97,7 @@ class DeploymentController:
             if before:
                 before.cancel()
                 await asyncio.wait([before])
+            watching = asyncio.create_task(self._revisions.watch(lambda: self._last_good))
             try:
                 await first()
                 await self._supervise()
@@ -103,6 +108,8 @@ class DeploymentController:
             except Exception as error:
                 _log.exception("A deployment failed")
                 await self._fail(ThunderloomError.unexpected(error))
+            finally:
+                watching.cancel()
 
         if self._task:
             self._task.cancel()
@@ -114,6 +121,7 @@ class DeploymentController:
         try:
             resolved = await self._fetch_while_serving(resolved)
             if self._last_good and not self._holds_layers(resolved.plan):
+                await runtime.replica_set.retire_other_revision(resolved.spec)
                 await self._hand_over(resolved.plan.nodes, self._last_good, pending=resolved)
             await runtime.start(resolved, StartOptions())
         except ThunderloomError as error:
@@ -130,7 +138,7 @@ class DeploymentController:
             self._last_good = resolved
             self._set_applied(applied)
             runtime.enter("ready")
-            runtime.record_event("Plan changed" if before else "Model ready")
+            runtime.record_event(_change_title(before, resolved))
 
     async def _fetch_while_serving(self, resolved: ResolvedSpec) -> ResolvedSpec:
         """Fetch the new plan's files.
@@ -175,20 +183,31 @@ class DeploymentController:
             return True
         self.runtime.set_offer(self._find_improvement())
         is_automatic = self.runtime.target.improvements == "use" and not self._rollback_problems
+        if revision := self._new_revision():
+            is_automatic |= revision.is_automatic
         return is_automatic and self.runtime.offer is not None
+
+    def _new_revision(self) -> NewRevision | None:
+        """The watcher's finding, unless the deployment has changed over to it since."""
+        found, last_good = self._revisions.found, self._last_good
+        is_new = found and last_good and found.resolved.spec.sources != last_good.spec.sources
+        return found if is_new else None
 
     async def _improve(self) -> None:
         runtime = self.runtime
         if runtime.offer and self._last_good and self.applied and not runtime.replica_set.fault:
-            resolved = runtime.set_target(
-                self._last_good.model_copy(update={"plan": runtime.offer.plan})
-            )
+            revision = self._new_revision()
+            self._revisions.found, self._rollback_problems = None, ()  # each is tried only once
+            running = revision.resolved if revision else self._last_good
+            resolved = runtime.set_target(running.model_copy(update={"plan": runtime.offer.plan}))
             runtime.enter("changing")
             await self._change(resolved, self.applied)
 
     def _find_improvement(self) -> PlanOffer | None:
         last_good, status = self._last_good, self._context.status()
         assert last_good, "only a deployment that has run is supervised"
+        if revision := self._new_revision():
+            return revision.offer
         preferred = self.applied.plan if self.applied else last_good.plan
         is_due = (
             preferred != last_good.plan
@@ -243,6 +262,10 @@ class DeploymentController:
             if not self._holds_layers(plan):
                 await self._hand_over(plan.nodes, resolved, pending)
         except ThunderloomError as error:
+            if revision := await self._revisions.look_now(last_good):  # the old files are gone
+                await runtime.replica_set.retire_other_revision(revision.resolved.spec)
+                self._last_good = revision.resolved
+                return False
             offer = PlanOffer(plan=plan, reason=error.problems[0].cause)
             await self._wait_for_cluster(
                 error.problems, seen, offer if error.code == "internet" else None
@@ -331,3 +354,10 @@ class DeploymentController:
     def _set_applied(self, applied: DeploymentSpec | None) -> None:
         self.applied = applied
         self._on_spec_change()
+
+
+def _change_title(before: ResolvedSpec | None, after: ResolvedSpec) -> str:
+    if before is None:
+        return "Model ready"
+    is_same = before.spec.own_sources == after.spec.own_sources
+    return "Plan changed" if is_same else "New revision loaded"

@@ -275,7 +275,7 @@ class RunningReplica:
         fields = {"device", "rdma", "fast_sync", "wired_memory"}
         nodes = filter(None, map(status.node, self.replica.nodes))
         spec, settings = resolved.spec, [node.settings.model_dump(include=fields) for node in nodes]
-        return spec.source, spec.fingerprint, resolved.workload, resolved.device, settings
+        return spec.sources, spec.fingerprint, resolved.workload, resolved.device, settings
 
 
 def _as_fault(error: BaseException) -> worker.Failed:

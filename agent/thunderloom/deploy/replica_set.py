@@ -5,14 +5,17 @@ from collections.abc import Callable
 
 from thunderloom.cluster.peers import Peers
 from thunderloom.deploy.replica import RunningReplica, StartOptions
+from thunderloom.domain.model import ModelSource, ModelSpec
 from thunderloom.domain.plan import Plan, Replica
-from thunderloom.domain.problem import ThunderloomError
+from thunderloom.domain.problem import Problem, ThunderloomError
 from thunderloom.domain.status import Status
 from thunderloom.node.changes import ChangeNotifier
 from thunderloom.protocol.peer import ResolvedSpec
 from thunderloom.protocol.worker import EngineOutput, Failed
 from thunderloom.serving.metrics import SampleFeed
 from thunderloom.serving.router import ReplicaHandle, Router
+
+_DRAIN_S = 60.0  # for running replies to finish, before another revision is loaded
 
 
 class ReplicaSet:
@@ -28,6 +31,7 @@ class ReplicaSet:
         self._changes = changes
         self._on_fault = on_fault
         self._handles: dict[RunningReplica, ReplicaHandle] = {}
+        self._revisions: tuple[ModelSource, ...] = ()  # of the latest replicas
 
     @property
     def fault(self) -> Failed | None:
@@ -44,6 +48,7 @@ class ReplicaSet:
         self, resolved: ResolvedSpec, status: Status, options: StartOptions
     ) -> None:
         """Keep the replicas that match, reshard those that can be, and replace the rest."""
+        await self.retire_other_revision(resolved.spec)
         kept: dict[Replica, RunningReplica] = {}
         for wanted in resolved.plan.replicas:
             for running in self.replicas:
@@ -59,6 +64,15 @@ class ReplicaSet:
         await self._changes.until(lambda: self.fault or self.runs(resolved.plan))
         if self.fault:
             raise ThunderloomError(self.fault.problem)
+
+    async def retire_other_revision(self, spec: ModelSpec) -> None:
+        """If other weights have been serving, end their replies, so that none mixes the two."""
+        if self._revisions not in ((), spec.own_sources):
+            cause = f"{spec.name} changed to a new revision before this reply was finished."
+            problem = Problem(code="stopped", cause=cause, fix="Send the request again.")
+            await self.router.drain(_DRAIN_S, problem)
+            await self.stop()
+        self._revisions = spec.own_sources
 
     async def stop(self, await_exits: bool = False) -> None:
         replicas = list(self.replicas)

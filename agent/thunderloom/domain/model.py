@@ -150,10 +150,14 @@ class ModelSpec(Frozen):
         return self.model_copy(update={"draft": draft})
 
     @property
+    def own_sources(self) -> tuple[ModelSource, ...]:
+        """The revisions that decide its answers: its own, and its base's."""
+        return (self.source, self.base) if self.base else (self.source,)
+
+    @property
     def sources(self) -> tuple[ModelSource, ...]:
-        """Every revision that its workers read: its own, its base's and its draft model's."""
-        own = (self.source, self.base) if self.base else (self.source,)
-        return own + (self.draft.sources if self.draft else ())
+        """Every revision that its workers read: its own sources, and its draft model's."""
+        return self.own_sources + (self.draft.sources if self.draft else ())
 
     @property
     def name(self) -> str:

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 import mlx.core as mx
-from mlx import nn
+from mlx.nn.layers.base import Module
 
 from thunderloom.engine.intercept import intercept
 
@@ -25,9 +25,7 @@ def attach(module: Any, factors: Mapping[str, mx.array]) -> None:
     # mlx-vlm's fused kernels read the weight of any class that they know, and never call it. So
     # the module gets a class with the same methods, which they do not know.
     plain = type(module)
-    module.__class__ = type(
-        f"Adapted{plain.__name__}", (nn.Module,), {**vars(plain), "plain": plain}
-    )
+    module.__class__ = type(f"Adapted{plain.__name__}", (Module,), {**vars(plain), "plain": plain})
     if hasattr(module, "as_linear"):
         intercept(module, partial(_embed, module))
         intercept(module, partial(_project, module), "as_linear")
@@ -51,18 +49,22 @@ def dora_gain(module: Any, a: mx.array, b: mx.array, magnitude: mx.array) -> mx.
 
 
 def _project(module: Any, call: _Call, x: mx.array) -> mx.array:
-    y, update = call(x), (x @ module["lora_a"].T) @ module["lora_b"].T
+    y = call(x)
+    update: mx.array = (x @ module["lora_a"].T) @ module["lora_b"].T
     if "dora_gain" not in module:
         return y + update.astype(y.dtype)
-    bias = module.get("bias", 0)
-    return ((y + update - bias) * module["dora_gain"][:, 0] + bias).astype(y.dtype)
+    gain: mx.array = module["dora_gain"][:, 0]
+    bias: mx.array | int = module.get("bias", 0)
+    return ((y + update - bias) * gain + bias).astype(y.dtype)
 
 
 def _embed(module: Any, call: _Call, ids: mx.array) -> mx.array:
-    y, update = call(ids), module["lora_b"][ids] @ module["lora_a"]
+    y = call(ids)
+    update: mx.array = module["lora_b"][ids] @ module["lora_a"]
     if "dora_gain" not in module:
         return y + update.astype(y.dtype)
-    return ((y + update) * module["dora_gain"][ids]).astype(y.dtype)
+    gain: mx.array = module["dora_gain"][ids]
+    return ((y + update) * gain).astype(y.dtype)
 
 
 def _route(

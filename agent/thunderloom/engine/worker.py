@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
-from pathlib import Path
 from typing import NoReturn
 
 import mlx.core as mx
@@ -17,9 +16,9 @@ from thunderloom.engine.communicator import Communicator, LinkError, reserve_por
 from thunderloom.engine.core import build_engine_core
 from thunderloom.engine.device import DeviceRequirements, choose_device, use_device
 from thunderloom.engine.inputs.tokenizer_info import TokenizerInfo
+from thunderloom.engine.loading.adapter_view import model_view
 from thunderloom.engine.loading.model import open_model
 from thunderloom.engine.loading.tokenizer import generation_config, open_tokenizer
-from thunderloom.engine.loading.view import checkpoint_view
 from thunderloom.engine.loop.channel import Channel
 from thunderloom.engine.loop.follower import follow
 from thunderloom.engine.loop.frame import FrameError, Move
@@ -53,7 +52,7 @@ def serve(pipe: AgentPipe, openblas: bool) -> NoReturn:
     is_leader = assignment.node == ring.leader
     ends_stage = assignment.node == ring.group_of(assignment.node)[-1]
     device = _start_device(pipe.config, openblas)
-    with checkpoint_view(Path(pipe.config.folder), with_tokenizer=is_leader) as view:
+    with model_view(pipe.config.folders, with_tokenizer=is_leader) as view:
         model_shards = {
             stage: ModelShard(open_model(view, assignment.spec.name), stage.layers)
             for stage in filter(None, ring.stages_of(assignment.node))

@@ -10,6 +10,7 @@ from urllib.parse import unquote
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.models.catalogue import catalogue
 from thunderloom.models.pasted_paths import existing_path, strip_quotes
+from thunderloom.models.spec.adapter_files import ADAPTER_CONFIG
 from thunderloom.models.spec.model_files import refuse_other_formats
 
 _HUB = re.compile(
@@ -46,7 +47,7 @@ def nearest_names(text: str, names: Sequence[str]) -> str:
 
 def _model_folder(path: Path) -> Path:
     try:
-        if (path / "config.json").exists():
+        if (path / "config.json").exists() or (path / ADAPTER_CONFIG).exists():
             return path
         if (snapshots := path if path.name == "snapshots" else path / "snapshots").is_dir():
             return _current_snapshot(snapshots)
@@ -54,7 +55,8 @@ def _model_folder(path: Path) -> Path:
             refuse_other_formats(path, [file.name for file in path.iterdir()])
             return path
         refuse_other_formats(path, [path.name])
-        if path.suffix in (".json", ".safetensors") and path.with_name("config.json").exists():
+        configs = map(path.with_name, ("config.json", ADAPTER_CONFIG))
+        if path.suffix in (".json", ".safetensors") and any(map(Path.exists, configs)):
             return path.parent
     except OSError as error:
         cause = f"{path} cannot be read: {error.strerror}."

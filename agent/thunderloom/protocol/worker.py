@@ -35,14 +35,19 @@ class Assignment(Frozen):
     internet: bool = True  # whether files that no Mac has may be downloaded
 
 
+class ModelFolders(Frozen):
+    model: str
+    adapter: str | None = None  # unless there is none, or it is in the model's folder
+
+
 class WorkerConfig(Frozen):
     """A worker's first line: its assignment, and what its own agent adds."""
 
     assignment: Assignment
-    folder: str
+    folders: ModelFolders
     device: DevicePin
     float32_fits: bool
-    draft_folder: str | None = None  # only on a leader
+    draft_folders: ModelFolders | None = None  # only on a leader
     fast_sync: bool = False
     wired_memory: bool = True
 

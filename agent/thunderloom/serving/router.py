@@ -32,6 +32,7 @@ from thunderloom.serving.results import OutputTokens
 
 MAX_REQUESTS = 256
 MAX_CRASHES = 3  # in a row, with no new token between them
+_DRAIN_POLL_S = 0.05
 
 _Answer = TypeVar("_Answer", Prefill, Compared)
 
@@ -87,6 +88,7 @@ class Router:
         self._requests: dict[str, _QueuedRequest] = {}  # oldest first
         self._dispatch_numbers = count(1)
         self._closed_by: Problem | None = None
+        self._is_draining = False
 
     def attach(self, replica: ReplicaHandle) -> None:
         self._replicas.append(replica)
@@ -113,6 +115,21 @@ class Router:
         """Tell each queued request why it is waiting."""
         for queued in (queued for queued in self._unfinished() if queued.replica is None):
             queued.inbox.put_nowait(Interrupted(problem=problem))
+
+    async def drain(self, timeout_s: float, problem: Problem) -> None:
+        """Hold new requests while the running ones finish, and then fail any partial reply."""
+        self._is_draining = True
+        try:
+            for _ in range(round(timeout_s / _DRAIN_POLL_S)):
+                if not any(queued.replica for queued in self._unfinished()):
+                    break
+                await asyncio.sleep(_DRAIN_POLL_S)
+            for queued in self._unfinished():
+                if any(queued.output.resume_state(time.monotonic()).sequences):
+                    queued.add_output(Rejected(problem=problem))
+        finally:
+            self._is_draining = False
+            self._dispatch()
 
     def close(self, problem: Problem) -> None:
         self._closed_by = problem
@@ -186,7 +203,7 @@ class Router:
         self._dispatch()
 
     def _dispatch(self) -> None:
-        requests = self._unfinished() if self._replicas else []
+        requests = self._unfinished() if self._replicas and not self._is_draining else []
         has_room = True
         for queued in (queued for queued in requests if queued.replica is None):
             # A replica runs one suspect at a time, so that its next crash identifies the culprit.

@@ -9,26 +9,64 @@ from typing import NamedTuple
 from thunderloom.domain.manifest import Manifest, is_on_hub
 from thunderloom.domain.model import ModelSource, ModelSpec
 from thunderloom.domain.problem import ThunderloomError
+from thunderloom.models.adapter_base import base_folders, base_reference, explaining_base, on_base
 from thunderloom.models.local.store import LocalStore
 from thunderloom.models.references import resolve_reference
+from thunderloom.models.spec.adapter_files import StoredAdapter
+from thunderloom.models.spec.checkpoint import Checkpoint
 from thunderloom.models.spec.describe import describe_checkpoint
-from thunderloom.models.spec.from_manifest import checkpoint_from_manifest
+from thunderloom.models.spec.from_manifest import checkpoint_from_manifest, weight_files
 from thunderloom.store.policy import choose_revision
 from thunderloom.store.sources import FileSources
 
 
 class ResolvedModel(NamedTuple):
     manifest: Manifest
-    is_stored: bool  # the Macs together have all its files
+    is_stored: bool  # the Macs together have all its files, and all its base's
+    base: Manifest | None = None  # if the model is only an adapter
+
+    @property
+    def manifests(self) -> tuple[Manifest, ...]:
+        return (self.manifest, self.base) if self.base else (self.manifest,)
+
+    def checkpoint(self) -> Checkpoint:
+        """Blocks."""
+        own = checkpoint_from_manifest(self.manifest)
+        return on_base(own, checkpoint_from_manifest(self.base)) if self.base else own
 
     def describe(self) -> ModelSpec:
         """The model's spec. Blocks, and refuses a model that could never run."""
-        return describe_checkpoint(
-            self.manifest.source, checkpoint_from_manifest(self.manifest), self.is_stored
-        )
+        spec = describe_checkpoint(self.manifest.source, self.checkpoint(), self.is_stored)
+        return spec.model_copy(update={"base": self.base.source}) if self.base else spec
 
 
 async def resolve_model(text: str, store: LocalStore, sources: FileSources) -> ResolvedModel:
+    return await with_base(await _resolve(text, store, sources), store, sources)
+
+
+async def with_base(found: ResolvedModel, store: LocalStore, sources: FileSources) -> ResolvedModel:
+    """Add the base, if the model is only an adapter."""
+    if weight_files(found.manifest):
+        return found
+    source, own = found.manifest.source, await asyncio.to_thread(found.checkpoint)
+    if own.adapter is None:
+        return found
+    reference = await _base_reference(source, own.adapter, sources)
+    with explaining_base(source, own.adapter, reference):
+        base = await _resolve(reference, store, sources)
+        on_base(own, await asyncio.to_thread(base.checkpoint))
+    return ResolvedModel(found.manifest, found.is_stored and base.is_stored, base.manifest)
+
+
+async def _base_reference(source: ModelSource, adapter: StoredAdapter, sources: FileSources) -> str:
+    """The base's folder may be on another Mac, as the adapter's may."""
+    for folder in base_folders(source, adapter):
+        if await sources.listings(ModelSource(ref=folder)):
+            return folder
+    return await asyncio.to_thread(base_reference, source, adapter)
+
+
+async def _resolve(text: str, store: LocalStore, sources: FileSources) -> ResolvedModel:
     try:
         source = ModelSource(ref=await asyncio.to_thread(resolve_reference, text))
     except ThunderloomError:
@@ -36,10 +74,9 @@ async def resolve_model(text: str, store: LocalStore, sources: FileSources) -> R
         if elsewhere.is_folder and (found := await _in_cluster(elsewhere, sources)):
             return found
         raise
-    copy = await asyncio.to_thread(store.resolve, source.ref)
-    if copy and copy.is_whole:
+    if source.is_folder and (copy := await asyncio.to_thread(store.resolve, source.ref)):
         return ResolvedModel(copy.manifest, is_stored=True)
-    found = await _in_cluster(source, sources)
+    found = await _in_cluster(source, sources)  # another Mac may hold a newer revision
     if found and (found.is_stored or is_on_hub(found.manifest.source)):
         return found
     try:

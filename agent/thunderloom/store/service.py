@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
+from itertools import chain
 
 from thunderloom.cluster.peers import Peers
 from thunderloom.domain.inventory import Transfer
@@ -14,19 +15,25 @@ from thunderloom.models.hub.client import HubClient
 from thunderloom.models.hub.token_storage import HubToken
 from thunderloom.models.local.copies import LocalCopy
 from thunderloom.models.local.store import LocalStore
-from thunderloom.models.spec.from_manifest import checkpoint_from_manifest, needed_files
+from thunderloom.models.spec.from_manifest import needed_files
 from thunderloom.node.changes import ChangeNotifier
 from thunderloom.planner.validation import coverage_problems
 from thunderloom.protocol import model_store as routes
 from thunderloom.protocol.home import Home
-from thunderloom.protocol.model_files import NODE_INVENTORY, START_TRANSFER, TransferRequest
+from thunderloom.protocol.model_files import (
+    NODE_INVENTORY,
+    START_TRANSFER,
+    FileListing,
+    TransferRequest,
+)
 from thunderloom.protocol.route import Call, In, Out
 from thunderloom.protocol.route_table import RouteTable
 from thunderloom.store.file_server import FileServer
 from thunderloom.store.inventory import watch_inventory
 from thunderloom.store.local_manager import LocalStoreManager
 from thunderloom.store.placement import FilePlacer, require_node
-from thunderloom.store.resolve import resolve_model
+from thunderloom.store.replaced import replacement_of
+from thunderloom.store.resolve import ResolvedModel, resolve_model
 from thunderloom.store.sources import FileSources
 from thunderloom.store.transfer_manager import TransferManager
 
@@ -57,7 +64,8 @@ class StoreService:
             for replica in request.plan.replicas if request.plan else ():
                 if problems := list(coverage_problems(spec, replica)):
                     raise ThunderloomError(*problems)
-            return await self._placer.download(resolved.manifest, request)
+            started = [await self._placer.download(each, request) for each in resolved.manifests]
+            return tuple(chain(*started))
 
         async def delete(message: routes.DeleteModel) -> int:
             return sum(await self._forward(routes.DELETE, message, message.node))
@@ -96,6 +104,16 @@ class StoreService:
         resolved = await resolve_model(model, self._store, self._sources)
         return await asyncio.to_thread(resolved.describe)
 
+    async def replacements(self, spec: ModelSpec, started_by: str | None) -> frozenset[ModelSource]:
+        """The revisions that have replaced those of a deployed spec. Does not use the internet."""
+        found = set()
+        for source in spec.sources:
+            listings: dict[str, list[FileListing]] = {mac.name: [] for mac in self._sources.macs()}
+            for mac, listing in await self._sources.listings(ModelSource(ref=source.ref)):
+                listings.setdefault(mac.name, []).append(listing)
+            found.add(replacement_of(source, listings, started_by))
+        return frozenset(filter(None, found))
+
     async def provide(self, request: routes.ProvideFiles) -> AsyncGenerator[float, None]:
         """Fetch the files that a worker needs.
 
@@ -107,17 +125,17 @@ class StoreService:
         draft = spec.draft if request.node == request.replica.leader else None
         self._local.drafts[spec.source.ref] = draft.source.ref if draft else None
         missing = [await self._missing_files(each, request) for each in (spec, draft) if each]
-        if orders := [order for order in missing if order]:
+        if orders := list(chain(*missing)):
             async with aclosing(self._transfers.run_for_deployment(orders)) as fractions:
                 async for fraction in fractions:
                     yield fraction
         if request.internet:
             self._placer.mark_deployed(spec.source)
 
-    async def folder_of(self, spec: ModelSpec) -> str:
-        copy = await asyncio.to_thread(self._find, spec.source)
+    async def folder_of(self, source: ModelSource) -> str:
+        copy = await asyncio.to_thread(self._find, source)
         if copy is None:
-            cause = f"The files of {spec.name} were removed after they were fetched."
+            cause = f"The files of {source.name} were changed or removed after they were fetched."
             raise ThunderloomError.of("model", cause, "Deploy again to fetch them.")
         if copy.place == "store":
             self._given_to_workers.add(copy.source)
@@ -125,29 +143,36 @@ class StoreService:
 
     async def _missing_files(
         self, spec: ModelSpec, request: routes.ProvideFiles
-    ) -> TransferRequest | None:
-        """The transfer that would bring the missing files, or None if none is missing."""
-        copy = await asyncio.to_thread(self._find, spec.source)
-        manifest = copy.manifest if copy else await self._manifest(spec, request.internet)
-        if (
-            await asyncio.to_thread(checkpoint_from_manifest, manifest)
-        ).fingerprint != spec.fingerprint:
+    ) -> list[TransferRequest]:
+        """The transfers that would bring the missing files of the model and of its base."""
+        own, *base = manifests = [
+            await self._manifest(source, request.internet) for source in spec.own_sources
+        ]
+        checkpoint = await asyncio.to_thread(ResolvedModel(own, True, *base).checkpoint)
+        if checkpoint.fingerprint != spec.fingerprint:
             cause = f"{spec.source.ref} is a different model from the one that was planned."
             raise ThunderloomError.of("model", cause, "Deploy it again.")
-        if copy and copy.is_whole:
-            return None
-        names = manifest.names
-        if spec is request.spec:
-            names = await asyncio.to_thread(needed_files, manifest, request.replica, request.node)
-        if copy and names <= copy.held:
-            return None
-        return TransferRequest(
-            source=manifest.source, names=names, purpose="deployment", internet=request.internet
-        )
+        orders = []
+        for manifest in manifests:
+            source, names = manifest.source, manifest.names
+            copy = await asyncio.to_thread(self._find, source)
+            if spec is request.spec and not (copy and copy.is_whole):
+                names = await asyncio.to_thread(
+                    needed_files, manifest, request.replica, request.node
+                )
+            if not (copy and names <= copy.held):
+                orders.append(
+                    TransferRequest(
+                        source=source, names=names, purpose="deployment", internet=request.internet
+                    )
+                )
+        return orders
 
-    async def _manifest(self, spec: ModelSpec, internet: bool) -> Manifest:
+    async def _manifest(self, source: ModelSource, internet: bool) -> Manifest:
+        if copy := await asyncio.to_thread(self._find, source):
+            return copy.manifest
         await asyncio.to_thread(self._store.require_connected)
-        return await self._sources.manifest(spec.source, internet)
+        return await self._sources.manifest(source, internet)
 
     def _find(self, source: ModelSource) -> LocalCopy | None:
         """Prefer the folder that a worker was given, even if another program now has the model."""

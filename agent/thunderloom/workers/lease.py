@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import psutil
 
+from thunderloom.domain.model import ModelSource
 from thunderloom.domain.plan import Plan, Replica
 from thunderloom.domain.problem import Problem, ThunderloomError
 from thunderloom.planner.memory_model.footprint import Footprint, footprints
@@ -30,6 +31,7 @@ class Lease:
     def __init__(self, assignment: Assignment) -> None:
         self.assignment = assignment
         self.replica = assignment.replica  # changes when the worker is resharded
+        self.folders: dict[ModelSource, str] = {}  # those that the worker reads
         self.uses_float32 = False
         self.reserved_bytes = 0
         self.process: WorkerProcess | None = None

@@ -6,6 +6,7 @@ from contextlib import aclosing
 from functools import partial
 from pathlib import Path
 
+from thunderloom.domain.model import ModelSpec
 from thunderloom.domain.problem import Problem, ThunderloomError
 from thunderloom.domain.units import format_bytes
 from thunderloom.node.changes import ChangeNotifier
@@ -16,10 +17,18 @@ from thunderloom.planner.resharding import reshard_peak_bytes
 from thunderloom.planner.validation import too_little_memory
 from thunderloom.protocol.model_store import ProvideFiles
 from thunderloom.protocol.peer import ReserveMemory, SendCommand, WorkerRef
-from thunderloom.protocol.worker import Assignment, Progress, WorkerConfig, WorkerEvent
+from thunderloom.protocol.worker import (
+    Assignment,
+    ModelFolders,
+    Progress,
+    Ready,
+    WorkerConfig,
+    WorkerEvent,
+)
 from thunderloom.workers.lease import Lease
 from thunderloom.workers.model_provider import ModelProvider
 from thunderloom.workers.process import WorkerProcess
+from thunderloom.workers.unchanged import require_unchanged
 
 _EXIT_TIMEOUT_S = 8.0
 _OTHER_APPS_MARGIN = 0.05  # of usable memory: what other apps took after the plan's check
@@ -65,6 +74,8 @@ class Supervisor:
         try:
             async with aclosing(lease.events()) as events:
                 async for event in events:
+                    if isinstance(event, Ready):
+                        await asyncio.to_thread(require_unchanged, lease.folders, assignment.node)
                     yield event
         finally:
             lease.end()
@@ -79,9 +90,11 @@ class Supervisor:
             lease.process.send(message.command)
 
     async def reserve_memory(self, message: ReserveMemory) -> None:
+        """Prepare for a move. If this raises, the coordinator starts new workers instead."""
         lease = self._lease_of(message)
         if lease is None:
             raise ThunderloomError.of("stopped", "The worker has ended.", "Deploy again.")
+        await asyncio.to_thread(require_unchanged, lease.folders, lease.assignment.node)
         need = lease.footprint(message.replica)
         peak = reshard_peak_bytes(lease.footprint(lease.replica), need)
         self._require_memory(lease, need + Footprint(kv_bytes=peak - need.total_bytes))
@@ -176,13 +189,22 @@ class Supervisor:
             async for fraction in fractions:
                 lease.report(Progress(phase="downloading", fraction=fraction))
         draft = assignment.spec.draft if assignment.node == assignment.replica.leader else None
+        for source in assignment.spec.drafted_by(draft).sources:
+            lease.folders[source] = await self._models.folder_of(source)
         config = WorkerConfig(
             assignment=assignment,
-            folder=await self._models.folder_of(assignment.spec),
+            folders=_folders(assignment.spec, lease),
             device=settings.device if assignment.device == "auto" else assignment.device,
             float32_fits=lease.uses_float32,
-            draft_folder=await self._models.folder_of(draft) if draft else None,
+            draft_folders=_folders(draft, lease) if draft else None,
             fast_sync=settings.fast_sync,
             wired_memory=settings.wired_memory,
         )
         return await WorkerProcess.start(config, self._log)
+
+
+def _folders(spec: ModelSpec, lease: Lease) -> ModelFolders:
+    own = lease.folders[spec.source]
+    if spec.base:
+        return ModelFolders(model=lease.folders[spec.base], adapter=own)
+    return ModelFolders(model=own)

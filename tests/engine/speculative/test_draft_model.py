@@ -19,7 +19,7 @@ from thunderloom.engine.speculative.draft_model import (
     DraftModelProposer,
     open_draft_model,
 )
-from thunderloom.protocol.worker import Assignment, WorkerConfig
+from thunderloom.protocol.worker import Assignment, ModelFolders, WorkerConfig
 
 VOCABULARY = 50
 
@@ -95,7 +95,7 @@ def test_padding_may_differ_but_not_what_an_id_means(tiny_model, tmp_path):
     spec = describe_model(str(tiny_model)).drafted_by(describe_model(str(folder)))
     assignment = Assignment.model_construct(spec=spec, workload=Workload())
     worker_config = WorkerConfig.model_construct(
-        assignment=assignment, draft_folder=str(folder), float32_fits=True
+        assignment=assignment, draft_folders=ModelFolders(model=str(folder)), float32_fits=True
     )
     tokenizer = open_tokenizer(tiny_model, "tiny")
     assert open_draft_model(worker_config, tokenizer, float32=True).propose(1, text(4), 2)

@@ -245,7 +245,7 @@ def apply(
 ) -> None:
     """Change a deployment's plan without dropping replies.
 
-    With no flag, take the plan that `thunderloom status` offers.
+    With no flag, take the plan that `thunderloom status` offers, or load a new revision.
 
     If the new plan fails, the old one is restored. Ctrl-C ends the waiting, not the change.
     """

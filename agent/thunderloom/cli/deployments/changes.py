@@ -3,7 +3,7 @@
 from rich.text import Text
 
 from thunderloom.cli.cluster import named_deployments, named_node
-from thunderloom.cli.deployments.ensure_deployed import await_ready
+from thunderloom.cli.deployments.ensure_deployed import await_ready, has_new_revision
 from thunderloom.cli.output import note, notes, out, printable
 from thunderloom.domain.deployment import Deployment, ImprovementPolicy
 from thunderloom.domain.plan import Plan
@@ -20,14 +20,16 @@ _IMPROVEMENTS: dict[ImprovementPolicy, str] = {"offer": "offered", "use": "used 
 async def apply(
     model: str | None, plan: str | None, improvements: ImprovementPolicy | None, allow_slow: bool
 ) -> None:
-    """Change the plan or the improvements setting. Given neither, take the offered plan."""
+    """Change the plan or the improvements setting. Given neither, take the offer or new files."""
     async with Client() as client:
         running = _only_deployment(await client.status(), model)
         if improvements and plan is None:
             await client.set_improvements(running.id, improvements)
             out.print(f"A Mac that returns or a better link is now {_IMPROVEMENTS[improvements]}.")
             return
-        request = running.request(_offered(running) if plan is None else read_plan(plan))
+        is_outdated = await has_new_revision(client, running)
+        wanted = _offered(running, is_outdated) if plan is None else read_plan(plan)
+        request = running.request(wanted)
         terms = {
             "improvements": improvements or running.improvements,
             "allow_slow_device": allow_slow or running.allow_slow_device,
@@ -82,7 +84,9 @@ def _only_deployment(status: Status, model: str | None) -> Deployment:
             raise ThunderloomError.of("input", cause, "Name one: thunderloom apply MODEL.")
 
 
-def _offered(running: Deployment) -> Plan:
+def _offered(running: Deployment, is_outdated: bool) -> Plan:
+    if running.offer is None and is_outdated:
+        return running.plan
     if running.offer is None:
         cause = f"No other plan is on offer for {running.name}."
         raise ThunderloomError.of("input", cause, "Give one with --plan, or --plan auto.")

@@ -17,12 +17,13 @@ from thunderloom.protocol.client import Client
 async def ensure_deployed(client: Client, request: DeployRequest) -> Deployment:
     """Use the running deployment if it suits the request, and otherwise replace it."""
     running = found = (await client.status()).deployment_of(request.model)
+    is_outdated = running is not None and await has_new_revision(client, running)
     try:
         if running is None or running.state == "failed":
             running = await client.deploy(request)
         elif request.goal:
-            running = await _redeploy_for_goal(client, running, request)
-        elif not _satisfies(running, request):
+            running = await _redeploy_for_goal(client, running, request, is_outdated)
+        elif is_outdated or not _satisfies(running, request):
             running = await _redeploy(client, running, request)
         if running is found and "improvements" in request.model_fields_set:
             await client.set_improvements(running.id, request.improvements)
@@ -42,6 +43,23 @@ async def ensure_deployed(client: Client, request: DeployRequest) -> Deployment:
         if worker.device and worker.device.fallback:
             note(f"{worker.node} uses {describe_device(worker.device)}. {worker.device.fallback}")
     return deployment
+
+
+async def has_new_revision(client: Client, running: Deployment) -> bool:
+    """Whether its files are no longer those that it loaded. If so, this also tells the person."""
+    if not running.sources:  # it is being restored, and will read the files as they are
+        return False
+    for model in filter(None, (running.model, running.workload.tuning.draft_model)):
+        try:
+            spec = await client.describe(model)
+        except ThunderloomError as error:
+            if error.code == "model" and model == running.model:
+                raise
+            continue  # nothing shows that it has changed
+        if spec.on_disk and not set(spec.sources) <= set(running.sources):
+            note(f"The files of {spec.name} have changed, so it is loaded again.")
+            return True
+    return False
 
 
 async def await_ready(client: Client, deployment_id: str) -> Deployment:
@@ -75,7 +93,7 @@ async def _redeploy(client: Client, running: Deployment, request: DeployRequest)
 
 
 async def _redeploy_for_goal(
-    client: Client, running: Deployment, request: DeployRequest
+    client: Client, running: Deployment, request: DeployRequest, is_outdated: bool
 ) -> Deployment:
     """Redeploy for the request's goal, unless that gives the plan and workload already running."""
     amended = _merged_request(running, request)
@@ -85,7 +103,8 @@ async def _redeploy_for_goal(
     spec = await client.describe(request.model)
     spec = spec.drafted_by(await client.describe(draft) if draft else None)
     chosen = choose_plan(amended, spec, await client.status())
-    if chosen == (running.plan, running.workload) and _satisfies(running, request):
+    is_same = chosen == (running.plan, running.workload) and _satisfies(running, request)
+    if is_same and not is_outdated:
         return running
     return await client.deploy(amended)
 

@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import mlx.core as mx
-from mlx import nn
+from mlx.nn.layers.embedding import Embedding
+from mlx.nn.layers.linear import Linear
+from mlx.nn.layers.quantized import QuantizedEmbedding, QuantizedLinear
 from mlx.utils import tree_flatten
 
 from thunderloom.engine import lora
@@ -30,7 +32,7 @@ from thunderloom.models.spec.adapters.read import read_adapter, refusing_by_name
 from thunderloom.models.spec.checkpoint import read_json
 from thunderloom.models.spec.safetensors_header import parse_header, read_header
 
-_DENSE = {nn.QuantizedLinear: nn.Linear, nn.QuantizedEmbedding: nn.Embedding}
+_DENSE = {QuantizedLinear: Linear, QuantizedEmbedding: Embedding}
 _ADAPTABLE = {  # by name, since mlx-lm and mlx-vlm each have classes for experts
     f"{packing}{kind}"
     for packing in ("", "Quantized")
@@ -101,7 +103,7 @@ def _replace(module: Any, change: Replacement, new: mx.array, dtype: mx.Dtype) -
 def _head_from(embedding: Any) -> Any:
     """A head that starts with the embedding's weights, and can then be changed on its own."""
     head = copy.copy(embedding)
-    head.__class__ = nn.QuantizedLinear if "scales" in head else nn.Linear
+    head.__class__ = QuantizedLinear if "scales" in head else Linear
     return head
 
 

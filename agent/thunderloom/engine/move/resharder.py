@@ -2,7 +2,6 @@
 
 import gc
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import mlx.core as mx
@@ -10,8 +9,8 @@ import mlx.core as mx
 from thunderloom.domain.plan import Replica, Stage
 from thunderloom.domain.ring import Ring
 from thunderloom.engine.communicator import Communicator
+from thunderloom.engine.loading.adapter_view import model_view
 from thunderloom.engine.loading.model import open_model
-from thunderloom.engine.loading.view import checkpoint_view
 from thunderloom.engine.model_runner import ModelRunner
 from thunderloom.engine.move.kv_transfer import KVTransfer
 from thunderloom.engine.split.model_shard import ModelShard
@@ -24,7 +23,7 @@ from thunderloom.protocol.worker import WorkerConfig
 class Resharder:
     def __init__(self, config: WorkerConfig, runner: ModelRunner, float32: bool) -> None:
         self._assignment = config.assignment
-        self._folder = Path(config.folder)
+        self._folders = config.folders
         self._runner = runner
         self._float32 = float32
         self._ring = _ring_of(self._assignment.replica)
@@ -51,7 +50,7 @@ class Resharder:
         stages = old.stages_of(assignment.node), new.stages_of(assignment.node)
         shards: list[StageShard | None] = []
         slots: list[frozenset[int]] = []
-        with checkpoint_view(self._folder, with_tokenizer=False) as view:
+        with model_view(self._folders, with_tokenizer=False) as view:
             for lap, (before, after) in enumerate(zip(*stages, strict=True)):
                 if before is None or after is None:
                     shards.append(None)

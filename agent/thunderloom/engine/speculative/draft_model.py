@@ -1,16 +1,15 @@
 """A proposer that runs a small draft model on the leader. A rejected token costs only time."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import mlx.core as mx
 from mlx_lm.tokenizer_utils import TokenizerWrapper
 
 from thunderloom.domain.problem import ThunderloomError
+from thunderloom.engine.loading.adapter_view import model_view
 from thunderloom.engine.loading.model import open_model
 from thunderloom.engine.loading.tokenizer import open_tokenizer
-from thunderloom.engine.loading.view import checkpoint_view
 from thunderloom.engine.speculative.draft_cache import DraftCache
 from thunderloom.planner.draft_model import vocabulary_mismatch
 from thunderloom.protocol.worker import WorkerConfig
@@ -106,9 +105,9 @@ def open_draft_model(
 ) -> DraftModelProposer | None:
     """Load the draft model's weights. Return None if the deployment has no draft model."""
     spec, workload = config.assignment.spec, config.assignment.workload
-    if spec.draft is None or config.draft_folder is None:
+    if spec.draft is None or config.draft_folders is None:
         return None
-    with checkpoint_view(Path(config.draft_folder)) as view:
+    with model_view(config.draft_folders) as view:
         own = open_tokenizer(view, spec.draft.name)
         if not _share_vocabulary(tokenizer, own):
             raise ThunderloomError(vocabulary_mismatch(spec, spec.draft))

@@ -5,7 +5,9 @@ from contextlib import contextmanager
 from typing import Any
 
 import mlx.core as mx
-from mlx import nn
+from mlx.nn.layers.distributed import QuantizedShardedToAllLinear, ShardedToAllLinear
+from mlx.nn.layers.linear import Linear
+from mlx.nn.layers.quantized import QuantizedLinear
 
 from thunderloom.engine import lora
 from thunderloom.engine.intercept import intercept
@@ -16,8 +18,8 @@ _SEGMENTS = {"qkv_proj": 3}  # fused projections, whose parts are each divided
 
 # They all-reduce before the update could be added, so the plain class does their arithmetic.
 _ROW_PARALLEL = {
-    nn.ShardedToAllLinear: nn.Linear,
-    nn.QuantizedShardedToAllLinear: nn.QuantizedLinear,
+    ShardedToAllLinear: Linear,
+    QuantizedShardedToAllLinear: QuantizedLinear,
 }
 
 
@@ -45,7 +47,7 @@ def adapters_sharded(model: Any, tp_group: TensorParallelGroup) -> Iterator[None
 
 
 def _own_share(x: mx.array, axis: int, segments: int, tp_group: TensorParallelGroup) -> mx.array:
-    pieces = mx.split(x, segments * tp_group.size, axis)[tp_group.rank :: tp_group.size]
+    pieces = list(mx.split(x, segments * tp_group.size, axis))[tp_group.rank :: tp_group.size]
     return mx.contiguous(mx.concatenate(pieces, axis))
 
 

@@ -30,6 +30,7 @@ _LOADED_AS_STORED = {
     *("qwen2", "qwen2_moe", "qwen3", "qwen3_moe", "gemma", "gemma2", "gemma3", "gemma3_text"),
 }
 _KEEP_KV_B_PROJ = {"deepseek_v2", "minicpm3"}  # the others split it, to absorb it into attention
+_HEAD_IS_NO_MODULE = {"llama4_text", "minicpm", "seed_oss"}  # when it is tied
 
 _Modules = dict[str, dict[str, TensorInfo]]  # each module's tensors, by its key
 
@@ -65,6 +66,9 @@ def _require_module(spec: ModelSpec, stored: StoredAdapter, modules: _Modules, k
     is_mlx = stored.file == MLX_WEIGHTS
     if key.endswith(".kv_b_proj") and not is_mlx and spec.architecture not in _KEEP_KV_B_PROJ:
         raise UnsupportedAdapterError(f"changes {key}, which MLX splits into two other weights")
+    is_tied = spec.tied and (key == HEAD or key.endswith("embed_tokens"))
+    if key.endswith("_res_proj") or (is_tied and spec.architecture in _HEAD_IS_NO_MODULE):
+        raise UnsupportedAdapterError(f"changes {key}, whose weight MLX reads directly")
     layer = _LAYER.search(key)
     is_implied = (spec.has_experts and ".experts." in key) or (key == HEAD and not is_mlx)
     is_absent = spec.architecture in _LOADED_AS_STORED and not modules[key] and not is_implied
