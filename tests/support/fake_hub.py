@@ -112,11 +112,6 @@ class FakeHub:
         found = (ref for ref in self.models if request.query["search"] in ref)
         return web.json_response([{"id": ref, "gated": ref in self.gated} for ref in found])
 
-    async def _info(self, request):
-        self._admit(request)
-        ref, _ = self._model(request)
-        return web.json_response({"id": ref, "sha": self.revisions.get(ref, REVISION)})
-
     async def _tree(self, request):
         token, (ref, files) = self._admit(request), self._model(request)
         if self.stalls:
@@ -145,12 +140,14 @@ class FakeHub:
         if ref in self.gated and token != TOKEN:
             status, code, message = _GATE[token]
             raise _RefusedError(status, code, message.format(ref))
+        asked = request.match_info["revision"]
+        commit = {"X-Repo-Commit": self.revisions.get(ref, REVISION) if asked == "main" else asked}
         if (name := request.match_info["name"]) not in files:
-            raise _RefusedError(404, "EntryNotFound")
+            raise _RefusedError(404, "EntryNotFound", headers=commit)
         if _is_lfs(name):
             signed = f"{self.cdn_url}{request.rel_url.raw_path}?{_SIGNATURE}"
-            return web.Response(status=302, headers={"Location": signed})
-        return await self._send(request)
+            return web.Response(status=302, headers={"Location": signed} | commit)
+        return await self._send(request, commit)
 
     async def _cdn(self, request):
         self.cdn_authorizations.append(request.headers.get("Authorization"))
@@ -159,7 +156,9 @@ class FakeHub:
             raise _RefusedError(403)
         return await self._send(request)
 
-    async def _send(self, request):
+    async def _send(self, request, headers=None):
+        if request.method == "HEAD":
+            return web.Response(headers=headers)
         ref, files = self._model(request)
         key, span = (ref, request.match_info["name"]), request.http_range
         data, is_header = files[key[1]][span], span.stop is not None
@@ -168,7 +167,8 @@ class FakeHub:
         if self.flips[key] and not is_header:
             self.flips[key] -= 1
             data = data[:-1] + bytes([data[-1] ^ 1])
-        response = web.StreamResponse(status=206 if "Range" in request.headers else 200)
+        status = 206 if "Range" in request.headers else 200
+        response = web.StreamResponse(status=status, headers=headers)
         response.content_length = len(data)
         await response.prepare(request)
         for start in range(0, len(data), _PIECE_BYTES):
@@ -226,7 +226,6 @@ def serving_hub():
     file = "/{owner}/{model}/resolve/{revision}/{name}"
     routes = {
         "/api/models": hub._search,
-        "/api/models/{owner}/{model}": hub._info,
         "/api/models/{owner}/{model}/tree/{revision}": hub._tree,
         file: hub._resolve,
     }

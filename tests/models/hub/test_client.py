@@ -43,6 +43,17 @@ async def test_the_index_decides_which_weights_are_listed_and_an_adapter_needs_n
     assert (adapter.adapter_config, adapter.files[1].header) == ('{"r": 8}', "{}")
 
 
+async def test_main_is_the_commit_that_serves_the_files_even_without_a_config(hub):
+    hub.revisions[REF] = "7" * 40
+    assert (await manifest()).source.revision == "7" * 40
+    hub.models[REF] = {"tiny.gguf": b""}
+    with pytest.raises(ThunderloomError, match="holds GGUF weights"):
+        await manifest()
+    hub.troubles = [(200, {})]  # a network's sign-in page
+    with pytest.raises(ThunderloomError, match="Sign in to the network"):
+        await manifest()
+
+
 async def test_hf_api_adds_no_token_of_its_own(hub, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", TOKEN)
     await manifest()
@@ -93,6 +104,7 @@ async def test_each_refusal_names_its_cause(hub, monkeypatch):
     hub.gated.add(REF)
     for arguments, message in (
         ({}, "is gated"),
+        ({"revision": REVISION}, "is gated"),
         ({"ref": "example/other"}, "no model called example/other"),
         ({"ref": "example/a--b"}, "no model called example/a--b"),
         ({"revision": "6" * 40}, "no longer has this revision"),

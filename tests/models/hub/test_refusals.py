@@ -49,7 +49,7 @@ async def test_hundreds_of_headers_take_a_request_each_and_resume_after_a_rate_l
     hub.rate_limit = None
     found = await client.manifest(ModelSource(ref=REF))
     assert {file.name: file.header for file in found.files if file.header} == headers
-    assert hub.resolves <= 200 + 2 * 9  # the config and the first guesses, in each try
+    assert hub.resolves <= 200 + 2 * 10  # the commit, the config and the first guesses, in each try
 
 
 @pytest.mark.parametrize(

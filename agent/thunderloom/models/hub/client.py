@@ -31,12 +31,13 @@ class HubClient:
     async def manifest(self, source: ModelSource) -> Manifest:
         """Fetch only the config, the index and the weights' headers. No revision means main."""
         token = await asyncio.to_thread(self._token.for_requests)
-        listing = partial(list_files, source, token)
         try:
-            pinned, listed = await with_retries(
-                lambda: asyncio.wrap_future(in_daemon_thread(listing))
-            )
-            async with hub_files(pinned, token) as hub:
+            if source.revision is None:
+                async with hub_files(source, token) as main:
+                    source = ModelSource(ref=source.ref, revision=await with_retries(main.commit))
+            listing = partial(list_files, source, token)
+            listed = await with_retries(lambda: asyncio.wrap_future(in_daemon_thread(listing)))
+            async with hub_files(source, token) as hub:
                 if masked := next((name for name in listed if listed[name].is_masked), None):
                     await _read_start(hub, masked, 1)  # the Hub's refusal says what is lacking
                     refusal = errors.Refusal(403, "GatedRepo")

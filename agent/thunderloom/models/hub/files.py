@@ -6,7 +6,7 @@
 import asyncio
 import os
 import ssl
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
 from urllib.parse import quote
@@ -38,6 +38,20 @@ class HubFiles:
     session: aiohttp.ClientSession
     source: ModelSource
 
+    async def commit(self) -> str:
+        """The commit that the files are served from, found as `hf_hub_download` finds it.
+
+        A mirror's model info may name a later commit, whose files it lacks. The Hub sends this
+        header even if there is no config, as in a repository of GGUF files or of an adapter.
+        """
+        async with self._request("HEAD", constants.CONFIG_NAME, {}) as response:
+            for answer in (*response.history, response):
+                if commit := answer.headers.get(constants.HUGGINGFACE_HEADER_X_REPO_COMMIT):
+                    return commit
+            if response.headers.get("X-Error-Code") != "EntryNotFound":
+                self._raise_if_refused(response)
+        raise errors.malformed_response(self.source.ref)
+
     async def stream(self, name: str, offset: int, size_bytes: int) -> AsyncGenerator[bytes, None]:
         """The file from `offset` on. The caller checks that all of it arrived."""
         is_huge = size_bytes > constants.MAX_HTTP_DOWNLOAD_SIZE
@@ -61,22 +75,33 @@ class HubFiles:
         return bytes(data[: stop - start])
 
     async def _stream(self, name: str, start: int, stop: int | None) -> AsyncGenerator[bytes, None]:
-        ref, revision = self.source.ref, quote(str(self.source.revision), safe="")
-        url = f"{endpoint()}/{quote(ref)}/resolve/{revision}/{quote(name)}"
         span = {"Range": f"bytes={start}-{stop - 1 if stop else ''}"} if start or stop else {}
+        async with self._request("GET", name, span) as response:
+            self._raise_if_refused(response)
+            unwanted = 0 if response.status == 206 else start  # a mirror may ignore the range
+            async for chunk in response.content.iter_any():
+                if wanted := chunk[unwanted:]:
+                    yield wanted
+                unwanted = max(0, unwanted - len(chunk))
+
+    def _raise_if_refused(self, response: aiohttp.ClientResponse) -> None:
+        if not response.ok:
+            from_cdn = response.url.origin() != URL(endpoint()).origin()
+            refusal = errors.Refusal.of(response.status, response.headers, from_cdn)
+            has_token = "Authorization" in self.session.headers
+            raise errors.http_error(self.source.ref, refusal, has_token)
+
+    @asynccontextmanager
+    async def _request(
+        self, method: str, name: str, headers: Mapping[str, str]
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        ref, revision = self.source.ref, quote(self.source.revision or "main", safe="")
+        url = f"{endpoint()}/{quote(ref)}/resolve/{revision}/{quote(name)}"
         if constants.HF_HUB_OFFLINE:
             raise errors.offline_error(ref)
         try:
-            async with self.session.get(url, headers=span) as response:
-                if not response.ok:
-                    from_cdn = response.url.origin() != URL(url).origin()
-                    refusal = errors.Refusal.of(response.status, response.headers, from_cdn)
-                    raise errors.http_error(ref, refusal, "Authorization" in self.session.headers)
-                unwanted = 0 if response.status == 206 else start  # a mirror may ignore the range
-                async for chunk in response.content.iter_any():
-                    if wanted := chunk[unwanted:]:
-                        yield wanted
-                    unwanted = max(0, unwanted - len(chunk))
+            async with self.session.request(method, url, headers=headers) as response:
+                yield response
         # The errors' own texts may hold a signed URL, or the proxy's password.
         except aiohttp.ClientHttpProxyError as error:
             raise errors.proxy_error(error.status) from None

@@ -21,8 +21,8 @@ class ListedFile(NamedTuple):
         return "*" in self.checksum
 
 
-def list_files(source: ModelSource, token: str | None) -> tuple[ModelSource, dict[str, ListedFile]]:
-    """The source with its revision filled in, and the files in its top folder by name."""
+def list_files(source: ModelSource, token: str | None) -> dict[str, ListedFile]:
+    """The files in the revision's top folder, by name."""
     from huggingface_hub import RepoFile  # slow to import
     from huggingface_hub.errors import HFValidationError
 
@@ -33,11 +33,6 @@ def list_files(source: ModelSource, token: str | None) -> tuple[ModelSource, dic
         raise errors.offline_error(ref)
     limits = {"connect_s": CONNECT_S, "read_s": READ_S}
     try:
-        if revision is None:
-            with bounded_api(endpoint(), token, max_page_bytes=_MAX_PAGE_BYTES, **limits) as api:
-                revision = api.model_info(ref).sha
-        if revision is None:
-            raise errors.malformed_response(ref)
         with bounded_api(endpoint(), token, max_page_bytes=_MAX_PAGE_BYTES, **limits) as api:
             listed = list(api.list_repo_tree(ref, revision=revision))
     except HFValidationError:  # no repository can have this id
@@ -46,7 +41,7 @@ def list_files(source: ModelSource, token: str | None) -> tuple[ModelSource, dic
         raise errors.http_error(ref, error.refusal, bool(token)) from None
     except HubConnectionError as error:
         raise errors.connection_error(ref, error.__cause__ or error) from None
-    return ModelSource(ref=ref, revision=revision), {
+    return {
         item.path: ListedFile(
             item.size, f"sha256:{item.lfs.sha256}" if item.lfs else f"git:{item.blob_id}"
         )
