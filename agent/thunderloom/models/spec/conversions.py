@@ -246,7 +246,7 @@ class _Reader:
         parts, shape = {"codes": codes, "scales": scales}, info.shape
         if len(shape) < 2:
             raise self._misfit(scales, codes)
-        parts |= {"zeros": zeros for zeros in [f"{name}_zero_point"] if zeros in self.stored}
+        parts |= self._parts(stem.removesuffix("."), zeros="weight_zero_point")
         grid, has_exponents = _grid(self.stored[scales].shape, shape), self._has_exponents(parts)
         layout: Layout
         if info.dtype != "F8_E4M3" and has_exponents and 16 * grid[-1] == shape[-1]:
