@@ -12,6 +12,7 @@ from thunderloom.domain.deployment import Deployment, DeployRequest, Improvement
 from thunderloom.domain.inventory import Inventory, Transfer, TransferAction
 from thunderloom.domain.metrics import StepSample
 from thunderloom.domain.model import ModelSpec
+from thunderloom.domain.model_check import ModelCheck
 from thunderloom.domain.node import Node, NodeSettings
 from thunderloom.domain.plan import Plan
 from thunderloom.domain.problem import Problem, ThunderloomError
@@ -130,6 +131,10 @@ class Client:
     async def describe(self, model: str) -> ModelSpec:
         """Read a model's shape from disk or from the Hub, without fetching its weights."""
         return await self._agent().call(control.DESCRIBE, control.DescribeModel(model=model))
+
+    async def check_model(self, model: str) -> ModelCheck:
+        """Say whether a model loads and what it can do, without fetching its weights."""
+        return await self._agent().call(model_store.CHECK, model_store.CheckModel(model=model))
 
     def watch_library(self) -> AsyncGenerator[Inventory, None]:
         """Each Mac's models, disk use and transfers: now, and again after each change."""

@@ -7,8 +7,13 @@ from pydantic import Field
 from thunderloom.domain.base import Frozen
 from thunderloom.domain.inventory import Inventory, Transfer, TransferAction
 from thunderloom.domain.model import ModelSpec
+from thunderloom.domain.model_check import ModelCheck
 from thunderloom.domain.plan import Plan, Replica
 from thunderloom.protocol.route import Call, Empty, Stream
+
+
+class CheckModel(Frozen):
+    model: str
 
 
 class DownloadModel(Frozen):
@@ -56,6 +61,7 @@ class ProvideFiles(Frozen):
 
 # From the window and the command line.
 WATCH_INVENTORY = Stream[Empty, Inventory]("watch-library", Empty, Inventory)
+CHECK = Call[CheckModel, ModelCheck]("check-model", CheckModel, ModelCheck)
 DOWNLOAD = Call[DownloadModel, tuple[Transfer, ...]](
     "download", DownloadModel, tuple[Transfer, ...]
 )

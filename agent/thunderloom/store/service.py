@@ -28,6 +28,7 @@ from thunderloom.protocol.model_files import (
 )
 from thunderloom.protocol.route import Call, In, Out
 from thunderloom.protocol.route_table import RouteTable
+from thunderloom.store.check import check_model
 from thunderloom.store.file_server import FileServer
 from thunderloom.store.inventory import watch_inventory
 from thunderloom.store.local_manager import LocalStoreManager
@@ -85,6 +86,7 @@ class StoreService:
         table.on_stream(
             routes.WATCH_INVENTORY, lambda _: watch_inventory(self._status, self._peers)
         )
+        table.on_call(routes.CHECK, lambda m: check_model(m.model, self._store, self._sources))
         table.on_call(routes.DOWNLOAD, download)
         table.on_call(routes.SET_TOKEN, self._local.set_token)
         table.on_call(routes.DELETE, delete)

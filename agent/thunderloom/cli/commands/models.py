@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from thunderloom.cli.commands.options import Json, Model
+from thunderloom.cli.output import USER_ERROR
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.models.planner_inputs.plan_files import read_plan
 
@@ -72,6 +73,18 @@ def search(
     from thunderloom.cli.models import browse
 
     asyncio.run(browse.show_search(" ".join(words), limit, cluster, as_json))
+
+
+@app.command()
+def check(model: Model, as_json: Json = False) -> None:
+    """Say whether a model loads and what it can do, without fetching or reading its weights.
+
+    The exit code is 2 if it cannot be loaded.
+    """
+    from thunderloom.cli.models.check import show_check
+
+    if not show_check(model, as_json):
+        raise typer.Exit(USER_ERROR)
 
 
 @app.command()
