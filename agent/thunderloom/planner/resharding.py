@@ -31,7 +31,8 @@ def can_reshard(old: Replica, new: Replica) -> bool:
 
 def can_transfer_kv(spec: ModelSpec, replica: Replica) -> bool:
     """Whether KV caches can move too. In a tensor stage, they must divide by KV head."""
-    by_head = spec.splitting.shares == "any" and not any(each.state_bytes for each in spec.layers)
+    headless = any(each.state_bytes or each.index_bytes_per_token for each in spec.layers)
+    by_head = spec.splitting.shares == "any" and not headless
     is_pipeline = all(len(stage.members) == 1 for stage in replica.stages)
     return spec.caching.resumes and (is_pipeline or by_head)
 

@@ -10,6 +10,7 @@ import pytest
 from mlx.utils import tree_flatten
 
 from tests.support.architectures import NAMES, resized, save_model, tiny_config, tiny_model
+from tests.support.architectures.pool import POOL
 from tests.support.architectures.weights import describe_folder
 from tests.support.ranks import on_ranks
 from tests.support.sweeps import sampled
@@ -20,6 +21,7 @@ from thunderloom.models.spec.tensor_parallel import ANY_SHARES, EQUAL_SHARES
 FAMILIES = [
     *("llama", "mistral", "qwen2", "qwen3", "qwen3_moe", "qwen3_5", "gemma3", "mixtral"),
     *("gpt_oss", "glm4_moe", "deepseek_v3"),
+    *("minimax", "minimax_m3_vl", "kimi_k3", "muse_spark", "deepseek_v41", "mimo_v2_flash"),
     "cohere2",  # its attention and MLP run in parallel, so MLX could swap their all-reduces
 ]
 # With three members and two KV heads, one of those heads is held twice.
@@ -31,8 +33,9 @@ USUAL = [
     ("llama", "three", "4-bit"),
     ("deepseek_v3", "three", "4-bit"),
     ("qwen3_5", "three", "float32"),
+    ("minimax", "three", "float32"),  # its key norm must count a doubled head once
 ]
-USUALLY_LISTED = ["deepseek_v32", "kimi_k3", "minimax", "step3p5"]
+USUALLY_LISTED = ["deepseek_v32", "longcat_flash", "step3p5"]
 
 
 def config_of(family, kv_heads):
@@ -40,6 +43,10 @@ def config_of(family, kv_heads):
     biases = {"attention_bias": True, "mlp_bias": True} if family == "llama" else {}
     sizes = {"num_attention_heads": 8, "num_key_value_heads": kv_heads, "head_dim": 32}
     sizes |= {"linear_num_value_heads": 8, "linear_num_key_heads": kv_heads}
+    sizes |= {"swa_num_attention_heads": 16, "swa_num_key_value_heads": 2 * kv_heads}
+    sizes |= {"o_groups": 4, "linear_attn_config": POOL["linear_attn_config"] | {"num_heads": 8}}
+    if family == "minimax_m3_vl":
+        sizes["index_n_heads"] = kv_heads
     if family in ("cohere2", "qwen2", "mixtral"):  # their heads take their size from this
         sizes["hidden_size"] = 256
     return resized(tiny_config(name, **biases), **sizes) | {"model_type": family}
@@ -151,12 +158,11 @@ def test_what_mlx_lm_can_shard_is_listed():
     models = {name: importlib.import_module(f"mlx_lm.models.{name}").Model for name in passed}
     shardable = {name for name, model in models.items() if hasattr(model, "shard")}
     assert shardable - ANY_SHARES - EQUAL_SHARES == {
-        "muse_spark",  # runs only on Metal, so it cannot be checked
         "prism_hadamard_qwen35",  # inherits a `shard` that would cut through its rotations
     }
 
 
 def test_equal_shares_must_divide_heads_and_groups(tmp_path):
-    config = resized(tiny_config("minimax"), num_attention_heads=12, num_key_value_heads=6)
+    config = resized(tiny_config("iquestloopcoder"), num_attention_heads=12, num_key_value_heads=6)
     assert describe_folder(save_model(tmp_path / "a", config)).splitting.equal_parts == 6
     assert describe_folder(save_model(tmp_path / "b", config, bits=4)).splitting.equal_parts == 3

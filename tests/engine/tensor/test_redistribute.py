@@ -3,6 +3,7 @@
 import sys
 from itertools import product
 
+import mlx.core as mx
 import numpy as np
 import pytest
 
@@ -16,6 +17,8 @@ from tests.support.tensor_cases import (
     pieces_of,
     random_layout,
 )
+from thunderloom.engine.tensor import placement
+from thunderloom.engine.tensor.placement import Shard
 
 USUAL = [(2, 4), (3, 1)]
 
@@ -54,3 +57,10 @@ def test_collectives_count_the_bytes_that_the_kernel_does():
         for counted, received in ranks:
             assert sum(counted) > 0
             assert counted == pytest.approx(received, abs=8), case  # the barriers' few bytes
+
+
+def test_an_array_too_large_to_copy_at_once_is_sliced_in_parts(monkeypatch):
+    monkeypatch.setattr(placement, "_MOST_COPIED_ELEMENTS", 16)
+    experts = mx.arange(5 * 3 * 4).reshape(5, 3, 4)
+    assert mx.array_equal(placement.local_slice(experts, Shard(-1, (1, 3)), 1), experts[..., 1:])
+    assert mx.array_equal(placement.local_slice(experts, Shard(0, (2, 3)), 1), experts[2:])

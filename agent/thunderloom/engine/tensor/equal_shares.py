@@ -7,6 +7,7 @@ stage that is only part of the ring.
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import mlx.core as mx
@@ -38,12 +39,18 @@ def shard_equally(model: Any, tp_group: TensorParallelGroup) -> None:
     group = _AsGroup(tp_group)
     with _collectives_of(group), adapters_sharded(model, tp_group):
         model.shard(group)
+    intercept(model, partial(_call_in, group))
 
-    def forward(call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        with _collectives_of(group):
-            return call(*args, **kwargs)
 
-    intercept(model, forward)
+def reduce_within(block: Any, tp_group: TensorParallelGroup) -> None:
+    """Have a library's block, whose weights are already sliced, make its own all-reduce."""
+    block.sharding_group = group = _AsGroup(tp_group)
+    intercept(block, partial(_call_in, group))
+
+
+def _call_in(group: _AsGroup, call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    with _collectives_of(group):
+        return call(*args, **kwargs)
 
 
 @contextmanager

@@ -1,11 +1,15 @@
 """How one logical tensor is placed across a tensor-parallel group, and how to redistribute it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import mlx.core as mx
 
 from thunderloom.engine.tensor.group import TensorParallelGroup
+
+# mlx-lm reports that copying a slice fails on larger arrays, such as Muse Spark's dense experts.
+_MOST_COPIED_ELEMENTS = 1 << 31
 
 
 @dataclass(frozen=True)
@@ -58,9 +62,28 @@ def redistribute(
             return x
 
 
+def convert_output(
+    source: Placement,
+    target: Placement,
+    tp_group: TensorParallelGroup,
+    call: Callable[..., Any],
+    /,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    """For `intercept`. Of a tuple it converts the first item: the rest are replicated indices."""
+    output = call(*args, **kwargs)
+    if isinstance(output, tuple):
+        return redistribute(output[0], source, target, tp_group), *output[1:]
+    return redistribute(output, source, target, tp_group)
+
+
 def local_slice(x: mx.array, shard: Shard, index: int) -> mx.array:
     """A copy, so that the whole can be freed."""
     _require_size(x, shard.dim, sum(shard.sizes))
+    if x.size >= _MOST_COPIED_ELEMENTS and shard.dim % x.ndim and len(x) > 1:
+        halves = mx.split(x, [len(x) // 2])
+        return mx.concatenate([local_slice(half, shard, index) for half in halves])
     start = sum(shard.sizes[:index])
     leading = [slice(None)] * (shard.dim % x.ndim)
     return mx.contiguous(x[(*leading, slice(start, start + shard.sizes[index]))])

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import mlx.core as mx
 
+from thunderloom.engine import lora
 from thunderloom.engine.tensor.group import TensorParallelGroup
 from thunderloom.engine.tensor.placement import (
     Partial,
@@ -20,17 +21,25 @@ _MATRICES = ("weight", "scales", "biases")  # a quantised matrix is packed value
 
 
 @dataclass(frozen=True)
+class Sharding:
+    tp_group: TensorParallelGroup
+    shares: tuple[int, ...]
+    layer_index: int  # the layer's index, by which leftover units rotate
+
+
+@dataclass(frozen=True)
 class Portion:
     """Part `index` of a dimension that is divided in the ratio of `sizes`."""
 
     sizes: tuple[int, ...]
     index: int
+    copies: int = 1  # how many members hold this part
 
     @classmethod
     def of(cls, spans: Sequence[range], member: int) -> Self:
         """Members with the same span hold copies of it, as with too few KV heads."""
-        distinct = list(dict.fromkeys(spans))
-        return cls(tuple(map(len, distinct)), distinct.index(spans[member]))
+        distinct, own = list(dict.fromkeys(spans)), spans[member]
+        return cls(tuple(map(len, distinct)), distinct.index(own), spans.count(own))
 
     @property
     def size(self) -> int:
@@ -47,15 +56,18 @@ class Portion:
         return local_slice(x, self.shard(dim, x.shape[dim]), self.index)
 
 
+WHOLE = Portion((1,), 0)
+
+
 def slice_outputs(linear: Any, portion: Portion) -> None:
     """Column-parallel: the member computes its own output features from the whole input."""
-    for name in (name for name in (*_MATRICES, "bias") if name in linear):
+    for name in (name for name in (*_MATRICES, *lora.BY_OUTPUT, "bias") if name in linear):
         linear[name] = portion.take(linear[name], -1 if name == "bias" else -2)
 
 
 def slice_inputs(linear: Any, portion: Portion, tp_group: TensorParallelGroup) -> None:
     """Row-parallel: the member reads its own input features, and gives a partial sum."""
-    for name in (name for name in _MATRICES if name in linear):
+    for name in (name for name in (*_MATRICES, *lora.BY_INPUT) if name in linear):
         linear[name] = portion.take(linear[name], -1)
     if "bias" in linear:
         linear["bias"] = redistribute(linear["bias"], Replicate(), Partial(), tp_group)
@@ -72,12 +84,9 @@ def slice_stack(owner: Any, name: str, portion: Portion) -> None:
 def slice_fused(module: Any, segments: Sequence[tuple[int, Portion]]) -> None:
     """Slice a fused projection. Each segment has its length and its portion."""
     edges = list(accumulate(length for length, _ in segments))[:-1]
-
-    def cut(array: mx.array) -> mx.array:
-        pieces = zip(mx.split(array, edges), segments, strict=True)
-        return mx.concatenate([portion.take(piece, 0) for piece, (_, portion) in pieces])
-
-    module.apply(cut)
+    for name in module.parameters().keys() - lora.BY_INPUT:
+        pieces = zip(mx.split(module[name], edges), segments, strict=True)
+        module[name] = mx.concatenate([portion.take(piece, 0) for piece, (_, portion) in pieces])
 
 
 def input_size(linear: Any) -> int:

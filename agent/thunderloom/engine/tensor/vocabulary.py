@@ -43,8 +43,8 @@ def shard_vocabulary(
     if has_embedding:
         intercept(embedding, partial(_look_up, tp_group, spans[tp_group.rank]))
     if has_head:
-        gather = partial(_logits, vocabulary, tp_group, Shard(-1, portion.sizes))
-        intercept(head, gather, "as_linear" if tied else "__call__")
+        # Not on the head itself: on Metal, mlx-vlm may read its weight without calling it.
+        intercept(model, partial(_logits, vocabulary, tp_group, Shard(-1, portion.sizes)))
     return vocabulary
 
 
@@ -61,6 +61,10 @@ def _logits(
     tp_group: TensorParallelGroup,
     shard: Shard,
     call: Callable[..., mx.array],
-    x: mx.array,
+    /,
+    *args: Any,
+    **kwargs: Any,
 ) -> mx.array:
-    return redistribute(call(x), shard, Replicate(), tp_group) if vocabulary.gathers else call(x)
+    """A model may scale or cap its logits after the head, but treats each one alike."""
+    own = call(*args, **kwargs)
+    return redistribute(own, shard, Replicate(), tp_group) if vocabulary.gathers else own

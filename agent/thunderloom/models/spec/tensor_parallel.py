@@ -16,6 +16,7 @@ ANY_SHARES = frozenset(
         "deepseek_v2",
         "deepseek_v3",
         "deepseek_v32",
+        "deepseek_v41",
         "dots1",
         "ernie4_5",
         "ernie4_5_moe",
@@ -29,12 +30,17 @@ ANY_SHARES = frozenset(
         "gpt_oss",
         "granite",
         "kimi_k25",
+        "kimi_k3",
         "kimi_vl",
         "llama",
+        "mimo_v2_flash",
+        "minimax",
+        "minimax_m3_vl",
         "ministral3",
         "mistral3",
         "mistral4",
         "mixtral",
+        "muse_spark",
         "pixtral",
         "qwen2",
         "qwen2_moe",
@@ -53,21 +59,11 @@ ANY_SHARES = frozenset(
 )
 
 # Sharded only equally, by mlx-lm's own `shard`.
-EQUAL_SHARES = frozenset(
-    {
-        "deepseek_v41",
-        "iquestloopcoder",
-        "kimi_k3",
-        "longcat_flash",
-        "longcat_flash_ngram",
-        "minimax",
-        "minimax_m3_vl",
-    }
-)
+EQUAL_SHARES = frozenset({"iquestloopcoder", "longcat_flash", "longcat_flash_ngram"})
 
 
 def with_tensor_parallelism(splitting: SplitRules, dims: ModelDims, weights: Weights) -> SplitRules:
-    if dims.architecture in ANY_SHARES:
+    if dims.architecture in ANY_SHARES and _index_follows_kv_heads(dims):
         return splitting.model_copy(update={"shares": "any"})
     if dims.architecture in EQUAL_SHARES:
         parts = _equal_parts(dims, weights)
@@ -87,23 +83,24 @@ def input_units(tensors: Tensors, projection: str) -> dict[str, int]:
 
 def mlp_units(tensors: Tensors) -> int | None:
     """How many members can share the layer's heaviest MLP; None if there is no known limit."""
-    units = input_units(tensors, "down_proj")
+    units = input_units(tensors, "down_proj") | input_units(tensors, "w2")
     if not units:
         return None
     return units[max(units, key=lambda name: (bool(EXPERTS.search(name)), units[name]))]
 
 
-def _equal_parts(dims: ModelDims, weights: Weights) -> int:
-    linear = dims.settings.get("linear_attn_config") or {}
+def _index_follows_kv_heads(dims: ModelDims) -> bool:
+    """MiniMax M3's index heads are sharded with its KV heads, so there must be one for each."""
     sparse = dims.settings.get("sparse_attention_config") or {}
-    heads = [dims.query_heads, dims.number("o_groups"), linear.get("num_heads", 0)]
-    heads.append(sparse.get("sparse_num_index_heads") or dims.number("index_n_heads"))
-    if not dims.latent_size and not dims.number("o_groups"):
-        heads.append(dims.kv_heads)
+    heads = sparse.get("sparse_num_index_heads") or dims.number("index_n_heads")
+    return dims.architecture != "minimax_m3_vl" or heads in (0, dims.kv_heads)
+
+
+def _equal_parts(dims: ModelDims, weights: Weights) -> int:
     inputs = (
         units
         for tensors in weights.layers
-        for projection in ("o_proj", "o_b_proj", "down_proj", "w2")
+        for projection in ("o_proj", "down_proj")
         for units in input_units(tensors, projection).values()
     )
-    return gcd(*heads, *inputs)
+    return gcd(dims.query_heads, 0 if dims.latent_size else dims.kv_heads, *inputs)
