@@ -50,6 +50,8 @@ def rope_settings(settings: Settings, schema: ConfigSchema) -> dict[str, Any]:
         given = defaults
         if not given:
             return {}
+        if _is_nested(given) and len(given) == 1:  # Step's one default is for every layer type
+            (given,) = given.values()
     if "rope_parameters" in schema.read and _is_nested(defaults or given):
         return _for_each_type(given, defaults)
     if _is_nested(given):

@@ -151,7 +151,12 @@ _STEP_FIELDS = {
     "attention_other_setting": lambda settings: {
         "num_attention_heads": settings["num_sliding_attention_heads"],
         "num_attention_groups": settings["num_attention_groups"],
-    }
+    },
+    "moe_num_experts": _same_as("num_experts"),
+    "moe_router_activation": _same_as("scoring_func"),
+    "moe_layers_enum": lambda own: ",".join(
+        map(str, range(own["first_k_dense_replace"], own["num_hidden_layers"]))
+    ),
 }
 _BY_ARCHITECTURE: dict[str, dict[str, Any]] = {
     "apertus": {"mlp_bias": False, "post_norm": False, "qk_norm": True},
