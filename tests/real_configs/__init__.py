@@ -1,0 +1,1 @@
+"""Runs published configs at a tiny size, whole and on two nodes: `python -m` this package."""
