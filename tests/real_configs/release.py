@@ -45,6 +45,8 @@ def write_release(folder, config, number_format):
 def _save(folder, config, number_format, architecture, weights):
     if architecture == "step3p7":  # its release keeps the experts stacked
         weights = {name.replace(".mlp.switch_mlp.", ".moe."): w for name, w in weights.items()}
+    if architecture == "deepseek_v4":  # its release has no prefix
+        weights = {name.removeprefix("language_model."): w for name, w in weights.items()}
     if number_format == "nvfp4":
         save_tensors(folder / "model.safetensors", dict(_nvfp4(weights)))
     elif architecture in _FUSED_EXPERTS and number_format == "bf16":

@@ -1,4 +1,4 @@
-"""Makes a published config tiny. Its head sizes and rotary, window and quantisation settings stay."""
+"""Makes a published config tiny, keeping its heads and its rotary, window and format settings."""
 
 import re
 

@@ -65,7 +65,8 @@ PLAIN_LAYER_KERNELS = 17
 class LayerWork(Frozen):
     """The compute cost of a layer, apart from reading its weights and its KV cache."""
 
-    parameters: int = 0  # including every expert's
+    parameters: int = 0  # including every expert's, and no lookup table's
+    lookup_bytes: int = 0  # tables of which a token reads only a few rows
     kernels: int = PLAIN_LAYER_KERNELS  # operations that run one after another
     head_width: int = 256  # of one head's key and value together
     latent_width: int = 0  # MLA: the width of the cached latent vector
@@ -93,7 +94,8 @@ class LayerSpec(Frozen):
     def active_bytes(self) -> int:
         """The weights that one token reads."""
         experts = self.work.experts
-        return self.weight_bytes - (experts.idle(experts.weight_bytes) if experts else 0)
+        idle_bytes = experts.idle(experts.weight_bytes) if experts else 0
+        return self.weight_bytes - self.work.lookup_bytes - idle_bytes
 
     @property
     def active_parameters(self) -> int:

@@ -47,7 +47,7 @@ def unpack_sampled(output: Sequence[mx.array]) -> list[SampledToken]:
     (has_nan,), tokens, *rest = map(values_of, output)
     if has_nan:
         cause = "The model produced NaN (not a number) values, so the reply was ended."
-        fix = "Try it on one Mac. If it fails there too, download the model again."
+        fix = "Try it on one Mac. If it fails there too, use another conversion of the model."
         raise ThunderloomError.of("worker", cause, fix)
     if not rest:
         return [SampledToken(token) for token in tokens]

@@ -86,7 +86,7 @@ def _values(architecture: str, published: dict[str, Any]) -> dict[str, Any]:
         text = _language_model(outer, schema, schema.defaults)
         return text | {"text_config": dict(text)} if schema.nested else text
     text = _inherited(outer, typed_settings(nested, schema), schema)
-    text = _language_model(text, schema, schema.defaults | schema.nested_defaults)
+    text = _language_model(text, schema, {**schema.defaults, **schema.nested_defaults})
     # Gemma's wrappers put their own vocabulary size, or a default, in place of the text model's.
     shared = {name: text[name] for name in ("vocab_size", _TIED) if name in text}
     return outer | shared | {"text_config": text}
@@ -120,6 +120,6 @@ def _language_model(
     settings |= translated(settings, schema)
     settings |= rope_settings(settings, schema)
     settings |= derived(settings, schema)
-    settings = untagged(defaults) | settings
+    settings = {**untagged(defaults), **settings}
     require_complete(settings, schema)
     return settings

@@ -59,7 +59,7 @@ def untagged(value: Any) -> Any:
 
 def typed_settings(settings: Mapping[str, Any], schema: ConfigSchema) -> dict[str, Any]:
     """The settings with 8.0 as 8 and 1 as true, where that is their type. Raises for others."""
-    kinds = schema.unread | schema.read | _ALWAYS_READ
+    kinds = {**schema.unread, **schema.read, **_ALWAYS_READ}
     kinds |= {other: kinds[name] for name, others in schema.synonyms.items() for other in others}
     return {name: typed(name, value, kinds.get(name, "any")) for name, value in settings.items()}
 
@@ -75,7 +75,8 @@ def typed(name: str, value: Any, kind: Kind) -> Any:
     types, expected = _EXPECTED[kind]
     if isinstance(value, str) and kind != "text" and _QUOTED.fullmatch(value):
         raise SettingError(f"{name:.80} is in quotes, and should be {expected}")
-    if not isinstance(value, types) or (is_numeric and not _is_number(value)):
+    fits = isinstance(value, types) and (not is_numeric or _is_number(value))
+    if not fits:
         raise wrong_value(name, value, expected)
     if kind in ("list", "object") and name != "text_config":
         _refuse_quoted(name, value)
@@ -106,8 +107,9 @@ def require_complete(settings: Mapping[str, Any], schema: ConfigSchema) -> None:
         raise SettingError(f"it has {len(kinds)} layer_types for its {layers} layers")
 
 
-def _is_number(value: float) -> bool:
-    return not isinstance(value, bool) and -math.inf <= value <= math.inf
+def _is_number(value: object) -> bool:
+    """Infinity is a number, as in Nemotron's `time_step_limit`. NaN is not."""
+    return not (isinstance(value, bool) or (isinstance(value, float) and math.isnan(value)))
 
 
 def _refuse_quoted(name: str, value: object) -> None:

@@ -27,13 +27,9 @@ class ConfigSchema(Frozen):
     read: Mapping[str, Kind] = {}  # the fields that the library reads
     unread: Mapping[str, Kind] = {}  # those that only transformers reads
     required: tuple[str, ...] = ()
-    synonyms: Mapping[
-        str, tuple[str, ...]
-    ] = {}  # transformers' other names for a field that is read
+    synonyms: Mapping[str, tuple[str, ...]] = {}  # transformers' other names for a field
     defaults: Mapping[str, Any] = {}  # transformers', and the library's own for sizes
-    nested_defaults: Mapping[
-        str, Any
-    ] = {}  # sizes, which transformers omits only from `text_config`
+    nested_defaults: Mapping[str, Any] = {}  # sizes, which only a `text_config` may omit
     rope_defaults: Mapping[str, Any] = {}  # transformers' `rope_parameters`
 
 

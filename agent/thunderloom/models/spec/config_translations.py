@@ -108,7 +108,7 @@ _PER_LAYER = {"gemma4": _GEMMA4, "gemma4_text": _GEMMA4, "step3p5": _STEP, "step
 def _per_layer(settings: Settings, architecture: str) -> dict[str, Any]:
     special, names = _PER_LAYER.get(architecture, (None, {}))
     given = {int(layer): own for layer, own in settings["per_layer_config"].items() if own}
-    shared = next(iter(given.values()), {})
+    shared: Settings = next(iter(given.values()), {})
     kinds = (settings.get("layer_types") or [])[: settings.get("num_hidden_layers")]
     expected = {layer: shared for layer, kind in enumerate(kinds) if kind == special and shared}
     if given != expected or shared.keys() - names.keys():

@@ -74,7 +74,8 @@ def _require_layers(source: ModelSource, dims: ModelDims, weights: Weights) -> N
     pruned = dims.architecture == "nemotron-nas"  # some of its layers do nothing at all
     if {} in weights.layers and not pruned:
         cause = f"{source.name} has no weights for layer {weights.layers.index({})}."
-        raise ThunderloomError.of("model", cause, "Download or copy the model again.")
+        fix = "Check that its config.json belongs to these weights, and that no file is missing."
+        raise ThunderloomError.of("model", cause, fix)
 
 
 def _layer(tensors: Tensors, dims: ModelDims, cache: CacheSize, dtype: str) -> LayerSpec:

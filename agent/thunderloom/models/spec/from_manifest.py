@@ -9,9 +9,8 @@ from thunderloom.domain.manifest import Manifest, ModelFile
 from thunderloom.domain.plan import Replica
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.models.spec.adapter_files import ADAPTER_CONFIG, ADAPTER_WEIGHTS, StoredAdapter
-from thunderloom.models.spec.architectures import architecture_of
 from thunderloom.models.spec.checkpoint import Checkpoint
-from thunderloom.models.spec.dimensions import ModelDims
+from thunderloom.models.spec.config import read_config
 from thunderloom.models.spec.model_files import CONFIG, INDEX, merge_tensors
 from thunderloom.models.spec.safetensors_header import TensorInfo, parse_header
 from thunderloom.models.spec.tokenizer_files import require_readable_tokenizer
@@ -45,8 +44,7 @@ def needed_files(manifest: Manifest, replica: Replica, node: str) -> frozenset[s
     """The small files, and the weight files with a tensor that the node's stages evaluate."""
     if not weight_files(manifest):
         return manifest.names
-    config = checkpoint_from_manifest(manifest).config
-    dims = ModelDims(architecture_of(config, manifest.source.name), config)
+    dims = read_config(checkpoint_from_manifest(manifest).config, manifest.source.name).dims
     tensors = _located_tensors(manifest)
     weights = group_weights(tensors, dims)
     layers = {index for stage in replica.stages if node in stage.nodes for index in stage.layers}

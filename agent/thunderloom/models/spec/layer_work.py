@@ -11,6 +11,8 @@ from thunderloom.models.spec.weights import Tensors, total_bytes
 _SCALING = re.compile(r"[._](?:scales|biases|qzeros|weight_scale\w*|weight_shape)$")
 _PACKED = re.compile(r"(?:weight_packed|qweight)$")  # eight to a 32-bit word
 _EXPERT_NUMBER = re.compile(r"(?<=experts)\.\d+")
+# N-gram and engram embeddings, and DeepSeek V4's experts for each token id.
+_LOOKUP = re.compile(r"(?:^|\.)(?:ngram_embedding\.|engram\.embed\w*\.|tid2eid$)")
 _AFFINE_GROUP = 64
 
 # Each weight and bias is applied by one kernel. The kernels below have no weights. Their counts
@@ -30,12 +32,14 @@ _EXTRA_KERNELS = {
 
 
 def layer_work(dims: ModelDims, tensors: Tensors, quantisation: Quantisation | None) -> LayerWork:
-    parameters = {name: _parameters(name, tensors, quantisation) for name in tensors}
+    multiplied = (name for name in tensors if not _LOOKUP.search(name))
+    parameters = {name: _parameters(name, tensors, quantisation) for name in multiplied}
     applied = {_EXPERT_NUMBER.sub("", name) for name, count in parameters.items() if count}
     extra = (n for mark, n in _EXTRA_KERNELS.items() if any(map(mark.search, applied)))
     key_size = dims.number("qk_nope_head_dim") + dims.number("qk_rope_head_dim")
     return LayerWork(
         parameters=sum(parameters.values()),
+        lookup_bytes=total_bytes(tensors, _LOOKUP),
         kernels=len(applied) + _RESIDUAL_KERNELS + sum(extra),
         head_width=(key_size or dims.head_size) + dims.value_size,
         latent_width=dims.latent_size,

@@ -57,10 +57,8 @@ def attention_counts(
     layer: LayerSpec, heads: AttentionSpec, token_bytes: int, part: ShardFractions, step: StepShape
 ) -> OpCounts:
     """The counts for a layer without its MLP. `token_bytes` is its KV cache per token."""
-    experts = layer.work.experts
-    dense_bytes = layer.weight_bytes - (experts.weight_bytes if experts else 0)
     others = layer.query_bytes * (1 - part.query) + layer.kv_bytes * (1 - part.kv)
-    own_bytes = dense_bytes - _dense_mlp_bytes(layer) - others
+    own_bytes = _dense_bytes(layer) - _dense_mlp_bytes(layer) - others
     flops = _flops(own_bytes * _parameters_per_byte(layer), step)
     cache_bytes = 2.0 * layer.state_bytes * part.kv  # read and written
     if token_bytes:
@@ -136,6 +134,12 @@ def _flops(parameters: float, step: StepShape) -> float:
     return 2 * parameters * (step.rows * step.tokens - 1)
 
 
+def _dense_bytes(layer: LayerSpec) -> int:
+    """The weights that every token reads in full."""
+    experts = layer.work.experts
+    return layer.weight_bytes - layer.work.lookup_bytes - (experts.weight_bytes if experts else 0)
+
+
 def _dense_mlp_bytes(layer: LayerSpec) -> int:
     experts = layer.work.experts
     return max(0, layer.mlp_bytes - (experts.weight_bytes if experts else 0))
@@ -143,7 +147,6 @@ def _dense_mlp_bytes(layer: LayerSpec) -> int:
 
 def _parameters_per_byte(layer: LayerSpec) -> float:
     """Of the weights outside the experts, which may be quantised differently."""
-    parameters, size = layer.work.parameters, layer.weight_bytes
-    if experts := layer.work.experts:
-        parameters, size = parameters - experts.parameters, size - experts.weight_bytes
+    experts, size = layer.work.experts, _dense_bytes(layer)
+    parameters = layer.work.parameters - (experts.parameters if experts else 0)
     return parameters / size if size else 0.0
