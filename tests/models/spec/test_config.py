@@ -9,7 +9,7 @@ import pytest
 from transformers import AutoConfig
 
 from tests.support.architectures import save_model, tiny_config, tiny_model
-from tests.support.architectures.pool import FULL, SLIDING
+from tests.support.architectures.pool import FULL, POOL, SLIDING
 from tests.support.architectures.weights import describe_folder
 from tests.support.checkpoints import TINY_LLAMA
 from tests.support.config_schemas import ARCHITECTURES, survey
@@ -48,11 +48,12 @@ def without(config, *names):
 def test_a_config_that_transformers_saved_again_gives_the_same_logits(name, scaling, tmp_path):
     older = tiny_config(name, rope_theta=70.0, rope_scaling=scaling, max_position_embeddings=64)
     older = without(older, "rope_parameters", "layer_types")
-    AutoConfig.from_pretrained(save_model(tmp_path, older)).save_pretrained(tmp_path)
+    before = opened(save_model(tmp_path, older))(TOKENS)
+    AutoConfig.from_pretrained(tmp_path).save_pretrained(tmp_path)
     assert "rope_theta" not in json.loads((tmp_path / "config.json").read_text())
 
     logits = opened(tmp_path)(TOKENS)
-    assert mx.allclose(logits, tiny_model(older)(TOKENS), atol=1e-4)
+    assert mx.allclose(logits, before, atol=1e-4)
     assert not mx.allclose(logits, tiny_model(older | {"rope_theta": 1e4})(TOKENS), atol=1e-2)
 
 
@@ -182,6 +183,16 @@ def test_a_token_does_not_read_a_layer_s_lookup_table(tmp_path):
     assert large.weight_bytes > small.weight_bytes + 500_000
     assert large.active_bytes == small.active_bytes
     assert large.active_parameters == small.active_parameters
+
+
+def test_a_norm_among_the_experts_is_not_taken_for_more_of_them(tmp_path):
+    config = tiny_config("muse_spark")
+    counts = {
+        layer.work.experts.count
+        for layer in describe_folder(save_model(tmp_path, config)).layers
+        if layer.work.experts
+    }
+    assert counts == {POOL["num_experts"]}
 
 
 @pytest.mark.parametrize("model_type", sampled(ARCHITECTURES, ("llama", "gemma4", "deepseek_v4")))

@@ -153,7 +153,6 @@ _STEP_FIELDS = {
         "num_attention_groups": settings["num_attention_groups"],
     },
     "moe_num_experts": _same_as("num_experts"),
-    "moe_router_activation": _same_as("scoring_func"),
     "moe_layers_enum": lambda own: ",".join(
         map(str, range(own["first_k_dense_replace"], own["num_hidden_layers"]))
     ),
@@ -197,10 +196,16 @@ _BY_ARCHITECTURE: dict[str, dict[str, Any]] = {
         "shared_intermediate_size": 0,
     },
     "qwen3_vl_moe": {"norm_topk_prob": True},
+    "qwen4_exp": {"output_gate_type": _same_as("hidden_act")},
     "solar_open": {
         "first_k_dense_replace": 0,
         "intermediate_size": _same_as("moe_intermediate_size"),
     },
     "step3p5": _STEP_FIELDS,
-    "step3p7": _STEP_FIELDS,
+    "step3p7": _STEP_FIELDS
+    | {
+        "moe_router_activation": lambda own: own.get("scoring_func", "sigmoid"),
+        "use_head_wise_attn_gate": True,
+        "use_moe_router_bias": True,
+    },
 }

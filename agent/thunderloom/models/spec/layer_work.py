@@ -73,7 +73,7 @@ def _experts(dims: ModelDims, tensors: Tensors, parameters: dict[str, int]) -> E
     if not routed:
         return None
     numbered = {match[0] for name in routed if (match := _EXPERT_NUMBER.search(name))}
-    count = len(numbered) or max(tensors[name].shape[:1] for name in routed)[0]
+    count = len(numbered) or max((tensors[name].shape for name in routed), key=len)[0]
     return Experts(
         count=count,
         per_token=min(count, dims.experts_per_token or count),
