@@ -18,6 +18,7 @@ from thunderloom_app.state.metrics.benchmark import BenchmarkRunner
 from thunderloom_app.state.metrics.live_metrics import LiveMetrics
 from thunderloom_app.state.metrics.plan_advice import PlanAdviser
 from thunderloom_app.state.metrics.profiles import ProfileRunner
+from thunderloom_app.state.models.checks import ModelChecks
 from thunderloom_app.state.models.fits import ModelFits
 from thunderloom_app.state.models.search import ModelSearch
 from thunderloom_app.state.models.store import ModelStoreState
@@ -49,6 +50,7 @@ class AppState:
         self.api = ApiController(self.agent, self.deployments)
         self.model_store = ModelStoreState(self.agent)
         self.fits = ModelFits(self.agent, self.model_store, background)
+        self.checks = ModelChecks(self.agent, self.model_store, self.fits)
         self.model_search = ModelSearch(background)
         goal = self.preferences.value.goal or "reply"
         self.plan_draft = PlanDraft(self.agent, self.agent.describe, background, goal)

@@ -56,6 +56,10 @@ def checked_row(page, ref):
     return page.list.chosen.cells
 
 
+def badges(page):
+    return [badge.text for badge in page.details.badges.badges]
+
+
 def test_the_catalogue_shows_what_fits_before_any_download(window, hub):
     page, requests = window.models, hub.requests
     page.field.setText("kimi k2 instruct")
@@ -63,6 +67,11 @@ def test_the_catalogue_shows_what_fits_before_any_download(window, hub):
     assert (size, fit.endswith("GB short"), stored) == ("538 GB", True, "")
     assert "short of it" in visible_text(page.details)
     assert hub.requests == requests
+    hub.troubles.append((403, {}))
+    press(page.details, "Check Its Files")
+    until(lambda: badges(page) == ["Not checked"])
+    assert "Hugging Face" in visible_text(page.details)
+    assert page.details.download.isEnabled()
     page.field.setText("no such thing")
     assert "Nothing here matches" in visible_text(page.empty_state)
 
@@ -84,12 +93,37 @@ def test_a_model_in_another_macs_lm_studio_is_offered_but_never_deleted(window, 
     window.commands[Command.STORED_MODELS].trigger()
     label, _, fit, _, _, stored = checked_row(window.models, "lab/Tiny-4bit")
     assert (label, fit.split()[0], stored) == ("4-bit · lab", "Fits", "node2")
+    until(lambda: badges(window.models) == ["Loads"])  # from that Mac's files, with no Hub
     assert not window.models.details.delete.isVisible()
     with pytest.raises(ThunderloomError, match="Other folders are never changed"):
         models("delete", "Tiny-4bit", "--yes")
     click(window.models.details.use)
     until(lambda: window.placement.isVisible() and window.state.plan_draft.placement)
     assert window.state.plan_draft.model == "lab/Tiny-4bit"
+
+
+def test_a_model_on_the_hub_is_checked_without_its_weights(window, hub, models, tiny_model):
+    page, ref = window.models, hub.add("org/thinker", tiny_model)
+    hub.models[ref]["chat_template.jinja"] = b"{{ tools | tojson }}<think>"
+    look_up(page, ref)
+    until(lambda: badges(page) == ["Loads", "Tools", "Reasoning"])
+    assert page.details.download.isEnabled()
+    assert json.loads(models("check", ref, "--json"))["tools"]
+    assert hub.sent[ref, WEIGHTS] < len(hub.models[ref][WEIGHTS]) / 10
+    assert not hub.sent[ref, "tokenizer.json"]
+
+
+def test_a_model_that_cannot_load_is_not_downloaded(window, hub, models, tiny_model):
+    page, ref = window.models, hub.add("org/unknown", tiny_model)
+    hub.models[ref]["config.json"] = b'{"model_type": "unheard_of"}'
+    look_up(page, ref)
+    until(lambda: badges(page) == ["Cannot load"])
+    assert page.details.download.isVisible()
+    assert not page.details.download.isEnabled()
+    with pytest.raises(ThunderloomError, match="unheard_of") as refusal:
+        models("download", ref)
+    assert str(refusal.value) in visible_text(page.details)
+    assert hub.sent[ref, WEIGHTS] < len(hub.models[ref][WEIGHTS]) / 10
 
 
 def test_a_gated_model_is_downloaded_paused_copied_and_deleted(window, hub, tiny_model):

@@ -24,6 +24,7 @@ _NOT_CONNECTED = Problem(
 
 class ModelFits(QObject):
     changed = Signal()
+    retrying = Signal()
 
     def __init__(
         self, agent: AgentState, model_store: ModelStoreState, background: BackgroundRunner
@@ -58,6 +59,7 @@ class ModelFits(QObject):
             ref: each for ref, each in self.results.items() if ref not in self._unreadable
         }
         self._unreadable = set()
+        self.retrying.emit()
         self._check_next()
         self.changed.emit()
 

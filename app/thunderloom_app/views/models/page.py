@@ -10,6 +10,7 @@ from PySide6.QtWidgets import QStackedWidget, QWidget
 
 from thunderloom.models.catalogue import catalogue
 from thunderloom_app.state.agent import AgentState
+from thunderloom_app.state.models.checks import ModelChecks
 from thunderloom_app.state.models.fits import ModelFits
 from thunderloom_app.state.models.rows import ModelHeading, ModelRow, rows_of, stored_listings
 from thunderloom_app.state.models.search import ModelSearch
@@ -48,6 +49,7 @@ class ModelsPage(QWidget):
         self,
         model_store: ModelStoreState,
         fits: ModelFits,
+        checks: ModelChecks,
         search: ModelSearch,
         agent: AgentState,
         commands: Commands,
@@ -55,6 +57,7 @@ class ModelsPage(QWidget):
         super().__init__()
         self._model_store = model_store
         self._fits = fits
+        self._checks = checks
         self._search = search
         self.tab = SegmentedControl[Tab]("Models tab", _TABS, "catalogue")
         self.field = TextField("Find a model", "Search, or paste an id, a URL or a folder")
@@ -63,7 +66,7 @@ class ModelsPage(QWidget):
         self.list = ModelList()
         self.empty_state = ModelsEmptyState(agent, model_store, search)
         self.storage = StorageView(model_store, agent, commands)
-        self.details = ModelDetails(model_store, fits, commands)
+        self.details = ModelDetails(model_store, fits, checks, commands)
         self.transfers = TransferList(model_store, commands)
         self._search_bar = as_widget(row(self.field, folder))
         self._table = card(column(ColumnTitles(), self.list, gap=0, margins=(1, 1, 1, 4)))
@@ -116,8 +119,9 @@ class ModelsPage(QWidget):
         for changed in (self.tab.changed, self.field.textChanged, self._search.changed):
             changed.connect(self._refresh)
         redraw = Throttle(self, _REDRAW_MS, self._refresh)
-        for changed in (self._model_store.changed, self._fits.changed, agent.connected):
+        for changed in (self._model_store.changed, self._fits.changed, self._checks.changed):
             changed.connect(redraw.request)
+        agent.connected.connect(redraw.request)
 
     def _show_tab(self, tab: Tab) -> None:
         self.show_requested.emit()
@@ -169,5 +173,6 @@ class ModelsPage(QWidget):
     def _on_list_changed(self) -> None:
         """Check the fit of visible rows only, since each search result costs Hub requests."""
         chosen = self.list.chosen if self.isVisible() else None
+        self._checks.select(chosen.ref if chosen else None)
         self.details.present(chosen.ref if chosen else None)
         self._fits.set_models([chosen.ref, *self.list.visible_refs()] if chosen else ())

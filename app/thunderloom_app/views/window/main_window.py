@@ -73,7 +73,9 @@ class MainWindow(QMainWindow):
         self.cluster = ClusterPage(agent, state.sharing, commands)
         self.profile = ProfilePage(state.profiles, agent, state.plan_draft, commands)
         self.cluster_tabs = ClusterTabs(self.cluster, self.profile)
-        self.models = ModelsPage(state.model_store, state.fits, state.model_search, agent, commands)
+        self.models = ModelsPage(
+            state.model_store, state.fits, state.checks, state.model_search, agent, commands
+        )
         self.api = ApiPage(state.api, agent, commands)
         self.activity = ActivityPage(state.activity, agent, commands)
         self.chat = ChatPanel(
