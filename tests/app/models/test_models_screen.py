@@ -67,10 +67,10 @@ def test_the_catalogue_shows_what_fits_before_any_download(window, hub):
     assert (size, fit.endswith("GB short"), stored) == ("538 GB", True, "")
     assert "short of it" in visible_text(page.details)
     assert hub.requests == requests
-    hub.troubles.append((403, {}))
+    hub.troubles += [(429, {})] * 3  # one for each Mac
     press(page.details, "Check Its Files")
     until(lambda: badges(page) == ["Not checked"])
-    assert "Hugging Face" in visible_text(page.details)
+    assert "rate limit" in visible_text(page.details)
     assert page.details.download.isEnabled()
     page.field.setText("no such thing")
     assert "Nothing here matches" in visible_text(page.empty_state)

@@ -22,6 +22,13 @@ _INSTALL_VLM = 'Run `pip install ".[vlm]"` in Thunderloom\'s folder on each Mac,
 
 Library = Literal["mlx-lm", "mlx-vlm"]
 
+# Names that transformers saves, for models that mlx-lm knows only by another.
+_KNOWN_TYPES = {
+    "ministral": "mistral",  # with windows in only some layers
+    "qwen3_5_text": "qwen3_5",  # without the vision tower
+    "qwen3_5_moe_text": "qwen3_5_moe",
+}
+
 # Checkpoints that mlx-lm's module of their name cannot run, and mlx-vlm's can. Each is an
 # architecture of its own here, since its layers and caches are other code.
 VARIANTS: dict[str, tuple[str, Callable[[ModelDims], object]]] = {
@@ -53,12 +60,17 @@ def architecture_table() -> ArchitectureTable:
     return ArchitectureTable.model_validate_json(text)
 
 
+def under_known_type(config: Mapping[str, Any]) -> Mapping[str, Any]:
+    known = _KNOWN_TYPES.get(str(config.get("model_type")))
+    return {**config, "model_type": known} if known else config
+
+
 def architecture_of(config: Mapping[str, Any], model_name: str) -> str:
     """The table's name for this config: usually its module's. Raises if the model cannot run."""
     if config.get("model_file") is not None:
         cause = f"{model_name} needs to run its own code, which Thunderloom never does."
         raise ThunderloomError.of("model", cause, _CHOOSE_ANOTHER)
-    model_type = config.get("model_type")
+    model_type = under_known_type(config).get("model_type")
     if not isinstance(model_type, str):
         cause = f"{model_name}'s config.json has no model_type to name its architecture."
         raise ThunderloomError.of("model", cause, "Choose an MLX or Hugging Face language model.")

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from thunderloom.domain.problem import ThunderloomError
-from thunderloom.models.spec.architectures import architecture_of
+from thunderloom.models.spec.architectures import architecture_of, under_known_type
 from thunderloom.models.spec.config_checks import (
     UnsupportedSettingError,
     require_complete,
@@ -39,7 +39,7 @@ class ModelConfig:
 
 def read_config(published: Mapping[str, Any], model_name: str) -> ModelConfig:
     """Raises if the model cannot run as its config describes it."""
-    published = _under_known_type(published)
+    published = under_known_type(published)
     architecture = _architecture(published, model_name)
     try:
         values = _values(architecture, untagged(published))
@@ -56,12 +56,6 @@ def config_refusal(model_name: str, architecture: str, error: Exception) -> Thun
     detail = f"it lacks {error}" if isinstance(error, KeyError) else error
     cause = f"{model_name}'s config.json does not describe a {architecture} model: {detail}."
     return ThunderloomError.of("model", cause, _CORRECT)
-
-
-def _under_known_type(published: Mapping[str, Any]) -> Mapping[str, Any]:
-    """transformers names Mistral with windows in only some layers Ministral."""
-    is_ministral = published.get("model_type") == "ministral"
-    return {**published, "model_type": "mistral"} if is_ministral else published
 
 
 def _architecture(published: Mapping[str, Any], model_name: str) -> str:

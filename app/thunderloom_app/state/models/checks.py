@@ -66,10 +66,9 @@ class ModelChecks(QObject):
         if self._working_on == ref:
             return "checking"
         if isinstance(problem := self._fits.results.get(ref), Problem) and problem.code != "plan":
-            is_refused = problem.code == "model"
-            return (
-                ModelCheck(model=ref, loads=False, problems=(problem,)) if is_refused else problem
-            )
+            if problem.code == "model":
+                return ModelCheck(model=ref, loads=False, problems=(problem,))
+            return problem
         copies = self._model_store.copies.get(ref)
         return "unchecked" if find_variant(ref) and not (copies and copies.whole_on) else "checking"
 
