@@ -37,6 +37,7 @@ _WIDE = {
     "block_dim": 128,
     "index_topk": 12,
 }
+_FIXED = {"llama4": {"num_experts_per_tok": 1}, "glm5_next": {"qk_rope_head_dim": 0, "head_dim": 0}}
 
 
 def batch(feeder):
@@ -110,8 +111,7 @@ def caching(config, plans):
 
 
 def widened(config):
-    one_expert = {"num_experts_per_tok": 1} if config["model_type"] == "llama4" else {}
-    return resized(config, **_WIDE | one_expert)
+    return resized(config, **_WIDE | _FIXED.get(config["model_type"], {}))
 
 
 def exact(script, stores, texts):

@@ -8,6 +8,7 @@ from string import Template
 from mlx_lm.utils import MODEL_ARCHITECTURE_REMAPPING, MODEL_REMAPPING
 
 from tests.support.architectures.caching import QUANTISED_TOLERANCE
+from tests.support.architectures.configs import NAMES
 from tests.support.architectures.pipeline import STEP_SIZES, TOLERANCE
 from tests.support.architectures.pool import WINDOW
 from thunderloom.domain.model import CacheCapabilities
@@ -18,6 +19,8 @@ _ROOT = Path(__file__).parents[3]
 _NOTES = {
     "bitnet": "Needs Metal. Checked with a CPU version of its kernel.",
     "prism_hadamard_qwen35": "No tensor stages: they would cut through its rotations.",
+    "deepseek_v41_engram": "`deepseek_v41` with n-gram tables, as it is published.",
+    "glm_moe_dsa_shared": "`glm_moe_dsa` with shared indexers: GLM-5.2.",
     "nanbeige": "A checkpoint that loops over its layers is never split.",
 }
 
@@ -39,6 +42,7 @@ def _table(findings):
         class_aliases.setdefault(model_type, {})[class_name] = name
     return ArchitectureTable(
         mlx_lm=version("mlx-lm"),
+        mlx_vlm=version("mlx-vlm"),
         aliases=dict(sorted(MODEL_REMAPPING.items())),
         class_aliases=class_aliases,
         verdicts={name: finding.verdict for name, finding in findings.items()},
@@ -57,7 +61,9 @@ def _page(table, findings):
         },
         quantised_tolerance=f"{QUANTISED_TOLERANCE:g}",
         version=table.mlx_lm,
-        total=len(findings),
+        vlm_version=table.mlx_vlm,
+        total=len(NAMES),
+        vlm_total=len(findings) - len(NAMES),
         borrowers=borrowers,
         originals=counts["passed"] - borrowers,
         steps=", ".join(map(str, STEP_SIZES)),
@@ -74,6 +80,7 @@ def _shares(name):
 def _row(name, finding, table):
     aliases = ", ".join(f"`{alias}`" for alias, target in table.aliases.items() if target == name)
     notes = [
+        finding.verdict.library == "mlx-vlm" and "Needs mlx-vlm.",
         finding.verdict.reason or finding.cut_reason,
         finding.layers_from and f"Uses the layers of `{finding.layers_from}`.",
         _NOTES.get(name),

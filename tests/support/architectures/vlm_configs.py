@@ -3,6 +3,7 @@
 import dataclasses
 import importlib
 
+from tests.support.architectures.overrides import OVERRIDES
 from tests.support.architectures.pool import FULL, LAYERS, LINEAR, POOL, ROPE, SLIDING
 from thunderloom.models.spec.architectures import VARIANTS
 
@@ -21,6 +22,7 @@ _QWEN4 = {
     "split_ngram_parts": 4,
     "eos_token_id": 1,
     "indexer_head_dim": 32,
+    "indexer_kv_heads": 1,
     "indexer_budget": 4,
     "indexer_compress_ratio": 2,
     "rope_parameters": ROPE | {"mrope_section": [2, 1, 1], "partial_rotary_factor": 0.5},
@@ -38,6 +40,18 @@ VLM_OVERRIDES = {
         "index_topk": 2,
         "scoring_func": "sqrtsoftplus",
     },
+    "deepseek_v41_engram": OVERRIDES["deepseek_v41"]
+    | {
+        "num_key_value_heads": 1,
+        "scoring_func": "sqrtsoftplus",
+        "engram_layer_ids": [1, 4],
+        "engram_num_embeddings": [300, 400],
+        "engram_vocab_size": 50,
+        "engram_max_ngram_size": 3,
+        "engram_n_heads": 2,
+        "engram_head_dim": 32,
+        "engram_compressed_vocab_size": 80,
+    },
     "glm5_next": _HYPER_CONNECTIONS
     | {
         "num_key_value_heads": 4,
@@ -45,7 +59,7 @@ VLM_OVERRIDES = {
         "head_dim": 0,
         "layer_types": [LINEAR, "deepseek_sparse_attention"] * 3,
         "indexer_types": ["full"] * 5 + ["shared"],
-        "index_kpool": 2,
+        "index_kpool": 4,
     },
     "glm_moe_dsa_shared": {
         "num_key_value_heads": 4,

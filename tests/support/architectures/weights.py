@@ -3,6 +3,7 @@
 import copy
 import json
 from functools import partial
+from importlib import import_module
 
 import mlx.core as mx
 import mlx.nn as nn
@@ -45,6 +46,8 @@ def save_model(folder, config, dtype=mx.float32, bits=None):
     folder.mkdir(parents=True, exist_ok=True)
     mx.save_safetensors(str(folder / "model.safetensors"), weights, {"format": "mlx"})
     (folder / "config.json").write_text(json.dumps(config | quantisation))
+    if token_map := _token_map(config.get("text_config") or config):
+        (folder / "engram_token_map.json").write_text(json.dumps(token_map))
     return folder
 
 
@@ -54,7 +57,7 @@ def describe_folder(folder):
 
 def _build(config):
     if config["model_type"] in VLM_NAMES or architecture_of(config, "tiny") in VLM_NAMES:
-        return unloaded_vlm(config)
+        return _with_token_map(unloaded_vlm(config))
     model_class, args_class = _get_classes(config)
     model = model_class(args_class.from_dict(copy.deepcopy(config)))
     if config["model_type"] == "bitnet":
@@ -69,6 +72,23 @@ def _ternary_product(module, _, x, packed):
     """BitNet's product without its Metal kernel. A byte holds four weights, of two bits each."""
     rows = mx.concatenate([(packed >> shift) & 3 for shift in (0, 2, 4, 6)])
     return x @ (rows.astype(x.dtype) - 1).T * module.weight_scale / x.shape[-1] ** 0.5
+
+
+def _token_map(settings):
+    """DeepSeek V4.1 hashes n-grams of normalised tokens, of which there are fewer."""
+    if not settings.get("engram_layer_ids"):
+        return None
+    size = settings["engram_compressed_vocab_size"]
+    return [token % size for token in range(settings["vocab_size"])]
+
+
+def _with_token_map(model):
+    text = model.language_model
+    if hasattr(text, "engram_hash"):
+        hashing = import_module("mlx_vlm.models.deepseek_v41.engram").NgramHashState
+        token_map = _token_map(vars(text.config))
+        text.engram_hash = hashing(text.config, text.layout, token_map=token_map)
+    return model
 
 
 def _draw(random, name, old, dtype):

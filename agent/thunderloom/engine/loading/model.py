@@ -27,8 +27,8 @@ def open_model(view: Path, name: str) -> Any:
     config = read_config(read_json(view / "config.json"), name)
     try:
         config, weights = read_weights(view, config)
-        build = build_vlm if library_of(config.architecture) == "mlx-vlm" else build_lm
-        model = build(config, weights)
+        from_vlm = library_of(config.architecture) == "mlx-vlm"
+        model = build_vlm(config, weights, view) if from_vlm else build_lm(config, weights)
     except (ValueError, TypeError, KeyError) as error:
         raise ThunderloomError.of("model", _cause(name, error), _OTHER_CONVERSION) from error
     apply_adapter(model, view, name, config.architecture)

@@ -5,6 +5,7 @@ mlx-vlm is optional and slow to import, so it is imported only once a model need
 
 import copy
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import mlx.core as mx
@@ -12,6 +13,8 @@ from mlx import nn
 from mlx_lm.models.cache import make_prompt_cache
 
 from thunderloom.engine.loading.lm import _packing
+from thunderloom.engine.patches.vlm.deepseek_v4 import with_original_names
+from thunderloom.engine.patches.vlm.deepseek_v41 import keep_tables_plain, read_token_map
 from thunderloom.engine.patches.vlm.forward import run_statelessly
 from thunderloom.engine.patches.vlm.imports import import_vlm_utils
 from thunderloom.engine.patches.vlm.registry import patch_language_model
@@ -42,9 +45,13 @@ class TextModel(nn.Module):
         return caches
 
 
-def build_vlm(config: ModelConfig, weights: dict[str, mx.array]) -> TextModel:
+def build_vlm(config: ModelConfig, weights: dict[str, mx.array], view: Path) -> TextModel:
     """Raises ValueError if a text model's weight is missing, unexpected or of the wrong shape."""
     whole = multimodal_model(config.values)
+    keep_tables_plain(whole)
+    read_token_map(whole.language_model, view)
+    if config.architecture == "deepseek_v4":
+        weights = with_original_names(weights)
     parts = [whole, whole.language_model] if hasattr(whole.config, "text_config") else [whole]
     for part in parts:
         if hasattr(part, "sanitize"):

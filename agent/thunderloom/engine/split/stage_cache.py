@@ -36,7 +36,7 @@ class StageCache:
     @property
     def nbytes(self) -> int:
         marked = list(self._mark[1].values()) if self._mark else []
-        return sum(leaf.nbytes for leaf in [*self.leaves, *marked])
+        return sum(array.nbytes for leaf in [*self.leaves, *marked] for array in _contents(leaf))
 
     def prepare_for(self, tokens: int) -> None:
         """Drop spare room before a large chunk. At these lengths mlx-lm would add more to it."""
@@ -80,20 +80,24 @@ class StageCache:
 
     def arrays(self) -> list[mx.array]:
         """Evaluate these every step, or unread state piles up as an ever longer graph."""
-        found = [leaf.keys for leaf in self._attention_leaves]
-        found += [leaf.values for leaf in self._attention_leaves]
+        found = [array for leaf in self.leaves for array in _contents(leaf)]
         if len(self._paddings) > 1:
-            found += [leaf.offset for leaf in self._attention_leaves]
-        for leaf in self._others:
-            found += leaf.cache if kind_of(leaf) is Kind.RECURRENT else arrays_in(leaf)
-        return [array for array in found if array is not None]
+            found += [self.leaves[at].offset for at in self.layout.attention_leaves]
+        return found
 
     def _set_leaves(self, leaves: list[Any]) -> None:
         self.leaves = leaves
-        self._attention_leaves = [leaves[at] for at in self.layout.attention_leaves]
-        self._others = [leaf for leaf in leaves if not is_attention(leaf)]
         proxies = list(leaves)
         if self._wrap:
             for at in self.layout.attention_leaves:
                 proxies[at] = self._wrap(leaves[at])
         self.slots = self.layout.slots(proxies)
+
+
+def _contents(leaf: Any) -> list[mx.array]:
+    """The common kinds are read directly, since this runs for every leaf at every step."""
+    if is_attention(leaf):
+        return [] if leaf.keys is None else [leaf.keys, leaf.values]
+    if kind_of(leaf) is Kind.RECURRENT:
+        return [array for array in leaf.cache if array is not None]
+    return list(arrays_in(leaf))

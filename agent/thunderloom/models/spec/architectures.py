@@ -32,6 +32,7 @@ _KNOWN_TYPES = {
 # Checkpoints that mlx-lm's module of their name cannot run, and mlx-vlm's can. Each is an
 # architecture of its own here, since its layers and caches are other code.
 VARIANTS: dict[str, tuple[str, Callable[[ModelDims], object]]] = {
+    "deepseek_v41": ("deepseek_v41_engram", lambda dims: dims.settings.get("engram_layer_ids")),
     "glm_moe_dsa": ("glm_moe_dsa_shared", shared_indexers),
 }
 

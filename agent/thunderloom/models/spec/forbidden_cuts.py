@@ -91,6 +91,7 @@ _LOOPED = "The model runs all its layers more than once for each token, so they 
 _RULES: dict[str, tuple[Callable[[ModelDims, int], _LayerPairs], str]] = {
     "afm7": (_afm7, _SHARED_CACHE),
     "deepseek_v41": (_deepseek_v41, _SHARED_CACHE),
+    "deepseek_v41_engram": (_deepseek_v41, _SHARED_CACHE),
     "gemma3n": (_gemma, _SHARED_CACHE),
     "gemma4": (_gemma, _SHARED_CACHE),
     "gemma4_text": (_gemma, _SHARED_CACHE),

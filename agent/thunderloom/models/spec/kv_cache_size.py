@@ -12,10 +12,14 @@ from thunderloom.domain.model import cache_group
 from thunderloom.models.spec.dimensions import ModelDims
 from thunderloom.models.spec.sliding_windows import sliding_window
 from thunderloom.models.spec.weights import Tensors
+from thunderloom.planner.memory_model.cache_bytes import KEPT_STATES
 
 _RECURRENT = re.compile(r"A_log$|conv(?:_?1d)?\.weight$|g_norm\.")
 _CONVOLUTION = re.compile(r"conv(?:_?1d)?\.weight$|conv_[kv]$")
-_UNBOUNDED_WINDOW = 1 << 24
+_UNBOUNDED_WINDOW = 1 << 24  # for compressed entries, which cannot be cut into blocks
+_CHUNK_TOKENS = 256  # a window also holds the last chunk, until the next token is decoded
+_INDEXED_RATIO = 4
+_TOKEN_ID = 4  # an int64, in 16-bit values
 
 
 @dataclass(frozen=True)
@@ -29,8 +33,10 @@ class CacheSize:
 def cache_size(dims: ModelDims, layer: int, layer_count: int, tensors: Tensors) -> CacheSize:
     if layer >= layer_count - dims.kv_shared_layers:
         return CacheSize()
-    if dims.architecture == "deepseek_v41":
-        return _compressed(dims, layer)
+    if dims.architecture in ("deepseek_v41", "deepseek_v41_engram"):
+        return _deepseek_v41(dims, layer)
+    if dims.architecture == "deepseek_v4":
+        return _deepseek_v4(dims, layer)
     fixed = sum(info.elements for name, info in tensors.items() if _CONVOLUTION.search(name))
     if any(map(_RECURRENT.search, tensors)):
         fixed += _recurrent_state(dims, tensors)
@@ -66,6 +72,9 @@ def _keys_and_values(dims: ModelDims, layer: int, tensors: Tensors) -> int:
     if dims.number("kv_lora_rank"):
         key_size = dims.number("qk_nope_head_dim") + dims.number("qk_rope_head_dim")
         return dims.query_heads * (key_size + dims.value_size)
+    if dims.architecture == "mimo_v2" and sliding_window(dims, layer):  # its q, k and v are fused
+        sizes = dims.number("swa_head_dim", "head_dim"), dims.number("swa_v_head_dim", "v_head_dim")
+        return dims.number("swa_num_key_value_heads", "num_key_value_heads") * sum(sizes)
     if keys := _rows(tensors, "k_proj"):
         return keys + (_rows(tensors, "v_proj") or keys)
     if dims.architecture == "openelm":
@@ -79,7 +88,15 @@ def _keys_and_values(dims: ModelDims, layer: int, tensors: Tensors) -> int:
 
 def _index_keys(dims: ModelDims, tensors: Tensors) -> int:
     """Sparse attention caches an index key per token. DeepSeek's also caches a zero value."""
-    return 2 * _rows(tensors, "indexer.wk") + _rows(tensors, "index_k_proj")
+    keys = _rows(tensors, "indexer.wk")
+    if dims.architecture == "glm5_next" and keys:
+        # It keeps a key for each group of tokens, which saved states copy, and a flag per token.
+        return ceil((1 + KEPT_STATES) * keys / (dims.number("index_kpool") or 1)) + 1
+    if dims.architecture == "glm_moe_dsa_shared":
+        return keys
+    if _rows(tensors, "index_qk_proj"):
+        return dims.number("indexer_head_dim")
+    return 2 * keys + _rows(tensors, "index_k_proj")
 
 
 def _recurrent_state(dims: ModelDims, tensors: Tensors) -> int:
@@ -102,16 +119,27 @@ def _recurrent_state(dims: ModelDims, tensors: Tensors) -> int:
     return decay.elements * head_size * state_size
 
 
-def _compressed(dims: ModelDims, layer: int) -> CacheSize:
-    """DeepSeek's compressed cache: a window on each layer, and on some an entry per token group."""
+def _deepseek_v4(dims: ModelDims, layer: int) -> CacheSize:
+    """A window on each layer, and on most an entry for each group of tokens."""
+    window, size = dims.number("sliding_window"), dims.head_size
+    ratio = dims.settings["compress_ratios"][layer]
+    if not ratio:
+        return CacheSize(size, window)
+    is_indexed = ratio == _INDEXED_RATIO  # its groups overlap, so it buffers three times as much
+    entry = size + dims.number("index_head_dim") * is_indexed
+    buffers = (6 if is_indexed else 2) * ratio * entry
+    fixed = (window + _CHUNK_TOKENS) * size + buffers
+    return CacheSize(ceil(entry / ratio), _UNBOUNDED_WINDOW, fixed)
+
+
+def _deepseek_v41(dims: ModelDims, layer: int) -> CacheSize:
+    """A window on each layer, and on some an entry for each group of tokens."""
     window = dims.number("sliding_window") * dims.head_size
-    if layer not in dims.settings.get("kv_source_layer_ids", ()):
-        return CacheSize(fixed=window)
-    entry = dims.head_size + dims.number("index_head_dim")
-    # The entries cannot be cut into blocks, so they are counted as an unbounded window.
-    return CacheSize(
-        ceil(entry / dims.settings["compress_ratios"][layer]), _UNBOUNDED_WINDOW, window
-    )
+    per_token = _TOKEN_ID * (layer in (dims.settings.get("engram_layer_ids") or ()))
+    if layer in dims.settings.get("kv_source_layer_ids", ()):
+        entry = dims.head_size + dims.number("index_head_dim")
+        per_token += ceil(entry / dims.settings["compress_ratios"][layer])
+    return CacheSize(per_token, _UNBOUNDED_WINDOW if per_token else None, window)
 
 
 def _rows(tensors: Tensors, module: str) -> int:

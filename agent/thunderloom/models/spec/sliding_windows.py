@@ -40,7 +40,7 @@ def _library_window(dims: ModelDims, layer: int) -> int | None:
         return None
     if dims.architecture == "llama4":
         return dims.number("attention_chunk_size") or None
-    if dims.architecture == "mimo_v2_flash":
+    if dims.architecture in ("mimo_v2", "mimo_v2_flash"):
         return dims.number("sliding_window_size") or None
     return dims.number("attention_window_size", "sliding_window", "window_size") or None
 
@@ -90,12 +90,16 @@ _HAS_WINDOW: dict[str, _Rule] = {
     **dict.fromkeys(("laguna", "llama", "mellum", "ministral3", "olmo3"), _by_kind),
     **dict.fromkeys(("mistral3", "pixtral", "smollm3"), _by_kind),
     **dict.fromkeys(("muse_glimmer", "muse_spark", "spark2_5", "step3p5"), _by_kind),
+    "step3p7": _by_kind,
     **dict.fromkeys(("cohere2", "gemma3", "gemma3_text", "plamo3"), _by_period),
     "baichuan_m1": lambda dims, layer: layer in dims.settings["sliding_window_layers"],
     "exaone4": _by_letter,
     "gpt_oss": _by_kind_or(_even),
     "llama4": lambda _, layer: (layer + 1) % 4 != 0,
-    "mimo_v2_flash": lambda dims, layer: dims.settings["hybrid_layer_pattern"][layer] == 1,
+    **dict.fromkeys(
+        ("mimo_v2", "mimo_v2_flash"),
+        lambda dims, layer: dims.settings["hybrid_layer_pattern"][layer] == 1,
+    ),
     "recurrent_gemma": _every,
 }
 

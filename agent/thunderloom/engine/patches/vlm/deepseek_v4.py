@@ -37,6 +37,14 @@ def select_exactly(model: Any) -> None:
         layer.attn.indexer.index_block = 0
 
 
+def with_original_names(weights: dict[str, mx.array]) -> dict[str, mx.array]:
+    """transformers saves a few tensors under names that mlx-vlm does not know."""
+    return {
+        name.replace("hc_head.hc_", "hc_head_").replace(".attn.norm.", ".attn.kv_norm."): weight
+        for name, weight in weights.items()
+    }
+
+
 def _overlaps(layer: Any) -> bool:
     return "indexer" in layer.attn
 
