@@ -75,6 +75,18 @@ class Transfer(Frozen):
         return (self.total_bytes - self.done_bytes) / self.bytes_per_s if self.bytes_per_s else None
 
 
+class ModelUpdate(Frozen):
+    """The result of asking Hugging Face for a model's latest revision."""
+
+    ref: str
+    revisions: tuple[ModelSource, ...]  # the newer ones, of the model or of an adapter's base
+    transfers: tuple[Transfer, ...]
+
+    def __str__(self) -> str:
+        found = (f"{each.ref} has a newer revision, {each.revision:.8}." for each in self.revisions)
+        return " ".join(found) or f"{self.ref} is up to date."
+
+
 class NodeInventory(Frozen):
     """One Mac's model store. For a Mac that is offline, only the name is known."""
 

@@ -9,7 +9,7 @@ from thunderloom.domain.activity import ActivityEvent
 from thunderloom.domain.api import ApiSettings, ApiState
 from thunderloom.domain.comparison import CompressionEffect
 from thunderloom.domain.deployment import Deployment, DeployRequest, ImprovementPolicy
-from thunderloom.domain.inventory import Inventory, Transfer, TransferAction
+from thunderloom.domain.inventory import Inventory, ModelUpdate, Transfer, TransferAction
 from thunderloom.domain.metrics import StepSample
 from thunderloom.domain.model import ModelSpec
 from thunderloom.domain.model_check import ModelCheck
@@ -154,6 +154,10 @@ class Client:
         """
         message = model_store.DownloadModel(model=model, nodes=tuple(nodes), plan=plan)
         return await self._agent().call(model_store.DOWNLOAD, message)
+
+    async def update_model(self, model: str) -> ModelUpdate:
+        """Start downloading the latest revision, if it is newer than the stored one."""
+        return await self._agent().call(model_store.UPDATE, model_store.UpdateModel(model=model))
 
     async def control_transfer(self, transfer: Transfer, action: TransferAction) -> None:
         """Pause, resume or cancel a transfer. Cancelling deletes only the unfinished files."""

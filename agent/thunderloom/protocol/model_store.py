@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from thunderloom.domain.base import Frozen
-from thunderloom.domain.inventory import Inventory, Transfer, TransferAction
+from thunderloom.domain.inventory import Inventory, ModelUpdate, Transfer, TransferAction
 from thunderloom.domain.model import ModelSpec
 from thunderloom.domain.model_check import ModelCheck
 from thunderloom.domain.plan import Plan, Replica
@@ -22,6 +22,10 @@ class DownloadModel(Frozen):
     model: str
     nodes: tuple[str, ...] = ()  # each gets the whole model
     plan: Plan | None = None  # each of its nodes gets its share
+
+
+class UpdateModel(Frozen):
+    model: str
 
 
 class ControlTransfer(Frozen):
@@ -65,6 +69,7 @@ CHECK = Call[CheckModel, ModelCheck]("check-model", CheckModel, ModelCheck)
 DOWNLOAD = Call[DownloadModel, tuple[Transfer, ...]](
     "download", DownloadModel, tuple[Transfer, ...]
 )
+UPDATE = Call[UpdateModel, ModelUpdate]("update-model", UpdateModel, ModelUpdate)
 SET_TOKEN = Call[SetToken, None]("set-token", SetToken, None)
 
 # An agent forwards these to the Macs that they name.

@@ -17,11 +17,12 @@ def choose_revision(listings: Collection[FileListing]) -> tuple[ModelSource, boo
     """
 
     def score(listing: FileListing) -> tuple[float, bool, float]:
-        held = set().union(*(other.held for other in listings if other.source == listing.source))
+        copies = [other for other in listings if other.source == listing.source]
+        held = set().union(*(copy.held for copy in copies))
         return (
             min(1.0, len(held) / listing.total_files),
             listing.place == "folder",
-            listing.stored_s,
+            min(copy.stored_s for copy in copies),  # copying an old revision does not renew it
         )
 
     best = max(listings, key=score, default=None)

@@ -37,6 +37,7 @@ from thunderloom.store.replaced import replacement_of
 from thunderloom.store.resolve import ResolvedModel, resolve_model
 from thunderloom.store.sources import FileSources
 from thunderloom.store.transfer_manager import TransferManager
+from thunderloom.store.update import update_model
 
 
 class StoreService:
@@ -88,6 +89,9 @@ class StoreService:
         )
         table.on_call(routes.CHECK, lambda m: check_model(m.model, self._store, self._sources))
         table.on_call(routes.DOWNLOAD, download)
+        table.on_call(
+            routes.UPDATE, lambda m: update_model(m.model, self._store, self._sources, self._placer)
+        )
         table.on_call(routes.SET_TOKEN, self._local.set_token)
         table.on_call(routes.DELETE, delete)
         table.on_call(

@@ -78,6 +78,7 @@ class TransferJob:
         order, store, sources = self.order, self._context.store, self._context.sources
         entry = await asyncio.to_thread(store.entry, order.source)
         manifest = entry.manifest if entry else await sources.manifest(order.source, order.internet)
+        entry = entry or await asyncio.to_thread(store.add_unchanged_files, manifest)
         files = [file for file in manifest.files if order.names is None or file.name in order.names]
 
         def scan_disk() -> tuple[list[ModelFile], dict[str, int], int]:

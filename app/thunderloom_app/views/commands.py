@@ -88,6 +88,7 @@ class Command(Enum):
     STORAGE = _CommandSpec("Storage")
     USE_MODEL = _CommandSpec("Use Model", "Ctrl+U")
     DOWNLOAD = _CommandSpec("Download", "Ctrl+D")
+    UPDATE_MODEL = _CommandSpec("Update Model")
     DELETE_MODEL = _CommandSpec("Delete Model…", icon="trash")
     PAUSE_DOWNLOADS = _CommandSpec("Pause Downloads")
     RESUME_DOWNLOADS = _CommandSpec("Resume Downloads")

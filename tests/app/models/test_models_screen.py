@@ -182,6 +182,31 @@ def test_the_commands_download_cancel_move_and_delete(models, hub, tiny_model, t
         models("token", typed="\n")
 
 
+def test_a_model_is_updated_from_the_window_and_the_terminal(
+    window, models, hub, tiny_model, tmp_path
+):
+    page, ref = window.models, hub.add("org/revised", tiny_model)
+    newer = shutil.copytree(tiny_model, tmp_path / "newer")
+    models("download", ref, "--node", "node2")
+    look_up(page, ref)
+    until(lambda: "node2: whole" in visible_text(page.details))
+    press(page.details, "Update")
+    until(lambda: f"{ref} is up to date." in visible_text(page.notices))
+
+    (newer / "generation_config.json").write_text("{}")
+    hub.add(ref, newer, "6" * 40)
+    press(page.details, "Update")
+    until(lambda: "has a newer revision, 66666666." in visible_text(page.notices))
+    until(lambda: visible_text(page.details).count("node2: whole") == 2)
+    window.grab().save("/tmp/adapters-shot.png")
+    assert models("update", "revised") == f"{ref} is up to date.\n"
+
+    (newer / "generation_config.json").write_text('{"temperature": 0.5}')
+    hub.add(ref, newer, "7" * 40)
+    assert models("update", ref).endswith("77777777.\nIt is downloaded.\n")
+    models("delete", ref, "--yes")
+
+
 def test_the_catalogue_command_checks_the_fit_on_a_simulated_cluster():
     listed = in_process(
         "models", "catalogue", "kimi", "instruct", "--cluster", "eight-studios", "--json"

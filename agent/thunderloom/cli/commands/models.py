@@ -23,6 +23,9 @@ _Cluster = Annotated[
 ]
 _Node = Annotated[str | None, typer.Option(help="Act only on the Mac with this name.")]
 _AnyModel = Annotated[str | None, typer.Argument(help="Act only on this model's downloads.")]
+_Wait = Annotated[
+    bool, typer.Option(help="Show progress until the download ends, or return at once.")
+]
 _Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")]
 
 
@@ -100,9 +103,7 @@ def download(
             help="Download to each Mac only the files that it needs for this plan or plan file."
         ),
     ] = None,
-    wait: Annotated[
-        bool, typer.Option(help="Show progress until the download ends, or return at once.")
-    ] = True,
+    wait: _Wait = True,
 ) -> None:
     """Download a model without deploying it.
 
@@ -113,6 +114,17 @@ def download(
     if node and plan:
         raise ThunderloomError.of("input", "--node and --plan conflict.", "Give one of them.")
     asyncio.run(downloads.download(model, node or (), read_plan(plan) if plan else None, wait))
+
+
+@app.command()
+def update(model: Model, wait: _Wait = True) -> None:
+    """Download a model's latest revision from Hugging Face, if it is newer.
+
+    The old revision is kept. A running deployment changes over with `thunderloom apply`.
+    """
+    from thunderloom.cli.models import downloads
+
+    asyncio.run(downloads.update(model, wait))
 
 
 @app.command()

@@ -1,4 +1,4 @@
-"""`models download`, `pause`, `resume` and `cancel`."""
+"""`models download`, `update`, `pause`, `resume` and `cancel`."""
 
 import asyncio
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from thunderloom.domain.inventory import Inventory, Transfer, TransferAction
 from thunderloom.domain.model_copies import copies_by_model, describe_progress
 from thunderloom.domain.plan import Plan
 from thunderloom.domain.problem import ThunderloomError
-from thunderloom.launch.connect import connect
+from thunderloom.launch.connect import AgentConnection, connect
 from thunderloom.protocol.client import Client
 from thunderloom.protocol.home import Home
 
@@ -27,16 +27,26 @@ async def download(model: str, nodes: Sequence[str], plan: Plan | None, wait: bo
         ref = reference_among(model, copies_by_model(await client.library()))
         started = await client.download(ref, nodes, plan)
         if started and not wait:
-            out.print(printable(f"Downloading {ref}. `thunderloom models` shows its progress."))
+            _say_started(ref)
             return
-        try:
-            inventory = await _follow(client, started, whole=plan is None)
-        except asyncio.CancelledError:
-            when = " when the agent next runs" if connection.temporary else ""
-            note(f"The download continues{when}. `thunderloom models cancel` ends it.")
-            raise
+        inventory = await _await_transfers(connection, started, whole=plan is None)
     holding = copies_by_model(inventory).get(ref)
     out.print(printable("\n  ".join((ref, *map(str, holding.copies if holding else ())))))
+
+
+async def update(model: str, wait: bool) -> None:
+    async with connect(Home.default(), keep_running=not wait) as connection:
+        client = connection.client
+        ref = reference_among(model, copies_by_model(await client.library()))
+        found = await client.update_model(ref)
+        out.print(printable(str(found)))
+        if found.transfers and not wait:
+            _say_started(ref)
+        elif found.revisions:
+            await _await_transfers(connection, found.transfers, whole=True)
+            is_running = (await client.status()).deployment_of(ref) is not None
+            load = " `thunderloom apply` loads it in place of the running one." * is_running
+            out.print(f"It is downloaded.{load}")
 
 
 async def control_downloads(action: TransferAction, model: str | None, node: str | None) -> None:
@@ -55,6 +65,21 @@ async def control_downloads(action: TransferAction, model: str | None, node: str
             out.print(printable(f"{_DONE[action]} {transfer.source.ref} on {transfer.node}."))
     if not chosen:
         out.print("Nothing is being downloaded.")
+
+
+def _say_started(ref: str) -> None:
+    out.print(printable(f"Downloading {ref}. `thunderloom models` shows its progress."))
+
+
+async def _await_transfers(
+    connection: AgentConnection, started: Sequence[Transfer], *, whole: bool
+) -> Inventory:
+    try:
+        return await _follow(connection.client, started, whole=whole)
+    except asyncio.CancelledError:
+        when = " when the agent next runs" if connection.temporary else ""
+        note(f"The download continues{when}. `thunderloom models cancel` ends it.")
+        raise
 
 
 async def _follow(client: Client, started: Sequence[Transfer], *, whole: bool) -> Inventory:
@@ -83,7 +108,7 @@ def _check_arrival(transfer: Transfer, inventory: Inventory, *, whole: bool) -> 
     if shelf is None or not shelf.online:
         cause = f"{transfer.node} went offline while it fetched {name}."
         raise ThunderloomError.of("unreachable", cause, "The download resumes when it is back.")
-    held = [model for model in shelf.models if model.source.ref == transfer.source.ref]
+    held = [model for model in shelf.models if model.source == transfer.source]
     if not any(m.whole if whole else m.held_bytes >= transfer.total_bytes for m in held):
         cause = f"The download of {name} to {transfer.node} was cancelled."
         raise ThunderloomError.of("stopped", cause, "Download it again to finish it.")

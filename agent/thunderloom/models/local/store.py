@@ -97,6 +97,27 @@ class LocalStore:
         with self._changing, explain_disk_errors(folder):
             return StoreEntry.create(folder, manifest)
 
+    def add_unchanged_files(self, manifest: Manifest) -> StoreEntry | None:
+        """Start a revision's entry with hard links to the files that another revision shares.
+
+        A new chat template then costs neither a download of the weights nor room for them.
+        """
+        here = {
+            file.checksum: copy.folder / file.name
+            for copy in self.copies(manifest.source.ref)
+            for file in copy.manifest.files
+            if file.checksum and file.name in copy.held and copy.source != manifest.source
+        }
+        unchanged = {file: here[file.checksum] for file in manifest.files if file.checksum in here}
+        if not unchanged:
+            return None
+        entry = self.add(manifest)
+        with self._changing:
+            for file, path in unchanged.items():
+                with suppress(OSError):  # on another disk, or a disk without links: it is fetched
+                    entry.link(file, path)
+        return entry
+
     def require_connected(self) -> None:
         """Raise if the store's folder is missing. Recreating it would fill the startup disk."""
         if self.settings.folder and not self.folder.is_dir():

@@ -76,9 +76,14 @@ class StoreEntry:
         return path
 
     def finish(self, file: ModelFile, checksum: str) -> None:
-        path = self._unfinished(file).replace(self.folder / file.name)
-        self._seal(file).parent.mkdir(exist_ok=True)
-        write_atomically(self._seal(file), f"{checksum} {path.stat().st_mtime_ns}".encode())
+        self._unfinished(file).replace(self.folder / file.name)
+        self._write_seal(file, checksum)
+
+    def link(self, file: ModelFile, identical: Path) -> None:
+        """Take the file from another revision, in which it has the same published checksum."""
+        assert file.checksum, "only a checksum shows that two files are identical"
+        (self.folder / file.name).hardlink_to(identical.resolve())
+        self._write_seal(file, file.checksum)
 
     def unseal(self, file: ModelFile) -> None:
         self._seal(file).unlink(missing_ok=True)
@@ -95,6 +100,11 @@ class StoreEntry:
         shutil.rmtree(self.folder)
         with suppress(OSError):  # unless it has other revisions
             self.folder.parent.rmdir()
+
+    def _write_seal(self, file: ModelFile, checksum: str) -> None:
+        changed_ns = (self.folder / file.name).stat().st_mtime_ns
+        self._seal(file).parent.mkdir(exist_ok=True)
+        write_atomically(self._seal(file), f"{checksum} {changed_ns}".encode())
 
     def _unfinished(self, file: ModelFile) -> Path:
         return self.folder / _METADATA / "unfinished" / f"{file.name}.part"

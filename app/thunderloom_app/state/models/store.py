@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QObject, Signal
 
-from thunderloom.domain.inventory import Inventory, Transfer, TransferAction
+from thunderloom.domain.inventory import Inventory, ModelUpdate, Transfer, TransferAction
 from thunderloom.domain.model_copies import ModelCopies, copies_by_model
 from thunderloom.domain.plan import Plan
 from thunderloom_app.state.agent import AgentState
@@ -29,6 +29,7 @@ class ModelStoreState(QObject):
         self.copies: dict[str, ModelCopies] = {}
         self.problems: Problems = ()  # why there is no inventory
         self.action_problems: Problems = ()  # from the last action
+        self.update: ModelUpdate | None = None  # if that was an update
         self.requested: set[str] = set()  # downloads that the agent is still preparing
         self._agent = agent
         self._watch_job = BackgroundJob()
@@ -55,16 +56,10 @@ class ModelStoreState(QObject):
         )
 
     def download(self, model: str, nodes: Sequence[str] = (), plan: Plan | None = None) -> None:
-        def finish(problems: Problems = ()) -> None:
-            self.requested.discard(model)
-            if problems and problems[0].code == "token":
-                self.needs_token.emit(problems[0], partial(self.download, model, nodes, plan))
-                problems = ()
-            self.set_action_problems(problems)
+        self._start_transfers(model, lambda client: client.download(model, nodes, plan))
 
-        self.requested.add(model)
-        self.set_action_problems(())
-        self._agent.call(lambda c: c.download(model, nodes, plan), lambda _: finish(), finish)
+    def update_model(self, ref: str) -> None:
+        self._start_transfers(ref, lambda client: client.update_model(ref))
 
     def control_transfers(self, transfers: Iterable[Transfer], action: TransferAction) -> None:
         def request(transfer: Transfer, client: Client) -> Awaitable[None]:
@@ -95,8 +90,25 @@ class ModelStoreState(QObject):
         self._call(lambda client: client.keep_whole(enabled))
 
     def set_action_problems(self, problems: Problems) -> None:
-        self.action_problems = problems
+        self.action_problems, self.update = problems, None
         self.changed.emit()
+
+    def _start_transfers(self, model: str, request: Callable[[Client], Awaitable[object]]) -> None:
+        def started(answer: object) -> None:
+            self.requested.discard(model)
+            self.update = answer if isinstance(answer, ModelUpdate) else None
+            self.changed.emit()
+
+        def refused(problems: Problems) -> None:
+            self.requested.discard(model)
+            if problems[0].code == "token":
+                self.needs_token.emit(problems[0], partial(self._start_transfers, model, request))
+                problems = ()
+            self.set_action_problems(problems)
+
+        self.requested.add(model)
+        self.set_action_problems(())
+        self._agent.call(request, started, refused)
 
     def _call(self, request: Callable[[Client], Awaitable[object]]) -> None:
         self.action_problems = ()

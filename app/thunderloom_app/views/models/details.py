@@ -5,6 +5,7 @@ from functools import partial
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QMenu
 
+from thunderloom.domain.manifest import is_on_hub
 from thunderloom.domain.model import ModelSource
 from thunderloom.domain.model_check import ModelCheck
 from thunderloom.domain.problem import Problem
@@ -48,9 +49,18 @@ class ModelDetails(Surface):
         self._retry = Button("Try Again", fits.retry)
         self.delete = Button.from_action(commands[Command.DELETE_MODEL])
         self.download = Button.from_action(commands[Command.DOWNLOAD], "Download")
+        self._update = Button.from_action(commands[Command.UPDATE_MODEL], "Update")
         self._targets = Button(icon="down", name="Download to").with_menu(self._populate_targets)
         self.use = Button.from_action(commands[Command.USE_MODEL], "Use", "primary")
-        buttons = self._token, self._retry, self.delete, self.download, self._targets, self.use
+        buttons = (
+            self._token,
+            self._retry,
+            self.delete,
+            self._update,
+            self.download,
+            self._targets,
+            self.use,
+        )
         title = row(self._name, *buttons, gap=6, grow=self._name)
         badges = row(self.badges, self._check, STRETCH, gap=6)
         notes = self._check_note, self._fit_note, self._copies
@@ -59,6 +69,7 @@ class ModelDetails(Surface):
             {
                 Command.USE_MODEL: lambda: self.use_requested.emit(self._ref),
                 Command.DOWNLOAD: self._download,
+                Command.UPDATE_MODEL: lambda: model_store.update_model(self._ref or ""),
                 Command.DELETE_MODEL: self._ask_to_delete,
             }
         )
@@ -76,10 +87,12 @@ class ModelDetails(Surface):
         is_readable = ref and (problem is None or problem.code in ("token", "plan"))
         can_fetch = bool(is_readable and model_store.inventory and ref not in model_store.requested)
         is_here = bool((ref and ModelSource(ref=ref).is_folder) or (holding and holding.whole_on))
+        has_revisions = bool(holding and any(is_on_hub(c.model.source) for c in holding.copies))
         self._commands.enable(
             {
                 Command.USE_MODEL: is_readable,
                 Command.DOWNLOAD: can_fetch and not is_here and model_store.progress(ref) is None,
+                Command.UPDATE_MODEL: has_revisions and ref not in model_store.requested,
                 Command.DELETE_MODEL: holding and holding.deletable,
             }
         )
@@ -103,6 +116,7 @@ class ModelDetails(Surface):
         self._token.setVisible(any(each and each.code == "token" for each in (problem, failure)))
         self._retry.setVisible(not is_readable)
         self.delete.setVisible(bool(holding and holding.deletable))
+        self._update.setVisible(has_revisions)
         self.download.setVisible(bool(is_readable or refusals))
         self._targets.setVisible(can_fetch and len(self._macs()) > 1)
 

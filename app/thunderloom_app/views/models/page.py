@@ -152,10 +152,9 @@ class ModelsPage(QWidget):
             return
         model_store, tab, lines = self._model_store, self.tab.value, self._lines()
         dismiss = partial(model_store.set_action_problems, ())
-        self.notices.set_items(
-            replace(Notice.from_problem(each), dismiss=dismiss)
-            for each in model_store.action_problems
-        )
+        notices = [*map(Notice.from_problem, model_store.action_problems)]
+        notices += [Notice("accent", str(model_store.update))] if model_store.update else []
+        self.notices.set_items(replace(each, dismiss=dismiss) for each in notices)
         self._search_bar.setVisible(tab != "storage")
         if tab == "storage" and model_store.inventory:
             self._pages.setCurrentWidget(self._storage_page)

@@ -43,7 +43,7 @@ _MENUS: dict[str, list[list[Command | Submenu]]] = {
     ],
     "Models": [
         [_C.FIND_MODEL, _C.MODEL_FOLDER, _C.STORED_MODELS, _C.STORAGE],
-        [_C.USE_MODEL, _C.DOWNLOAD, _S.DOWNLOAD_TO, _C.DELETE_MODEL],
+        [_C.USE_MODEL, _C.DOWNLOAD, _S.DOWNLOAD_TO, _C.UPDATE_MODEL, _C.DELETE_MODEL],
         [_C.PAUSE_DOWNLOADS, _C.RESUME_DOWNLOADS, _C.CANCEL_DOWNLOADS],
         [_S.MOVE_STORE, _C.KEEP_WHOLE, _C.HUB_TOKEN, _C.FORGET_TOKEN],
     ],
