@@ -198,7 +198,6 @@ def test_a_model_is_updated_from_the_window_and_the_terminal(
     press(page.details, "Update")
     until(lambda: "has a newer revision, 66666666." in visible_text(page.notices))
     until(lambda: visible_text(page.details).count("node2: whole") == 2)
-    window.grab().save("/tmp/adapters-shot.png")
     assert models("update", "revised") == f"{ref} is up to date.\n"
 
     (newer / "generation_config.json").write_text('{"temperature": 0.5}')

@@ -62,13 +62,13 @@ def _apply(model: Any, adapter: Adapter, tensors: Mapping[str, mx.array]) -> Non
         return modules[key]
 
     dtype = _main_dtype(model)
-    before_untying = {c for c in adapter.replacements if c.is_shared and c.module in modules}
-    for change in before_untying:
-        _replace(find(change.module), change, tensors[change.tensor], dtype)
-    tied = modules.get("embed_tokens", modules.get("wte"))
-    if unties := adapter.unties_head and HEAD not in modules and tied is not None:
+    tied = None if HEAD in modules else modules.get("embed_tokens", modules.get("wte"))
+    for change in (change for change in adapter.replacements if change.is_shared):
+        module = tied if change.module == HEAD and tied is not None else find(change.module)
+        _replace(module, change, tensors[change.tensor], dtype)
+    if unties := adapter.unties_head and tied is not None:
         modules[HEAD] = model[HEAD] = _head_from(tied)
-    for change in set(adapter.replacements) - before_untying:
+    for change in (change for change in adapter.replacements if not change.is_shared):
         _replace(find(change.module), change, tensors[change.tensor], dtype)
 
     updates: dict[str, list[LowRankUpdate]] = defaultdict(list)
