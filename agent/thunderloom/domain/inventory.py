@@ -83,7 +83,9 @@ class ModelUpdate(Frozen):
     transfers: tuple[Transfer, ...]
 
     def __str__(self) -> str:
-        found = (f"{each.ref} has a newer revision, {each.revision:.8}." for each in self.revisions)
+        found = (
+            f"{each.ref} has a newer revision, {each.short_revision}." for each in self.revisions
+        )
         return " ".join(found) or f"{self.ref} is up to date."
 
 

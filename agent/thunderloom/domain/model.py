@@ -15,6 +15,10 @@ class ModelSource(Frozen):
     revision: str | None = None
 
     @property
+    def short_revision(self) -> str:
+        return (self.revision or "").rpartition("-")[2][:8]
+
+    @property
     def is_folder(self) -> bool:
         return self.ref.startswith("/")
 

@@ -1,5 +1,6 @@
 """The model store grouped by model, and the text that the window and the terminal show for it."""
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -17,11 +18,13 @@ _STATE_WORDS = {
 class NodeCopy(NamedTuple):
     node: str
     model: StoredModel
+    shows_revision: bool = False  # since the cluster holds more than one
 
     @property
     def extent(self) -> str:
         model = self.model
-        return "whole" if model.whole else f"{model.held_files} of {model.total_files} files"
+        held = "whole" if model.whole else f"{model.held_files} of {model.total_files} files"
+        return f"{held}, revision {model.source.short_revision}" if self.shows_revision else held
 
     def __str__(self) -> str:
         size, place = format_bytes(self.model.held_bytes), LOCATION_TITLES[self.model.place]
@@ -56,9 +59,12 @@ class ModelCopies:
 def copies_by_model(inventory: Inventory) -> dict[str, ModelCopies]:
     """The copies of each model, keyed by its reference, the smallest model first."""
     copies: dict[str, list[NodeCopy]] = {}
+    sources = {model.source for shelf in inventory.shelves for model in shelf.models}
+    revision_counts = Counter(source.ref for source in sources)
     for shelf in inventory.shelves:
         for model in shelf.models:
-            copies.setdefault(model.source.ref, []).append(NodeCopy(shelf.node, model))
+            ref = model.source.ref
+            copies.setdefault(ref, []).append(NodeCopy(shelf.node, model, revision_counts[ref] > 1))
     found = (ModelCopies(ref, tuple(each)) for ref, each in copies.items())
     return {each.ref: each for each in sorted(found, key=lambda h: (h.total_bytes, h.ref))}
 

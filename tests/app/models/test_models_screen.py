@@ -197,7 +197,7 @@ def test_a_model_is_updated_from_the_window_and_the_terminal(
     hub.add(ref, newer, "6" * 40)
     press(page.details, "Update")
     until(lambda: "has a newer revision, 66666666." in visible_text(page.notices))
-    until(lambda: visible_text(page.details).count("node2: whole") == 2)
+    until(lambda: "node2: whole, revision 66666666" in visible_text(page.details))
     assert models("update", "revised") == f"{ref} is up to date.\n"
 
     (newer / "generation_config.json").write_text('{"temperature": 0.5}')

@@ -18,6 +18,7 @@ from tests.support.tensor_cases import compare_with_whole
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.engine.loading.adapter_view import model_view
 from thunderloom.engine.loading.model import open_model
+from thunderloom.models.planner_inputs.config_only.describe import describe_for_planning
 from thunderloom.protocol.worker import ModelFolders
 
 RECORDED = json.loads(lzma.decompress(PEFT_STORE.read_bytes()))
@@ -115,6 +116,18 @@ def test_a_tensor_stage_gives_the_logits_of_the_whole_adapted_model(tmp_path):
 def test_what_cannot_be_applied_is_refused_before_it_loads(with_peft, changes, cause):
     with pytest.raises(ThunderloomError, match=cause):
         describe_folder(with_peft("all linear", **changes))
+
+
+def test_a_plan_counts_an_adapter_with_the_base_beside_it(tmp_path):
+    base = save_model(tmp_path / "base", tiny_config("llama"))
+    (base / "tokenizer.json").write_text("{}")
+    save_mlx_adapter(base, tmp_path / "adapter", model="base")
+    factors = mx.load(str(tmp_path / "adapter" / "adapters.safetensors"))
+    for bits in (None, "16"):
+        plain, adapted = (
+            describe_for_planning(str(tmp_path / n), bits) for n in ("base", "adapter")
+        )
+        assert adapted.weight_bytes - plain.weight_bytes == sum(x.nbytes for x in factors.values())
 
 
 @pytest.mark.parametrize("lost", ["adapter_config.json", "adapter_model.safetensors"])

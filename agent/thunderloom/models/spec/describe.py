@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from thunderloom.domain.model import LayerSpec, ModelSource, ModelSpec
 from thunderloom.domain.problem import ThunderloomError
+from thunderloom.models.spec.adapters.describe import with_adapter
 from thunderloom.models.spec.architectures import caching_of, splitting_of
 from thunderloom.models.spec.checkpoint import Checkpoint
 from thunderloom.models.spec.config import MISREAD, ModelConfig, config_refusal, read_config
@@ -23,9 +24,10 @@ _FLOATS = {"BF16": "bfloat16", "F16": "float16", "F32": "float32"}
 def describe_checkpoint(source: ModelSource, checkpoint: Checkpoint, on_disk: bool) -> ModelSpec:
     config = read_config(checkpoint.config, source.name)
     try:
-        return _describe(source, checkpoint, config, on_disk)
+        spec = _describe(source, checkpoint, config, on_disk)
     except MISREAD as error:
         raise config_refusal(source.name, config.architecture, error) from error
+    return with_adapter(spec, checkpoint.tensors, checkpoint.adapter)
 
 
 def _describe(

@@ -7,6 +7,7 @@ from typing import Any
 from thunderloom.domain.catalogue import CatalogueEntry, CatalogueVariant
 from thunderloom.domain.model import ModelSource, ModelSpec
 from thunderloom.domain.problem import ThunderloomError
+from thunderloom.models.adapter_base import base_reference, explaining_base, on_base
 from thunderloom.models.catalogue import find_planning_model, planning_models
 from thunderloom.models.hub.client import read_remote
 from thunderloom.models.local.store import LocalStore
@@ -47,7 +48,7 @@ def describe_variant(entry: CatalogueEntry, variant: CatalogueVariant) -> ModelS
 
 def describe_with_config(reference: str, bits: str | None) -> tuple[ModelSpec, dict[str, Any]]:
     bits = check_bits(bits)
-    source, found, on_disk = _find(reference.strip())
+    source, found, on_disk = _find_with_base(reference.strip())
     try:
         wanted = found if found.tensors and bits is None else _converted(source, found, bits)
     except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError) as error:
@@ -77,7 +78,11 @@ def _converted(source: ModelSource, found: Checkpoint, bits: str | None) -> Chec
         )
         fix = "Give its Hugging Face id, or a folder with its weights, in the bits that you want."
         raise ThunderloomError.of("model", cause, fix)
-    return Checkpoint(config, WeightFormat.of(ModelDims(dims.architecture, config)).store(shapes))
+    return replace(
+        found,
+        config=config,
+        tensors=WeightFormat.of(ModelDims(dims.architecture, config)).store(shapes),
+    )
 
 
 def _find(text: str) -> tuple[ModelSource, Checkpoint, bool]:
@@ -91,6 +96,16 @@ def _find(text: str) -> tuple[ModelSource, Checkpoint, bool]:
     if source.is_folder:
         return source, *_read_folder(Path(source.ref))
     return _on_disk(source) or (*read_remote(source.ref), False)
+
+
+def _find_with_base(text: str) -> tuple[ModelSource, Checkpoint, bool]:
+    source, found, on_disk = _find(text)
+    if not (found.needs_base and (adapter := found.adapter)):
+        return source, found, on_disk
+    reference = base_reference(source, adapter)
+    with explaining_base(source, adapter, reference):
+        _, base, is_base_on_disk = _find(reference)
+        return source, on_base(found, base), on_disk and is_base_on_disk
 
 
 def _resolve(text: str) -> str:
