@@ -14,6 +14,7 @@ from tests.support.adapters import save_mlx_adapter
 from tests.support.architectures import save_model, tiny_config
 from tests.support.architectures.weights import describe_folder
 from tests.support.ranks import on_ranks
+from tests.support.sweeps import sampled
 from tests.support.tensor_cases import compare_with_whole
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.engine.loading.adapter_view import model_view
@@ -22,7 +23,18 @@ from thunderloom.models.planner_inputs.config_only.describe import describe_for_
 from thunderloom.protocol.worker import ModelFolders
 
 RECORDED = json.loads(lzma.decompress(PEFT_STORE.read_bytes()))
+USUAL = ["patterns", "dora", "tied embedding", "tied head", "saved modules", "experts"]
 TOKENS = mx.array([[3, 14, 15, 9, 26]])
+VOCABULARY = ["model.embed_tokens", "lm_head"]
+TENSOR_CASES = {  # those of a batch share a ring, which is slow to start
+    "usual": [("llama", 4, "dora", None, [1, 3]), ("llama", None, "lora", VOCABULARY, [1, 3])],
+    "other families": [
+        ("qwen3_moe", 4, "lora", None, [1, 1]),
+        ("qwen3_5", None, "lora", None, [1, 1]),
+        ("minimax", 4, "lora", None, [1, 1]),
+        ("step3p5", None, "lora", None, [1, 1]),
+    ],
+}
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +60,7 @@ def logits(model, adapter=None):
         return np.array(open_model(view, "tiny")(TOKENS))
 
 
-@pytest.mark.parametrize("name", PEFT_CASES)
+@pytest.mark.parametrize("name", sampled(PEFT_CASES, USUAL))
 def test_a_pipeline_gives_the_logits_of_peft(bases, with_peft, name):
     folder, base = with_peft(name), bases[PEFT_CASES[name][0]]
     describe_folder(folder)
@@ -62,7 +74,7 @@ def test_a_pipeline_gives_the_logits_of_peft(bases, with_peft, name):
     [
         ("llama", None, "lora", None),
         ("llama", 4, "dora", None),
-        ("llama", 4, "lora", ["model.embed_tokens", "lm_head"]),
+        ("llama", 4, "lora", VOCABULARY),
         ("qwen3_moe", 4, "lora", None),
     ],
 )
@@ -75,16 +87,9 @@ def test_an_adapter_in_its_own_folder_gives_the_logits_of_mlx_lm(
     assert np.abs(logits(base) - expected).max() > 0.01
 
 
-def test_a_tensor_stage_gives_the_logits_of_the_whole_adapted_model(tmp_path):
-    attention = ["self_attn.q_proj", "self_attn.o_proj", "mlp.up_proj", "mlp.down_proj"]
-    cases = [
-        ("llama", 4, "dora", None, [1, 3]),
-        ("llama", None, "lora", [*attention, "model.embed_tokens", "lm_head"], [1, 3]),
-        ("qwen3_moe", 4, "lora", None, [1, 1]),
-        ("qwen3_5", None, "lora", None, [1, 1]),
-        ("minimax", 4, "lora", None, [1, 1]),
-        ("step3p5", None, "lora", None, [1, 1]),
-    ]
+@pytest.mark.parametrize("batch", sampled(TENSOR_CASES, ["usual"]))
+def test_a_tensor_stage_gives_the_logits_of_the_whole_adapted_model(tmp_path, batch):
+    cases = TENSOR_CASES[batch]
     jobs = []
     for number, (family, bits, kind, keys, shares) in enumerate(cases):
         folder = save_model(tmp_path / str(number), tiny_config(family), bits=bits)
