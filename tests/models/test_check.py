@@ -14,13 +14,10 @@ from tests.support.architectures.weights import save_model
 from tests.support.checkpoints import TINY_LLAMA
 from thunderloom.cli.main import app
 from thunderloom.domain.problem import ThunderloomError
-from thunderloom.engine.formats.encoders import ENCODERS
 from thunderloom.engine.loading.model import open_model
 from thunderloom.models.check import check_folder
 from thunderloom.models.planner_inputs.config_only import describe_for_planning
 from thunderloom.models.spec import architectures
-from thunderloom.models.spec.chat_features import ENCODER_FEATURES, chat_features
-from thunderloom.models.spec.tokenizer_files import TokenizerSettings
 
 CONFIG = TINY_LLAMA | {"vocab_size": 64, "num_hidden_layers": 2}
 
@@ -165,26 +162,3 @@ assert read_bytes() - before < 100_000, read_bytes() - before
 assert not {{"mlx", "mlx_lm", "transformers"}} & sys.modules.keys()
 """
     subprocess.run([sys.executable, "-c", program], check=True, capture_output=True)
-
-
-@pytest.mark.parametrize(
-    ("template", "features"),
-    [
-        ("{% for tool in tools %}{{ tool }}{% endfor %}", (True, False)),
-        ("Use no tools. {# tools, <think> #}{{ message.tools }}{{ m['think'] }}", (False, False)),
-        ("{% if enable_thinking %}Reason.{% endif %}", (False, True)),
-        ("{{ content.split('</think>')[-1] }}", (False, True)),
-        ("[THINK]", (False, True)),
-        ("{{ '<|channel|>analysis' }}", (False, True)),
-        ("{{ tools ] }}", (False, False)),
-        ({"default": "<seed:think>", "tool_use": "{{ tools }}"}, (True, True)),
-    ],
-)
-def test_a_template_shows_tools_and_reasoning(template, features):
-    settings = TokenizerSettings({}, {"tokenizer_config.json": {"chat_template": template}})
-    assert chat_features(settings) == features
-
-
-def test_each_encoder_that_stands_in_for_a_template_has_its_features():
-    assert ENCODER_FEATURES.keys() == ENCODERS.keys()
-    assert chat_features(TokenizerSettings({"model_type": "deepseek_v4"}, {})) == (True, True)

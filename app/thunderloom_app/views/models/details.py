@@ -41,7 +41,7 @@ class ModelDetails(Surface):
         self._ref: str | None = None
         self._name = ElidedLabel(style="strong")
         self.badges = BadgeRow()
-        self._check = Button("Check Its Files", self._check_files, kind="quiet", style="small")
+        self._check = Button("Check Its Files", self._check_files, style="small")
         self._check_note = Label(style="small", tone="muted", wrap=True).selectable()
         self._fit_note = Label(style="small", wrap=True).selectable()
         self._copies = Label(style="small", tone="muted", wrap=True)
@@ -101,7 +101,7 @@ class ModelDetails(Surface):
         self._name.setText(ref or "")
         self.badges.present(badges_of(outcome))
         self._check.setVisible(outcome == "unchecked" or failure is not None)
-        self._check_note.set_message(failure and str(failure))
+        self._check_note.set_message(str(failure or ""))
         causes = "\n".join(map(str, refusals))
         self.download.setToolTip(plain_tooltip(causes))
         if refusals:
