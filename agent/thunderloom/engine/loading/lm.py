@@ -3,10 +3,14 @@
 `mlx_lm.utils.load_model` does the same, but reads the config and chooses the files itself.
 """
 
+import re
+from collections import defaultdict
 from typing import Any
 
 import mlx.core as mx
-from mlx import nn
+from mlx.nn.layers.embedding import Embedding
+from mlx.nn.layers.linear import Linear
+from mlx.nn.layers.quantized import quantize
 from mlx_lm.models.bitlinear_layers import bitnet_quantize
 from mlx_lm.utils import (
     _decode_tagged_floats,
@@ -15,7 +19,13 @@ from mlx_lm.utils import (
     infer_quant_config,
 )
 
+from thunderloom.engine.intercept import intercept
 from thunderloom.models.spec.config import ModelConfig
+from thunderloom.models.spec.weights import is_head
+
+_HEAD = re.compile(r"(?:^|\.)lm_head\.\w+$")
+_EXPERT = re.compile(r"(.*)\.experts\.(\d+)\.(\w+)\.(\w+)")
+_ROLES = {"w1": "gate_proj", "w2": "down_proj", "w3": "up_proj"}
 
 
 def build_lm(config: ModelConfig, weights: dict[str, mx.array]) -> Any:
@@ -23,15 +33,54 @@ def build_lm(config: ModelConfig, weights: dict[str, mx.array]) -> Any:
     values = _decode_tagged_floats(config.values)
     model_class, arguments = _get_classes(values)
     model = model_class(arguments.from_dict(values))
+    head = {name: array for name, array in weights.items() if _HEAD.search(name)}
     if hasattr(model, "sanitize"):
         weights = model.sanitize(weights)
+    if head and not any(is_head(path) for path, _ in model.named_modules()):
+        weights = {name: array for name, array in weights.items() if not _HEAD.search(name)}
+        weights |= _add_head(model, head)
     released = config.dims.settings.get("quantization_config") or {}
     if released.get("quant_method") == "bitnet":
         model = bitnet_quantize(model, released)
-    nn.quantize(model, class_predicate=lambda path, module: _packing(path, module, weights))
+    load_into(model, weights)
+    return model
+
+
+def load_into(model: Any, sanitized: dict[str, mx.array]) -> None:
+    """Raises ValueError unless these are exactly the model's weights."""
+    weights = _with_stacked_experts(model, sanitized)
+    quantize(model, class_predicate=lambda path, module: _packing(path, module, weights))
     model.eval()
     model.load_weights(list(weights.items()), strict=True)
-    return model
+
+
+def _add_head(model: Any, stored: dict[str, mx.array]) -> dict[str, mx.array]:
+    """For an architecture that mlx-lm always ties. Returns the new head's weights."""
+    weights = {f"lm_head.{name.rpartition('.')[2]}": array for name, array in stored.items()}
+    tables = (module for _, module in model.named_modules() if isinstance(module, Embedding))
+    rows = len(weights["lm_head.weight"])
+    fitting = (table for table in tables if len(table.weight) == rows)
+    inputs = min(fitting, key=lambda table: table.weight.size, default=None)
+    if inputs is None:
+        raise ValueError("its lm_head.weight does not have a row for each token")
+    model["lm_head"] = Linear(*inputs.weight.shape[::-1], bias="lm_head.bias" in weights)
+    intercept(inputs, lambda _, x: model["lm_head"](x), "as_linear")
+    return weights
+
+
+def _with_stacked_experts(model: Any, weights: dict[str, mx.array]) -> dict[str, mx.array]:
+    """Some `sanitize` methods stack only the experts' `weight`, or expect them stacked already."""
+    paths = {path for path, _ in model.named_modules()}
+    stacks: dict[str, dict[int, mx.array]] = defaultdict(dict)
+    others = {}
+    for name, array in weights.items():
+        match = _EXPERT.fullmatch(name)
+        module = match and f"{match[1]}.switch_mlp.{_ROLES.get(match[3], match[3])}"
+        if match and module in paths:
+            stacks[f"{module}.{match[4]}"][int(match[2])] = array
+        else:
+            others[name] = array
+    return others | {name: mx.stack([own[n] for n in sorted(own)]) for name, own in stacks.items()}
 
 
 def _packing(path: str, module: Any, weights: dict[str, mx.array]) -> dict[str, Any] | bool:

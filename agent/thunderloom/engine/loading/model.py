@@ -26,7 +26,7 @@ def open_model(view: Path, name: str) -> Any:
     """Open the model lazily. Refuse a checkpoint that would leave a weight uninitialised."""
     config = read_config(read_json(view / "config.json"), name)
     try:
-        config, weights = read_weights(view, config)
+        config, weights = read_weights(view, config, name)
         from_vlm = library_of(config.architecture) == "mlx-vlm"
         model = build_vlm(config, weights, view) if from_vlm else build_lm(config, weights)
     except (ValueError, TypeError, KeyError) as error:

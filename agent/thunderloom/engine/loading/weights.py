@@ -5,25 +5,54 @@ from pathlib import Path
 from typing import cast
 
 import mlx.core as mx
-from mlx_lm.utils import _transform_awq_weights
 
+from thunderloom.engine.loading.conversion import Arrays, convert
 from thunderloom.engine.loading.weight_stubs import stubs_at_full_size
-from thunderloom.models.spec.checkpoint import list_files
+from thunderloom.models.spec.checkpoint import list_files, read_tensors
 from thunderloom.models.spec.config import ModelConfig
+from thunderloom.models.spec.conversions import plan_loading, require_readable_types
+from thunderloom.models.spec.dimensions import ModelDims
 from thunderloom.models.spec.quantisation import quantisation_of
+from thunderloom.models.spec.safetensors_header import TensorInfo
+from thunderloom.models.spec.weights import has_head, prediction_layers, text_tensors
 
-Arrays = dict[str, mx.array]
+_FLOATS = {"BF16": mx.bfloat16, "F16": mx.float16, "F32": mx.float32}
 
 
-def read_weights(view: Path, config: ModelConfig) -> tuple[ModelConfig, Arrays]:
+def read_weights(view: Path, config: ModelConfig, name: str) -> tuple[ModelConfig, Arrays]:
     """The tensors to give to a library's `sanitize`, and the config that describes them."""
-    weights: Arrays = {}
-    with stubs_at_full_size(view):
-        for file in list_files(view).weights:
-            weights |= cast(Arrays, mx.load(str(view / file)))
-    released = config.dims.settings.get("quantization_config") or {}
-    if released.get("quant_method") in ("awq", "gptq") and "quantization" not in config.values:
-        weights, _ = _transform_awq_weights(weights, released)
+    layout, stored = _read_files(view, name)
+    plan = plan_loading(name, text_tensors(layout, config.dims), config.dims)
+    dtype, unused = _FLOATS[plan.dtype], plan.dropped | prediction_layers(layout, config.dims)
+    weights = {key: array for key, array in stored.items() if key not in unused}
+    weights |= {key: weights[key].astype(dtype) for key in plan.recast}
+    for conversion in plan.conversions:
+        weights |= convert(conversion, stored, dtype)
     if form := quantisation_of(config.dims):
         config = replace(config, values={"quantization": form.model_dump()} | config.values)
-    return config, weights
+    return _untied(config) if has_head(plan.loaded) else config, weights
+
+
+def _read_files(view: Path, name: str) -> tuple[dict[str, TensorInfo], Arrays]:
+    """Of a tensor that is in two files, the index names the copy to use."""
+    layout: dict[str, TensorInfo] = {}
+    stored: Arrays = {}
+    with stubs_at_full_size(view):
+        files = list_files(view)
+        for file in files.weights:
+            own = read_tensors(view / file)
+            require_readable_types(name, own)
+            layout |= own
+            for key, array in cast(Arrays, mx.load(str(view / file))).items():
+                if key not in stored or files.weight_map.get(key) == file:
+                    stored[key] = array
+    return layout, stored
+
+
+def _untied(config: ModelConfig) -> ModelConfig:
+    """A library that is told that the head is tied discards the stored one."""
+    untied = {"tie_word_embeddings": False}
+    values = config.values | untied
+    if text := values.get("text_config"):
+        values["text_config"] = text | untied
+    return replace(config, values=values, dims=ModelDims(config.architecture, values))

@@ -6,7 +6,7 @@ and is otherwise multiplied by its scales, and so widened to the model's float t
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Literal
@@ -20,7 +20,9 @@ from thunderloom.models.spec.quantisation import (
     MXFP8,
     Settings,
     gptq_layout,
+    is_bitnet,
     released_settings,
+    require_known_format,
     unsupported_format,
     weight_schemes,
 )
@@ -61,7 +63,6 @@ _FOREIGN_TENSORS = {
     re.compile(r"\.qweight$"): "GPTQ or AWQ with no quant_method in config.json",
     re.compile(r"\.(?:weight_packed|weight_scale|weight_scale_inv|bitmask)$"): "an unknown format",
 }
-_MARKS = re.compile("|".join(mark.pattern for mark in _FOREIGN_TENSORS))
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,10 @@ class Conversion:
     block: tuple[int, int]  # the rows and columns that share a scale
     packing: Quantisation | None = None  # None: widened
     head_rows: range | None = None  # its place in each head, if keys and values share blocks
+
+    @property
+    def is_transposed(self) -> bool:
+        return self.layout.startswith(("awq", "gptq"))
 
     def loaded(self, dtype: str) -> Iterator[tuple[str, TensorInfo]]:
         def tensor(kind: str, width: int, columns: int) -> TensorInfo:
@@ -100,19 +105,21 @@ class Conversion:
 class LoadPlan:
     conversions: list[Conversion]
     dropped: set[str]  # the stored tensors that no library is given
+    recast: set[str]  # the float tensors that change to `dtype`
     dtype: str  # of widened weights and of scales, as safetensors names it
     loaded: dict[str, TensorInfo]  # the tensors as the model will hold them
 
 
 def plan_loading(model_name: str, stored: Mapping[str, TensorInfo], dims: ModelDims) -> LoadPlan:
     """`stored` has the text model's tensors. Raises for a format that cannot be run."""
+    require_known_format(model_name, dims)
     released = released_settings(dims)
-    if released.get("quant_method") == "bitnet" or dims.architecture == "bitnet":
-        return LoadPlan([], set(), "BF16", dict(stored))
+    if is_bitnet(dims):
+        return LoadPlan([], set(), set(), "BF16", dict(stored))
     own = _LEFT_TO_LIBRARY.get(dims.architecture)
     left = {name: info for name, info in stored.items() if own and own.search(name)}
     rest = {name: info for name, info in stored.items() if name not in left}
-    _refuse_foreign(model_name, {name: None for name in rest if _is_never_converted(name)})
+    _refuse_foreign(model_name, filter(_is_never_converted, rest))
     reader = _Reader(model_name, rest, dims, released)
     conversions = [found for name in rest if (found := reader.conversion(name))]
     dropped = {name for each in conversions for name in each.parts.values()}
@@ -120,9 +127,13 @@ def plan_loading(model_name: str, stored: Mapping[str, TensorInfo], dims: ModelD
         dropped |= set(filter(_CALIBRATION.search, rest))
     loaded = {name: info for name, info in rest.items() if name not in dropped}
     _refuse_foreign(model_name, loaded)
-    dtype = _activation_dtype(loaded)
+    dtype, recast = _activation_dtype(loaded), set()
+    scales = {rest[each.parts["scales"]].dtype for each in conversions if each.is_transposed}
+    if (dtype, scales) == ("BF16", {"F16"}):  # bfloat16 would round the scales to 8 bits
+        dtype, recast = "F16", {name for name, info in loaded.items() if info.dtype == "BF16"}
+        loaded |= {name: replace(loaded[name], dtype=dtype) for name in recast}
     loaded |= (tensor for each in conversions for tensor in each.loaded(dtype))
-    return LoadPlan(conversions, dropped, dtype, loaded | _as_library_loads(left, dims))
+    return LoadPlan(conversions, dropped, recast, dtype, loaded | _as_library_loads(left, dims))
 
 
 def require_readable_types(model_name: str, stored: Mapping[str, TensorInfo]) -> None:
@@ -134,11 +145,12 @@ def require_readable_types(model_name: str, stored: Mapping[str, TensorInfo]) ->
 
 
 def _is_never_converted(name: str) -> bool:
-    return name.endswith(("_scale_2", "_global_scale", "pre_quant_scale")) and "weight" in name
+    return name.endswith(("weight_scale_2", "weight_global_scale", "pre_quant_scale"))
 
 
-def _refuse_foreign(model_name: str, names: Mapping[str, object]) -> None:
-    found = list(filter(_MARKS.search, names))
+def _refuse_foreign(model_name: str, names: Iterable[str]) -> None:
+    usual = (".weight", ".scales", ".biases")
+    found = [name for name in names if not name.endswith(usual)]
     for mark, variant in _FOREIGN_TENSORS.items():
         if name := next(filter(mark.search, found), None):
             raise unsupported_format(model_name, f"{variant} ({name})")
@@ -155,6 +167,8 @@ def _as_library_loads(left: Mapping[str, TensorInfo], dims: ModelDims) -> dict[s
     """DeepSeek V4.1 stays packed, with a scale for each row. The others widen their FP8."""
     loaded = {}
     for name, info in left.items():
+        if ".engram." in name:  # mlx-lm drops these tables
+            continue
         weight = left.get(f"{name.removesuffix('scale')}weight")
         if name.endswith(".scale") and weight:
             shape = (*weight.shape[:-1], info.shape[-1])
@@ -244,7 +258,7 @@ class _Reader:
                 self._require(names[0])
             return None
         parts, shape = {"codes": codes, "scales": scales}, info.shape
-        if len(shape) < 2:
+        if len(shape) not in (2, 3):
             raise self._misfit(scales, codes)
         parts |= self._parts(stem.removesuffix("."), zeros="weight_zero_point")
         grid, has_exponents = _grid(self.stored[scales].shape, shape), self._has_exponents(parts)
@@ -256,7 +270,7 @@ class _Reader:
         weights = self._scheme(stem.removesuffix("."))
         if info.dtype == "F8_E4M3" or (info.dtype == "U8" and scales.endswith("_inv")):
             layout = "fp8"
-        elif info.dtype == "I8" and weights.get("type") == "int":
+        elif info.dtype == "I8" and len(shape) == 2 and weights.get("type") == "int":
             layout = "int8"
             parts |= self._parts(stem.removesuffix("."), groups="weight_g_idx")
         else:
@@ -289,6 +303,8 @@ class _Reader:
     def _packing(self, found: Conversion) -> Quantisation | None:
         is_module = found.name.endswith(".weight") and not _REARRANGED.search(found.name)
         if not is_module or "groups" in found.parts or found.head_rows:
+            return None
+        if found.grid[:-2] != found.shape[:-2]:  # stacked experts that share their scales
             return None
         sizes = (n for n in AFFINE_GROUPS if found.block[1] % n == found.shape[-1] % n == 0)
         if (size := next(sizes, None)) is None:

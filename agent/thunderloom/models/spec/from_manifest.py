@@ -14,14 +14,14 @@ from thunderloom.models.spec.config import read_config
 from thunderloom.models.spec.model_files import CONFIG, INDEX, merge_tensors
 from thunderloom.models.spec.safetensors_header import TensorInfo, parse_header
 from thunderloom.models.spec.tokenizer_files import require_readable_tokenizer
-from thunderloom.models.spec.weights import group_weights
+from thunderloom.models.spec.weights import group_tensors, text_tensors
 
 _FINAL_NORM = re.compile(r"(?:^|model\.|transformer\.|backbone\.)(?:norm|norm_f|ln_f)\.\w+$")
 
 
 @dataclass(frozen=True)
 class _LocatedTensor(TensorInfo):
-    files: frozenset[str]  # the file with the tensor, and the file with its FP8 scales
+    files: frozenset[str]  # more than one if the index chooses between copies
 
 
 def checkpoint_from_manifest(manifest: Manifest) -> Checkpoint:
@@ -44,9 +44,9 @@ def needed_files(manifest: Manifest, replica: Replica, node: str) -> frozenset[s
     """The small files, and the weight files with a tensor that the node's stages evaluate."""
     if not weight_files(manifest):
         return manifest.names
-    dims = read_config(checkpoint_from_manifest(manifest).config, manifest.source.name).dims
-    tensors = _located_tensors(manifest)
-    weights = group_weights(tensors, dims)
+    name = manifest.source.name
+    dims = read_config(_document(name, CONFIG, manifest.config), name).dims
+    weights = group_tensors(text_tensors(_located_tensors(manifest), dims), dims)
     layers = {index for stage in replica.stages if node in stage.nodes for index in stage.layers}
     is_first, is_last = 0 in layers, len(weights.layers) - 1 in layers
 
@@ -59,24 +59,18 @@ def needed_files(manifest: Manifest, replica: Replica, node: str) -> frozenset[s
     own += [info for name, info in weights.other.items() if is_last or not _FINAL_NORM.search(name)]
     if is_first or dims.layers_read_embedding or (is_last and not weights.head):
         own += weights.embedding.values()
-    if is_last:  # some models read a head that their config calls tied
-        own += [*weights.head.values(), *(tensors[name] for name in tensors if "lm_head." in name)]
+    if is_last:
+        own += weights.head.values()
     small = manifest.names - {file.name for file in weight_files(manifest)}
     return small.union(*(info.files for info in own if isinstance(info, _LocatedTensor)))
 
 
-def _located_tensors(manifest: Manifest) -> dict[str, TensorInfo]:
-    found = {
-        name: (info, file.name)
-        for file in weight_files(manifest)
-        for name, info in _tensors(manifest.source.name, file).items()
-    }
-    located: dict[str, TensorInfo] = {}
-    for name, (info, file) in found.items():
-        _, scales = found.get(f"{name}_scale_inv", (info, file))
-        located[name] = _LocatedTensor(
-            info.dtype, info.shape, info.bytes, frozenset({file, scales})
-        )
+def _located_tensors(manifest: Manifest) -> dict[str, _LocatedTensor]:
+    located: dict[str, _LocatedTensor] = {}
+    for file in weight_files(manifest):
+        for name, info in _tensors(manifest.source.name, file).items():
+            files = frozenset({file.name}).union(located[name].files if name in located else ())
+            located[name] = _LocatedTensor(info.dtype, info.shape, info.bytes, files)
     return located
 
 

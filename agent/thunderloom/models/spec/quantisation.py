@@ -33,6 +33,12 @@ def released_settings(dims: ModelDims) -> Settings:
     return stated if isinstance(stated, Mapping) and not dims.settings.get("quantization") else {}
 
 
+def is_bitnet(dims: ModelDims) -> bool:
+    """Its ternary weights stay in their own format, even in a conversion to MLX."""
+    stated = dims.settings.get("quantization_config") or {}
+    return dims.architecture == "bitnet" or stated.get("quant_method") == "bitnet"
+
+
 def weight_schemes(released: Settings) -> list[Settings]:
     """The groups of modules whose weights compressed-tensors has quantised alike."""
     groups = (released.get("config_groups") or {}).values()
@@ -45,6 +51,8 @@ def quantisation_of(dims: ModelDims) -> Quantisation | None:
         return Quantisation.model_validate(settings)
     released = released_settings(dims)
     method = released.get("quant_method")
+    if method == "gptq" and released.get("desc_act") is not False:
+        return None  # a group's inputs are not neighbours, so the weights are widened
     if method in ("awq", "gptq"):
         return _affine(released.get("bits", 4), released.get("group_size", 128))
     if method == "compressed-tensors":
@@ -84,10 +92,10 @@ def _unsupported(released: Settings, architecture: str) -> Iterator[str]:
         is_known = algorithm == "NVFP4" and architecture in _READS_NVFP4
         if algorithm and algorithm not in _MODELOPT_ALGORITHMS and not is_known:
             yield f"NVIDIA ModelOpt's {algorithm}"
-    if method not in (None, "modelopt", *_METHODS):
-        yield f"{method} (quant_method)"
     if released.get("load_in_4bit") or released.get("load_in_8bit"):
         yield "bitsandbytes"
+    if method not in (None, "modelopt", *_METHODS):
+        yield f"{method} (quant_method)"
     if method == "fp8" and "e5m2" in str(released.get("fmt")):
         yield "FP8 E5M2"
     if method == "awq":
@@ -127,11 +135,8 @@ def _unsupported_compression(released: Settings) -> Iterator[str]:
         layout = scheme.get("format") or released.get("format")
         if layout not in _COMPRESSED_FORMATS:
             yield f"in its {layout} format"
-        if layout == "pack-quantized" and (bits := scheme["weights"].get("num_bits")) not in (
-            2,
-            4,
-            8,
-        ):
+        bits = scheme["weights"].get("num_bits")
+        if layout == "pack-quantized" and bits not in (2, 4, 8):
             yield f"of {bits} bits"
     if (sparse := (released.get("sparsity_config") or {}).get("format", "dense")) != "dense":
         yield f"in its {sparse} format"
