@@ -69,7 +69,7 @@ def held_bytes(module):
 def save_both(folder, family, number_format, dtype=mx.float32):
     config = tiny_config(family) | ({"expert_dtype": "fp4"} if family == "deepseek_v4" else {})
     weights = dict(tree_flatten(tiny_model(config, dtype).parameters()))
-    if family == "deepseek_v4":
+    if family in ("deepseek_v4", "mimo_v2"):
         weights = {name.removeprefix("language_model."): each for name, each in weights.items()}
     stated = config | {"quantization_config": FORMATS[number_format]}
     save_in_format(folder / "exact", config, save_in_format(folder / "stored", stated, weights))

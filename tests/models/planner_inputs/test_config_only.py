@@ -31,7 +31,7 @@ def sizes(spec):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_config_gives_the_sizes_in_the_real_headers(tmp_path, family):
     # mlx-lm builds Gemma 3 with a head, and drops that only for a checkpoint that lacks one.
-    tied = {"tie_word_embeddings": True} if family.startswith("gemma3") else {}
+    tied = {"tie_word_embeddings": False} if family.startswith("gemma3") else {}
     real, alone = both(tmp_path, tiny_config(family, **tied))
     assert sizes(alone) == sizes(real)
     assert (real.on_disk, alone.on_disk) == (True, False)

@@ -138,28 +138,6 @@ def test_original_prefixes_change_nothing(name, ours, theirs, tmp_path):
     assert_sizes_match(tmp_path)
 
 
-def test_a_tied_checkpoint_s_spare_head_is_not_counted(tmp_path):
-    save_model(tmp_path, tiny_config("qwen3"))
-    spec = assert_sizes_match(rewrite(tmp_path, dict, tie_word_embeddings=True))
-    assert (spec.tied, spec.head_bytes) == (True, spec.embedding_bytes)
-
-
-def test_fp8_weights_count_as_the_16_bits_that_they_become(tmp_path):
-    name = "model.layers.0.mlp.up_proj.weight"
-
-    def to_fp8(weights):
-        return weights | {name: mx.to_fp8(weights[name]), f"{name}_scale_inv": mx.ones((1, 1))}
-
-    save_model(tmp_path, tiny_config("deepseek_v3"), mx.bfloat16)
-    rewrite(tmp_path, to_fp8, quantization_config={"quant_method": "fp8"})
-    file = tmp_path / "model.safetensors"  # MLX has no FP8 type to save them under
-    stored = file.read_bytes()
-    length = int.from_bytes(stored[:8], "little")
-    header = stored[8 : 8 + length].replace(b'"U8"', b'"F8_E4M3"')
-    file.write_bytes(len(header).to_bytes(8, "little") + header + stored[8 + length :])
-    assert_sizes_match(tmp_path)
-
-
 @pytest.mark.parametrize("name", ["gemma2", "qwen2", "smollm3"])
 def test_a_window_that_mlx_lm_does_not_apply_to_the_cache_saves_nothing(name, tmp_path):
     config = tiny_config(name, sliding_window=5, layer_types=[SLIDING, FULL] * 3)

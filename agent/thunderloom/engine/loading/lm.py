@@ -11,6 +11,7 @@ import mlx.core as mx
 from mlx.nn.layers.embedding import Embedding
 from mlx.nn.layers.linear import Linear
 from mlx.nn.layers.quantized import quantize
+from mlx.utils import tree_flatten
 from mlx_lm.models.bitlinear_layers import bitnet_quantize
 from mlx_lm.utils import (
     _decode_tagged_floats,
@@ -36,9 +37,9 @@ def build_lm(config: ModelConfig, weights: dict[str, mx.array]) -> Any:
     head = {name: array for name, array in weights.items() if _HEAD.search(name)}
     if hasattr(model, "sanitize"):
         weights = model.sanitize(weights)
-    if head and not any(is_head(path) for path, _ in model.named_modules()):
+    if not any(is_head(name) for name in dict(tree_flatten(model.parameters()))):
         weights = {name: array for name, array in weights.items() if not _HEAD.search(name)}
-        weights |= _add_head(model, head)
+        weights |= _add_head(model, head) if head else {}
     released = config.dims.settings.get("quantization_config") or {}
     if released.get("quant_method") == "bitnet":
         model = bitnet_quantize(model, released)

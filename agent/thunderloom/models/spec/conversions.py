@@ -57,7 +57,7 @@ _FOREIGN_TENSORS = {
     re.compile(r"weight_scale_2$|weight_global_scale$"): "NVFP4",
     re.compile(r"pre_quant_scale$"): "NVIDIA ModelOpt's AWQ or SmoothQuant",
     re.compile(r"\.(?:absmax|quant_map|SCB)$"): "bitsandbytes",
-    re.compile(r"\.(?:q_weight|q_groups|trellis)$"): "ExLlama's format",
+    re.compile(r"\.(?:q_invperm|q_groups|trellis)$"): "ExLlama's format",
     re.compile(r"\.W_q$"): "HQQ",
     re.compile(r"\.codebooks$"): "AQLM",
     re.compile(r"\.qweight$"): "GPTQ or AWQ with no quant_method in config.json",

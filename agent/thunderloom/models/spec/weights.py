@@ -26,7 +26,6 @@ _NOT_TEXT = re.compile(
 )
 _BUFFER = re.compile(r"inv_freq$|\.(?:attn|attention)\.(?:masked_)?bias$")
 _HEAD = re.compile(r"(?:^|\.)(?:lm_head|embed_out|output|head)(?:\.|$)")
-_HEAD_WEIGHT = re.compile(r"(?:^|\.)lm_head\.(?:weight|weight_packed|qweight)$")
 _PREDICTS = re.compile(r"nextn|mtp|eh_proj")  # in a setting or a tensor of multi-token prediction
 _EMBEDDING = re.compile(r"(?:^|\.)(?:embed|embed_tokens|embed_in|\w*embeddings?|wte|wpe)\.")
 
@@ -72,11 +71,11 @@ def prediction_layers(stored: Tensors, dims: ModelDims) -> set[str]:
 
 def has_head(tensors: Tensors) -> bool:
     """A stored head is used even if the config ties it: fine-tuning may have changed it."""
-    return any(_HEAD_WEIGHT.search(name) for name in tensors if "lm_head" in name)
+    return any(len(info.shape) == 2 and is_head(name) for name, info in tensors.items())
 
 
 def is_head(name: str) -> bool:
-    return bool(_HEAD.search(name)) and not _LAYER.search(name)
+    return not _LAYER.search(name) and bool(_HEAD.search(name))
 
 
 def group_tensors(tensors: Tensors, dims: ModelDims) -> Weights:
