@@ -13,6 +13,7 @@ from tests.support.architectures.weights import describe_folder
 from tests.support.number_formats import save_tensors
 from tests.support.split_checkpoints import opened
 from tests.support.sweeps import sampled
+from thunderloom.models.spec.config import read_config
 
 TOKENS = mx.array([[5, 17, 60]])
 # mlx-lm cannot tie the first two. It scales Falcon's head as it loads, and masks fixed ids of Phi.
@@ -22,7 +23,7 @@ FAMILIES = sorted(set(RUNNABLE) - {"baichuan_m1", "qwen3_vl_moe", "falcon_h1", "
 @pytest.mark.parametrize("family", sampled(FAMILIES, ["llama", "qwen3_5", "gemma2", "gpt2"]))
 def test_a_head_with_its_rows_reversed_reverses_the_logits_of_a_tied_model(tmp_path, family):
     config = tiny_config(family, tie_word_embeddings=True) | {"tie_word_embeddings": True}
-    weights = dict(tree_flatten(tiny_model(config).parameters()))
+    weights = dict(tree_flatten(tiny_model(read_config(config, "tiny").values).parameters()))
     (tmp_path / "config.json").write_text(json.dumps(config))
     save_tensors(tmp_path / "model.safetensors", weights)
     before = describe_folder(tmp_path)
