@@ -122,6 +122,7 @@ _SETTINGS = {
         "ssm_in_multiplier": 1.2,
         "ssm_out_multiplier": 0.7,
     },
+    "falcon_h1/grouped_norm": {"mamba_rms_norm": True, "mamba_n_groups": 2},
     "falcon_mamba": {"intermediate_size": 128},
     "gemma": {},
     "gemma2": WINDOW | {"query_pre_attn_scalar": 24, "attn_logit_softcapping": 2.0},
@@ -147,6 +148,7 @@ _SETTINGS = {
     | {"indexer_types": ["full", "shared", "full", "shared"]},
     "gpt2": {},
     "gpt_bigcode": {"num_key_value_heads": 1, "n_inner": 96},
+    "gpt2/exact_gelu": {"activation_function": "gelu"},
     "gpt_neox": {"intermediate_size": 256},
     "gpt_oss": WINDOW | {"head_dim": 64},
     "gptj": {"rotary_dim": 8},
@@ -168,6 +170,7 @@ _SETTINGS = {
     "llama/dynamic": rope(1e4, "dynamic", 80, factor=4.0),
     "llama/longrope": longrope(8),
     "llama/yarn": rope(1e4, "yarn", 32768, 2048, factor=16.0, attention_factor=0.9),
+    "llama/relu": {"hidden_act": "relu"},
     "llama4": LLAMA_4,
     "longcat_flash": LATENT | {"num_layers": 2, "zero_expert_num": 4},
     "mamba": {"intermediate_size": 128},
@@ -193,6 +196,7 @@ _SETTINGS = {
     "olmo3": MIXED | by_layer(OLMO_3, rope(5e5)),
     "olmo_hybrid": {"linear_num_key_heads": 4},
     "olmoe": {},
+    "olmoe/clipped": {"clip_qkv": 0.5},
     "phi": {},
     "phi3": WINDOW,
     "phi3/longrope": longrope(6, partial_rotary_factor=0.75),
@@ -236,6 +240,17 @@ _SETTINGS = {
     "step3p7": MIXED | {"mlp_layer_types": ["dense", "sparse", "sparse", "sparse"]},
     "youtu": LATENT,
 }
+
+# Owners add YaRN to a config for longer contexts, whatever the model was published with.
+_SCALED = """apertus cohere cohere2 dots1 ernie4_5 ernie4_5_moe exaone_moe falcon_h1 gemma gemma2 glm glm4
+    glm4_moe glm4_moe_lite gpt_neox granite granitemoe granitemoehybrid helium lfm2 lfm2_moe
+    minimax_m2 mistral mixtral nemotron olmo2 olmoe phi qwen2_moe qwen3_next seed_oss stablelm
+    starcoder2"""
+for _name in _SCALED.split():
+    _own = _SETTINGS[_name]
+    _yarn = QWEN_YARN["rope_parameters"] | {ORIGINAL: 64}
+    _yarn = _own.get("rope_parameters", {}) | _yarn
+    _SETTINGS[f"{_name}/scaled"] = _own | {"rope_parameters": _yarn, "max_position_embeddings": 256}
 
 _OUTER = {
     "kimi_k25": {"projection_hidden_size": 32},

@@ -12,6 +12,8 @@ from thunderloom.engine.loading.weights import read_weights
 from thunderloom.engine.patches.arithmetic import patch_arithmetic
 from thunderloom.engine.patches.kernels import use_portable_kernels
 from thunderloom.engine.patches.layers import patch_layers
+from thunderloom.engine.patches.routers import restore_router_bias
+from thunderloom.engine.patches.saved_weights import in_library_form
 from thunderloom.models.spec.architectures import library_of
 from thunderloom.models.spec.checkpoint import read_json
 from thunderloom.models.spec.config import read_config
@@ -27,12 +29,14 @@ def open_model(view: Path, name: str) -> Any:
     config = read_config(read_json(view / "config.json"), name)
     try:
         config, weights = read_weights(view, config, name)
+        weights = in_library_form(weights, config)
         from_vlm = library_of(config.architecture) == "mlx-vlm"
         model = build_vlm(config, weights, view) if from_vlm else build_lm(config, weights)
     except (ValueError, TypeError, KeyError) as error:
         raise ThunderloomError.of("model", _cause(name, error), _OTHER_CONVERSION) from error
     apply_adapter(model, view, name, config.architecture)
     patch_arithmetic(model, config)
+    restore_router_bias(model, config, weights)
     use_portable_kernels(model)
     patch_layers(model)
     return model

@@ -19,6 +19,7 @@ _IGNORE_SCALING = frozenset(
     | {"lfm2-vl", "minicpm3", "minimax", "mixtral", "olmo_hybrid", "phi", "qwen3_moe"}
     | {"qwen3_vl_moe", "solar_open", "stablelm", "starcoder2"}
 )
+_ALWAYS_INTERLEAVE = frozenset({"deepseek_v3", "glm4_moe_lite", "kimi_k25"})
 _OWN_YARN = frozenset({"deepseek_v41"})  # follows its reference code, which has no magnitude
 _DEFAULT_BASE = 10_000
 
@@ -44,6 +45,17 @@ class StretchedRoPE(nn.Module):
             offset=offset,
             freqs=self._periods,
         )
+
+
+def apply_pairing(model: Any, config: ModelConfig) -> None:
+    """mlx-lm turns all of GLM's head, and always pairs neighbouring dimensions in DeepSeek's."""
+    settings = config.dims.settings
+    if config.architecture == "glm":
+        for layer in model.layers:
+            layer.self_attn.rope.dims = int(config.dims.head_size * settings["partial_rotary_factor"])
+    if config.architecture in _ALWAYS_INTERLEAVE and settings.get("rope_interleave") is False:
+        for layer in model.layers:
+            layer.self_attn.rope.traditional = False
 
 
 def apply_rotary(model: Any, config: ModelConfig) -> None:

@@ -21,6 +21,7 @@ from thunderloom.models.spec.config_rope import rope_settings
 from thunderloom.models.spec.config_schema import ConfigSchema, schema_of
 from thunderloom.models.spec.config_translations import derived, translated
 from thunderloom.models.spec.dimensions import ModelDims
+from thunderloom.models.spec.unsupported import require_supported_settings
 
 _TIED = "tie_word_embeddings"
 _CORRECT = "Correct it, or use the config.json that the model was published with."
@@ -44,6 +45,7 @@ def read_config(published: Mapping[str, Any], model_name: str) -> ModelConfig:
     try:
         values = _values(architecture, untagged(published))
         config = ModelConfig(architecture, values, ModelDims(architecture, values))
+        require_supported_settings(config.dims, schema_of(architecture, published))
     except MISREAD as error:
         raise config_refusal(model_name, architecture, error) from error
     return config

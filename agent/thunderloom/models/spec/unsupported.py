@@ -2,31 +2,63 @@
 
 import json
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
-from thunderloom.domain.problem import ThunderloomError
+from thunderloom.models.spec.config_checks import UnsupportedSettingError
+from thunderloom.models.spec.config_schema import ConfigSchema
 from thunderloom.models.spec.dimensions import ModelDims
 from thunderloom.models.spec.rotary import rotaries
-
-if TYPE_CHECKING:
-    from thunderloom.models.spec.config import ModelConfig
 
 _ROPE_KINDS = ("default", "dynamic", "linear", "llama3", "longrope", "proportional", "yarn")
 _VENDOR_ROPE_KINDS = ("deepseek_yarn", "telechat3-yarn")
 
+_SILU = ("silu", "swish")
+_TANH_GELU = ("gelu_pytorch_tanh", "gelu_new", "gelu_fast")
+_ANY_GELU = (*_TANH_GELU, "gelu")
+_CAUSAL = {"use_bidirectional_attention": (False, "vision")}
+_GEMMA = _CAUSAL | {"hidden_activation": _TANH_GELU}
 
-def require_supported_settings(config: "ModelConfig", model_name: str) -> None:
+# The values that each architecture runs with, whatever its config says.
+_FIXED: dict[str, dict[str, tuple[object, ...]]] = {
+    "apertus": {"hidden_act": ("xielu",)},
+    "bitnet": {"hidden_act": ("relu2",)},
+    "deepseek_v2": {"norm_topk_prob": (False,)},
+    "falcon_h1": dict.fromkeys(  # its multipliers are folded into weights, and not into biases
+        ("attention_bias", "mamba_proj_bias", "mlp_bias", "projectors_bias"), (False,)
+    ),
+    "gemma": _CAUSAL | {"hidden_act": _ANY_GELU},
+    **dict.fromkeys(("gemma2", "gemma3n", "gemma4", "gemma4_text", "recurrent_gemma"), _GEMMA),
+    **dict.fromkeys(("gemma3", "gemma3_text"), _GEMMA | {"final_logit_softcapping": ()}),
+    **dict.fromkeys(
+        ("gpt2", "gpt_bigcode", "gptj"),
+        {
+            "activation_function": _ANY_GELU,
+            "scale_attn_weights": (True,),
+            "scale_attn_by_inverse_layer_idx": (False,),
+        },
+    ),
+    **dict.fromkeys(("gpt_neox", "starcoder2"), {"hidden_act": _ANY_GELU}),
+    "gpt_oss": {"swiglu_alpha": (1.702,), "swiglu_limit": (7,)},
+    "laguna": {"moe_apply_router_weight_on_input": (False,)},
+    "minimax_m3_vl": {"hidden_act": (*_SILU, "swigluoai")},
+    "nanochat": {"hidden_act": ("relu2",), "final_logit_softcapping": (15,)},
+    "nemotron_h": {"mamba_hidden_act": _SILU, "mlp_hidden_act": ("relu2",)},
+    "olmoe": {"clip_qkv": ()},
+    "phi": {"hidden_act": _ANY_GELU, "qk_layernorm": (False,)},
+    "qwen2_moe": {"norm_topk_prob": (False,), "decoder_sparse_step": (1,), "mlp_only_layers": ([],)},
+}
+
+
+def require_supported_settings(dims: ModelDims, schema: ConfigSchema) -> None:
     """Raises with the name of the first setting that would be ignored."""
-    for name, value in _unsupported(config.dims):
-        cause = (
-            f"{model_name}'s config.json sets {name} to {json.dumps(value):.60}, "
-            f"which Thunderloom cannot apply to a {config.architecture} model."
-        )
-        fix = "Choose another version of the model: without the setting, it would answer wrongly."
-        raise ThunderloomError.of("model", cause, fix)
+    for name, value in _unsupported(dims, schema):
+        raise UnsupportedSettingError(f"{name} set to {json.dumps(value):.60}")
 
 
-def _unsupported(dims: ModelDims) -> Iterator[tuple[str, object]]:
+def _unsupported(dims: ModelDims, schema: ConfigSchema) -> Iterator[tuple[str, object]]:
     for rotary in rotaries(dims.settings).values():
         if rotary.kind not in _ROPE_KINDS + _VENDOR_ROPE_KINDS:
-            yield "the rope_type of rope_scaling", rotary.kind
+            yield "rope_scaling's rope_type", rotary.kind
+    usual = {"hidden_act": _SILU} if "hidden_act" in schema.unread else {}
+    for name, values in (usual | _FIXED.get(dims.architecture, {})).items():
+        if (value := dims.settings.get(name)) not in (None, *values):
+            yield name, value
