@@ -2,10 +2,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 VARIANTS ?= macos15 macos26
 APP_TOOLS := .tools/app-tools
+TORCH := .tools/torch
 BUNDLER := PYTHONPATH=packaging:$(APP_TOOLS) $(BIN)/python -m bundler
 
 .PHONY: run test sweep lint setup app check-app linux-app pins architectures check-install cabling
-.PHONY: check-upgrade pytest test-setup transfers soak recovery figures bench accuracy tour smoothness
+.PHONY: conformance check-upgrade pytest test-setup transfers soak recovery figures bench accuracy tour smoothness
 
 run: setup
 	@$(BIN)/thunderloom --local-nodes 2 --model smollm2-135m
@@ -62,6 +63,16 @@ pins: setup $(APP_TOOLS)
 architectures: setup
 	$(BIN)/python -m tests.support.architectures
 	$(BIN)/pytest tests/engine/architecture_shares.py
+
+# Record transformers' logits afresh, and compare ours with them.
+conformance: test-setup $(TORCH)/installed
+	$(TORCH)/bin/python -m tests.conformance.record
+	MLX_DISABLE_COMPILE=1 $(BIN)/pytest tests/conformance --sweep -rP
+
+$(TORCH)/installed: tests/conformance/requirements.txt | setup
+	$(BIN)/python -m venv --clear $(TORCH)
+	$(TORCH)/bin/pip install --quiet --requirement $<
+	touch $@
 
 # Install from a wheel and from git, and answer a prompt with each.
 check-install: setup

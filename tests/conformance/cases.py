@@ -1,6 +1,7 @@
 """The models that are compared. Rotary settings are those of published configs, by name.
 
 Windows are shrunk, so that a short prompt passes them. The `long` cases keep their real sizes.
+Muse Spark rounds to bfloat16 inside, so tests/engine/patches/test_kernels.py compares it instead.
 """
 
 from dataclasses import dataclass, field
@@ -53,6 +54,7 @@ LINEAR_ROPE = rope(1e6, "linear", factor=8.0)
 WINDOW = {"sliding_window": 24}
 MIXED = WINDOW | {"layer_types": [SLIDING, SLIDING, FULL, SLIDING]}
 QWEN_WINDOW = WINDOW | {"use_sliding_window": True, "max_window_layers": 2}
+UNTIED = {"tie_word_embeddings": False}
 LATENT = {"num_key_value_heads": 4}
 HYBRID = {"layer_types": [LINEAR, LINEAR, LINEAR, FULL]}
 GEMMA_3 = MIXED | by_layer(LINEAR_ROPE, rope(1e4)) | {"query_pre_attn_scalar": 24}
@@ -159,7 +161,7 @@ _SETTINGS = {
     "hunyuan_v1_dense": rope(1e4, "dynamic", alpha=1000.0, factor=1.0),
     "hunyuan_v1_moe": rope(1e4, "dynamic", alpha=1000.0, factor=1.0),
     "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1, "use_mamba_kernels": False},
-    "kimi_k25": LATENT | KIMI,
+    "kimi_k25": LATENT | KIMI | UNTIED,
     "kimi_linear": LATENT | HYBRID | {"q_lora_rank": None},
     "laguna": MIXED
     | by_layer(rope(5e5, "yarn", None, 4096, factor=32.0, partial_rotary_factor=0.5), rope(1e4)),
@@ -188,7 +190,6 @@ _SETTINGS = {
     "mistral4": LATENT | MINISTRAL | {"head_dim": 32},
     "mixtral": WINDOW,
     "muse_glimmer": WINDOW,
-    "muse_spark": WINDOW,
     "nanochat": {"num_key_value_heads": 4},
     "nemotron": {},
     "nemotron_h": {"use_mamba_kernels": False, "routed_scaling_factor": 2.5},
@@ -207,6 +208,7 @@ _SETTINGS = {
     "qwen2/window": QWEN_WINDOW,
     "qwen2_5_vl": rope(1e6, mrope_section=[2, 3, 3]),
     "qwen2_moe": QWEN_WINDOW,
+    "qwen2_moe/linear": LINEAR_ROPE,
     "qwen2_vl": rope(1e6, mrope_section=[2, 3, 3]),
     "qwen3": rope(1e6),
     "qwen3/window": QWEN_WINDOW | QWEN_YARN,
@@ -216,7 +218,7 @@ _SETTINGS = {
     "qwen3_moe/yarn": QWEN_YARN | QWEN_WINDOW | {"head_dim": 16},
     "qwen3_next": rope(1e7, partial_rotary_factor=0.25),
     "qwen3_vl": QWEN_VL,
-    "qwen3_vl_moe": QWEN_VL,
+    "qwen3_vl_moe": QWEN_VL | UNTIED,
     "qwen4_exp": QWEN_35
     | {
         "hc_lowrank": 16,
@@ -242,18 +244,23 @@ _SETTINGS = {
 }
 
 # Owners add YaRN to a config for longer contexts, whatever the model was published with.
-_SCALED = """apertus cohere cohere2 dots1 ernie4_5 ernie4_5_moe exaone_moe falcon_h1 gemma gemma2 glm glm4
+_SCALED = """
+    apertus cohere cohere2 dots1 ernie4_5 ernie4_5_moe exaone_moe falcon_h1 gemma gemma2 glm glm4
     glm4_moe glm4_moe_lite gpt_neox granite granitemoe granitemoehybrid helium lfm2 lfm2_moe
     minimax_m2 mistral mixtral nemotron olmo2 olmoe phi qwen2_moe qwen3_next seed_oss stablelm
-    starcoder2"""
-for _name in _SCALED.split():
-    _own = _SETTINGS[_name]
-    _yarn = QWEN_YARN["rope_parameters"] | {ORIGINAL: 64}
-    _yarn = _own.get("rope_parameters", {}) | _yarn
-    _SETTINGS[f"{_name}/scaled"] = _own | {"rope_parameters": _yarn, "max_position_embeddings": 256}
+    starcoder2
+"""
+
+
+def _with_yarn(settings):
+    yarn = settings.get("rope_parameters", {}) | QWEN_YARN["rope_parameters"] | {ORIGINAL: 64}
+    return settings | {"rope_parameters": yarn, "max_position_embeddings": 256}
+
+
+_SETTINGS |= {f"{name}/scaled": _with_yarn(_SETTINGS[name]) for name in _SCALED.split()}
 
 _OUTER = {
-    "kimi_k25": {"projection_hidden_size": 32},
+    "kimi_k25": {"projection_hidden_size": 32} | UNTIED,
     "llama4": {
         "vision_config": {
             "vision_output_dim": 32,
@@ -263,11 +270,6 @@ _OUTER = {
     },
     "minimax_m3_vl": {"projector_hidden_size": 32},
     "muse_glimmer": {"projector_hidden_size": 32, "out_hidden_size": 128},
-    "muse_spark": {
-        "projector_hidden_size": 32,
-        "out_hidden_size": 128,
-        "audio_config": {"patch_sizes": [2], "hidden_sizes": [8], "depths": [1]},
-    },
 }
 
 CASES = {
@@ -282,4 +284,17 @@ CASES |= {
     "gemma2/long": Case("gemma2", _TWO_LAYERS | {"query_pre_attn_scalar": 16}, length=4200),
     "gpt_oss/long": Case("gpt_oss", _TWO_LAYERS, length=4200),
     "mistral/long": Case("mistral", _TWO_LAYERS, length=4200),
+}
+
+# What the refusal must name.
+REFUSED = {
+    "bailing_hybrid": "lacks num_experts_per_tok",
+    "gemma3_text/capped": "final_logit_softcapping set to 2.0",
+    "hunyuan_v1_moe": "'hunyuan_v1_moe' model",
+    "llama/relu": 'hidden_act set to "relu"',
+    "nanochat": "rms_norm_eps set to 1e-06",
+    "nemotron/scaled": 'rope_type set to "yarn"',
+    "olmoe/clipped": "clip_qkv set to 0.5",
+    "qwen2_moe/scaled": 'rope_type set to "yarn"',
+    "youtu": "'youtu' model",
 }

@@ -17,7 +17,7 @@ _IGNORE_SCALING = frozenset(
     {"cohere", "cohere2", "dbrx", "ernie4_5", "ernie4_5_moe", "gemma", "gemma2", "glm", "glm4"}
     | {"glm4_moe", "gpt_neox", "granitemoehybrid", "helium", "Klear", "lfm2", "lfm2_moe"}
     | {"lfm2-vl", "minicpm3", "minimax", "mixtral", "olmo_hybrid", "phi", "qwen3_moe"}
-    | {"qwen3_vl_moe", "solar_open", "stablelm", "starcoder2"}
+    | {"qwen2_moe", "qwen3_vl_moe", "solar_open", "stablelm", "starcoder2"}
 )
 _ALWAYS_INTERLEAVE = frozenset({"deepseek_v3", "glm4_moe_lite", "kimi_k25"})
 _OWN_YARN = frozenset({"deepseek_v41"})  # follows its reference code, which has no magnitude
@@ -52,7 +52,9 @@ def apply_pairing(model: Any, config: ModelConfig) -> None:
     settings = config.dims.settings
     if config.architecture == "glm":
         for layer in model.layers:
-            layer.self_attn.rope.dims = int(config.dims.head_size * settings["partial_rotary_factor"])
+            layer.self_attn.rope.dims = int(
+                config.dims.head_size * settings["partial_rotary_factor"]
+            )
     if config.architecture in _ALWAYS_INTERLEAVE and settings.get("rope_interleave") is False:
         for layer in model.layers:
             layer.self_attn.rope.traditional = False

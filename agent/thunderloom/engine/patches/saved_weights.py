@@ -11,7 +11,10 @@ Arrays = dict[str, mx.array]
 
 _RENAMES = {  # patterns and their replacements
     "gpt2": {r"^transformer\.": ""},
-    "kimi_k25": {r"^language_model\.model\.blocks\.": "language_model.model.layers."},
+    "kimi_k25": {
+        r"^language_model\.model\.blocks\.": "language_model.model.layers.",
+        r"^model\.(?=mm_projector\.)": "",
+    },
     "kimi_linear": {r"block_sparse_moe\.(?=(gate|up|down)_proj\.)": "mlp."},
     "muse_glimmer": {r"^model\.vision_": "vision_"},
     "olmo_hybrid": {
@@ -32,7 +35,9 @@ def in_library_form(weights: Arrays, config: ModelConfig) -> Arrays:
 
 def _name_unquantised_experts(weights: Arrays) -> Arrays:
     """gpt-oss is published in MXFP4, but its fine-tunes hold plain, transposed experts."""
-    plain = [name for name in weights if name.endswith(("experts.gate_up_proj", "experts.down_proj"))]
+    plain = [
+        name for name in weights if name.endswith(("experts.gate_up_proj", "experts.down_proj"))
+    ]
     kept = {name: array for name, array in weights.items() if name not in plain}
     return kept | {f"{name}.weight": weights[name].swapaxes(-1, -2) for name in plain}
 
