@@ -27,7 +27,7 @@ MENDED = {
     "scale_tied_head": ["minicpm3"],
 }
 SAVED_OTHERWISE = ["gpt2", "gpt_oss", "kimi_k25", "kimi_linear", "muse_glimmer", "olmo_hybrid"]
-SAVED_OTHERWISE += ["qwen3_5_moe", "qwen3_vl_moe"]
+SAVED_OTHERWISE += ["qwen3_vl_moe"]
 
 
 def error_of(name, folder):

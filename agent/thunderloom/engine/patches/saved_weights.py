@@ -22,7 +22,6 @@ _RENAMES = {  # patterns and their replacements
         r"\.feedforward_layer_norm\.": ".post_attention_layernorm.",
     },
 }
-_EXPERT = re.compile(r"(.+\.layers\.\d+\.mlp)\.experts\.(\d+)\.(\w+_proj\.\w+)")
 
 
 def in_library_form(weights: Arrays, config: ModelConfig) -> Arrays:
@@ -42,20 +41,6 @@ def _name_unquantised_experts(weights: Arrays) -> Arrays:
     return kept | {f"{name}.weight": weights[name].swapaxes(-1, -2) for name in plain}
 
 
-def _stack_experts(weights: Arrays) -> Arrays:
-    kept: Arrays = {}
-    stacks: dict[str, dict[int, mx.array]] = {}
-    for name, array in weights.items():
-        if match := _EXPERT.fullmatch(name):
-            stacks.setdefault(f"{match[1]}.switch_mlp.{match[3]}", {})[int(match[2])] = array
-        else:
-            kept[name] = array
-    return kept | {
-        name: mx.stack([experts[index] for index in range(len(experts))])
-        for name, experts in stacks.items()
-    }
-
-
 def _transpose_experts(weights: Arrays) -> Arrays:
     """Qwen3-VL is published with inputs before outputs, and transformers saves the reverse."""
     weights = dict(weights)
@@ -68,6 +53,5 @@ def _transpose_experts(weights: Arrays) -> Arrays:
 
 _CONVERSIONS: dict[str, Callable[[Arrays], Arrays]] = {
     "gpt_oss": _name_unquantised_experts,
-    "qwen3_5_moe": _stack_experts,
     "qwen3_vl_moe": _transpose_experts,
 }
