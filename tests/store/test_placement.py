@@ -1,10 +1,12 @@
 """Each file is downloaded once, and a Mac stores what its layers need."""
 
+from pathlib import Path
+
 import pytest
 
 from tests.support.answers import Answer
 from tests.support.checkpoints import TINY_LLAMA
-from tests.support.cluster import STORY, deploy
+from tests.support.cluster import STORY, deploy, stop_all, until
 from tests.support.separate_disks import (
     MB,
     held_at,
@@ -62,3 +64,45 @@ async def test_a_download_for_a_plan_that_does_not_fit_the_model_is_refused(clie
     with pytest.raises(ThunderloomError, match="No paired node is called node9"):
         await client.download(model, ["node1", "node9"])
     assert stored(await settled(client), "node1", model) is None
+
+
+async def test_a_running_models_files_get_second_copies_that_pruning_keeps(
+    client, hub, model, tied
+):
+    async def holders():
+        inventory = await settled(client)
+        found = (stored(inventory, node, model) for node in ("node1", "node2", "node3"))
+        folders = [Path(each.folder) for each in found if each]
+        return {sum((f / name).exists() for f in folders) for name in hub.models[model]}
+
+    async def prune():
+        unused = [each for each in await client.unused_files() if each.source.ref == model]
+        assert await client.prune(unused) == tuple(unused)
+        return unused
+
+    await client.keep_whole(False)
+    await client.keep_whole(True, "node1")
+    await client.download(model, ["node1"])
+    await settled(client)
+    await deploy(client, model, "node1:0-2,node2:3-5")
+    (warning,) = (await until(client, lambda status: status.storage_warnings)).storage_warnings
+    assert "has only one copy, on node1: no other Mac that keeps copies has room" in warning.cause
+
+    await client.keep_whole(True, "node3")
+    await deploy(client, model, "node1:0-1,node2:2-5")
+    await inventory_when(client, lambda found: stored(found, "node3", model))
+    await until(client, lambda status: not status.storage_warnings)
+    assert await holders() == {2}
+    assert await parts_on(client, "node3", model) == {"0", "1"}
+    assert hub.sent_of(model) < hub.size(model) * 1.01
+
+    await client.download(model, ["node2"])
+    assert await holders() == {2, 3}
+    assert [each.node for each in await prune()] == ["node3"]
+    assert await holders() == {2}
+
+    await stop_all(client)
+    (spare,) = await prune()
+    assert (spare.size_bytes, await holders()) == (hub.size(model), {1})
+    assert same_files(stored(await client.library(), "node1", model), tied)
+    await client.keep_whole(True)

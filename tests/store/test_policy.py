@@ -1,8 +1,6 @@
-from tests.support.wiring import status_of
-from thunderloom.domain.inventory import Inventory, NodeInventory
 from thunderloom.domain.model import ModelSource
 from thunderloom.protocol.model_files import FileListing
-from thunderloom.store.policy import choose_revision, full_copy_candidates
+from thunderloom.store.policy import choose_revision
 from thunderloom.store.transfer_meter import TransferMeter
 
 OLD, NEW = (ModelSource(ref="example/tiny", revision=word) for word in ("old", "new"))
@@ -19,17 +17,6 @@ def test_the_revision_that_needs_no_download_wins_and_then_the_latest():
     assert choose_revision([*spread, listing(NEW, "ab", stored_s=1)]) == (OLD, True)
     assert choose_revision([*spread, listing(NEW, "abc", stored_s=1)]) == (NEW, True)
     assert choose_revision([listing(NEW, "a")]) == (NEW, False)
-
-
-def test_the_best_mac_for_a_full_copy_allows_it_and_holds_no_layers():
-    nodes = [
-        NodeInventory(node="busy", free_bytes=900),
-        NodeInventory(node="idle", free_bytes=100),
-        NodeInventory(node="unwilling", free_bytes=900, keeps_whole=False),
-        NodeInventory(node="away", online=False),
-    ]
-    status = status_of([node.node for node in nodes])
-    assert full_copy_candidates(status, Inventory(shelves=nodes), NEW, ["busy"]) == ["idle", "busy"]
 
 
 def test_throttled_files_share_a_tenth_of_the_link():

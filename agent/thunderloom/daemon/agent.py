@@ -183,6 +183,7 @@ class Agent:
             links=self._links.known,
             neighbours=self._peers.neighbours,
             deployments=self._coordinator.deployments,
+            warnings=self._library.warnings,
         )
 
     def _is_serving(self) -> bool:

@@ -48,7 +48,9 @@ def build_status(
                 deployments[deployment.id] = (
                     deployment if key in online else _without_coordinator(deployment)
                 )
-    warnings = [*filter(None, own_problems), *_warnings(nodes)]
+    reports = (item.report for key, item in states.items() if item.report and key in online)
+    reported = (warning for report in reports for warning in report.warnings)
+    warnings = [*filter(None, own_problems), *_warnings(nodes), *reported]
     status = Status(
         nodes=nodes,
         nearby=tuple(discovered[key] for key in sorted(discovered) if key not in names),

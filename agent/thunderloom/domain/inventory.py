@@ -17,7 +17,7 @@ LOCATION_TITLES: dict[ModelLocation, str] = {
 TransferPurpose = Literal[
     "deployment",  # a plan that is loading or changing waits for it
     "download",  # the user asked for it
-    "whole",  # the one complete copy that the cluster keeps
+    "whole",  # second copies of a running model's files: all of them, or some
 ]
 TransferState = Literal[
     "running",
@@ -89,6 +89,20 @@ class ModelUpdate(Frozen):
         return " ".join(found) or f"{self.ref} is up to date."
 
 
+class UnusedFiles(Frozen):
+    """Files of one revision in one Mac's store that no deployment and no second copy needs."""
+
+    node: str
+    source: ModelSource
+    names: frozenset[str]
+    is_old: bool = False  # a newer revision has replaced it; otherwise there are other copies
+    size_bytes: int = 0  # that deleting them frees
+
+    @property
+    def reason(self) -> str:
+        return "old revision" if self.is_old else "spare copy"
+
+
 class NodeInventory(Frozen):
     """One Mac's model store. For a Mac that is offline, only the name is known."""
 
@@ -99,7 +113,7 @@ class NodeInventory(Frozen):
     moving: float | None = None  # the fraction done, while the store moves to another folder
     used_bytes: int = 0  # by its store
     free_bytes: int | None = None  # on the store's disk
-    keeps_whole: bool = True  # whether it may keep a deployed model's complete copy
+    keeps_whole: bool = True  # whether it may keep files that its own layers do not read
     has_token: bool = False  # for Hugging Face
     problem: Problem | None = None  # such as a store whose disk is not connected
     models: tuple[StoredModel, ...] = ()

@@ -1,10 +1,17 @@
 """The model store grouped by model, and the text that the window and the terminal show for it."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from thunderloom.domain.inventory import LOCATION_TITLES, Inventory, StoredModel, Transfer
+from thunderloom.domain.inventory import (
+    LOCATION_TITLES,
+    Inventory,
+    StoredModel,
+    Transfer,
+    UnusedFiles,
+)
 from thunderloom.domain.units import format_bytes, format_duration
 
 _STATE_WORDS = {
@@ -67,6 +74,10 @@ def copies_by_model(inventory: Inventory) -> dict[str, ModelCopies]:
             copies.setdefault(ref, []).append(NodeCopy(shelf.node, model, revision_counts[ref] > 1))
     found = (ModelCopies(ref, tuple(each)) for ref, each in copies.items())
     return {each.ref: each for each in sorted(found, key=lambda h: (h.total_bytes, h.ref))}
+
+
+def freed_by(unused: Iterable[UnusedFiles]) -> str:
+    return format_bytes(sum(each.size_bytes for each in unused))
 
 
 def describe_progress(transfer: Transfer) -> list[str]:

@@ -30,6 +30,11 @@ class Status(Frozen):
         own = (item for item in self.deployments if self.this_mac.name in item.plan.nodes)
         return not any(item.is_starting or item.is_answering for item in own)
 
+    @property
+    def storage_warnings(self) -> tuple[Problem, ...]:
+        """The warnings about running models whose files lack a second copy."""
+        return tuple(warning for warning in self.warnings if warning.code == "disk")
+
     def node(self, name: str) -> Node | None:
         return next((node for node in self.nodes if node.name == name), None)
 

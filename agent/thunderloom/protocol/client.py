@@ -9,7 +9,13 @@ from thunderloom.domain.activity import ActivityEvent
 from thunderloom.domain.api import ApiSettings, ApiState
 from thunderloom.domain.comparison import CompressionEffect
 from thunderloom.domain.deployment import Deployment, DeployRequest, ImprovementPolicy
-from thunderloom.domain.inventory import Inventory, ModelUpdate, Transfer, TransferAction
+from thunderloom.domain.inventory import (
+    Inventory,
+    ModelUpdate,
+    Transfer,
+    TransferAction,
+    UnusedFiles,
+)
 from thunderloom.domain.metrics import StepSample
 from thunderloom.domain.model import ModelSpec
 from thunderloom.domain.model_check import ModelCheck
@@ -173,6 +179,15 @@ class Client:
         message = model_store.DeleteModel(ref=ref, revision=revision, node=node)
         return await self._agent().call(model_store.DELETE, message)
 
+    async def unused_files(self) -> tuple[UnusedFiles, ...]:
+        """The stored files that no deployment and no second copy needs, and old revisions."""
+        return await self._agent().call(model_store.PRUNE, model_store.Prune())
+
+    async def prune(self, unused: Sequence[UnusedFiles]) -> tuple[UnusedFiles, ...]:
+        """Delete those of these files that are still unused, and return them."""
+        message = model_store.Prune(confirmed=tuple(unused))
+        return await self._agent().call(model_store.PRUNE, message)
+
     async def set_hub_token(self, token: str | None) -> None:
         """The token stays on this Mac, which fetches gated files for others. None deletes it."""
         await self._agent().call(model_store.SET_TOKEN, model_store.SetToken(token=token))
@@ -184,7 +199,7 @@ class Client:
         )
 
     async def keep_whole(self, enabled: bool, node: str | None = None) -> None:
-        """Set whether one Mac, or any, may be chosen to keep a full copy of a deployed model."""
+        """Set whether one Mac, or any, may keep second copies of a deployed model's files."""
         await self._agent().call(
             model_store.KEEP_WHOLE, model_store.KeepWhole(enabled=enabled, node=node)
         )

@@ -5,8 +5,14 @@ from typing import Annotated
 from pydantic import Field
 
 from thunderloom.domain.base import Frozen
-from thunderloom.domain.inventory import Inventory, ModelUpdate, Transfer, TransferAction
-from thunderloom.domain.model import ModelSpec
+from thunderloom.domain.inventory import (
+    Inventory,
+    ModelUpdate,
+    Transfer,
+    TransferAction,
+    UnusedFiles,
+)
+from thunderloom.domain.model import ModelSource, ModelSpec
 from thunderloom.domain.model_check import ModelCheck
 from thunderloom.domain.plan import Plan, Replica
 from thunderloom.protocol.route import Call, Empty, Stream
@@ -38,6 +44,17 @@ class DeleteModel(Frozen):
     ref: str
     revision: str | None = None  # None: every revision
     node: str | None = None  # None: on every Mac that is online
+
+
+class Prune(Frozen):
+    confirmed: tuple[UnusedFiles, ...] | None = None  # None: delete nothing, and list the unused
+
+
+class DeleteFiles(Frozen):
+    source: ModelSource
+    names: frozenset[str]
+    epochs: frozenset[tuple[str, int]]  # of the live deployments, when these were found unused
+    is_preview: bool
 
 
 class SetToken(Frozen):
@@ -72,6 +89,9 @@ DOWNLOAD = Call[DownloadModel, tuple[Transfer, ...]](
 UPDATE = Call[UpdateModel, ModelUpdate]("update-model", UpdateModel, ModelUpdate)
 SET_TOKEN = Call[SetToken, None]("set-token", SetToken, None)
 
+# An agent forwards this to the online Mac with the lowest id, which takes one at a time.
+PRUNE = Call[Prune, tuple[UnusedFiles, ...]]("prune", Prune, tuple[UnusedFiles, ...])
+
 # An agent forwards these to the Macs that they name.
 CONTROL_TRANSFER = Call[ControlTransfer, None]("steer-transfer", ControlTransfer, None)
 DELETE = Call[DeleteModel, int]("delete-model", DeleteModel, int)  # returns the bytes freed
@@ -80,3 +100,5 @@ KEEP_WHOLE = Call[KeepWhole, None]("keep-whole", KeepWhole, None)
 
 # Between agents. It yields the fraction done, and ends at once if the files are there.
 PROVIDE_FILES = Stream[ProvideFiles, float]("provide", ProvideFiles, float)
+# Between agents. It returns the bytes freed, or None if the files are not in the store.
+DELETE_FILES = Call[DeleteFiles, int | None]("delete-files", DeleteFiles, int | None)

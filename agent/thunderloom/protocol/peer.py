@@ -45,6 +45,7 @@ class PeerReport(Frozen):
     links: tuple[Link, ...]  # every path that starts at this node
     deployments: tuple[Deployment, ...]
     neighbours: dict[str, str] = Field(default_factory=dict)  # directly reached peers, by id
+    warnings: tuple[Problem, ...] = ()  # that only this agent can work out, for every Mac to show
 
 
 class AddressUpdate(Frozen):

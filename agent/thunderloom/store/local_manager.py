@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
 
 from thunderloom.domain.inventory import NodeInventory, StoredModel
+from thunderloom.domain.model import ModelSource
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.status import Status
 from thunderloom.models.hub.token_storage import HubToken
@@ -13,7 +14,13 @@ from thunderloom.models.local.move_store import move_store, store_folder_in
 from thunderloom.models.local.store import LocalStore, explain_disk_errors
 from thunderloom.models.local.store_entry import StoreEntry
 from thunderloom.node.changes import ChangeNotifier
-from thunderloom.protocol.model_store import DeleteModel, KeepWhole, MoveStore, SetToken
+from thunderloom.protocol.model_store import (
+    DeleteFiles,
+    DeleteModel,
+    KeepWhole,
+    MoveStore,
+    SetToken,
+)
 from thunderloom.store.transfer_manager import TransferManager
 
 _MIN_INTERVAL_S, _RESCAN_S = 0.2, 2.0
@@ -28,7 +35,6 @@ class LocalStoreManager:
         status: Callable[[], Status],
         changes: ChangeNotifier,
     ) -> None:
-        self.drafts: dict[str, str | None] = {}  # each draft model, by its target model's ref
         self._store = store
         self._token = token
         self._transfers = transfers
@@ -41,14 +47,14 @@ class LocalStoreManager:
         status = self._status()
         own = status.this_mac
         models = {
-            deployment.model
+            ref
             for deployment in status.deployments
             if deployment.id in own.reserved_bytes
             or (deployment.state != "failed" and own.name in deployment.plan.nodes)
+            for ref in (deployment.model, *(source.ref for source in deployment.sources))
         }
         waiting = (job.order for job in self._transfers.jobs if job.order.purpose == "deployment")
-        drafts = filter(None, map(self.drafts.get, models))
-        return {*models, *drafts, *(order.source.ref for order in waiting)}
+        return models | {order.source.ref for order in waiting}
 
     async def watch(self) -> AsyncGenerator[NodeInventory, None]:
         """Yield each change.
@@ -84,6 +90,31 @@ class LocalStoreManager:
                 await self._transfers.cancel(job)
         await asyncio.to_thread(_delete, entries)
         self._changes.notify()
+        return freed_bytes
+
+    async def delete_files(self, message: DeleteFiles) -> int | None:
+        """Delete files that were found unused, unless something may have come to need them."""
+        entry = await asyncio.to_thread(self._own_entry, message.source)
+        if entry is None:
+            return None
+        files = [file for file in entry.manifest.files if file.name in message.names]
+        freed_bytes = await asyncio.to_thread(entry.unshared_bytes, files)
+        if message.is_preview:
+            return freed_bytes
+        self._require_idle(set())
+        epochs = {(each.id, each.epoch) for each in self._status().deployments if each.is_live}
+        is_fetching = any(job.order.source == message.source for job in self._transfers.jobs)
+        if is_fetching or not epochs <= message.epochs:
+            cause = "A deployment or a transfer has just started."
+            raise ThunderloomError.of("busy", cause, "Prune again once it is done.")
+        cause = "The model store is being pruned."
+        self._transfers.blocked_by = ThunderloomError.of("busy", cause, "Try again.")
+        try:
+            with explain_disk_errors(entry.folder):
+                await asyncio.to_thread(entry.delete_files, files)
+        finally:
+            self._transfers.blocked_by = None
+            self._changes.notify()
         return freed_bytes
 
     async def move(self, message: MoveStore) -> None:
@@ -127,6 +158,11 @@ class LocalStoreManager:
     async def set_token(self, message: SetToken) -> None:
         await asyncio.to_thread(self._token.save, message.token)
         self._changes.notify()
+
+    def _own_entry(self, source: ModelSource) -> StoreEntry | None:
+        """The revision's entry, unless a link leads it out of the store."""
+        entry, inside = self._store.entry(source), self._store.folder.resolve()
+        return entry if entry and entry.folder.resolve().is_relative_to(inside) else None
 
     def _require_idle(self, refs: set[str]) -> None:
         if self._transfers.blocked_by:

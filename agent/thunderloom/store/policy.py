@@ -1,13 +1,10 @@
-"""Which revision of a model the cluster uses, and which Mac stores a full copy. Pure."""
+"""Which revision of a model the cluster uses, and which Mac a download goes to. Pure."""
 
 from collections.abc import Collection
 
 from thunderloom.domain.inventory import Inventory, NodeInventory
 from thunderloom.domain.model import ModelSource
-from thunderloom.domain.status import Status
 from thunderloom.protocol.model_files import FileListing
-
-_ROLES = ("never", "if-needed", "dedicated")
 
 
 def choose_revision(listings: Collection[FileListing]) -> tuple[ModelSource, bool] | None:
@@ -27,32 +24,6 @@ def choose_revision(listings: Collection[FileListing]) -> tuple[ModelSource, boo
 
     best = max(listings, key=score, default=None)
     return (best.source, score(best)[0] == 1) if best else None
-
-
-def full_copy_candidates(
-    status: Status, inventory: Inventory, source: ModelSource, busy: Collection[str]
-) -> list[str]:
-    """The Macs that could store a full copy, best first. `busy` are those that run its layers.
-
-    A desktop that runs none is best, because every file then has a second copy.
-    """
-
-    def score(node_inventory: NodeInventory) -> tuple[int, bool, int, int]:
-        node = status.node(node_inventory.node)
-        role = _ROLES.index(node.role) if node else 0
-        return (
-            role,
-            node_inventory.node not in busy,
-            held_bytes(node_inventory, source),
-            node_inventory.free_bytes or 0,
-        )
-
-    willing = [
-        node_inventory
-        for node_inventory in inventory.shelves
-        if node_inventory.keeps_whole and node_inventory.free_bytes
-    ]
-    return [node_inventory.node for node_inventory in sorted(willing, key=score, reverse=True)]
 
 
 def node_with_most_space(inventory: Inventory, source: ModelSource) -> str:

@@ -9,7 +9,7 @@ from thunderloom.cluster.peers import Peers
 from thunderloom.domain.inventory import Transfer
 from thunderloom.domain.manifest import Manifest
 from thunderloom.domain.model import ModelSource, ModelSpec
-from thunderloom.domain.problem import ThunderloomError
+from thunderloom.domain.problem import Problem, ThunderloomError
 from thunderloom.domain.status import Status
 from thunderloom.models.hub.client import HubClient
 from thunderloom.models.hub.token_storage import HubToken
@@ -29,10 +29,12 @@ from thunderloom.protocol.model_files import (
 from thunderloom.protocol.route import Call, In, Out
 from thunderloom.protocol.route_table import RouteTable
 from thunderloom.store.check import check_model
+from thunderloom.store.copy_keeper import CopyKeeper
 from thunderloom.store.file_server import FileServer
 from thunderloom.store.inventory import watch_inventory
 from thunderloom.store.local_manager import LocalStoreManager
 from thunderloom.store.placement import FilePlacer, require_node
+from thunderloom.store.pruner import Pruner
 from thunderloom.store.replaced import replacement_of
 from thunderloom.store.resolve import ResolvedModel, resolve_model
 from thunderloom.store.sources import FileSources
@@ -46,7 +48,6 @@ class StoreService:
     ) -> None:
         self._status = status
         self._peers = peers
-        self._changes = changes
         # Transfers notify a `Changes` of their own, so that progress does not resend the agent's
         # status.
         store_changes, token = ChangeNotifier(), HubToken(home)
@@ -57,7 +58,13 @@ class StoreService:
         self._transfers = TransferManager(saved, store, self._sources, status, store_changes)
         self._local = LocalStoreManager(store, token, self._transfers, status, store_changes)
         self._placer = FilePlacer(status, peers, self._sources)
+        self._keeper = CopyKeeper(status, peers, self._sources, changes)
+        self._pruner = Pruner(status, peers, self._sources)
         self._given_to_workers: set[ModelSource] = set()  # whose store folder a worker was given
+
+    @property
+    def warnings(self) -> tuple[Problem, ...]:
+        return self._keeper.warnings
 
     def bind(self, peer_routes: RouteTable, control_routes: RouteTable) -> None:
         async def download(request: routes.DownloadModel) -> tuple[Transfer, ...]:
@@ -80,6 +87,8 @@ class StoreService:
         peer_routes.on_call(START_TRANSFER, self._transfers.start)
         peer_routes.on_call(routes.CONTROL_TRANSFER, self._transfers.control)
         peer_routes.on_call(routes.DELETE, self._local.delete)
+        peer_routes.on_call(routes.DELETE_FILES, self._local.delete_files)
+        peer_routes.on_call(routes.PRUNE, self._pruner.prune)
         peer_routes.on_call(routes.MOVE_STORE, self._local.move)
         peer_routes.on_call(routes.KEEP_WHOLE, self._local.keep_whole)
 
@@ -94,6 +103,7 @@ class StoreService:
         )
         table.on_call(routes.SET_TOKEN, self._local.set_token)
         table.on_call(routes.DELETE, delete)
+        table.on_call(routes.PRUNE, lambda m: self._sources.arbiter().call(routes.PRUNE, m))
         table.on_call(
             routes.CONTROL_TRANSFER, lambda m: forward(routes.CONTROL_TRANSFER, m, m.node)
         )
@@ -104,7 +114,7 @@ class StoreService:
         """Do the background work, until cancelled."""
         async with asyncio.TaskGroup() as group:
             group.create_task(self._transfers.run())
-            group.create_task(self._placer.maintain_full_copies(self._changes))
+            group.create_task(self._keeper.run())
 
     async def describe(self, model: str) -> ModelSpec:
         resolved = await resolve_model(model, self._store, self._sources)
@@ -129,14 +139,14 @@ class StoreService:
             raise self._transfers.blocked_by
         spec = request.spec
         draft = spec.draft if request.node == request.replica.leader else None
-        self._local.drafts[spec.source.ref] = draft.source.ref if draft else None
         missing = [await self._missing_files(each, request) for each in (spec, draft) if each]
         if orders := list(chain(*missing)):
             async with aclosing(self._transfers.run_for_deployment(orders)) as fractions:
                 async for fraction in fractions:
                     yield fraction
         if request.internet:
-            self._placer.mark_deployed(spec.source)
+            for source in spec.own_sources:
+                self._keeper.allow_download(source)
 
     async def folder_of(self, source: ModelSource) -> str:
         copy = await asyncio.to_thread(self._find, source)

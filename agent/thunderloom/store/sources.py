@@ -51,6 +51,10 @@ class FileSources:
         endpoint = self._peers.endpoint(own.id)
         return [SourceNode(own.id, own.name, endpoint, endpoint, None), *macs]
 
+    def arbiter(self) -> Endpoint:
+        """The online Mac with the lowest id, which decides what only one Mac may do at a time."""
+        return min(self.macs(), key=lambda mac: mac.id).endpoint
+
     async def listings(self, source: ModelSource) -> list[tuple[SourceNode, FileListing]]:
         async def ask(mac: SourceNode) -> list[tuple[SourceNode, FileListing]]:
             with suppress(ThunderloomError):
@@ -96,13 +100,12 @@ class FileSources:
 
     @asynccontextmanager
     async def claim(self, wanted: FileRef) -> AsyncIterator[bool]:
-        """Whether this Mac may download a file now. The Mac with the lowest id grants claims."""
+        """Whether this Mac may download a file now."""
         async with AsyncExitStack() as stack:
             granted = True  # at worst, a file is downloaded twice
             with suppress(ThunderloomError):
-                arbiter = min(self.macs(), key=lambda mac: mac.id).endpoint
                 claim = await stack.enter_async_context(
-                    aclosing(arbiter.stream(routes.CLAIM, wanted))
+                    aclosing(self.arbiter().stream(routes.CLAIM, wanted))
                 )
                 granted = await anext(claim, True)
             yield granted

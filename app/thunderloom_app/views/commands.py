@@ -93,7 +93,8 @@ class Command(Enum):
     PAUSE_DOWNLOADS = _CommandSpec("Pause Downloads")
     RESUME_DOWNLOADS = _CommandSpec("Resume Downloads")
     CANCEL_DOWNLOADS = _CommandSpec("Cancel Downloads…")
-    KEEP_WHOLE = _CommandSpec("Keep a Whole Copy", checkable=True)
+    KEEP_WHOLE = _CommandSpec("Keep Second Copies", checkable=True)
+    PRUNE = _CommandSpec("Prune Unused Files…")
     HUB_TOKEN = _CommandSpec("Hugging Face Token…")
     FORGET_TOKEN = _CommandSpec("Forget Token")
 

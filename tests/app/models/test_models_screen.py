@@ -13,6 +13,7 @@ from tests.support.cluster import in_process
 from tests.support.fake_hub import TOKEN, serving_hub
 from tests.support.separate_disks import three_macs
 from thunderloom.domain.problem import ThunderloomError
+from thunderloom.domain.units import format_bytes
 from thunderloom_app.views.commands import Command, Submenu
 
 WEIGHTS = "model.safetensors"
@@ -204,6 +205,19 @@ def test_a_model_is_updated_from_the_window_and_the_terminal(
     hub.add(ref, newer, "7" * 40)
     assert models("update", ref).endswith("77777777.\nIt is downloaded.\n")
     models("delete", ref, "--yes")
+
+
+def test_pruning_shows_what_it_frees_and_keeps_one_copy(window, models, hub, tiny_model):
+    ref, model_store = hub.add("org/twice", tiny_model), window.state.model_store
+    models("download", ref, "--node", "node1", "--node", "node2")
+    size = format_bytes(hub.size(ref))
+    assert f"would free {size}" in models("prune", "--dry-run")
+
+    window.commands[Command.PRUNE].trigger()
+    until(lambda: sheet(window) and f"spare copy, {size}" in visible_text(sheet(window)))
+    press(sheet(window), "Prune")
+    until(lambda: [copy.node for copy in model_store.copies[ref].copies] == ["node1"])
+    assert models("prune", "--yes") == "Nothing is unused.\n"
 
 
 def test_the_catalogue_command_checks_the_fit_on_a_simulated_cluster():

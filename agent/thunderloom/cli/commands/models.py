@@ -163,6 +163,20 @@ def delete(model: Model, node: _Node = None, yes: _Yes = False) -> None:
 
 
 @app.command()
+def prune(
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list the files.")] = False,
+    yes: _Yes = False,
+) -> None:
+    """Delete spare copies and old revisions from the model stores.
+
+    A running model keeps two copies of each file, and any other model keeps one.
+    """
+    from thunderloom.cli.models import stored
+
+    asyncio.run(stored.prune(dry_run, yes))
+
+
+@app.command()
 def token(
     forget: Annotated[bool, typer.Option("--forget", help="Remove the saved token.")] = False,
 ) -> None:
@@ -183,8 +197,8 @@ def store(
     keep_whole: Annotated[
         bool | None,
         typer.Option(
-            help="Whether a Mac may keep a whole copy of a deployed model, beyond the files that"
-            " it needs."
+            help="Whether a Mac may keep second copies of a deployed model's files, beyond those"
+            " that it needs."
         ),
     ] = None,
     node: Annotated[

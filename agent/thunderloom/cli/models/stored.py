@@ -1,4 +1,4 @@
-"""`models list`, `delete`, `token` and `store`."""
+"""`models list`, `delete`, `prune`, `token` and `store`."""
 
 import json
 import sys
@@ -10,8 +10,14 @@ from thunderloom.cli.output import note, out, printable, show_table
 from thunderloom.cli.terminal import read_line
 from thunderloom.domain.inventory import LOCATION_TITLES, Inventory, NodeInventory
 from thunderloom.domain.model import ModelSource
-from thunderloom.domain.model_copies import ModelCopies, copies_by_model, describe_progress
+from thunderloom.domain.model_copies import (
+    ModelCopies,
+    copies_by_model,
+    describe_progress,
+    freed_by,
+)
 from thunderloom.domain.problem import ThunderloomError
+from thunderloom.domain.status import Status
 from thunderloom.domain.units import format_bytes
 from thunderloom.launch.connect import connect
 from thunderloom.models.references import resolve_reference
@@ -23,7 +29,7 @@ _LONGEST_TOKEN = 2048  # more than the agent accepts, so that a longer one is re
 
 async def show_models(as_json: bool) -> None:
     async with connect(Home.default()) as connection:
-        inventory = await connection.client.library()
+        inventory, status = await connection.client.library(), await connection.client.status()
     if as_json:
         print(inventory.model_dump_json(indent=2))
         return
@@ -45,7 +51,7 @@ async def show_models(as_json: bool) -> None:
     show_table(("Download", "To", "Progress"), under_way)
     if not (rows or inventory.transfers):
         note("No Mac has a model yet. `thunderloom models catalogue` lists some.")
-    _warn(inventory)
+    _warn(inventory, status)
 
 
 async def delete(model: str, node: str | None, yes: bool) -> None:
@@ -65,6 +71,24 @@ async def delete(model: str, node: str | None, yes: bool) -> None:
             await _confirm(f"Delete {ref}?")
         freed = await connection.client.delete_model(ref, node)
     out.print(printable(f"Deleted {ref}, which freed {format_bytes(freed)}."))
+
+
+async def prune(dry_run: bool, yes: bool) -> None:
+    async with connect(Home.default()) as connection:
+        if not (unused := await connection.client.unused_files()):
+            out.print("Nothing is unused.")
+            return
+        rows = (
+            (each.source.ref, each.node, each.reason, format_bytes(each.size_bytes))
+            for each in unused
+        )
+        show_table(("Model", "Mac", "Unused", "Size"), rows)
+        if dry_run:
+            out.print(f"Pruning would free {freed_by(unused)}.")
+            return
+        if not yes:
+            await _confirm(f"Delete these, to free {freed_by(unused)}?")
+        out.print(f"Pruning freed {freed_by(await connection.client.prune(unused))}.")
 
 
 def read_token() -> str:
@@ -96,13 +120,15 @@ async def configure_store(
             await client.move_store(node or here, folder)
         if keep_whole is not None:
             await client.keep_whole(keep_whole, node)
-        inventory = await client.library()
+        inventory, status = await client.library(), await client.status()
     if as_json:
         shelves = [each.model_dump(exclude={"models", "transfers"}) for each in inventory.shelves]
         print(json.dumps({"shelves": shelves}, indent=2))
         return
-    show_table(("Mac", "Used", "Free", "Keeps whole", "Folder"), map(_store_row, inventory.shelves))
-    _warn(inventory)
+    show_table(
+        ("Mac", "Used", "Free", "Keeps copies", "Folder"), map(_store_row, inventory.shelves)
+    )
+    _warn(inventory, status)
 
 
 def reference_among(model: str, known: Collection[str]) -> str:
@@ -137,7 +163,9 @@ def _store_row(shelf: NodeInventory) -> Sequence[str]:
     return shelf.node, format_bytes(shelf.used_bytes), free, keeps, shelf.folder or "?"
 
 
-def _warn(inventory: Inventory) -> None:
+def _warn(inventory: Inventory, status: Status) -> None:
+    for warning in status.storage_warnings:
+        note(f"Warning: {warning}", style="yellow")
     for shelf in inventory.shelves:
         if not shelf.online:
             note(f"{shelf.node} is offline, so its models are not listed.")

@@ -14,6 +14,7 @@ from thunderloom.protocol.peer import RosterEntry
 _WARNING_TITLES: dict[ProblemCode, str] = {
     "memory": "{} is short of memory",
     "link": "{} has a slow link",
+    "disk": "{} has the only copy of a model's files",
     "worker": "{} cannot run models",
     "unreachable": "{} has a network fault",
     "pairing": "{} needs pairing",

@@ -92,6 +92,21 @@ class StoreEntry:
         for file in files:
             self._unfinished(file).unlink(missing_ok=True)
 
+    def unshared_bytes(self, files: Iterable[ModelFile]) -> int:
+        """What deleting these files frees. A hard link from another revision keeps its bytes."""
+        paths = (path for f in files for path in (self.folder / f.name, self._unfinished(f)))
+        stats = (path.lstat() for path in paths if path.exists())
+        return sum(stat.st_size for stat in stats if stat.st_nlink == 1)
+
+    def delete_files(self, files: Iterable[ModelFile]) -> None:
+        """Delete these files, and the whole entry if no other is left."""
+        for file in files:
+            self.unseal(file)
+            (self.folder / file.name).unlink(missing_ok=True)
+            self.discard_unfinished([file])
+        if not self.present_bytes(self.manifest.files):
+            self.delete()
+
     def delete(self) -> None:
         """Delete the manifest last, so that an interrupted deletion is still listed."""
         for file in self.manifest.files:

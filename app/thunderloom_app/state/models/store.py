@@ -8,7 +8,13 @@ from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QObject, Signal
 
-from thunderloom.domain.inventory import Inventory, ModelUpdate, Transfer, TransferAction
+from thunderloom.domain.inventory import (
+    Inventory,
+    ModelUpdate,
+    Transfer,
+    TransferAction,
+    UnusedFiles,
+)
 from thunderloom.domain.model_copies import ModelCopies, copies_by_model
 from thunderloom.domain.plan import Plan
 from thunderloom_app.state.agent import AgentState
@@ -70,6 +76,13 @@ class ModelStoreState(QObject):
 
     def delete(self, ref: str, node: str | None) -> None:
         self._call(lambda client: client.delete_model(ref, node))
+
+    def find_unused(self, then: Callable[[Sequence[UnusedFiles]], None]) -> None:
+        self.set_action_problems(())
+        self._agent.call(lambda client: client.unused_files(), then, self.set_action_problems)
+
+    def prune(self, unused: Sequence[UnusedFiles]) -> None:
+        self._call(lambda client: client.prune(unused))
 
     def set_token(self, token: str | None, then: Callable[[], object] | None = None) -> None:
         def done(_: object) -> None:

@@ -1,19 +1,19 @@
-"""The Models screen's dialogs: the Hugging Face token, cancelling and deleting."""
+"""The Models screen's dialogs: the Hugging Face token, cancelling, pruning and deleting."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
 
 from PySide6.QtWidgets import QLineEdit, QMenu, QWidget
 
-from thunderloom.domain.inventory import Transfer
-from thunderloom.domain.model_copies import ModelCopies
+from thunderloom.domain.inventory import Transfer, UnusedFiles
+from thunderloom.domain.model_copies import ModelCopies, freed_by
 from thunderloom.domain.problem import Problem, ThunderloomError
 from thunderloom.domain.units import format_bytes
 from thunderloom_app.state.formatting import counted, model_title
 from thunderloom_app.state.models.store import ModelStoreState
 from thunderloom_app.views.controls.button import Button
 from thunderloom_app.views.controls.dialogs import Sheet, ask
-from thunderloom_app.views.controls.label import Label
+from thunderloom_app.views.controls.label import ElidedLabel, Label
 from thunderloom_app.views.controls.layouts import STRETCH, column, row
 from thunderloom_app.views.controls.menu_items import add_item
 from thunderloom_app.views.controls.text_field import TextField
@@ -22,6 +22,11 @@ _ABOUT_TOKENS = (
     "Accept the model's terms on huggingface.co, then make a read token at "
     "huggingface.co/settings/tokens. It stays on this Mac, which downloads for the others."
 )
+_ABOUT_PRUNING = (
+    "A running model keeps two copies of each file, and any other model keeps one. "
+    "Your own folders never change."
+)
+_MAX_PRUNE_ROWS = 10
 
 
 def ask_for_token(
@@ -50,6 +55,29 @@ def ask_to_cancel(
     action = "Cancel Download", partial(model_store.control_transfers, transfers, "cancel")
     title = f"Cancel {counted(len(transfers), 'download')}?"
     Sheet(parent, title, detail, actions=[action], close_caption="Keep").open()
+
+
+def ask_to_prune(
+    parent: QWidget, model_store: ModelStoreState, unused: Sequence[UnusedFiles]
+) -> None:
+    if not unused:
+        Sheet(parent, "Nothing is unused", _ABOUT_PRUNING, close_caption="OK").open()
+        return
+    largest = sorted(unused, key=lambda each: -each.size_bytes)
+    lines = [
+        (f"{model_title(each.source.ref)} on {each.node}", f"{each.reason}, {freed_by([each])}")
+        for each in largest[:_MAX_PRUNE_ROWS]
+    ]
+    if others := largest[_MAX_PRUNE_ROWS:]:
+        lines.append((f"{len(others)} more", freed_by(others)))
+    rows = []
+    for what, size in lines:
+        name = ElidedLabel(what)
+        rows.append(row(name, Label(size, "small", "muted"), grow=name))
+    action = "Prune", partial(model_store.prune, unused)
+    Sheet(
+        parent, f"Free {freed_by(unused)}?", _ABOUT_PRUNING, column(*rows, gap=4), [action]
+    ).open()
 
 
 def ask_to_delete(parent: QWidget, model_store: ModelStoreState, holding: ModelCopies) -> None:

@@ -20,9 +20,9 @@ from thunderloom_app.views.controls.menu_items import add_heading, add_item
 from thunderloom_app.views.controls.progress_bar import ProgressBar
 from thunderloom_app.views.controls.surfaces import Surface, card
 from thunderloom_app.views.controls.switch import Switch
-from thunderloom_app.views.models.dialogs import ask_for_token
+from thunderloom_app.views.models.dialogs import ask_for_token, ask_to_prune
 
-_WHOLE_COPY_HINT = "On one Mac with room, so that layers can move and every file has a second copy."
+_COPIES_HINT = "On Macs with room, so that losing any one Mac loses no file."
 
 
 class ModelStoreCard(Surface):
@@ -59,26 +59,36 @@ class StorageView(QWidget):
         self._token = ElidedLabel(style="small", tone="muted")
         self._set_token = Button.from_action(commands[Command.HUB_TOKEN], "Add…", style="small")
         self._forget = Button.from_action(commands[Command.FORGET_TOKEN], "Forget", style="small")
-        why = Label(_WHOLE_COPY_HINT, "small", "muted", wrap=True)
-        whole = column(Label("Keep a whole copy of each deployed model"), why, gap=1)
+        self.prune = Button.from_action(commands[Command.PRUNE], "Prune…", style="small")
+        self._warning = Label(style="small", tone="warning", wrap=True).selectable()
+        why = Label(_COPIES_HINT, "small", "muted", wrap=True)
+        whole = column(Label("Keep a second copy of each running model"), why, gap=1)
+        what = ElidedLabel("Spare copies and old revisions", "small", "muted")
+        unused = column(Label("Unused files"), what, gap=1)
         token = column(Label("Hugging Face token"), self._token, gap=1)
         lines = (
             row(whole, self.keep_whole, grow=whole),
+            self._warning,
+            row(unused, self.prune, grow=unused),
             row(token, self._forget, self._set_token, gap=6, grow=token),
         )
         settings = card(column(*lines, gap=10, margins=(12, 10, 10, 10)))
         self.setLayout(column(self.cards, settings, STRETCH, gap=10))
         keep = commands[Command.KEEP_WHOLE]
+        confirm_prune = partial(ask_to_prune, self, model_store)
         commands.bind(
             {
                 Command.KEEP_WHOLE: lambda: model_store.keep_whole(keep.isChecked()),
+                Command.PRUNE: partial(model_store.find_unused, confirm_prune),
                 Command.HUB_TOKEN: partial(ask_for_token, self, model_store),
                 Command.FORGET_TOKEN: partial(model_store.set_token, None),
             }
         )
         commands.bind_menus({Submenu.MOVE_STORE: self._populate_all_moves})
         model_store.changed.connect(self._refresh)
+        agent.changed.connect(self._show_warnings)
         self._refresh()
+        self._show_warnings()
 
     def _stores(self) -> dict[str, NodeInventory]:
         inventory = self._model_store.inventory
@@ -115,6 +125,9 @@ class StorageView(QWidget):
             detail = f"A folder on {name}, such as /Volumes/External/Models. Its models move there."
             ask_text(self, f"Move the Store on {name}", detail, "Move", move)
 
+    def _show_warnings(self) -> None:
+        self._warning.set_message("\n".join(map(str, self._agent.status.storage_warnings)))
+
     def _refresh(self) -> None:
         stores = self._stores()
         self.cards.set_items(stores)
@@ -126,6 +139,7 @@ class StorageView(QWidget):
         self._commands.enable(
             {
                 Command.KEEP_WHOLE: stores,
+                Command.PRUNE: stores,
                 Command.HUB_TOKEN: stores,
                 Command.FORGET_TOKEN: has_token,
             }

@@ -20,7 +20,7 @@ from thunderloom_app.views.theme.colours import Tone
 
 _MAX_HEIGHT_PX = 168
 _HALTED = ("paused", "failed")
-_PURPOSES = {"deployment": "its share, to", "download": "to", "whole": "a whole copy, to"}
+_PURPOSES = {"deployment": "its share, to", "download": "to", "whole": "a second copy, to"}
 _TONES: dict[str, Tone] = {"paused": "muted", "waiting": "warning", "failed": "danger"}
 
 

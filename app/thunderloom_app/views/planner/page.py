@@ -37,7 +37,8 @@ class PlannerBoardPage(BoardPage):
 
     def _collect_notices(self) -> Iterator[Notice]:
         yield from super()._collect_notices()
-        if warnings := self._plan_draft.macs.status.warnings:
+        status = self._plan_draft.macs.status
+        if warnings := [each for each in status.warnings if each not in status.storage_warnings]:
             first, *others = warnings
             alike = ", ".join(problem.node for problem in others if problem.node)
             also = f" The same goes for {alike}." if alike else ""
