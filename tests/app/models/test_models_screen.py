@@ -213,8 +213,9 @@ def test_pruning_shows_what_it_frees_and_keeps_one_copy(window, models, hub, tin
     size = format_bytes(hub.size(ref))
     assert f"would free {size}" in models("prune", "--dry-run")
 
+    until(lambda: ref in model_store.copies)
     window.commands[Command.PRUNE].trigger()
-    until(lambda: sheet(window) and f"spare copy, {size}" in visible_text(sheet(window)))
+    assert f"spare copy, {size}" in visible_text(sheet(window))
     press(sheet(window), "Prune")
     until(lambda: [copy.node for copy in model_store.copies[ref].copies] == ["node1"])
     assert models("prune", "--yes") == "Nothing is unused.\n"
