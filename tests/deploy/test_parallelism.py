@@ -7,7 +7,7 @@ from contextlib import aclosing
 import mlx.core as mx
 import pytest
 
-from tests.support.architectures import save_model
+from tests.support.architectures import resized, save_model, tiny_config
 from tests.support.checkpoints import TINY_LLAMA
 from tests.support.cluster import STORY, ask, deploy, request_for, until
 from tests.support.reference import greedy_tokens
@@ -41,6 +41,21 @@ async def test_a_plan_keeps_requests_apart_and_reuses_their_caches(client, tiny_
     ]
     again = await ask(client, deployment, LONG, max_tokens=6)
     assert (again.token_ids, again.cached_tokens) == (results[0].token_ids, again.prompt_tokens - 1)
+
+
+@pytest.mark.skipif(mx.metal.is_available(), reason="Its kernels run there.")
+async def test_a_model_with_metal_kernels_is_split_elsewhere_and_says_why_it_is_slower(
+    client, tiny_model, tmp_path
+):
+    config = resized(tiny_config("muse_spark"), vocab_size=TINY_LLAMA["vocab_size"])
+    folder = save_model(tmp_path / "muse", config)
+    for file in tiny_model.glob("tokenizer*"):
+        shutil.copy(file, folder)
+    deployment = await deploy(client, folder, "node1*2+node2:0-2,node3:3-5")
+    result = await ask(client, deployment, STORY, max_tokens=6)
+    assert result.token_ids == greedy_tokens(folder, STORY, 6, patched=True)
+    for worker in deployment.workers:
+        assert "routing run as plain MLX operations on " in worker.device.fallback
 
 
 async def nodes_that_ran(client, deployment, *turns):

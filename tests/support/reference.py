@@ -6,10 +6,17 @@ import mlx.core as mx
 from mlx_lm import load
 from mlx_lm.generate import generate_step
 
+from thunderloom.engine.patches.kernels import use_portable_kernels
+from thunderloom.engine.patches.layers import patch_layers
+
 
 @cache
-def greedy_tokens(folder, message, count):
+def greedy_tokens(folder, message, count, patched=False):
+    """`patched` is for a model that mlx-lm runs only on Metal."""
     model, tokenizer = load(str(folder))
+    if patched:
+        use_portable_kernels(model)
+        patch_layers(model)
     model.set_dtype(mx.float32)
     turn = [{"role": "user", "content": message}]
     prompt = mx.array(tokenizer.apply_chat_template(turn, add_generation_prompt=True))

@@ -9,18 +9,19 @@ import mlx.core as mx
 import numpy as np
 import psutil
 from mlx.utils import tree_flatten
-from mlx_lm.models.cache import make_prompt_cache
 
 from tests.support.architectures.pool import VOCABULARY
 from tests.support.architectures.weights import describe_folder
 from thunderloom.domain.deployment import Workload
 from thunderloom.domain.plan import Member, Plan, Stage
 from thunderloom.engine.loading.model import open_model
+from thunderloom.engine.split.cache_kinds import leaves_of
+from thunderloom.engine.split.layer_output import arrays_in
 from thunderloom.engine.split.model_shard import ModelShard
 from thunderloom.engine.split.stage_shard import shard_stage
 from thunderloom.engine.tensor.group import CollectiveGroup, SendRecvGroup
 from thunderloom.engine.tensor.placement import Partial, Replicate, Shard, redistribute
-from thunderloom.planner.memory_model.footprint import footprints
+from thunderloom.planner.memory_model.footprint import footprints, layer_shards
 
 GROUP_KINDS = {"ring": CollectiveGroup, "chain": SendRecvGroup}
 PLACEMENTS = ["shard", "other shard", "replicate", "sum", "mean", "max", "min"]
@@ -38,20 +39,34 @@ def compare_with_whole(comm, case):
     stage = Stage(first=0, last=spec.layer_count - 1, members=members)
     tp_group = GROUP_KINDS[group_kind](comm, range(comm.size))
     whole = open_model(folder, spec.name)
+    whole_cache = ModelShard(whole, stage.layers).new_cache()
     part = shard_stage(
         ModelShard(open_model(folder, spec.name), stage.layers), stage, spec, tp_group, False
     ).model_shard
-    cache, whole_cache, errors = part.new_cache(), make_prompt_cache(whole), []
+    cache, errors = part.new_cache(), []
     for tokens in _STEPS:
         (logits,) = part.forward(tokens, [], cache)
         mx.eval(logits, cache.arrays(), tp_group.take_chain_end())
-        errors.append(np.abs(np.array(logits[:, -1] - whole(tokens, cache=whole_cache)[:, -1])))
+        errors.append(
+            np.abs(np.array(logits[:, -1] - whole(tokens, cache=whole_cache.slots)[:, -1]))
+        )
     return {
         "error": float(np.max(errors)),
         "held": sum(array.nbytes for _, array in tree_flatten(part.model.parameters())),
         "planned": footprints(spec, Plan.of(stage), Workload())[str(comm.rank)].weight_bytes,
         "whole": spec.weight_bytes,
+        "unplanned cache": max(
+            _nbytes(own) / max(1, _nbytes(all_heads))
+            - layer_shards(spec, stage.shares, index)[comm.rank][1]
+            for index, (own, all_heads) in enumerate(
+                zip(cache.slots, whole_cache.slots, strict=True)
+            )
+        ),
     }
+
+
+def _nbytes(slot):
+    return sum(array.nbytes for leaf in leaves_of([slot]) for array in arrays_in(leaf))
 
 
 def random_layout(seed, size):

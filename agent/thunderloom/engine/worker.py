@@ -25,6 +25,7 @@ from thunderloom.engine.loop.frame import FrameError, Move
 from thunderloom.engine.loop.leader import Leader
 from thunderloom.engine.model_runner import ModelRunner
 from thunderloom.engine.move.resharder import Resharder
+from thunderloom.engine.patches.kernels import with_kernel_fallback
 from thunderloom.engine.sampling.sampler import model_defaults
 from thunderloom.engine.speculative.draft_model import open_draft_model
 from thunderloom.engine.split.model_shard import ModelShard
@@ -62,6 +63,7 @@ def serve(pipe: AgentPipe, openblas: bool) -> NoReturn:
 
     join = _await_join(pipe, device)
     device = device.model_copy(update={"dtype": join.dtype})
+    device = with_kernel_fallback(device, next(iter(model_shards.values())).model)
     comm = _connect(pipe, ring, join) if ring.hops else None
     float32 = join.dtype == "float32"
     runner = _build_runner(assignment, ring, model_shards, comm, float32)

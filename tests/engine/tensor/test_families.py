@@ -9,8 +9,16 @@ import mlx.nn as nn
 import pytest
 from mlx.utils import tree_flatten
 
-from tests.support.architectures import NAMES, resized, save_model, tiny_config, tiny_model
+from tests.support.architectures import (
+    NAMES,
+    VLM_NAMES,
+    resized,
+    save_model,
+    tiny_config,
+    tiny_model,
+)
 from tests.support.architectures.pool import POOL
+from tests.support.architectures.vlm_configs import module_of
 from tests.support.architectures.weights import describe_folder
 from tests.support.ranks import on_ranks
 from tests.support.sweeps import sampled
@@ -24,12 +32,15 @@ FAMILIES = [
     *("minimax", "minimax_m3_vl", "kimi_k3", "muse_spark", "deepseek_v41", "mimo_v2_flash"),
     "cohere2",  # its attention and MLP run in parallel, so MLX could swap their all-reduces
 ]
+# These are slow to build, so `make test` takes those whose layers are unlike any above.
+VLM_FAMILIES = ["glm5_next", "qwen4_exp", "deepseek_v41_engram", "minimax_m3"]
+EVERY_FAMILY = [*FAMILIES, *(name for name in VLM_NAMES if name in ANY_SHARES)]
 # With three members and two KV heads, one of those heads is held twice.
 LAYOUTS = {"2:1": ([2, 1], 4), "three": ([1, 1, 1], 2)}
 PRECISIONS = {"float32": None, "4-bit": 4}
 # More ranks than cores are slow, so few families are usually tried on three.
 USUAL = [
-    *zip(FAMILIES, cycle(["2:1"]), cycle(PRECISIONS)),
+    *zip(FAMILIES + VLM_FAMILIES, cycle(["2:1"]), cycle(PRECISIONS)),
     ("llama", "three", "4-bit"),
     ("deepseek_v3", "three", "4-bit"),
     ("qwen3_5", "three", "float32"),
@@ -45,11 +56,15 @@ def config_of(family, kv_heads):
     sizes |= {"linear_num_value_heads": 8, "linear_num_key_heads": kv_heads}
     sizes |= {"swa_num_attention_heads": 16, "swa_num_key_value_heads": 2 * kv_heads}
     sizes |= {"o_groups": 4, "linear_attn_config": POOL["linear_attn_config"] | {"num_heads": 8}}
-    if family == "minimax_m3_vl":
+    if family.startswith("minimax_m3"):
         sizes["index_n_heads"] = kv_heads
+    if family in VLM_NAMES:  # or what they replicate would outweigh the experts
+        sizes["moe_intermediate_size"] = 192
+    if family == "glm5_next":  # its config insists
+        sizes["num_key_value_heads"] = 8
     if family in ("cohere2", "qwen2", "mixtral"):  # their heads take their size from this
         sizes["hidden_size"] = 256
-    return resized(tiny_config(name, **biases), **sizes) | {"model_type": family}
+    return resized(tiny_config(name, **biases), **sizes) | {"model_type": module_of(family)}
 
 
 def save_mixed(folder, family, scheme):
@@ -129,10 +144,11 @@ def assert_matches(ranks):
     for rank in ranks:
         assert rank["error"] < 2e-4
         assert rank["held"] < 0.9 * rank["whole"]
+        assert rank["unplanned cache"] < 0.06  # one layer of Qwen4 keeps its n-grams' state whole
 
 
 @pytest.mark.parametrize(
-    ("family", "layout", "precision"), sampled(product(FAMILIES, LAYOUTS, PRECISIONS), USUAL)
+    ("family", "layout", "precision"), sampled(product(EVERY_FAMILY, LAYOUTS, PRECISIONS), USUAL)
 )
 def test_a_family_matches_and_holds_what_was_planned(ranks, family, layout, precision):
     shares, _ = LAYOUTS[layout]

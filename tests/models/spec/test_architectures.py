@@ -36,8 +36,7 @@ def test_what_cannot_run_is_refused_with_the_cause_and_a_fix(config, cause):
         architecture_of(config, "Some")
 
 
-@pytest.mark.parametrize("architecture", ["muse_spark", "not_in_the_table"])
-def test_what_was_never_compared_is_never_split(architecture):
-    splitting = splitting_of(architecture, {}, 4)
+def test_what_was_never_compared_is_never_split():
+    splitting = splitting_of("not_in_the_table", {}, 4)
     assert splitting.forbidden_cuts == {1, 2, 3}
     assert "has not been checked" in splitting.cut_reason

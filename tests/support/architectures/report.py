@@ -17,7 +17,7 @@ from thunderloom.models.spec.tensor_parallel import ANY_SHARES, EQUAL_SHARES
 
 _ROOT = Path(__file__).parents[3]
 _NOTES = {
-    "bitnet": "Needs Metal. Checked with a CPU version of its kernel.",
+    **dict.fromkeys(("bitnet", "muse_spark"), "Checked without its Metal kernels."),
     "prism_hadamard_qwen35": "No tensor stages: they would cut through its rotations.",
     "deepseek_v41_engram": "`deepseek_v41` with n-gram tables, as it is published.",
     "glm_moe_dsa_shared": "`glm_moe_dsa` with shared indexers: GLM-5.2.",

@@ -16,10 +16,6 @@ from thunderloom.models.spec.forbidden_cuts import safe_splitting
 
 ALL_NAMES = sorted([*NAMES, *VLM_NAMES], key=str.lower)
 CANNOT_RUN = {
-    "muse_spark": ArchitectureSupport(
-        status="untested",
-        reason="Its layers run only on Metal, so splitting it has not been checked.",
-    ),
     "olmo": ArchitectureSupport(
         status="refused",
         reason="mlx-lm needs the ai2-olmo package for it, which Thunderloom does not install.",

@@ -2,21 +2,20 @@
 
 import copy
 import json
-from functools import partial
 from importlib import import_module
 
 import mlx.core as mx
 import mlx.nn as nn
 import numpy as np
 from mlx.utils import tree_flatten
-from mlx_lm.models.bitlinear_layers import BitLinear
 from mlx_lm.utils import _get_classes
 
 from tests.support.architectures.pool import POOL
 from tests.support.architectures.vlm_configs import VLM_NAMES
 from thunderloom.domain.model import ModelSource
-from thunderloom.engine.intercept import intercept
 from thunderloom.engine.loading.vlm import unloaded_vlm
+from thunderloom.engine.patches.kernels import use_portable_kernels
+from thunderloom.engine.patches.layers import patch_layers
 from thunderloom.models.spec.architectures import architecture_of
 from thunderloom.models.spec.checkpoint import read_checkpoint
 from thunderloom.models.spec.describe import describe_checkpoint
@@ -36,7 +35,13 @@ def tiny_model(config, dtype=mx.float32, bits=None):
 def opener(config):
     """Makes `tiny_model` in float32 many times over, drawing its weights only once."""
     weights = tiny_model(config).parameters()
-    return lambda: _build(config).update(weights)
+
+    def open_model():
+        model = _build(config).update(weights)
+        patch_layers(model)
+        return model
+
+    return open_model
 
 
 def save_model(folder, config, dtype=mx.float32, bits=None):
@@ -60,18 +65,9 @@ def _build(config):
         return _with_token_map(unloaded_vlm(config))
     model_class, args_class = _get_classes(config)
     model = model_class(args_class.from_dict(copy.deepcopy(config)))
-    if config["model_type"] == "bitnet":
-        for module in model.modules():
-            if isinstance(module, BitLinear):
-                intercept(module, partial(_ternary_product, module), "execute_matmul_kernel")
+    use_portable_kernels(model)
     model.eval()
     return model
-
-
-def _ternary_product(module, _, x, packed):
-    """BitNet's product without its Metal kernel. A byte holds four weights, of two bits each."""
-    rows = mx.concatenate([(packed >> shift) & 3 for shift in (0, 2, 4, 6)])
-    return x @ (rows.astype(x.dtype) - 1).T * module.weight_scale / x.shape[-1] ** 0.5
 
 
 def _token_map(settings):

@@ -10,6 +10,8 @@ _PATCHES: dict[str, Callable[[Any], None]] = {
     "mlx_lm.models.minimax_m3_vl.Attention": minimax_m3.choose_blocks_by_row,
     "mlx_lm.models.muse_spark.Model": muse_spark.feed_head_from_norm,
     "mlx_lm.models.muse_spark.TransformerBlock": muse_spark.keep_to_own_weights,
+    "mlx_vlm.models.minimax_m3_vl.language.MiniMaxAttention": minimax_m3.attend_by_row,
+    "mlx_vlm.models.minimax_m3_vl.language.MiniMaxM3Model": minimax_m3.mask_by_cache,
 }
 
 

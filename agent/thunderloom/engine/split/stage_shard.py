@@ -10,7 +10,8 @@ from thunderloom.domain.plan import Stage
 from thunderloom.engine.split.model_shard import ModelShard
 from thunderloom.engine.tensor.equal_shares import shard_equally
 from thunderloom.engine.tensor.group import TensorParallelGroup
-from thunderloom.engine.tensor.layers import Sharding, shard_layer
+from thunderloom.engine.tensor.layers import shard_layer
+from thunderloom.engine.tensor.slicing import Sharding
 from thunderloom.engine.tensor.vocabulary import VocabularyShard, shard_vocabulary
 
 

@@ -95,7 +95,8 @@ _LATENT = _Attention(  # MLA, whose latent and cache stay whole
 
 _ATTENTION = {  # by a weight that only this kind has
     "k_proj": _Attention(
-        kv_counts=(*_KV_COUNTS, "index_n_heads"),  # MiniMax M3 has an index head for each KV head
+        # MiniMax M3 has an index head for each KV head.
+        kv_counts=(*_KV_COUNTS, "index_n_heads", "index_heads"),
         by_query=("q_proj", "g_proj"),
         by_kv=("k_proj", "v_proj", "index_q_proj"),
         stacked=("sinks", "attention_sink_bias"),
@@ -163,7 +164,7 @@ def _share_of(block: Any, kind: _Attention, sharding: Sharding) -> _Share | None
     kv_heads = _count(block, kind.kv_counts) if kind.kv_counts else query_heads
     output, groups = block[kind.output], getattr(block, "o_groups", query_heads)
     whole_groups = whole_group_heads(
-        slicing.input_size(output) // groups, slicing.group_size(output)
+        slicing.input_size(output) // groups, sharding.input_unit(output)
     )
     unit = whole_groups * query_heads // groups
     heads = divide_heads(query_heads, kv_heads, unit, sharding.shares, sharding.layer_index)

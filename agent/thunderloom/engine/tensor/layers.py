@@ -6,6 +6,7 @@ and `models/spec/layer_shards.py` counts their shards for the planner.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -20,10 +21,12 @@ from thunderloom.engine.tensor.mlps import slice_mlps
 from thunderloom.engine.tensor.placement import Partial, Replicate, convert_output
 from thunderloom.engine.tensor.slicing import Sharding
 
-__all__ = ["Sharding", "shard_layer"]
+# These layers round each projection's inputs to FP8, in blocks that share a scale.
+_ACTIVATION_BLOCKS = {"mlx_vlm.models.deepseek_v41.language.DeepseekV41Block": 32}
 
 
 def shard_layer(layer: Any, sharding: Sharding) -> None:
+    sharding = replace(sharding, activation_block=entry_for(layer, _ACTIVATION_BLOCKS) or 1)
     for block in (child for child in layer.values() if isinstance(child, Module)):
         if slice_attention(block, sharding) or slice_mlps(block, sharding):
             reduce = entry_for(block, _EARLY_REDUCTIONS) or _reduce_output

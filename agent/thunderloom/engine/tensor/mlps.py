@@ -35,7 +35,7 @@ def slice_mlps(block: Any, sharding: Sharding) -> bool:
 
 
 def _divide(down: Any, sharding: Sharding) -> list[range] | None:
-    size, unit = slicing.input_size(down), slicing.group_size(down)
+    size, unit = slicing.input_size(down), sharding.input_unit(down)
     if unit == 1:
         enough = _UNITS_PER_MEMBER * len(sharding.shares)
         unit = next((n for n in _ALIGNMENTS if size // n >= enough), 1)

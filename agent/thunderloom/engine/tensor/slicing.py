@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
+from math import lcm
 from typing import Any, Self
 
 import mlx.core as mx
+from mlx import nn
 
 from thunderloom.engine import lora
 from thunderloom.engine.tensor.group import TensorParallelGroup
@@ -25,6 +27,11 @@ class Sharding:
     tp_group: TensorParallelGroup
     shares: tuple[int, ...]
     layer_index: int  # the layer's index, by which leftover units rotate
+    activation_block: int = 1  # how many of a projection's inputs are rounded together
+
+    def input_unit(self, linear: Any) -> int:
+        """The layer's inputs can be sliced only at multiples of this."""
+        return lcm(linear.group_size if "scales" in linear else 1, self.activation_block)
 
 
 @dataclass(frozen=True)
@@ -62,7 +69,7 @@ WHOLE = Portion((1,), 0)
 def slice_outputs(linear: Any, portion: Portion) -> None:
     """Column-parallel: the member computes its own output features from the whole input."""
     for name in (name for name in (*_MATRICES, *lora.BY_OUTPUT, "bias") if name in linear):
-        linear[name] = portion.take(linear[name], -1 if name == "bias" else -2)
+        linear[name] = portion.take(linear[name], _output_dim(name))
 
 
 def slice_inputs(linear: Any, portion: Portion, tp_group: TensorParallelGroup) -> None:
@@ -85,16 +92,18 @@ def slice_fused(module: Any, segments: Sequence[tuple[int, Portion]]) -> None:
     """Slice a fused projection. Each segment has its length and its portion."""
     edges = list(accumulate(length for length, _ in segments))[:-1]
     for name in module.parameters().keys() - lora.BY_INPUT:
-        pieces = zip(mx.split(module[name], edges), segments, strict=True)
-        module[name] = mx.concatenate([portion.take(piece, 0) for piece, (_, portion) in pieces])
+        dim = 0 if isinstance(module, nn.Conv1d) else _output_dim(name)
+        pieces = zip(mx.split(module[name], edges, dim), segments, strict=True)
+        own = [portion.take(piece, dim) for piece, (_, portion) in pieces]
+        module[name] = mx.concatenate(own, dim)
+
+
+def _output_dim(parameter: str) -> int:
+    """Counted from the end, since experts are stacked in front."""
+    return -1 if parameter == "bias" else -2
 
 
 def input_size(linear: Any) -> int:
     if "scales" in linear:
         return int(linear["scales"].shape[-1] * linear.group_size)
     return int(linear["weight"].shape[-1])
-
-
-def group_size(linear: Any) -> int:
-    """The layer's inputs can be sliced only at multiples of this."""
-    return int(linear.group_size) if "scales" in linear else 1

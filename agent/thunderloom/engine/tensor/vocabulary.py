@@ -30,7 +30,7 @@ def shard_vocabulary(
     """Slice the embedding and the head, as far as this stage runs them."""
     named = {path.rpartition(".")[2]: module for path, module in model.named_modules()}
     embedding = named["embed_tokens"]
-    head = named.get("lm_head", embedding)
+    head = named.get("lm_head", named.get("head", embedding))
     tied = head is embedding
     spans = divide(embedding["weight"].shape[0], 1, shares)
     assert spans, "a vocabulary has more rows than a stage has members"

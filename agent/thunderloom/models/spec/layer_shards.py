@@ -83,8 +83,8 @@ def _recurrent_heads(tensors: Tensors, dims: ModelDims) -> _Heads | None:
         key_rows = 2 * dims.number("linear_key_head_dim")
         return _Heads(values, keys, dims.number("linear_value_head_dim"), key_rows)
     kimi = dims.settings.get("linear_attn_config") or {}
-    heads = dims.number("linear_num_heads") or kimi.get("num_heads")
-    size = dims.number("linear_head_dim") or kimi.get("head_dim")
+    heads = kimi.get("num_heads") or dims.number("linear_num_heads")
+    size = kimi.get("head_dim") or dims.number("linear_head_dim")
     return _Heads(heads, heads, size, 2 * size) if heads and size else None
 
 

@@ -16,7 +16,9 @@ ANY_SHARES = frozenset(
         "deepseek_v2",
         "deepseek_v3",
         "deepseek_v32",
+        "deepseek_v4",
         "deepseek_v41",
+        "deepseek_v41_engram",
         "dots1",
         "ernie4_5",
         "ernie4_5_moe",
@@ -26,15 +28,19 @@ ANY_SHARES = frozenset(
         "gemma3_text",
         "glm4_moe",
         "glm4_moe_lite",
+        "glm5_next",
         "glm_moe_dsa",
+        "glm_moe_dsa_shared",
         "gpt_oss",
         "granite",
         "kimi_k25",
         "kimi_k3",
         "kimi_vl",
         "llama",
+        "mimo_v2",
         "mimo_v2_flash",
         "minimax",
+        "minimax_m3",
         "minimax_m3_vl",
         "ministral3",
         "mistral3",
@@ -51,10 +57,12 @@ ANY_SHARES = frozenset(
         "qwen3_moe",
         "qwen3_vl",
         "qwen3_vl_moe",
+        "qwen4_exp",
         "seed_oss",
         "smollm3",
         "solar_open",
         "step3p5",
+        "step3p7",
     }
 )
 
@@ -63,7 +71,7 @@ EQUAL_SHARES = frozenset({"iquestloopcoder", "longcat_flash", "longcat_flash_ngr
 
 
 def with_tensor_parallelism(splitting: SplitRules, dims: ModelDims, weights: Weights) -> SplitRules:
-    if dims.architecture in ANY_SHARES and _index_follows_kv_heads(dims):
+    if dims.architecture in ANY_SHARES and _index_follows_kv_heads(dims, weights):
         return splitting.model_copy(update={"shares": "any"})
     if dims.architecture in EQUAL_SHARES:
         parts = _equal_parts(dims, weights)
@@ -89,11 +97,15 @@ def mlp_units(tensors: Tensors) -> int | None:
     return units[max(units, key=lambda name: (bool(EXPERTS.search(name)), units[name]))]
 
 
-def _index_follows_kv_heads(dims: ModelDims) -> bool:
+def _index_follows_kv_heads(dims: ModelDims, weights: Weights) -> bool:
     """MiniMax M3's index heads are sharded with its KV heads, so there must be one for each."""
-    sparse = dims.settings.get("sparse_attention_config") or {}
-    heads = sparse.get("sparse_num_index_heads") or dims.number("index_n_heads")
-    return dims.architecture != "minimax_m3_vl" or heads in (0, dims.kv_heads)
+    return all(
+        info.shape[0] == dims.kv_heads * tensors[keys].shape[0]
+        for tensors in weights.layers
+        for name, info in tensors.items()
+        if name.endswith(".index_q_proj.weight")
+        and (keys := name.replace("index_q", "index_k")) in tensors
+    )
 
 
 def _equal_parts(dims: ModelDims, weights: Weights) -> int:
