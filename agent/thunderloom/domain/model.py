@@ -114,6 +114,7 @@ class SplitRules(Frozen):
     cut_reason: str = ""  # a sentence; why those cuts are forbidden
     shares: Literal["any", "equal", "none"] = "none"
     equal_parts: int = 1  # with equal shares, the node count must divide this
+    shares_reason: str = ""  # a sentence; why a checkpoint of a sharded family has no shares
 
 
 class CacheCapabilities(Frozen):

@@ -175,7 +175,8 @@ def tensor_parallel_problems(spec: ModelSpec, stage: Stage) -> Iterator[Problem]
         yield _problem(f"The stage {stage} names a node twice.", fix, node)
     elif splitting.shares == "none":
         fix = "Give each Mac its own layers."
-        yield _problem(f"Macs cannot share a layer of {family}.", fix, node)
+        reason = splitting.shares_reason or f"Sharding has not been checked for {family}."
+        yield _problem(f"Macs cannot share a layer of {spec.name}. {reason}", fix, node)
     elif splitting.shares == "equal":
         if len(set(stage.shares)) > 1:
             yield _problem(f"{family} divide only into equal shares.", "Make them equal.", node)

@@ -23,8 +23,10 @@ from tests.support.architectures.weights import describe_folder
 from tests.support.ranks import on_ranks
 from tests.support.sweeps import sampled
 from tests.support.tensor_cases import compare_with_whole
+from thunderloom.domain.plan import Plan
 from thunderloom.models.spec.architectures import architecture_table
 from thunderloom.models.spec.tensor_parallel import ANY_SHARES, EQUAL_SHARES
+from thunderloom.planner.validation import tensor_parallel_problems
 
 FAMILIES = [
     *("llama", "mistral", "qwen2", "qwen3", "qwen3_moe", "qwen3_5", "gemma3", "mixtral"),
@@ -182,3 +184,10 @@ def test_equal_shares_must_divide_heads_and_groups(tmp_path):
     config = resized(tiny_config("iquestloopcoder"), num_attention_heads=12, num_key_value_heads=6)
     assert describe_folder(save_model(tmp_path / "a", config)).splitting.equal_parts == 6
     assert describe_folder(save_model(tmp_path / "b", config, bits=4)).splitting.equal_parts == 3
+
+
+def test_index_heads_that_do_not_follow_kv_heads_refuse_a_tensor_stage(tmp_path):
+    config = resized(config_of("minimax_m3_vl", 4), index_n_heads=2)
+    spec, plan = describe_folder(save_model(tmp_path, config)), Plan.parse("a+b:0-5")
+    (problem,) = tensor_parallel_problems(spec, plan.replicas[0].stages[0])
+    assert "does not have one index head for each KV head" in problem.cause

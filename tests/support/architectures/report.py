@@ -21,6 +21,9 @@ _NOTES = {
     "prism_hadamard_qwen35": "No tensor stages: they would cut through its rotations.",
     "deepseek_v41_engram": "`deepseek_v41` with n-gram tables, as it is published.",
     "glm_moe_dsa_shared": "`glm_moe_dsa` with shared indexers: GLM-5.2.",
+    **dict.fromkeys(
+        ("minimax_m3", "minimax_m3_vl"), "Tensor stages need an index head for each KV head."
+    ),
     "nanbeige": "A checkpoint that loops over its layers is never split.",
 }
 

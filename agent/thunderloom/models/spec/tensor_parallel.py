@@ -71,7 +71,10 @@ EQUAL_SHARES = frozenset({"iquestloopcoder", "longcat_flash", "longcat_flash_ngr
 
 
 def with_tensor_parallelism(splitting: SplitRules, dims: ModelDims, weights: Weights) -> SplitRules:
-    if dims.architecture in ANY_SHARES and _index_follows_kv_heads(dims, weights):
+    if not _index_follows_kv_heads(dims, weights):
+        reason = "Its sparse attention does not have one index head for each KV head."
+        return splitting.model_copy(update={"shares_reason": reason})
+    if dims.architecture in ANY_SHARES:
         return splitting.model_copy(update={"shares": "any"})
     if dims.architecture in EQUAL_SHARES:
         parts = _equal_parts(dims, weights)
