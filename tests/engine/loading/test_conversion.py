@@ -1,5 +1,7 @@
 """Checkpoints in other libraries' number formats, against the same values stored as floats."""
 
+import json
+
 import mlx.core as mx
 import numpy as np
 import pytest
@@ -7,9 +9,12 @@ from mlx.utils import tree_flatten
 
 from tests.support.architectures import tiny_config, tiny_model
 from tests.support.architectures.weights import describe_folder
-from tests.support.number_formats import save_in_format
+from tests.support.number_formats import save_in_format, save_tensors
 from tests.support.split_checkpoints import opened
 from tests.support.sweeps import sampled
+from thunderloom.domain.plan import Plan, Stage
+from thunderloom.models.local.copies import read_model_folder
+from thunderloom.models.spec.from_manifest import needed_files
 
 TOKENS = mx.array([[5, 17, 60, 3, 91, 44, 8]])
 
@@ -59,7 +64,13 @@ CASES = [
     ("gpt_oss", "gpt-oss"),
     ("deepseek_v4", "fp8-ue8m0"),
 ]
-EACH_RUN = [*(case for case in CASES if case[0] == "qwen3"), ("qwen3_moe", "awq"), *CASES[-4:-1]]
+EACH_RUN = [
+    *(("qwen3", name) for name in ("fp8-cut-blocks", "fp8-modelopt", "fp8-channel", "mxfp8")),
+    *(("qwen3", name) for name in ("gptq-act-order", "gptqmodel", "int4-asymmetric", "int8")),
+    ("qwen3_moe", "awq"),
+    ("kimi_k3", "kimi-mxfp4"),
+    ("gpt_oss", "gpt-oss"),
+]
 
 
 def held_bytes(module):
@@ -94,3 +105,30 @@ def test_fp8_is_widened_to_16_bits_and_integers_stay_packed(tmp_path, number_for
     held = held_bytes(opened(stored).layers[0])
     assert held == describe_folder(stored).layers[0].weight_bytes
     assert held == pytest.approx(share * describe_folder(exact).layers[0].weight_bytes, rel=0.02)
+
+
+def test_a_node_gets_the_file_with_its_scales_and_no_other_layer_s(tmp_path):
+    stored, _ = save_both(tmp_path, "qwen3", "gptq")
+    tensors, files = mx.load(str(stored / "model.safetensors")), {}
+    for name, array in tensors.items():
+        kind = "scales" if name.endswith(".scales") else "rest"
+        half = "first" if name < "model.layers.3" else "second"
+        files.setdefault(f"model-{half}-{kind}.safetensors", {})[name] = array
+    for file, own in files.items():
+        save_tensors(stored / file, own)
+    (stored / "model.safetensors").unlink()
+    manifest = read_model_folder(stored, str(stored), "folder").manifest
+    (replica,) = Plan.of(Stage.on("a", 0, 2), Stage.on("b", 3, 5)).replicas
+    needed = needed_files(manifest, replica, "a")
+    assert needed & files.keys() == {file for file in files if "first" in file}
+
+
+def test_of_two_copies_of_a_tensor_the_index_names_the_one_that_loads(tmp_path):
+    _, folder = save_both(tmp_path, "qwen3", "fp8")
+    right = np.array(opened(folder)(TOKENS))
+    tensors, name = mx.load(str(folder / "model.safetensors")), "model.norm.weight"
+    save_tensors(folder / "model-a.safetensors", {name: tensors[name]})
+    save_tensors(folder / "model-b.safetensors", tensors | {name: -tensors[name]})
+    index = dict.fromkeys(tensors, "model-b.safetensors") | {name: "model-a.safetensors"}
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": index}))
+    np.testing.assert_array_equal(opened(folder)(TOKENS), right)

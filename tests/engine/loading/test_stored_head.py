@@ -20,7 +20,7 @@ TOKENS = mx.array([[5, 17, 60]])
 FAMILIES = sorted(set(RUNNABLE) - {"baichuan_m1", "qwen3_vl_moe", "falcon_h1", "phi3small"})
 
 
-@pytest.mark.parametrize("family", sampled(FAMILIES, ["llama", "qwen3_5", "gemma2", "gpt2"]))
+@pytest.mark.parametrize("family", sampled(FAMILIES, ["llama", "qwen3_5", "gemma2", "minicpm"]))
 def test_a_head_with_its_rows_reversed_reverses_the_logits_of_a_tied_model(tmp_path, family):
     config = tiny_config(family, tie_word_embeddings=True) | {"tie_word_embeddings": True}
     weights = dict(tree_flatten(tiny_model(read_config(config, "tiny").values).parameters()))

@@ -17,6 +17,8 @@ from thunderloom.models.spec.safetensors_header import TensorInfo
 from thunderloom.models.spec.weights import has_head, prediction_layers, text_tensors
 
 _FLOATS = {"BF16": mx.bfloat16, "F16": mx.float16, "F32": mx.float32}
+_EMBEDDING = "model.embed_tokens."
+_SCALE_ONLY_UNTIED = ("minicpm", "minicpm3")  # mlx-lm omits `dim_model_base` with a tied head
 
 
 def read_weights(view: Path, config: ModelConfig, name: str) -> tuple[ModelConfig, Arrays]:
@@ -30,7 +32,13 @@ def read_weights(view: Path, config: ModelConfig, name: str) -> tuple[ModelConfi
         weights |= convert(conversion, stored, dtype)
     if form := quantisation_of(config.dims):
         config = replace(config, values={"quantization": form.model_dump()} | config.values)
-    return _untied(config) if has_head(plan.loaded) else config, weights
+    if has_head(plan.loaded):
+        return _untied(config), weights
+    if config.architecture in _SCALE_ONLY_UNTIED:
+        table = {key: array for key, array in weights.items() if key.startswith(_EMBEDDING)}
+        head = {key.replace(_EMBEDDING, "lm_head."): array for key, array in table.items()}
+        return _untied(config), weights | head
+    return config, weights
 
 
 def _read_files(view: Path, name: str) -> tuple[dict[str, TensorInfo], Arrays]:
