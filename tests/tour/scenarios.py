@@ -22,6 +22,7 @@ from tests.support.cluster import running_agents, status_of
 from tests.support.fake_hub import TOKEN, serving_hub
 from tests.support.fake_mac_cluster import agents_on, macs, mesh
 from tests.support.separate_disks import three_macs
+from tests.support.tokenizer_files import write_tokenizer
 from tests.tour.steps import menu_bar, open_window, screens, sheets, title
 from thunderloom.domain.cluster_file import ClusterFile
 from thunderloom.domain.sampling import Sampling
@@ -152,7 +153,8 @@ def thunderbolt(folder):
 def downloads(folder):
     """Download from a fake Hub, which stalls partway through the weights."""
     with serving_hub() as hub, three_macs(folder, hub.url) as group:
-        ref = hub.add("org/gated", write_checkpoint(folder / "tiny", TINY_LLAMA))
+        tiny = write_checkpoint(folder / "tiny", TINY_LLAMA)
+        ref = hub.add("org/gated", write_tokenizer(tiny, {"config.json": None}))
         hub.gated.add(ref)
         hub.holds[ref, "model.safetensors"] = 8 << 20
         with open_window(group.home("node1")) as window:
