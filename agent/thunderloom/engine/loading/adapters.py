@@ -32,7 +32,7 @@ from thunderloom.models.spec.adapters.read import read_adapter, refusing_by_name
 from thunderloom.models.spec.checkpoint import read_json
 from thunderloom.models.spec.safetensors_header import parse_header, read_header
 
-_DENSE = {QuantizedLinear: Linear, QuantizedEmbedding: Embedding}
+_DENSE: dict[type, type] = {QuantizedLinear: Linear, QuantizedEmbedding: Embedding}
 _ADAPTABLE = {  # by name, since mlx-lm and mlx-vlm each have classes for experts
     f"{packing}{kind}"
     for packing in ("", "Quantized")

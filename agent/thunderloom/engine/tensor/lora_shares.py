@@ -17,7 +17,7 @@ from thunderloom.engine.tensor.placement import Partial, Replicate, redistribute
 _SEGMENTS = {"qkv_proj": 3}  # fused projections, whose parts are each divided
 
 # They all-reduce before the update could be added, so the plain class does their arithmetic.
-_ROW_PARALLEL = {
+_ROW_PARALLEL: dict[type, type] = {
     ShardedToAllLinear: Linear,
     QuantizedShardedToAllLinear: QuantizedLinear,
 }
