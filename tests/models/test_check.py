@@ -85,10 +85,10 @@ def test_a_folder_without_weights_is_judged_by_its_config_and_index(folder):
     (folder / "model.safetensors").unlink()
     index = {"weight_map": {"mtp.fc.weight": "model.safetensors"}}
     (folder / "model.safetensors.index.json").write_text(json.dumps(index))
-    configure(folder, model_type="unheard_of")
+    configure(folder, quantization_config={"quant_method": "bitsandbytes"})
     check = check_folder(folder)
     assert (check.loads, check.drafter) == (False, True)
-    assert "unheard_of" in check.problems[0].cause
+    assert "bitsandbytes" in check.problems[0].cause
     assert "lacks the weight file" in check.problems[1].cause
 
 

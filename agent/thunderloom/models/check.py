@@ -19,6 +19,7 @@ from thunderloom.models.spec.checkpoint import WEIGHT_FILES, Checkpoint, read_ch
 from thunderloom.models.spec.config import read_config
 from thunderloom.models.spec.describe import describe_checkpoint
 from thunderloom.models.spec.model_files import INDEX
+from thunderloom.models.spec.quantisation import require_known_format
 from thunderloom.models.spec.tokenizer_files import TokenizerSettings, vocabulary_files
 
 # The tensors decide, since a converter often drops these parts and keeps their settings.
@@ -78,7 +79,7 @@ def _check_incomplete(source: ModelSource, error: ThunderloomError) -> ModelChec
         settings = read_tokenizer_settings(folder)
         if settings.config and not any(folder.glob(WEIGHT_FILES)):
             with _collecting(problems):
-                read_config(settings.config, source.name)
+                require_known_format(source.name, read_config(settings.config, source.name).dims)
             problems.reverse()
         indexed = read_json(folder / INDEX).get("weight_map") if (folder / INDEX).exists() else None
         return _result(source, problems, indexed if isinstance(indexed, dict) else (), settings)
