@@ -11,15 +11,9 @@ from transformers import CONFIG_MAPPING, PreTrainedConfig
 
 from tests.support.architectures.configs import NAMES
 from tests.support.architectures.overrides import TEXT_MODELS
+from tests.support.architectures.vlm_configs import VLM_NAMES, module_of
 from thunderloom.models.spec.config_schema import ConfigSchema
 
-VLM_CLASSES = {
-    "deepseek_v4": "ModelConfig",
-    "glm5_next": "TextConfig",
-    "mimo_v2": "TextConfig",
-    "qwen4_exp": "TextConfig",
-    "step3p7": "TextConfig",
-}
 # Where transformers' class of the same name describes another model, or none.
 COUNTERPARTS = {
     "bailing_hybrid": None,
@@ -30,8 +24,10 @@ COUNTERPARTS = {
 WRAPPERS = {"mistral3", "pixtral", "llava"}  # which take the schema of the model that they wrap
 NOT_IMPORTABLE = {"olmo"}
 ARCHITECTURES = {
-    model_type: mlx_lm.utils.MODEL_REMAPPING.get(model_type, model_type)
-    for model_type in sorted({*NAMES, *mlx_lm.utils.MODEL_REMAPPING, *VLM_CLASSES})
+    model_type: model_type
+    if model_type in VLM_NAMES
+    else mlx_lm.utils.MODEL_REMAPPING.get(model_type, model_type)
+    for model_type in sorted({*NAMES, *mlx_lm.utils.MODEL_REMAPPING, *VLM_NAMES})
     if model_type not in WRAPPERS | NOT_IMPORTABLE
 }
 
@@ -58,16 +54,26 @@ UNREAD_DEFAULTS = ("sliding_window", "use_sliding_window", "max_window_layers") 
 
 def args_class(architecture):
     """The dataclass in which the library keeps the language model's settings."""
-    if architecture in VLM_CLASSES:
-        module = importlib.import_module(f"mlx_vlm.models.{architecture}.config")
-        return getattr(module, VLM_CLASSES[architecture])
+    if architecture in VLM_NAMES:
+        module = _vlm_module(architecture)
+        return module.TextConfig if is_nested(architecture) else module.ModelConfig
     module, _, name = TEXT_MODELS.get(architecture, f"{architecture}.ModelArgs").partition(".")
     return getattr(importlib.import_module(f"mlx_lm.models.{module}"), name)
 
 
+def is_nested(architecture):
+    if architecture in VLM_NAMES:
+        return "text_config" in _fields(_vlm_module(architecture).ModelConfig)
+    return architecture in TEXT_MODELS
+
+
+def _vlm_module(architecture):
+    return importlib.import_module(f"mlx_vlm.models.{module_of(architecture)}")
+
+
 def counterpart(model_type):
     """transformers' default config for this model type, or None."""
-    name = COUNTERPARTS.get(model_type, model_type)
+    name = COUNTERPARTS.get(model_type, module_of(model_type))
     return CONFIG_MAPPING[name]() if name and name in CONFIG_MAPPING else None
 
 
@@ -96,7 +102,7 @@ def survey(model_type):
         stated["tie_word_embeddings"] = whole.tie_word_embeddings
     return ConfigSchema(
         architecture=architecture,
-        nested=architecture in TEXT_MODELS or VLM_CLASSES.get(architecture) == "TextConfig",
+        nested=is_nested(architecture),
         read={name: _kind(name, field, theirs.get(name)) for name, field in ours.items()},
         unread={
             name: _kind(name, field)

@@ -166,6 +166,11 @@ def test_step_reads_its_experts_under_deepseek_s_names():
     assert (text["moe_router_activation"], text["rope_theta"]) == ("sigmoid", 10000.0)
 
 
+def test_nemotron_h_s_head_size_is_read_under_its_first_name():
+    config = without(tiny_config("nemotron_h"), "head_dim") | {"attention_head_dim": 48}
+    assert values_of(config)["head_dim"] == 48
+
+
 def test_the_published_config_is_left_as_it_is():
     config = tiny_config("qwen3_vl", rope_scaling=YARN)
     before = json.dumps(config)

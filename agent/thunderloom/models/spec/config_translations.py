@@ -195,6 +195,7 @@ _BY_ARCHITECTURE: dict[str, dict[str, Any]] = {
         "rotary_dim": lambda own: int(own["head_dim"] * own.get("partial_rotary_factor", 1)),
         "shared_intermediate_size": 0,
     },
+    "nemotron_h": {"head_dim": _same_as("attention_head_dim")},
     "qwen3_vl_moe": {"norm_topk_prob": True},
     "qwen4_exp": {"output_gate_type": _same_as("hidden_act")},
     "solar_open": {
