@@ -12,7 +12,8 @@ from tests.support.tokenizer_files import write_tokenizer
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.models.spec.config import read_config
 
-_MODELOPT_FP8 = {"quantization_config": {"quant_algo": "FP8"}}
+_UNSTATED = {"modelopt-fp8": {"quant_algo": "FP8"}}
+_NEVER_FP8 = r"re:.*\.(?:weights_proj|compressor\.\w+)$"  # parts of DeepSeek's sparse attention
 # These releases fuse their experts in ways of their own, so they are written as MLX converts them.
 _FUSED_EXPERTS = ("minimax_m3", "qwen3_5_moe", "qwen3_vl_moe")
 
@@ -43,17 +44,24 @@ def write_release(folder, config, number_format):
 
 
 def _save(folder, config, number_format, architecture, weights):
-    if architecture == "step3p7":  # its release keeps the experts stacked
-        weights = {name.replace(".mlp.switch_mlp.", ".moe."): w for name, w in weights.items()}
-    if architecture == "deepseek_v4":  # its release has no prefix
-        weights = {name.removeprefix("language_model."): w for name, w in weights.items()}
+    weights = dict(_as_released(architecture, *each) for each in weights.items())
     if number_format == "nvfp4":
         save_tensors(folder / "model.safetensors", dict(_nvfp4(weights)))
     elif architecture in _FUSED_EXPERTS and number_format == "bf16":
         save_tensors(folder / "model.safetensors", weights)
     else:
-        is_unstated = number_format == "modelopt-fp8" and not _quantization_config(config)
-        save_in_format(folder, config | _MODELOPT_FP8 if is_unstated else config, weights)
+        stated = _quantization_config(config) or _UNSTATED.get(number_format)
+        if number_format == "fp8":
+            stated = stated | {"ignore": [*stated.get("modules_to_not_convert", ()), _NEVER_FP8]}
+        save_in_format(folder, config | {"quantization_config": stated}, weights)
+
+
+def _as_released(architecture, name, weight):
+    if architecture in ("deepseek_v4", "glm_moe_dsa_shared"):
+        name = name.removeprefix("language_model.")
+    if architecture == "step3p7":  # its experts stay stacked
+        name = name.replace(".mlp.switch_mlp.", ".moe.")
+    return name, weight.flatten(0, 1) if name.endswith(".wo_a.weight") else weight
 
 
 def _nvfp4(weights):
