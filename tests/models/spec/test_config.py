@@ -138,6 +138,11 @@ def test_a_setting_that_the_library_cannot_be_told_is_refused(name, settings, na
     assert "cannot apply" in cause
 
 
+def test_a_number_format_that_cannot_run_is_refused_from_the_config_alone():
+    stated = {"quant_method": "modelopt", "quant_algo": "NVFP4"}
+    assert "NVFP4" in refusal_of(TINY_LLAMA | {"quantization_config": stated})
+
+
 def test_numbers_are_read_whatever_their_json_type():
     values = values_of(TINY_LLAMA | {"num_key_value_heads": 2.0, "tie_word_embeddings": 1})
     assert repr((values["num_key_value_heads"], values["tie_word_embeddings"])) == "(2, True)"

@@ -21,6 +21,7 @@ from thunderloom.models.spec.config_rope import rope_settings
 from thunderloom.models.spec.config_schema import ConfigSchema, schema_of
 from thunderloom.models.spec.config_translations import derived, translated
 from thunderloom.models.spec.dimensions import ModelDims
+from thunderloom.models.spec.quantisation import require_known_format
 from thunderloom.models.spec.unsupported import require_supported_settings
 
 _TIED = "tie_word_embeddings"
@@ -46,6 +47,7 @@ def read_config(published: Mapping[str, Any], model_name: str) -> ModelConfig:
         values = _values(architecture, untagged(published))
         config = ModelConfig(architecture, values, ModelDims(architecture, values))
         require_supported_settings(config.dims, schema_of(architecture, published))
+        require_known_format(model_name, config.dims)
     except MISREAD as error:
         raise config_refusal(model_name, architecture, error) from error
     return config

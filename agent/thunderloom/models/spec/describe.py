@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterable
 
 from thunderloom.domain.model import LayerSpec, ModelSource, ModelSpec
-from thunderloom.domain.problem import ThunderloomError
 from thunderloom.models.spec.adapters.describe import with_adapter
 from thunderloom.models.spec.architectures import caching_of, splitting_of
 from thunderloom.models.spec.checkpoint import Checkpoint
@@ -16,7 +15,7 @@ from thunderloom.models.spec.layer_work import layer_work
 from thunderloom.models.spec.quantisation import quantisation_of
 from thunderloom.models.spec.safetensors_header import TensorInfo
 from thunderloom.models.spec.tensor_parallel import EXPERTS, with_tensor_parallelism
-from thunderloom.models.spec.weights import Tensors, Weights, group_weights, total_bytes
+from thunderloom.models.spec.weights import Tensors, group_weights, total_bytes
 
 _FLOATS = {"BF16": "bfloat16", "F16": "float16", "F32": "float32"}
 
@@ -34,8 +33,7 @@ def _describe(
     source: ModelSource, checkpoint: Checkpoint, config: ModelConfig, on_disk: bool
 ) -> ModelSpec:
     architecture, dims = config.architecture, config.dims
-    weights = group_weights(checkpoint.tensors, dims)
-    _require_layers(source, dims, weights)
+    weights = group_weights(checkpoint.tensors, dims, source.name)
     dtype = main_dtype(weights)
     embedding, other = total_bytes(weights.embedding), total_bytes(weights.other)
     if dims.layers_read_embedding:
@@ -70,14 +68,6 @@ def _describe(
         ),
         caching=caching_of(architecture, dims.settings),
     )
-
-
-def _require_layers(source: ModelSource, dims: ModelDims, weights: Weights) -> None:
-    pruned = dims.architecture == "nemotron-nas"  # some of its layers do nothing at all
-    if {} in weights.layers and not pruned:
-        cause = f"{source.name} has no weights for layer {weights.layers.index({})}."
-        fix = "Check that its config.json belongs to these weights, and that no file is missing."
-        raise ThunderloomError.of("model", cause, fix)
 
 
 def _layer(tensors: Tensors, dims: ModelDims, cache: CacheSize, dtype: str) -> LayerSpec:

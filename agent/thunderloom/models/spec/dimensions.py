@@ -5,24 +5,6 @@ from typing import Any
 
 from thunderloom.models.spec.rotary import rotary_context_limit
 
-# mlx-lm's defaults for missing fields. Gemma's vision checkpoints omit many.
-_GEMMA3 = {"head_dim": 256, "sliding_window": 512, "sliding_window_pattern": 6}
-_GEMMA4 = _GEMMA3 | {
-    "sliding_window_pattern": 5,
-    "num_attention_heads": 8,
-    "num_key_value_heads": 1,
-    "num_kv_shared_layers": 20,
-    "hidden_size_per_layer_input": 256,
-}
-_DEFAULTS = {
-    "cohere2": {"sliding_window": 4096, "sliding_window_pattern": 4},
-    "gemma3": _GEMMA3 | {"num_attention_heads": 8, "num_key_value_heads": 4, "vocab_size": 262208},
-    "gemma3_text": _GEMMA3,
-    "gemma4": _GEMMA4 | {"vocab_size": 262144},
-    "gemma4_text": _GEMMA4,
-    "pixtral": {"num_attention_heads": 32},
-}
-
 # MLA architectures that cache full keys and values, as ordinary attention does.
 _EXPANDS_LATENT = frozenset({"deepseek_v2", "minicpm3", "youtu_llm"})
 
@@ -33,7 +15,7 @@ class ModelDims:
     def __init__(self, architecture: str, config: Mapping[str, Any]) -> None:
         self.architecture = architecture
         nested = {**config.get("attn_config", {}), **(config.get("text_config") or {})}
-        self.settings: Mapping[str, Any] = {**_DEFAULTS.get(architecture, {}), **config, **nested}
+        self.settings: Mapping[str, Any] = {**config, **nested}
 
     def number(self, *names: str) -> int:
         """The first of these settings that is a positive whole number, or 0."""

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from thunderloom.domain.model import SplitRules
+from thunderloom.models.spec.config_checks import MAX_LAYERS
 from thunderloom.models.spec.dimensions import ModelDims
-from thunderloom.models.spec.weights import MAX_LAYERS
 
 _LayerPairs = Iterator[tuple[int, int]]  # an earlier and a later layer that must be in one stage
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from thunderloom.models.spec.completeness import require_complete
+from thunderloom.models.spec.config_checks import MAX_LAYERS
 from thunderloom.models.spec.conversions import (
     faulty_weights,
     plan_loading,
@@ -17,8 +18,6 @@ from thunderloom.models.spec.dimensions import ModelDims
 from thunderloom.models.spec.safetensors_header import TensorInfo
 
 Tensors = Mapping[str, TensorInfo]
-
-MAX_LAYERS = 1024
 
 _LAYER = re.compile(r"(?:^|\.)(layers|h|blocks|kv_reuse_layers)\.(\d+)\.(.+)")
 _NOT_TEXT = re.compile(

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from thunderloom.models.planner_inputs.config_only.families import Family
+from thunderloom.models.spec.config_checks import MAX_LAYERS
 from thunderloom.models.spec.dimensions import ModelDims
-from thunderloom.models.spec.weights import MAX_LAYERS
 
 WeightShapes = dict[str, tuple[int, ...]]
 
