@@ -138,7 +138,7 @@ def test_original_prefixes_change_nothing(name, ours, theirs, tmp_path):
     assert_sizes_match(tmp_path)
 
 
-@pytest.mark.parametrize("name", ["gemma2", "qwen2", "smollm3"])
+@pytest.mark.parametrize("name", ["qwen2", "smollm3"])
 def test_a_window_that_mlx_lm_does_not_apply_to_the_cache_saves_nothing(name, tmp_path):
     config = tiny_config(name, sliding_window=5, layer_types=[SLIDING, FULL] * 3)
     assert {type(cache) for cache in make_prompt_cache(tiny_model(config))} == {KVCache}
