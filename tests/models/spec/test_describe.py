@@ -30,6 +30,10 @@ WIDTHS = {
     "mamba_d_state": 96,
     "ssm_state_size": 96,
 }
+OWN_WIDTHS = {
+    "deepseek_v41_engram": {"index_head_dim": 64},  # which it rounds in blocks of 32
+    "glm5_next": {"kv_lora_rank": 512},  # as published: much wider than its index keys
+}
 
 
 def size(module):
@@ -74,7 +78,7 @@ def test_weights_are_counted_exactly(name, tmp_path):
 
 @pytest.mark.parametrize("name", sampled(RUNNABLE, UNLIKE))
 def test_each_stage_s_cache_is_about_what_the_planner_counts(name, tmp_path):
-    config = resized(tiny_config(name), **WIDTHS)
+    config = resized(tiny_config(name), **WIDTHS | OWN_WIDTHS.get(name, {}))
     spec = describe_folder(save_model(tmp_path, config))
     cuts = allowed_cuts(spec.splitting, spec.layer_count)
     tuning = Tuning(chunk_tokens=PREFILL_CHUNK_TOKENS)

@@ -28,7 +28,10 @@ _QWEN4 = {
     "rope_parameters": ROPE | {"mrope_section": [2, 1, 1], "partial_rotary_factor": 0.5},
 }
 
+_FROM_THE_POOL = "cohere2_moe flint k2_horizon kolibri1 lfm3 minicpm5_moe omoikane xing4_0"
+
 VLM_OVERRIDES = {
+    **{name: {} for name in _FROM_THE_POOL.split()},
     "deepseek_v4": _HYPER_CONNECTIONS
     | {
         "head_dim": 32,
@@ -81,7 +84,7 @@ VLM_OVERRIDES = {
         "index_block_size": 2,
         "index_topk_blocks": 2,
     },
-    "qwen4_exp": _QWEN4,
+    **dict.fromkeys(("qwen4", "qwen4_exp", "qwen4_moe"), _QWEN4),
     "step3p7": {
         "layer_types": [FULL, SLIDING, SLIDING] * 2,
         "moe_layers_enum": "1,2,3,4,5",

@@ -62,7 +62,7 @@ def describe_folder(folder):
 
 def _build(config):
     if config["model_type"] in VLM_NAMES or architecture_of(config, "tiny") in VLM_NAMES:
-        return _with_token_map(unloaded_vlm(config))
+        return _with_engrams(unloaded_vlm(config))
     model_class, args_class = _get_classes(config)
     model = model_class(args_class.from_dict(copy.deepcopy(config)))
     use_portable_kernels(model)
@@ -78,9 +78,14 @@ def _token_map(settings):
     return [token % size for token in range(settings["vocab_size"])]
 
 
-def _with_token_map(model):
+def _with_engrams(model):
+    """V4.1 also rounds activations to 4 or 8 bits, which magnifies float32's own rounding.
+
+    Chunks of different sizes could then not be compared, so that is turned off in this process.
+    """
     text = model.language_model
     if hasattr(text, "engram_hash"):
+        import_module("mlx_vlm.models.deepseek_v41.fakequant").DISABLE = True
         hashing = import_module("mlx_vlm.models.deepseek_v41.engram").NgramHashState
         token_map = _token_map(vars(text.config))
         text.engram_hash = hashing(text.config, text.layout, token_map=token_map)

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import mlx.core as mx
-from mlx import nn
+from mlx.nn.layers.base import Module
 from mlx_lm.models.cache import make_prompt_cache
 
-from thunderloom.engine.loading.lm import _packing
+from thunderloom.engine.loading.lm import load_into
 from thunderloom.engine.patches.vlm.deepseek_v4 import with_original_names
 from thunderloom.engine.patches.vlm.deepseek_v41 import keep_tables_plain, read_token_map
 from thunderloom.engine.patches.vlm.forward import run_statelessly
@@ -23,7 +23,7 @@ from thunderloom.models.spec.config import ModelConfig
 _PARTS = ["text", "vision", "perceiver", "projector", "audio"]  # each may have its own config
 
 
-class TextModel(nn.Module):
+class TextModel(Module):
     """The weights keep the names that they have in mlx-vlm's checkpoints."""
 
     def __init__(self, language_model: Any) -> None:
@@ -59,9 +59,7 @@ def build_vlm(config: ModelConfig, weights: dict[str, mx.array], view: Path) -> 
     towers = whole.keys() - {"language_model"}
     weights = {name: each for name, each in weights.items() if name.split(".")[0] not in towers}
     model = TextModel(whole.language_model)
-    nn.quantize(model, class_predicate=lambda path, module: _packing(path, module, weights))
-    model.eval()
-    model.load_weights(list(weights.items()), strict=True)
+    load_into(model, weights)
     return model
 
 

@@ -52,7 +52,7 @@ def _describe(
         architecture=architecture,
         layers=tuple(layers),
         embedding_bytes=embedding,
-        head_bytes=total_bytes(weights.head) or embedding,
+        head_bytes=_head_bytes(dims, weights) or embedding,
         tied=not weights.head,
         other_bytes=other,
         float32_growth=_float32_growth(weights),
@@ -68,6 +68,12 @@ def _describe(
         ),
         caching=caching_of(architecture, dims.settings),
     )
+
+
+def _head_bytes(dims: ModelDims, weights: Weights) -> int:
+    if dims.architecture == "deepseek_v41_engram":  # mlx-vlm widens its head to float32
+        return 4 * dims.vocab_size * dims.hidden_size
+    return total_bytes(weights.head)
 
 
 def _layer(tensors: Tensors, dims: ModelDims, cache: CacheSize, dtype: str) -> LayerSpec:

@@ -105,6 +105,8 @@ def _recurrent_state(dims: ModelDims, tensors: Tensors) -> int:
         return heads * dims.number("linear_key_head_dim") * dims.number("linear_value_head_dim")
     if linear := dims.settings.get("linear_attn_config"):
         return int(linear["num_heads"] * linear["head_dim"] ** 2)
+    if heads := dims.number("linear_num_heads"):
+        return heads * dims.number("linear_head_dim") ** 2
     if dims.architecture.startswith("bailing"):
         return dims.query_heads * dims.head_size**2
     if dims.architecture == "rwkv7":  # and the last input of each half of the layer

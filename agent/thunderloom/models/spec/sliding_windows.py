@@ -90,7 +90,10 @@ _HAS_WINDOW: dict[str, _Rule] = {
     **dict.fromkeys(("laguna", "llama", "mellum", "ministral3", "olmo3"), _by_kind),
     **dict.fromkeys(("mistral3", "pixtral", "smollm3"), _by_kind),
     **dict.fromkeys(("muse_glimmer", "muse_spark", "spark2_5", "step3p5"), _by_kind),
-    "step3p7": _by_kind,
+    **dict.fromkeys(("flint", "kolibri1", "lfm3", "step3p7"), _by_kind),
+    "cohere2_moe": lambda dims, layer: (
+        layer >= dims.number("first_k_dense_replace") and _by_kind_or(_by_period)(dims, layer)
+    ),
     **dict.fromkeys(("cohere2", "gemma3", "gemma3_text", "plamo3"), _by_period),
     "baichuan_m1": lambda dims, layer: layer in dims.settings["sliding_window_layers"],
     "exaone4": _by_letter,
