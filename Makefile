@@ -6,7 +6,8 @@ TORCH := .tools/torch
 BUNDLER := PYTHONPATH=packaging:$(APP_TOOLS) $(BIN)/python -m bundler
 
 .PHONY: run test sweep lint setup app check-app linux-app pins architectures check-install cabling
-.PHONY: conformance check-upgrade pytest test-setup transfers soak recovery figures bench accuracy tour smoothness
+.PHONY: catalogue conformance real-configs check-upgrade pytest test-setup
+.PHONY: transfers soak recovery figures bench accuracy tour smoothness
 
 run: setup
 	@$(BIN)/thunderloom --local-nodes 2 --model smollm2-135m
@@ -61,6 +62,7 @@ pins: setup $(APP_TOOLS)
 
 # Split every mlx-lm architecture at each pair of cuts, then rewrite its table and docs page.
 architectures: setup
+	$(BIN)/python -m tests.support.config_schemas
 	$(BIN)/python -m tests.support.architectures
 	$(BIN)/pytest tests/engine/architecture_shares.py
 
@@ -73,6 +75,14 @@ $(TORCH)/installed: tests/conformance/requirements.txt | setup
 	$(BIN)/python -m venv --clear $(TORCH)
 	$(TORCH)/bin/pip install --quiet --requirement $<
 	touch $@
+
+# Try each published config in the folder CONFIGS at a tiny size, whole and on two nodes.
+real-configs: test-setup
+	$(BIN)/python -m tests.real_configs $(CONFIGS)
+
+# Record the weight shapes of the catalogue's models, after a change to it or to the libraries.
+catalogue: setup
+	$(BIN)/python -m tests.support.catalogue_shapes
 
 # Install from a wheel and from git, and answer a prompt with each.
 check-install: setup

@@ -2,8 +2,10 @@
 
 import pytest
 
+from tests.support.catalogue_shapes import built_shapes, configs_without_family
 from thunderloom.models.catalogue import catalogue, find_variant, matches_query, planning_models
 from thunderloom.models.planner_inputs.config_only import describe_for_planning, describe_variant
+from thunderloom.models.planner_inputs.config_only.recorded_shapes import recorded_shapes
 from thunderloom.models.references import resolve_reference
 
 # Billions of parameters, in all and for one token, as the makers give them.
@@ -22,13 +24,36 @@ KNOWN = {
     "deepseek-v3.2": (671, 37),
     "kimi-k2": (1026, 32),
     "kimi-k2.5": (1026, 32),
+    "deepseek-v4-flash": (284, 13),
+    "glm-5.2": (744, 40),
+    "kimi-k3": (2800, 104),
 }
 # The sizes of these repositories, as exo's model cards give them.
 PUBLISHED_BYTES = {
     "GLM-4.7-4bit": 198_556_925_568,
     "MiniMax-M2.5-4bit": 128_666_664_960,
     "Kimi-K2.5": 662_498_705_408,
+    "MiniMax-M2.7-4bit": 128_682_598_717,
+    "MiniMax-M3-4bit": 241_501_635_293,
+    "DeepSeek-V4-Flash": 155_095_760_030,
+    "DeepSeek-V4-Pro": 849_681_803_879,
+    "GLM-5.2-4bit": 418_320_895_488,
 }
+# How much larger a download is than the weights that are loaded from it.
+DOWNLOAD_EXCESS_BYTES = {
+    # Vision and audio towers, and MTP heads
+    **dict.fromkeys(("gemma-3-4b", "gemma-3-12b", "gemma-3-27b"), 840e6),
+    "deepseek-v4.1-flash": 3.8e9,
+    "gemma-4-26b-a4b": 1.4e9,
+    "gemma-4-31b": 1.1e9,
+    "glm-5.3-flash": 4.7e9,
+    "minimax-m3": 1.7e9,
+    "muse-spark": 41e9,
+    # MLX adds a bias to each group of their symmetric 4-bit experts.
+    **dict.fromkeys(("kimi-k2.6", "kimi-k2.7-code"), -63e9),
+}
+# Layers that share an indexer, or keys and values, cannot be parted.
+LAYERS_PER_CUT = {"glm-5.2": 4, "glm-5.3": 4, "deepseek-v4.1-flash": 8}
 
 
 @pytest.mark.parametrize("name", KNOWN)
@@ -48,9 +73,16 @@ def test_every_entry_gives_its_stated_size_and_can_be_split():
     for entry in catalogue():
         variant = entry.variants[-1]
         spec = describe_variant(entry, variant)
-        unused_bytes = 840e6 if "gemma" in entry.name else 0  # its vision tower
-        assert spec.weight_bytes + unused_bytes == pytest.approx(variant.about_bytes, rel=0.005)
-        assert len(spec.splitting.forbidden_cuts) < spec.layer_count / 2
+        download_bytes = spec.weight_bytes + DOWNLOAD_EXCESS_BYTES.get(entry.name, 0)
+        assert download_bytes == pytest.approx(variant.about_bytes, rel=0.005), entry.name
+        cuts = spec.layer_count - 1 - len(spec.splitting.forbidden_cuts)
+        assert cuts >= spec.layer_count / LAYERS_PER_CUT.get(entry.name, 2), entry.name
+
+
+def test_the_recorded_weight_shapes_are_those_that_the_libraries_build():
+    """If not, run `make catalogue`."""
+    for name, config in configs_without_family().items():
+        assert recorded_shapes(name) == built_shapes(config), name
 
 
 def test_smollm2_is_described_as_its_real_weights_are(smollm, smollm_folder):

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from pydantic import Field
+
 from thunderloom.domain.base import Frozen
 
 
@@ -21,7 +23,8 @@ class ModelListing(Frozen):
 class CatalogueVariant(ModelVariant):
     about_bytes: int  # an estimate; the weight headers give the exact size
     bits: str | None = None  # None: as its entry's config says
-    spared_bits: int | None = None  # bits of the non-expert weights, if the experts are MXFP4
+    # For mixed precision: the bits of the modules that match each pattern. The first match counts.
+    module_bits: dict[str, int] = Field(default_factory=dict)
 
 
 class CatalogueEntry(Frozen):

@@ -64,7 +64,7 @@ def _add_head(model: Any, stored: dict[str, mx.array]) -> dict[str, mx.array]:
     inputs = min(fitting, key=lambda table: table.weight.size, default=None)
     if inputs is None:
         raise ValueError("its lm_head.weight does not have a row for each token")
-    model["lm_head"] = Linear(*inputs.weight.shape[::-1], bias="lm_head.bias" in weights)
+    model["lm_head"] = Linear(inputs.weight.shape[1], rows, bias="lm_head.bias" in weights)
     intercept(inputs, lambda _, x: model["lm_head"](x), "as_linear")
     return weights
 

@@ -16,7 +16,7 @@ from thunderloom.engine.patches.routers import restore_router_bias
 from thunderloom.engine.patches.saved_weights import in_library_form
 from thunderloom.models.spec.architectures import library_of
 from thunderloom.models.spec.checkpoint import read_json
-from thunderloom.models.spec.config import read_config
+from thunderloom.models.spec.config import ModelConfig, read_config
 
 _OTHER_CONVERSION = "Use another conversion of the model, or correct its config.json."
 _MISMATCH = re.compile(
@@ -35,11 +35,15 @@ def open_model(view: Path, name: str) -> Any:
     except (ValueError, TypeError, KeyError) as error:
         raise ThunderloomError.of("model", _cause(name, error), _OTHER_CONVERSION) from error
     apply_adapter(model, view, name, config.architecture)
-    patch_arithmetic(model, config)
     restore_router_bias(model, config, weights)
+    patch_model(model, config)
+    return model
+
+
+def patch_model(model: Any, config: ModelConfig) -> None:
+    patch_arithmetic(model, config)
     use_portable_kernels(model)
     patch_layers(model)
-    return model
 
 
 def _cause(name: str, error: Exception) -> str:

@@ -14,7 +14,11 @@ from mlx_lm.models.cache import make_prompt_cache
 
 from thunderloom.engine.loading.lm import load_into
 from thunderloom.engine.patches.vlm.deepseek_v4 import with_original_names
-from thunderloom.engine.patches.vlm.deepseek_v41 import keep_tables_plain, read_token_map
+from thunderloom.engine.patches.vlm.deepseek_v41 import (
+    keep_tables_plain,
+    read_token_map,
+    use_dummy_token_map,
+)
 from thunderloom.engine.patches.vlm.forward import run_statelessly
 from thunderloom.engine.patches.vlm.imports import import_vlm_utils
 from thunderloom.engine.patches.vlm.registry import patch_language_model
@@ -27,7 +31,7 @@ class TextModel(Module):
     """The weights keep the names that they have in mlx-vlm's checkpoints."""
 
     def __init__(self, language_model: Any) -> None:
-        super().__init__()
+        Module.__init__(self)
         patch_language_model(language_model)
         self.language_model = language_model
         self.eval()
@@ -65,7 +69,9 @@ def build_vlm(config: ModelConfig, weights: dict[str, mx.array], view: Path) -> 
 
 def unloaded_vlm(values: Mapping[str, Any]) -> TextModel:
     """The text model of a config, with lazy random weights."""
-    return TextModel(multimodal_model(values).language_model)
+    language_model = multimodal_model(values).language_model
+    use_dummy_token_map(language_model)
+    return TextModel(language_model)
 
 
 def multimodal_model(values: Mapping[str, Any]) -> Any:

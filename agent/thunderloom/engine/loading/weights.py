@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import mlx.core as mx
 
@@ -60,7 +60,7 @@ def _read_files(view: Path, name: str) -> tuple[dict[str, TensorInfo], Arrays]:
 def _untied(config: ModelConfig) -> ModelConfig:
     """A library that is told that the head is tied discards the stored one."""
     untied = {"tie_word_embeddings": False}
-    values = config.values | untied
+    values: dict[str, Any] = config.values | untied
     if text := values.get("text_config"):
         values["text_config"] = text | untied
     return replace(config, values=values, dims=ModelDims(config.architecture, values))

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import mlx.core as mx
-import mlx.nn as nn
+from mlx.nn.layers.activations import gelu, gelu_approx
 
 from thunderloom.engine.intercept import intercept
 from thunderloom.engine.patches.classes import modules_in
@@ -27,14 +27,14 @@ def apply_gelu(model: Any, config: ModelConfig) -> None:
             intercept(layer.mlp, partial(_gated, layer.mlp))
     get = config.dims.settings.get
     if named := get("activation_function") or get("hidden_act"):
-        gelu = nn.gelu if named == "gelu" else nn.gelu_approx
+        chosen = gelu if named == "gelu" else gelu_approx
         for mlp, (up, down) in modules_in(model, _PROJECTIONS):
-            intercept(mlp, partial(_plain, mlp, up, down, gelu))
+            intercept(mlp, partial(_plain, mlp, up, down, chosen))
 
 
-def _plain(mlp: Any, up: str, down: str, gelu: Callable[..., Any], _: object, x: mx.array) -> Any:
-    return mlp[down](gelu(mlp[up](x)))
+def _plain(mlp: Any, up: str, down: str, act: Callable[..., Any], _: object, x: mx.array) -> Any:
+    return mlp[down](act(mlp[up](x)))
 
 
 def _gated(mlp: Any, _: object, x: mx.array) -> Any:
-    return mlp.down_proj(nn.gelu_approx(mlp.gate_proj(x)) * mlp.up_proj(x))
+    return mlp.down_proj(gelu_approx(mlp.gate_proj(x)) * mlp.up_proj(x))

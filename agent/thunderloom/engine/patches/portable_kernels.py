@@ -11,7 +11,7 @@ import mlx.core as mx
 def ternary_matmul(layer: Any, x: mx.array, packed: mx.array) -> mx.array:
     """BitNet's product. A byte holds four weights, one from each quarter of the output rows."""
     rows = mx.concatenate([(packed >> shift) & 3 for shift in (0, 2, 4, 6)]).astype(mx.float32) - 1
-    scale = layer.weight_scale.astype(mx.float32)
+    scale: mx.array = layer.weight_scale.astype(mx.float32)
     product = x.astype(mx.float32) @ rows.T
     return (product / scale if layer.invert_weight_scales else product * scale).astype(x.dtype)
 
@@ -43,7 +43,8 @@ def rms_norm_sigmoid_gate(x: mx.array, gate: mx.array, *, eps: float) -> mx.arra
 
 
 def pre_norm(stream: mx.array, norm: Any, *, dtype: mx.Dtype) -> mx.array:
-    return (_normalise(stream, norm.eps) * norm["weight"].astype(mx.float32)).astype(dtype)
+    weight: mx.array = norm["weight"]
+    return (_normalise(stream, norm.eps) * weight.astype(mx.float32)).astype(dtype)
 
 
 def norm_add_norm(

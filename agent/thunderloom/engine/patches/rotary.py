@@ -7,7 +7,8 @@ Many of its models never read `rope_scaling`. Its YaRN ignores `truncate` (gpt-o
 from typing import Any
 
 import mlx.core as mx
-import mlx.nn as nn
+from mlx.nn.layers.base import Module
+from mlx.nn.layers.positional_encoding import RoPE
 from mlx_lm.models.rope_utils import SuScaledRoPE, YarnRoPE, initialize_rope
 
 from thunderloom.models.spec.config import ModelConfig
@@ -24,11 +25,11 @@ _OWN_YARN = frozenset({"deepseek_v41"})  # follows its reference code, which has
 _DEFAULT_BASE = 10_000
 
 
-class StretchedRoPE(nn.Module):
+class StretchedRoPE(Module):
     """YaRN or LongRoPE: each pair of dimensions turns at its own rate, and all are enlarged."""
 
     def __init__(self, dims: int, traditional: bool, base: float, rotary: Rotary) -> None:
-        super().__init__()
+        Module.__init__(self)
         self.dims, self.traditional, self.magnitude = dims, traditional, rotary.magnitude
         stretches = enumerate(rotary.stretches(dims, base))
         self._periods = mx.array([times * base ** (2 * pair / dims) for pair, times in stretches])
@@ -65,7 +66,7 @@ def apply_rotary(model: Any, config: ModelConfig) -> None:
         return
     stale: tuple[type, ...] = (YarnRoPE, SuScaledRoPE)
     if config.architecture in _IGNORE_SCALING:
-        stale += (nn.RoPE,)
+        stale += (RoPE,)
     by_type = rotaries(config.dims.settings)
     for index, layer in enumerate(model.layers):
         if rotary := by_type.get("") or by_type.get(config.dims.layer_type(index)):

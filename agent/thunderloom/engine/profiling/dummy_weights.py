@@ -1,4 +1,4 @@
-"""A dummy-weight model: mlx-lm's model for a config, whose weights take no memory until filled."""
+"""A dummy-weight model: a config's model, whose weights take no memory until they are filled."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -8,10 +8,10 @@ from typing import Any
 import mlx.core as mx
 import numpy as np
 from mlx.nn.layers.quantized import quantize
-from mlx_lm.utils import _get_classes
 
 from thunderloom.domain.model import ModelSpec
-from thunderloom.engine.patches.arithmetic import patch_arithmetic
+from thunderloom.engine.loading.model import patch_model
+from thunderloom.engine.loading.unloaded import unloaded_model
 from thunderloom.engine.split.layer_output import filled, is_float
 from thunderloom.models.planner_inputs.config_only.weight_format import WeightFormat
 from thunderloom.models.spec.config import read_config
@@ -23,14 +23,13 @@ _SMALL_SCALE = 120  # as the one-byte exponent of the MX formats
 
 def dummy_weight_model(spec: ModelSpec, published: Mapping[str, Any], dtype: str) -> Any:
     config = read_config(published, spec.source.name)
-    model_class, args_class = _get_classes(config.values)
-    model = model_class(args_class.from_dict(config.values))
+    model = unloaded_model(config)
     if form := spec.quantisation:
         only_experts = WeightFormat.of(config.dims).experts_only
         by_path = config.values.get("quantization") or {}
         packs = partial(_packs, by_path, form.group_size, only_experts)
         quantize(model, **form.model_dump(), class_predicate=packs)
-    patch_arithmetic(model, config)
+    patch_model(model, config)
     model.set_dtype(getattr(mx, dtype))
     model.apply(partial(filled, 0))
     model.eval()

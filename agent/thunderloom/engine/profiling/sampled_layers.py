@@ -15,7 +15,13 @@ from thunderloom.engine.intercept import intercept, restore
 from thunderloom.engine.profiling.components import component_at
 from thunderloom.engine.profiling.dummy_weights import noise
 from thunderloom.engine.profiling.recorder import Recorder
-from thunderloom.engine.profiling.trimming import Trim, is_projection, trim
+from thunderloom.engine.profiling.trimming import (
+    Trim,
+    is_lookup_table,
+    is_projection,
+    trim,
+    trim_table,
+)
 from thunderloom.engine.split.layer_output import filled, map_arrays
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
@@ -34,6 +40,8 @@ class SampledLayer:
                 self.trims.append(kept := trim(module, max_weights))
                 self.recorder.watch(module, path, kept.scale)
                 kept.install(module)
+            elif is_lookup_table(module):
+                trim_table(module)
             elif _is_router(path, module):
                 self.recorder.watch(module, path, 1)
         self.bytes = sum(weight.nbytes for weight in _weights(layer).values())

@@ -14,6 +14,7 @@ HELD_EXPERTS = 8
 
 _EXPERT_PART = 4  # a step reads several experts, so each may have this part of the limit
 _HEADS_PART = 16  # prefill applies these to the whole cache, not only to its own tokens
+_TABLE_ROWS = 1024
 _PLANES = ("weight", "scales", "biases", "bias")
 
 Forward = Callable[..., Any]
@@ -36,6 +37,17 @@ class Trim:
 
 def is_projection(module: Any) -> bool:
     return type(module).__name__.endswith("Linear") and "weight" in module
+
+
+def is_lookup_table(module: Any) -> bool:
+    return type(module).__name__.endswith("Embedding") and "weight" in module
+
+
+def trim_table(module: Any) -> None:
+    """A token reads a few rows of a lookup table, so its time does not depend on their number."""
+    rows = min(_TABLE_ROWS, module.weight.shape[0])
+    _keep(module, slice(rows))
+    intercept(module, lambda forward, indices: forward(indices % rows))
 
 
 def trim(module: Any, max_weights: int) -> Trim:

@@ -40,7 +40,8 @@ def _rms_norm(
     wide = x.astype(mx.float32)
     term = wide.square().sum(-1, keepdims=True) / divisor
     mean = redistribute(term, Partial(), Replicate(), tp_group)
-    return (wide * mx.rsqrt(mean + norm.eps) * norm.weight).astype(x.dtype)
+    scaled: mx.array = wide * mx.rsqrt(mean + norm.eps) * norm.weight
+    return scaled.astype(x.dtype)
 
 
 def _slice_qkvg(block: Any, share: _Share) -> None:

@@ -7,7 +7,7 @@ from math import lcm
 from typing import Any, Self
 
 import mlx.core as mx
-from mlx import nn
+from mlx.nn.layers.convolution import Conv1d
 
 from thunderloom.engine import lora
 from thunderloom.engine.tensor.group import TensorParallelGroup
@@ -92,7 +92,7 @@ def slice_fused(module: Any, segments: Sequence[tuple[int, Portion]]) -> None:
     """Slice a fused projection. Each segment has its length and its portion."""
     edges = list(accumulate(length for length, _ in segments))[:-1]
     for name in module.parameters().keys() - lora.BY_INPUT:
-        dim = 0 if isinstance(module, nn.Conv1d) else _output_dim(name)
+        dim = 0 if isinstance(module, Conv1d) else _output_dim(name)
         pieces = zip(mx.split(module[name], edges, dim), segments, strict=True)
         own = [portion.take(piece, dim) for piece, (_, portion) in pieces]
         module[name] = mx.concatenate(own, dim)

@@ -15,7 +15,7 @@ from thunderloom.models.spec.layer_work import layer_work
 from thunderloom.models.spec.quantisation import quantisation_of
 from thunderloom.models.spec.safetensors_header import TensorInfo
 from thunderloom.models.spec.tensor_parallel import EXPERTS, with_tensor_parallelism
-from thunderloom.models.spec.weights import Tensors, group_weights, total_bytes
+from thunderloom.models.spec.weights import Tensors, Weights, group_weights, total_bytes
 
 _FLOATS = {"BF16": "bfloat16", "F16": "float16", "F32": "float32"}
 

@@ -58,7 +58,8 @@ def quantisation_of(dims: ModelDims) -> Quantisation | None:
     if method == "compressed-tensors":
         method = released.get("format")
     if method == "pack-quantized":
-        weights = next((scheme["weights"] for scheme in weight_schemes(released)), {})
+        schemes = (scheme["weights"] for scheme in weight_schemes(released))
+        weights: Mapping[str, Any] = next(schemes, {})
         return _affine(weights.get("num_bits", 4), weights.get("group_size", 32))
     return {"mxfp4": MXFP4, "mxfp8": MXFP8}.get(str(method).partition("-")[0])
 

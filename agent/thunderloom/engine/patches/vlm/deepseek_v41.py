@@ -41,6 +41,14 @@ def read_token_map(model: Any, folder: Path) -> None:
             raise ValueError("its n-gram tables need tokenizer.json or engram_token_map.json.")
 
 
+def use_dummy_token_map(model: Any) -> None:
+    """For a model without weights, which has no tokenizer either."""
+    if hasattr(model, "engram_hash"):
+        config = model.config
+        tokens = [n % config.engram_compressed_vocab_size for n in range(config.vocab_size)]
+        model.engram_hash = _library().NgramHashState(config, model.layout, token_map=tokens)
+
+
 def _forward(model: Any, _: Any, tokens: mx.array, cache: list[Any]) -> SimpleNamespace:
     copies = model.config.hc_mult
     hidden = mx.repeat(model.embed_tokens(tokens)[:, :, None], copies, axis=2)

@@ -30,6 +30,8 @@ class IndexedCache:
         self.caches = attention, index
 
     def __getattr__(self, name: str) -> Any:
+        if name == "caches":  # `copy` asks for attributes before it has set any
+            raise AttributeError(name)
         return getattr(self.caches[0], name)
 
     @property

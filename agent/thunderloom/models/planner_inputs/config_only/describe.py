@@ -12,16 +12,17 @@ from thunderloom.models.catalogue import find_planning_model, planning_models
 from thunderloom.models.hub.client import read_remote
 from thunderloom.models.local.store import LocalStore
 from thunderloom.models.planner_inputs.config_only.families import FAMILIES
+from thunderloom.models.planner_inputs.config_only.recorded_shapes import recorded_shapes
 from thunderloom.models.planner_inputs.config_only.weight_format import (
     WeightFormat,
     check_bits,
     with_bits,
-    with_non_expert_bits,
+    with_module_bits,
 )
-from thunderloom.models.planner_inputs.config_only.weight_shapes import weight_shapes
+from thunderloom.models.planner_inputs.config_only.weight_shapes import WeightShapes, weight_shapes
 from thunderloom.models.references import nearest_names, resolve_reference
-from thunderloom.models.spec.architectures import architecture_of
 from thunderloom.models.spec.checkpoint import WEIGHT_FILES, Checkpoint, read_checkpoint, read_json
+from thunderloom.models.spec.config import read_config
 from thunderloom.models.spec.describe import describe_checkpoint, main_dtype
 from thunderloom.models.spec.dimensions import ModelDims
 from thunderloom.models.spec.from_manifest import checkpoint_from_manifest
@@ -35,15 +36,9 @@ def describe_for_planning(reference: str, bits: str | None = None) -> ModelSpec:
 
 def describe_variant(entry: CatalogueEntry, variant: CatalogueVariant) -> ModelSpec:
     """Describe a variant from the catalogue alone, without the disk or the network."""
-    source, config = ModelSource(ref=variant.ref), entry.config
-    if variant.spared_bits:
-        dims = ModelDims(architecture_of(config, source.name), config)
-        config = with_non_expert_bits(
-            config, weight_shapes(dims, FAMILIES[dims.architecture]), variant.spared_bits
-        )
-    return describe_checkpoint(
-        source, _converted(source, Checkpoint(config, {}), variant.bits), on_disk=False
-    )
+    source = ModelSource(ref=variant.ref)
+    checkpoint = Checkpoint(_config_of(entry, variant), {})
+    return describe_checkpoint(source, _converted(source, checkpoint, variant.bits), on_disk=False)
 
 
 def describe_with_config(reference: str, bits: str | None) -> tuple[ModelSpec, dict[str, Any]]:
@@ -57,10 +52,17 @@ def describe_with_config(reference: str, bits: str | None) -> tuple[ModelSpec, d
     return describe_checkpoint(source, wanted, on_disk and wanted is found), wanted.config
 
 
+def _config_of(entry: CatalogueEntry, variant: CatalogueVariant | None) -> dict[str, Any]:
+    if not (variant and variant.module_bits):
+        return entry.config
+    shapes = _shapes(ModelSource(ref=entry.name), read_config(entry.config, entry.name).dims)
+    return with_module_bits(entry.config, shapes, variant.module_bits)
+
+
 def _converted(source: ModelSource, found: Checkpoint, bits: str | None) -> Checkpoint:
     """The checkpoint converted to `bits`, or `found` itself if its tensors already match."""
     config = found.config
-    dims = ModelDims(architecture_of(config, source.name), config)
+    dims = read_config(config, source.name).dims
     stored = WeightFormat.of(dims)
     if found.tensors:
         stored = replace(stored, dtype=main_dtype(found.tensors.values()))
@@ -70,19 +72,20 @@ def _converted(source: ModelSource, found: Checkpoint, bits: str | None) -> Chec
         return found
     if found.tensors and stored.quantisation is None:
         shapes = {name: info.shape for name, info in found.tensors.items()}
-    elif family := FAMILIES.get(dims.architecture):
-        shapes = weight_shapes(dims, family)
     else:
-        cause = (
-            f"{source.name} is a {dims.architecture} model, whose size its config does not give."
-        )
-        fix = "Give its Hugging Face id, or a folder with its weights, in the bits that you want."
-        raise ThunderloomError.of("model", cause, fix)
-    return replace(
-        found,
-        config=config,
-        tensors=WeightFormat.of(ModelDims(dims.architecture, config)).store(shapes),
-    )
+        shapes = _shapes(source, dims)
+    tensors = WeightFormat.of(read_config(config, source.name).dims).store(shapes)
+    return replace(found, config=config, tensors=tensors)
+
+
+def _shapes(source: ModelSource, dims: ModelDims) -> WeightShapes:
+    if family := FAMILIES.get(dims.architecture):
+        return weight_shapes(dims, family)
+    if shapes := recorded_shapes(source.ref):
+        return shapes
+    cause = f"{source.name} is a {dims.architecture} model, whose size its config does not give."
+    fix = "Give its Hugging Face id, or a folder with its weights, in the bits that you want."
+    raise ThunderloomError.of("model", cause, fix)
 
 
 def _find(text: str) -> tuple[ModelSource, Checkpoint, bool]:
@@ -91,7 +94,8 @@ def _find(text: str) -> tuple[ModelSource, Checkpoint, bool]:
     if built_in and not Path(text).is_dir():
         # Prefer a downloaded copy, because profiles are keyed by its fingerprint.
         here = _on_disk(ModelSource(ref=built_in.ref)) if built_in.variants else None
-        return here or (ModelSource(ref=built_in.name), Checkpoint(built_in.config, {}), False)
+        config = _config_of(built_in, next(iter(built_in.variants), None))
+        return here or (ModelSource(ref=built_in.name), Checkpoint(config, {}), False)
     source = ModelSource(ref=_resolve(text))
     if source.is_folder:
         return source, *_read_folder(Path(source.ref))

@@ -46,13 +46,16 @@ def with_bits(config: dict[str, Any], bits: str, dtype: str) -> dict[str, Any]:
     return changed
 
 
-def with_non_expert_bits(
-    config: dict[str, Any], weights: Iterable[str], bits: int
+def with_module_bits(
+    config: dict[str, Any], weights: Iterable[str], module_bits: Mapping[str, int]
 ) -> dict[str, Any]:
-    """The config of a model with MXFP4 experts, after mlx-lm quantises the rest to `bits`."""
-    spared = (name.removesuffix(".weight") for name in weights if not EXPERTS.search(name))
-    by_module = {module: {"bits": bits, "group_size": _GROUP_SIZE} for module in spared}
-    return config | {"quantization": _MXFP4 | by_module}
+    """The config of a conversion that keeps the modules that match a pattern in other bits."""
+    by_module: dict[str, Any] = {}
+    for module in (name.removesuffix(".weight") for name in weights):
+        bits = next((bits for key, bits in module_bits.items() if re.search(key, module)), None)
+        if bits:
+            by_module[module] = bits < 16 and {"bits": bits, "group_size": _GROUP_SIZE}
+    return config | {"quantization": config.get("quantization", _MXFP4) | by_module}
 
 
 @dataclass(frozen=True)
