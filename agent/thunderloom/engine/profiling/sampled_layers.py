@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
+from unittest.mock import patch
 
 import mlx.core as mx
 from mlx.utils import tree_flatten
@@ -90,11 +91,13 @@ def capture_arguments(model: Any, cached_tokens: int, tokens: int) -> dict[int, 
         return forward(*args, **kwargs)
 
     cache, layers = make_prompt_cache(model), list(model.layers)
-    for earlier in _earlier_steps(cached_tokens, tokens):
-        model(mx.zeros((1, earlier), mx.int32), cache=cache)
-    for index, layer in enumerate(layers):
-        intercept(layer, partial(note, index))
-    model(mx.zeros((1, tokens), mx.int32), cache=cache)
+    # Some models start evaluating in mid-pass, which would fill every untrimmed layer.
+    with patch.object(mx, "async_eval", lambda *_: None):
+        for earlier in _earlier_steps(cached_tokens, tokens):
+            model(mx.zeros((1, earlier), mx.int32), cache=cache)
+        for index, layer in enumerate(layers):
+            intercept(layer, partial(note, index))
+        model(mx.zeros((1, tokens), mx.int32), cache=cache)
     for layer in layers:
         restore(layer)
     return taken
