@@ -30,7 +30,7 @@ def write_checkpoint(folder, reference):
 def our_logits(folder, length, cuts=()):
     """`cuts`: the layers at which further pipeline stages start."""
     with checkpoint_view(folder) as view:
-        models = [open_model(view, folder.name) for _ in range(len(cuts) + 1)]
+        models = [open_model(view, folder.name, length) for _ in range(len(cuts) + 1)]
         bounds = pairwise([0, *cuts, len(models[0].layers)])
         shards = [ModelShard(model, range(*own)) for model, own in zip(models, bounds, strict=True)]
         caches = [shard.new_cache() for shard in shards]

@@ -15,9 +15,11 @@ from tests.support.architectures.caching import batch, exact, resume
 from tests.support.architectures.pipeline import agree, cut, whole_logits
 from tests.support.architectures.pool import WINDOW
 from tests.support.architectures.stores import Stores, Texts
+from tests.support.architectures.weights import describe_folder
 from tests.support.ranks import on_ranks
 from tests.support.sweeps import sampled
 from tests.support.tensor_cases import compare_with_whole
+from thunderloom.domain.deployment import Workload
 from thunderloom.engine.loading.model import open_model
 from thunderloom.engine.patches import arithmetic
 from thunderloom.engine.patches.block_sparse import _with_sparse_mask
@@ -87,8 +89,13 @@ def test_patches_hold_in_a_tensor_stage(tmp_path):
 
 @pytest.mark.parametrize(
     ("settings", "longest"),
-    [(longrope(8), 4096), (rope(1e4, "dynamic", 2048, factor=4.0), 2048), (LLAMA_3, 131072)],
+    [(longrope(8), 131072), (rope(1e4, "dynamic", 2048, factor=4.0), 2048), (LLAMA_3, 131072)],
 )
 def test_the_context_ends_where_cached_keys_would_have_to_be_rotated_anew(settings, longest):
     config = json.loads(REFERENCES["llama"]["config"]) | settings
     assert read_config(config, "model").dims.max_context == longest
+
+
+def test_longrope_keeps_to_its_short_factors_unless_a_longer_context_is_asked_for(tmp_path):
+    spec = describe_folder(write_checkpoint(tmp_path, REFERENCES["phi3/longrope"]))
+    assert (Workload.default_for(spec).context_tokens, spec.max_context) == (4096, 131072)

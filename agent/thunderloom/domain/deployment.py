@@ -39,7 +39,7 @@ class Workload(Frozen):
 
     @classmethod
     def default_for(cls, spec: ModelSpec) -> "Workload":
-        longest = max(16, spec.max_context or DEFAULT_CONTEXT_TOKENS)
+        longest = max(16, spec.short_context or spec.max_context or DEFAULT_CONTEXT_TOKENS)
         return cls(context_tokens=min(DEFAULT_CONTEXT_TOKENS, longest))
 
 

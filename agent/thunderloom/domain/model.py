@@ -145,6 +145,7 @@ class ModelSpec(Frozen):
     hidden_size: int
     vocab_size: int
     max_context: int | None = None
+    short_context: int | None = None  # a longer context uses LongRoPE's long factors throughout
     dtype: str
     quantisation: Quantisation | None = None
     has_experts: bool = False

@@ -54,11 +54,12 @@ def serve(pipe: AgentPipe, openblas: bool) -> NoReturn:
     ends_stage = assignment.node == ring.group_of(assignment.node)[-1]
     device = _start_device(pipe.config, openblas)
     with model_view(pipe.config.folders, with_tokenizer=is_leader) as view:
+        name, context_tokens = assignment.spec.name, assignment.workload.context_tokens
         model_shards = {
-            stage: ModelShard(open_model(view, assignment.spec.name), stage.layers)
+            stage: ModelShard(open_model(view, name, context_tokens), stage.layers)
             for stage in filter(None, ring.stages_of(assignment.node))
         }
-        tokenizer = open_tokenizer(view, assignment.spec.name) if is_leader else None
+        tokenizer = open_tokenizer(view, name) if is_leader else None
         defaults = model_defaults(generation_config(view))
 
     join = _await_join(pipe, device)

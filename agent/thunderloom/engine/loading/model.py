@@ -1,6 +1,7 @@
 """Opening a checkpoint as a model, lazily and strictly."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,7 @@ _MISMATCH = re.compile(
 )
 
 
-def open_model(view: Path, name: str) -> Any:
+def open_model(view: Path, name: str, context_tokens: int = 0) -> Any:
     """Open the model lazily. Refuse a checkpoint that would leave a weight uninitialised."""
     config = read_config(read_json(view / "config.json"), name)
     try:
@@ -36,7 +37,7 @@ def open_model(view: Path, name: str) -> Any:
         raise ThunderloomError.of("model", _cause(name, error), _OTHER_CONVERSION) from error
     apply_adapter(model, view, name, config.architecture)
     restore_router_bias(model, config, weights)
-    patch_model(model, config)
+    patch_model(model, replace(config, context_tokens=context_tokens))
     return model
 
 

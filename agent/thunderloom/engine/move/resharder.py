@@ -55,7 +55,7 @@ class Resharder:
                 if before is None or after is None:
                     shards.append(None)
                     continue
-                model = open_model(view, assignment.spec.name)
+                model = open_model(view, assignment.spec.name, assignment.workload.context_tokens)
                 slots = slots or first_used_slots(model)  # the same on every lap
                 shard = shard_stage(
                     ModelShard(model, after.layers),

@@ -73,7 +73,7 @@ def apply_rotary(model: Any, config: ModelConfig) -> None:
             for module in layer.modules():
                 for name, child in module.items():
                     if type(child) in stale:
-                        module[name] = _rebuilt(child, rotary)
+                        module[name] = _rebuilt(child, rotary.for_context(config.context_tokens))
 
 
 def _rebuilt(rope: Any, rotary: Rotary) -> Any:

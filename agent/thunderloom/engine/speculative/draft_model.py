@@ -111,7 +111,7 @@ def open_draft_model(
         own = open_tokenizer(view, spec.draft.name)
         if not _share_vocabulary(tokenizer, own):
             raise ThunderloomError(vocabulary_mismatch(spec, spec.draft))
-        model = open_model(view, spec.draft.name)
+        model = open_model(view, spec.draft.name, workload.context_tokens)
     if float32 and config.float32_fits:
         model.set_dtype(mx.float32)
     for part in (*model.layers, model):  # in turn, so few weights exist in both dtypes

@@ -37,6 +37,7 @@ class ModelConfig:
     architecture: str  # the name of the library's module
     values: dict[str, Any]  # what the library is given in place of config.json
     dims: ModelDims
+    context_tokens: int = 0  # of the deployment that runs it, which chooses LongRoPE's factors
 
 
 def read_config(published: Mapping[str, Any], model_name: str) -> ModelConfig:

@@ -13,6 +13,7 @@ from thunderloom.models.spec.kv_cache_size import CacheSize, cache_size
 from thunderloom.models.spec.layer_shards import attention_of, index_values, with_shards
 from thunderloom.models.spec.layer_work import layer_work
 from thunderloom.models.spec.quantisation import quantisation_of
+from thunderloom.models.spec.rotary import rotary_short_context
 from thunderloom.models.spec.safetensors_header import TensorInfo
 from thunderloom.models.spec.tensor_parallel import EXPERTS, with_tensor_parallelism
 from thunderloom.models.spec.weights import Tensors, Weights, group_weights, total_bytes
@@ -59,6 +60,7 @@ def _describe(
         hidden_size=dims.hidden_size,
         vocab_size=dims.vocab_size,
         max_context=dims.max_context,
+        short_context=rotary_short_context(dims.settings),
         dtype=dtype,
         quantisation=quantisation,
         has_experts=any(total_bytes(tensors, EXPERTS) for tensors in weights.layers),

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 _ORIGINAL = "original_max_position_embeddings"
+_BY_LENGTH = ("factor", "mscale")  # LongRoPE has a `short_` and a `long_` one of each
 _OLDER_NAMES = {"su": "longrope", "mrope": "default"}  # for text, M-RoPE's three axes are one
 
 
@@ -27,11 +28,25 @@ class Rotary:
     @property
     def context_limit(self) -> int | None:
         """The length past which every position is rotated anew, so that the KV cache is stale."""
+        is_fixed = self.kind != "dynamic" or self.parameters.get("alpha")  # as Hunyuan's base is
+        return None if is_fixed else self.longest or None
+
+    @property
+    def short_context(self) -> int | None:
+        """The longest context that LongRoPE's short factors serve."""
         get = self.parameters.get
-        if self.kind == "dynamic" and not get("alpha"):  # Hunyuan's `alpha` fixes the base
-            return self.longest or None
         short, long = ((get(f"{at}_factor"), get(f"{at}_mscale")) for at in ("short", "long"))
         return self.original if self.kind == "longrope" and short != long else None
+
+    def for_context(self, context_tokens: int) -> "Rotary":
+        """A longer context takes LongRoPE's long factors from its first token, as in vLLM.
+
+        transformers switches to them within a sequence, which would leave the cached keys stale.
+        """
+        if context_tokens <= (self.short_context or context_tokens):
+            return self
+        long = {f"short_{name}": self.parameters.get(f"long_{name}") for name in _BY_LENGTH}
+        return replace(self, parameters={**self.parameters, **long})
 
     @property
     def magnitude(self) -> float:
@@ -73,6 +88,11 @@ def rotaries(settings: Mapping[str, Any]) -> dict[str, Rotary]:
 def rotary_context_limit(settings: Mapping[str, Any]) -> int | None:
     limits = (rotary.context_limit for rotary in rotaries(settings).values())
     return min(filter(None, limits), default=None)
+
+
+def rotary_short_context(settings: Mapping[str, Any]) -> int | None:
+    lengths = (rotary.short_context for rotary in rotaries(settings).values())
+    return min(filter(None, lengths), default=None)
 
 
 def _rotary(own: Mapping[str, Any], settings: Mapping[str, Any]) -> Rotary:
