@@ -31,9 +31,9 @@ def by_layer(full, sliding):
     return {"rope_parameters": {FULL: full["rope_parameters"], SLIDING: sliding["rope_parameters"]}}
 
 
-def longrope(pairs, **more):
+def longrope(pairs, original=4096, **more):
     short, long = ([1.0 + step * pair for pair in range(pairs)] for step in (0.1, 3.0))
-    return rope(1e4, "longrope", 131072, 4096, short_factor=short, long_factor=long, **more)
+    return rope(1e4, "longrope", 131072, original, short_factor=short, long_factor=long, **more)
 
 
 BANDS = {"low_freq_factor": 1.0, "high_freq_factor": 4.0}
@@ -79,6 +79,18 @@ MINIMAX_M3 = rope(5e6, partial_rotary_factor=0.5) | {
     "layer_types": [FULL, "minimax_m3_sparse", "minimax_m3_sparse", "minimax_m3_sparse"],
     "mlp_layer_types": ["dense", "sparse", "sparse", "sparse"],
 }
+QWEN_4 = QWEN_35 | {
+    "hc_lowrank": 16,
+    "ple_layer_ids": [2],
+    "ple_embed_dim": 64,
+    "ngram_vocab_size_base": 100,
+    "split_ngram_parts": 2,
+    "indexer_n_heads": 16,
+    "indexer_kv_heads": 1,
+    "indexer_head_dim": 16,
+    "indexer_budget": 24,
+    "indexer_compress_ratio": 4,
+}
 
 # By `model_type`, and after a slash what sets the case apart.
 _SETTINGS = {
@@ -87,6 +99,7 @@ _SETTINGS = {
     "bailing_hybrid": LATENT | {"layer_group_size": 2},
     "cohere": {"use_qk_norm": True},
     "cohere2": WINDOW | rope(5e4),
+    "cohere2_moe": MIXED | rope(5e4),
     "dbrx": {
         "attn_config": {"kv_n_heads": 2, "clip_qkv": 2.0, "rope_theta": 5e5},
         "ffn_config": {"hidden_size": 64, "ffn_hidden_size": 32, "moe_top_k": 2},
@@ -126,6 +139,7 @@ _SETTINGS = {
     },
     "falcon_h1/grouped_norm": {"mamba_rms_norm": True, "mamba_n_groups": 2},
     "falcon_mamba": {"intermediate_size": 128},
+    "flint": MIXED,
     "gemma": {},
     "gemma2": WINDOW | {"query_pre_attn_scalar": 24, "attn_logit_softcapping": 2.0},
     "gemma3": GEMMA_3,
@@ -163,10 +177,12 @@ _SETTINGS = {
     "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1, "use_mamba_kernels": False},
     "kimi_k25": LATENT | KIMI | UNTIED,
     "kimi_linear": LATENT | HYBRID | {"q_lora_rank": None},
+    "kolibri1": MIXED,
     "laguna": MIXED
     | by_layer(rope(5e5, "yarn", None, 4096, factor=32.0, partial_rotary_factor=0.5), rope(1e4)),
     "lfm2": {"layer_types": ["conv", FULL, "conv", FULL], "block_multiple_of": 16},
     "lfm2_moe": {"layer_types": ["conv", FULL, "conv", FULL]},
+    "lfm3": WINDOW,
     "llama": LLAMA_3,
     "llama/biases": LINEAR_ROPE | {"attention_bias": True, "mlp_bias": True},
     "llama/dynamic": rope(1e4, "dynamic", 80, factor=4.0),
@@ -180,6 +196,7 @@ _SETTINGS = {
     "mellum": MIXED | by_layer(OLMO_3, rope(1e4)),
     "mimo_v2_flash": WINDOW | {"head_dim": 24},
     "minicpm3": LATENT | longrope(8) | {"dim_model_base": 32},
+    "minicpm5_moe": {},
     "minimax_m2": rope(5e6, partial_rotary_factor=0.5),
     "minimax_m3_vl": MINIMAX_M3,
     "ministral": MIXED,
@@ -201,6 +218,9 @@ _SETTINGS = {
     "phi": {},
     "phi3": WINDOW,
     "phi3/longrope": longrope(6, partial_rotary_factor=0.75),
+    "phi3/long_factors": longrope(6, 64, partial_rotary_factor=0.75) | {ORIGINAL: 64},
+    "phimoe/long_factors": longrope(8, 64, short_mscale=1.1, long_mscale=1.3)
+    | {"attention_bias": True, "lm_head_bias": True},
     "phimoe": WINDOW
     | longrope(8, short_mscale=1.24, long_mscale=1.24)
     | {"attention_bias": True, "lm_head_bias": True},
@@ -219,19 +239,7 @@ _SETTINGS = {
     "qwen3_next": rope(1e7, partial_rotary_factor=0.25),
     "qwen3_vl": QWEN_VL,
     "qwen3_vl_moe": QWEN_VL | UNTIED,
-    "qwen4_exp": QWEN_35
-    | {
-        "hc_lowrank": 16,
-        "ple_layer_ids": [2],
-        "ple_embed_dim": 64,
-        "ngram_vocab_size_base": 100,
-        "split_ngram_parts": 2,
-        "indexer_n_heads": 16,
-        "indexer_kv_heads": 1,
-        "indexer_head_dim": 16,
-        "indexer_budget": 24,
-        "indexer_compress_ratio": 4,
-    },
+    **dict.fromkeys(("qwen4", "qwen4_exp", "qwen4_moe"), QWEN_4),
     "recurrent_gemma": {"attention_window_size": 24, "num_key_value_heads": 1},
     "seed_oss": rope(1e7),
     "smollm3": QWEN_YARN,

@@ -9,10 +9,12 @@ from tests.support.architectures.weights import describe_folder
 from tests.support.sweeps import sampled
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.engine.loading import model as loading
+from thunderloom.engine.loading import weights
 from thunderloom.engine.patches import arithmetic
 
 REFERENCES = load_references()
 USUAL = ["deepseek_v3", "gemma3", "gpt_oss", "llama", "qwen2", "qwen3_moe/yarn", "qwen3_5_moe"]
+USUAL += ["minicpm3", "phi3/long_factors"]
 
 # What mlx-lm gets wrong, by the patch that mends it. The first of each runs in `make test`.
 MENDED = {
@@ -24,7 +26,6 @@ MENDED = {
     "keep_router_weights": ["jamba"],
     "normalise_by_group": ["mamba2", "falcon_h1/grouped_norm"],
     "restore_router_bias": ["ernie4_5_moe"],
-    "scale_tied_head": ["minicpm3"],
 }
 SAVED_OTHERWISE = ["gpt2", "gpt_oss", "kimi_k25", "kimi_linear", "muse_glimmer", "olmo_hybrid"]
 SAVED_OTHERWISE += ["qwen3_vl_moe"]
@@ -78,8 +79,13 @@ def test_mlx_lm_still_differs_without_the_patch(patch, name, tmp_path, monkeypat
     assert error_of(name, tmp_path) > TOLERANCE
 
 
+def test_mlx_lm_still_leaves_a_tied_minicpm_head_unscaled(tmp_path, monkeypatch):
+    monkeypatch.setattr(weights, "_SCALE_ONLY_UNTIED", ())
+    assert error_of("minicpm3", tmp_path) > TOLERANCE
+
+
 @pytest.mark.parametrize("name", SAVED_OTHERWISE)
 def test_mlx_lm_still_cannot_read_what_transformers_saves(name, tmp_path, monkeypatch):
-    monkeypatch.setattr(loading, "in_library_form", lambda weights, _: weights)
+    monkeypatch.setattr(loading, "in_library_form", lambda saved, _: saved)
     with pytest.raises(ThunderloomError):
         loading.open_model(write_checkpoint(tmp_path, REFERENCES[name]), name)

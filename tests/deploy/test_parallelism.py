@@ -53,7 +53,8 @@ async def test_a_model_with_metal_kernels_is_split_elsewhere_and_says_why_it_is_
         shutil.copy(file, folder)
     deployment = await deploy(client, folder, "node1*2+node2:0-2,node3:3-5")
     result = await ask(client, deployment, STORY, max_tokens=6)
-    assert result.token_ids == greedy_tokens(folder, STORY, 6, patched=True)
+    expected = greedy_tokens(folder, STORY, 6, patched=True, tokenizer_folder=tiny_model)
+    assert result.token_ids == expected
     for worker in deployment.workers:
         assert "routing run as plain MLX operations on " in worker.device.fallback
 

@@ -31,15 +31,23 @@ async def test_a_bad_plan_starts_nothing(client, tiny_model, node2_settings, pla
     assert not any(node.reserved_bytes for node in status.nodes)
 
 
+def without_weights(model, folder, ending):
+    shutil.copytree(model, folder)
+    weights = mx.load(str(model / "model.safetensors"))
+    kept = {name: weight for name, weight in weights.items() if not name.endswith(ending)}
+    mx.save_safetensors(str(folder / "model.safetensors"), kept)
+    return DeployRequest(model=str(folder), plan="node1:0-2,node2:3-5")
+
+
 async def test_a_checkpoint_that_lacks_a_weight_never_loads(client, tiny_model, tmp_path):
-    folder = shutil.copytree(tiny_model, tmp_path / "partial")
-    weights = mx.load(str(tiny_model / "model.safetensors"))
-    del weights["model.layers.4.mlp.up_proj.weight"]
-    mx.save_safetensors(str(folder / "model.safetensors"), weights)
-    started = await client.deploy(DeployRequest(model=str(folder), plan="node1:0-2,node2:3-5"))
+    in_one_layer = without_weights(tiny_model, tmp_path / "one", "4.mlp.up_proj.weight")
+    with pytest.raises(ThunderloomError, match=r"lacks the weight mlp.up_proj.weight in layer 4"):
+        await client.deploy(in_one_layer)
+    # The headers look consistent, so only a worker notices.
+    started = await client.deploy(without_weights(tiny_model, tmp_path / "all", "up_proj.weight"))
     phases = set()
     with pytest.raises(
-        ThunderloomError, match=r"lacks the weight model.layers.4.mlp.up_proj.weight"
+        ThunderloomError, match=r"lacks the weight model.layers.0.mlp.up_proj.weight and 5 more"
     ):
         await client.wait_ready(started.id, lambda d: phases.update(w.phase for w in d.workers))
     assert phases <= {"waiting", "checking"}

@@ -4,7 +4,6 @@ import shutil
 
 import mlx.core as mx
 import pytest
-from mlx_lm.generate import generate_step
 from mlx_lm.utils import load_tokenizer
 
 from tests.support.architectures import VLM_NAMES, save_model, tiny_config, tiny_model
@@ -22,8 +21,13 @@ CHUNK_TOKENS = 16
 def whole_model_s_tokens(model, tokenizer):
     turn = [{"role": "user", "content": STORY}]
     prompt = mx.array(tokenizer.apply_chat_template(turn, add_generation_prompt=True))
-    steps = generate_step(prompt, model, max_tokens=COUNT, prefill_step_size=CHUNK_TOKENS)
-    return tuple(int(token) for token, _ in steps)
+    cache, tokens = model.make_cache(), []
+    for start in range(0, len(prompt), CHUNK_TOKENS):
+        logits = model(prompt[None, start : start + CHUNK_TOKENS], cache)
+    for _ in range(COUNT):
+        tokens.append(int(logits[0, -1].argmax()))
+        logits = model(mx.array([tokens[-1:]]), cache)
+    return tuple(tokens)
 
 
 @pytest.mark.parametrize("name", sampled(VLM_NAMES, usual=["deepseek_v4"]))

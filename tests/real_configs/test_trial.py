@@ -18,6 +18,7 @@ CONFIG = {
     "num_experts": 192,
     "num_experts_per_tok": 6,
     "vocab_size": 150000,
+    "max_position_embeddings": 65536,
     "rope_parameters": {"rope_type": "linear", "factor": 2.0, "rope_theta": 3e6},
     "quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]},
 }

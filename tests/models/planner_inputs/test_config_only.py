@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.architectures import save_model, tiny_config
 from thunderloom.domain.problem import ThunderloomError
+from thunderloom.models.catalogue import find_planning_model
 from thunderloom.models.planner_inputs.config_only import describe_for_planning
 from thunderloom.models.planner_inputs.config_only.families import FAMILIES
 
@@ -53,8 +54,9 @@ def test_bits_set_the_size(bits, each):
     assert 8 * spec.weight_bytes / spec.parameters == pytest.approx(each, rel=0.001)
 
 
-def test_a_release_with_only_its_experts_in_4_bits_is_counted_so():
-    released, converted = (describe_for_planning("gpt-oss-120b", bits) for bits in ("4", "8"))
+def test_a_release_with_only_its_experts_in_4_bits_is_counted_so(tmp_path):
+    folder = config_only(tmp_path, find_planning_model("gpt-oss-120b").config)
+    released, converted = (describe_for_planning(folder, bits) for bits in ("4", "8"))
     assert released.head_bytes == 2 * released.vocab_size * released.hidden_size
     assert converted.head_bytes < 0.6 * released.head_bytes
 
@@ -77,12 +79,12 @@ def test_real_weights_of_any_architecture_can_be_sized_in_other_bits(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"model_type": "mamba"}, "mamba model, whose size its config does not give"),
+        (tiny_config("mamba"), "mamba model, whose size its config does not give"),
         ({"intermediate_size": None}, "intermediate_size is missing"),
         ({"hidden_size": "64"}, "in quotes"),
         ({"num_hidden_layers": 10**9}, "the limit is"),
         ({"quantization": {"bits": 0, "group_size": 0}}, "from 2 to 8 bits"),
-        ({"quantization": 4}, "does not give the model's size"),
+        ({"quantization": 4}, "quantization is 4, and should be an object"),
     ],
 )
 def test_a_config_that_gives_no_size_is_refused(tmp_path, changes, words):

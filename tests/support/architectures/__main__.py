@@ -1,16 +1,21 @@
 """`make architectures`: the thorough walk, which rewrites the table and the page.
 
-Given names, it walks only those thoroughly. A new name needs a row in the table first.
+Given names, it walks only those thoroughly, and any that the table lacks.
 """
 
 import sys
 
 from tests.support.architectures.report import reports
 from tests.support.architectures.walk import ALL_NAMES, walk
+from thunderloom.models.spec.architectures import ArchitectureSupport, architecture_table
 
-chosen = sys.argv[1:] or ALL_NAMES
-if unknown := set(chosen) - set(ALL_NAMES):
+chosen = set(sys.argv[1:] or ALL_NAMES)
+if unknown := chosen - set(ALL_NAMES):
     sys.exit(f"There are no such architectures as {', '.join(sorted(unknown))}.")
+verdicts = architecture_table().verdicts
+for name in set(ALL_NAMES) - verdicts.keys():  # a model cannot be built without a row
+    verdicts[name] = ArchitectureSupport(status="untested")
+    chosen.add(name)
 findings = {}
 for name in ALL_NAMES:
     findings[name] = finding = walk(name, thorough=name in chosen)

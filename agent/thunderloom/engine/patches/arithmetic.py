@@ -11,11 +11,7 @@ from thunderloom.engine.patches.activations import apply_gelu
 from thunderloom.engine.patches.block_sparse import apply_block_sparsity
 from thunderloom.engine.patches.rotary import apply_pairing, apply_rotary
 from thunderloom.engine.patches.routers import keep_router_weights
-from thunderloom.engine.patches.scales import (
-    apply_falcon_multipliers,
-    normalise_by_group,
-    scale_tied_head,
-)
+from thunderloom.engine.patches.scales import apply_falcon_multipliers, normalise_by_group
 from thunderloom.engine.patches.windows import apply_windows
 from thunderloom.models.spec.config import ModelConfig
 
@@ -27,7 +23,6 @@ PATCHES: tuple[Callable[[Any, ModelConfig], None], ...] = (
     apply_gelu,
     keep_router_weights,
     apply_falcon_multipliers,
-    scale_tied_head,
     normalise_by_group,
 )
 

@@ -19,13 +19,6 @@ def apply_falcon_multipliers(model: Any, config: ModelConfig) -> None:
             intercept(layer.self_attn, partial(_times, model.args.attention_in_multiplier))
 
 
-def scale_tied_head(model: Any, config: ModelConfig) -> None:
-    """mlx-lm scales MiniCPM's logits only if its head is not the embedding."""
-    if config.architecture in ("minicpm", "minicpm3") and model.args.tie_word_embeddings:
-        scale = model.args.dim_model_base / model.args.hidden_size
-        intercept(model.model.norm, partial(_times, scale))
-
-
 def normalise_by_group(model: Any, config: ModelConfig) -> None:
     """A Mamba-2 mixer normalises each group of heads separately."""
     if config.architecture not in ("falcon_h1", "mamba2"):

@@ -88,7 +88,7 @@ def _by_letter(dims: ModelDims, layer: int) -> bool:
 _HAS_WINDOW: dict[str, _Rule] = {
     **dict.fromkeys(("afmoe", "exaone_moe", "gear", "gemma3n", "gemma4", "gemma4_text"), _by_kind),
     **dict.fromkeys(("laguna", "llama", "mellum", "ministral3", "olmo3"), _by_kind),
-    **dict.fromkeys(("mistral3", "pixtral", "smollm3"), _by_kind),
+    **dict.fromkeys(("mistral3", "pixtral"), _by_kind),
     **dict.fromkeys(("muse_glimmer", "muse_spark", "spark2_5", "step3p5"), _by_kind),
     **dict.fromkeys(("flint", "kolibri1", "lfm3", "step3p7"), _by_kind),
     "cohere2_moe": lambda dims, layer: (
