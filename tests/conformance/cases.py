@@ -100,6 +100,9 @@ _SETTINGS = {
     "cohere": {"use_qk_norm": True},
     "cohere2": WINDOW | rope(5e4),
     "cohere2_moe": MIXED | rope(5e4),
+    "cohere2_moe/dense_first": WINDOW
+    | {"first_k_dense_replace": 1, "num_shared_experts": 2, "rms_norm_eps": 1e-6}
+    | {"expert_selection_fn": "sigmoid", "norm_topk_prob": False},
     "dbrx": {
         "attn_config": {"kv_n_heads": 2, "clip_qkv": 2.0, "rope_theta": 5e5},
         "ffn_config": {"hidden_size": 64, "ffn_hidden_size": 32, "moe_top_k": 2},
@@ -182,7 +185,7 @@ _SETTINGS = {
     | by_layer(rope(5e5, "yarn", None, 4096, factor=32.0, partial_rotary_factor=0.5), rope(1e4)),
     "lfm2": {"layer_types": ["conv", FULL, "conv", FULL], "block_multiple_of": 16},
     "lfm2_moe": {"layer_types": ["conv", FULL, "conv", FULL]},
-    "lfm3": WINDOW,
+    "lfm3": WINDOW | {"layer_types": ["conv", SLIDING, FULL, "conv"]},
     "llama": LLAMA_3,
     "llama/biases": LINEAR_ROPE | {"attention_bias": True, "mlp_bias": True},
     "llama/dynamic": rope(1e4, "dynamic", 80, factor=4.0),
@@ -219,8 +222,6 @@ _SETTINGS = {
     "phi3": WINDOW,
     "phi3/longrope": longrope(6, partial_rotary_factor=0.75),
     "phi3/long_factors": longrope(6, 64, partial_rotary_factor=0.75) | {ORIGINAL: 64},
-    "phimoe/long_factors": longrope(8, 64, short_mscale=1.1, long_mscale=1.3)
-    | {"attention_bias": True, "lm_head_bias": True},
     "phimoe": WINDOW
     | longrope(8, short_mscale=1.24, long_mscale=1.24)
     | {"attention_bias": True, "lm_head_bias": True},

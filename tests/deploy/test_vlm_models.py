@@ -13,6 +13,7 @@ from tests.support.checkpoints import TINY_LLAMA
 from tests.support.cluster import STORY, ask, deploy
 from tests.support.sweeps import sampled
 from thunderloom.domain.tuning import Tuning
+from thunderloom.engine.schedule.admission import STATE_TAIL_TOKENS
 
 COUNT = 6
 CHUNK_TOKENS = 16
@@ -46,9 +47,13 @@ async def test_a_pipeline_prefills_in_chunks_and_keeps_its_prefixes_through_a_mo
 
     async def answer(cut):
         plan = f"node1:0-{cut - 1},node2:{cut}-{spec.layer_count - 1}"
-        deployment = await deploy(client, folder, plan, tuning=Tuning(chunk_tokens=CHUNK_TOKENS))
+        # One sequence fills the budget of a stage that has only short windows, leaving no room.
+        options = {"concurrency": 2, "tuning": Tuning(chunk_tokens=CHUNK_TOKENS)}
+        deployment = await deploy(client, folder, plan, **options)
         return await ask(client, deployment, STORY, max_tokens=COUNT)
 
     fresh, moved = await answer(first), await answer(last)
     assert fresh.token_ids == moved.token_ids == expected
-    assert (fresh.cached_tokens, moved.cached_tokens) == (0, moved.prompt_tokens - 1)
+    has_state = any(layer.state_bytes or layer.cache_window for layer in spec.layers)
+    tail = STATE_TAIL_TOKENS if has_state else 1
+    assert (fresh.cached_tokens, moved.cached_tokens) == (0, moved.prompt_tokens - tail)

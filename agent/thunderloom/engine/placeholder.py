@@ -39,6 +39,9 @@ def to_tensor(array: Any) -> Tensor:
     return Tensor(str(array.dtype).rpartition(".")[2], array.shape, bytes(memoryview(array)))
 
 
+def dtype_of(tensor: Tensor) -> mx.Dtype:
+    return mx.bool_ if tensor.dtype == "bool" else getattr(mx, tensor.dtype)
+
+
 def _view_as(raw: mx.array, like: Tensor) -> mx.array:
-    dtype = mx.bool_ if like.dtype == "bool" else getattr(mx, like.dtype)
-    return raw.view(dtype).reshape(like.shape)
+    return raw.view(dtype_of(like)).reshape(like.shape)

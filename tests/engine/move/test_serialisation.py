@@ -26,6 +26,11 @@ def test_a_leaf_arrives_as_it_left():
     assert mx.array_equal(leaf.values, sent.values)
 
 
+def test_an_empty_mask_keeps_its_type():
+    (mask,) = deserialise(serialise([mx.zeros((1, 0), mx.bool_)]), [])
+    assert (mask.shape, mask.dtype) == ((1, 0), mx.bool_)
+
+
 def test_a_payload_cannot_ask_for_a_class_that_the_model_does_not_use():
     with pytest.raises(FrameError, match="KVCache"):
         deserialise(PAYLOAD, [RotatingKVCache(max_size=8)])

@@ -26,6 +26,19 @@ _NOTES = {
     ),
     "nanbeige": "A checkpoint that loops over its layers is never split.",
 }
+# The families that cluster owners ask for most.
+_MOST_WANTED = {
+    "DeepSeek V4": "deepseek_v4",
+    "DeepSeek V4.1": "deepseek_v41_engram",
+    "GLM-5.2 and 5.3": "glm_moe_dsa_shared",
+    "GLM-5.3 Flash": "glm5_next",
+    "Kimi K3": "kimi_k3",
+    "MiMo V2.6": "mimo_v2",
+    "MiniMax M3": "minimax_m3_vl",
+    "Muse Spark": "muse_spark",
+    "Qwen3.8 Flash Next": "qwen4_exp",
+}
+_LACKS = {"batches": "batching", "resumes": "prefix caching", "quantises": "a quantised KV cache"}
 
 
 def reports(findings):
@@ -72,12 +85,21 @@ def _page(table, findings):
         steps=", ".join(map(str, STEP_SIZES)),
         window=WINDOW,
         tolerance=f"{TOLERANCE:g}",
+        most_wanted="\n".join(_wanted_row(*each, table) for each in _MOST_WANTED.items()),
         rows="\n".join(_row(name, finding, table) for name, finding in findings.items()),
     )
 
 
 def _shares(name):
     return "any shares" if name in ANY_SHARES else "equal shares" if name in EQUAL_SHARES else ""
+
+
+def _wanted_row(family, name, table):
+    caching = table.verdicts[name].caching
+    left = [_LACKS[ability] for ability, holds in caching if not holds]
+    left += [] if _shares(name) else ["tensor stages"]
+    cells = [family, f"`{name}`", "yes" if caching.batches else "no", _shares(name) or "no"]
+    return f"| {' | '.join([*cells, ', '.join(left)])} |"
 
 
 def _row(name, finding, table):

@@ -12,7 +12,7 @@ from typing import Any
 import mlx.core as mx
 
 from thunderloom.engine.loop.frame import ITEM_BYTES, FrameError, Tensor
-from thunderloom.engine.placeholder import to_array, to_tensor
+from thunderloom.engine.placeholder import dtype_of, to_array, to_tensor
 from thunderloom.engine.split.cache_kinds import batched_class
 
 _LENGTH = struct.Struct("<Q")
@@ -74,7 +74,7 @@ class _Reader:
                     raise ValueError("a shape must hold only integers")
                 data = self.take(prod(shape) * ITEM_BYTES[dtype])
                 tensor = Tensor(dtype, tuple(shape), data)
-                return to_array(tensor) if data else mx.zeros(shape, getattr(mx, dtype))
+                return to_array(tensor) if data else mx.zeros(shape, dtype_of(tensor))
             case {"list": items}:
                 return list(map(self.build, items))
             case {"tuple": items}:

@@ -33,6 +33,7 @@ _EXPECTED: dict[Kind, tuple[type | tuple[type, ...], str]] = {
     "object": (dict, "an object"),
     "any": (object, ""),
 }
+_CHOOSES_NORM = "cohere2_moe", "rms_norm_eps"  # null stands for LayerNorm
 _QUOTED = re.compile(r"\s*(?:true|false|[-+]?[\d.][\d,_.]*(?:e[-+]?\d+)?)\s*", re.IGNORECASE)
 
 
@@ -96,7 +97,10 @@ def require_complete(settings: Mapping[str, Any], schema: ConfigSchema) -> None:
         raise SettingError(f"it lacks {', '.join(missing)}")
     for name in schema.read.keys() & settings.keys():
         is_needed = name in schema.required and name in _SIZES
-        if settings[name] is None and (is_needed or name.endswith(("_eps", "_epsilon"))):
+        is_eps = (
+            name.endswith(("_eps", "_epsilon")) and (schema.architecture, name) != _CHOOSES_NORM
+        )
+        if settings[name] is None and (is_needed or is_eps):
             raise wrong_value(name, None, "a number")
     heads, groups = settings.get("num_attention_heads"), settings.get("num_key_value_heads")
     is_grouped = "num_key_value_heads" in schema.read and "kv_lora_rank" not in schema.read

@@ -53,7 +53,8 @@ def rope_settings(settings: Settings, schema: ConfigSchema) -> dict[str, Any]:
         if _is_nested(given) and len(given) == 1:  # Step's one default is for every layer type
             (given,) = given.values()
     if "rope_parameters" in schema.read and _is_nested(defaults or given):
-        return _for_each_type(given, defaults)
+        found = _for_each_type(given, defaults)
+        return _proportional_as_default(found) if schema.architecture == "lfm3" else found
     if _is_nested(given):
         nested = {
             kind: _complete(settings, rope, defaults.get(kind, {}))
@@ -78,6 +79,22 @@ def _for_each_type(given: Settings, defaults: Settings) -> dict[str, Any]:
         for kind, rope in nested.items()
     }
     return {"rope_parameters": checked} if given else {}
+
+
+def _proportional_as_default(found: Settings) -> dict[str, Any]:
+    """What transformers calls `proportional` is the only rotation that mlx-vlm's LFM3 has."""
+    return {
+        "rope_parameters": {
+            kind: rope | dict.fromkeys(_TYPE, "default")
+            if _is_unscaled_proportional(rope)
+            else rope
+            for kind, rope in found["rope_parameters"].items()
+        }
+    }
+
+
+def _is_unscaled_proportional(rope: Settings) -> bool:
+    return rope["rope_type"] == "proportional" and rope.get("factor") in (None, 1)
 
 
 def _is_nested(rope: Settings) -> bool:

@@ -165,6 +165,11 @@ _BY_ARCHITECTURE: dict[str, dict[str, Any]] = {
         "qk_rope_head_dim": lambda own: int(own["head_dim"] * own["partial_rotary_factor"]),
     },
     "falcon_h1": {"head_dim": _head_dim},
+    "flint": {
+        "no_rope_layer_indices": lambda own: [
+            layer for layer, kind in enumerate(own["layer_types"] or ()) if kind == FULL
+        ]
+    },
     "glm_moe_dsa": _ROUTED_AS_DEEPSEEK | {"moe_layer_freq": 1},
     "glm_moe_dsa_shared": _ROUTED_AS_DEEPSEEK | {"moe_layer_freq": 1},
     "gpt2": {"n_ctx": _same_as("n_positions")},
@@ -191,6 +196,7 @@ _BY_ARCHITECTURE: dict[str, dict[str, Any]] = {
         "swa_num_key_value_heads": lambda own: 2 * own["num_key_value_heads"],
         "swa_v_head_dim": _same_as("v_head_dim"),
     },
+    "minicpm5_moe": {"use_gated_attention": True},
     "minimax": {
         "rotary_dim": lambda own: int(own["head_dim"] * own.get("partial_rotary_factor", 1)),
         "shared_intermediate_size": 0,

@@ -13,6 +13,7 @@ _VENDOR_ROPE_KINDS = ("deepseek_yarn", "telechat3-yarn")
 _FEWER_ROPE_KINDS = {
     **dict.fromkeys(("internlm2", "internlm3"), ("default", "dynamic", "linear")),
     **dict.fromkeys(("nemotron", "qwen2_moe"), ("default", "linear")),
+    "lfm3": ("default",),
     "phi3": ("default", "linear", "longrope"),
 }
 
@@ -37,6 +38,7 @@ _FIXED: dict[str, _Values] = {
     "falcon_h1": dict.fromkeys(  # its multipliers are folded into weights, and not into biases
         ("attention_bias", "mamba_proj_bias", "mlp_bias", "projectors_bias"), (False,)
     ),
+    "flint": {"decoder_sparse_step": (1,), "norm_topk_prob": (True,)},
     "gemma": _CAUSAL | {"hidden_act": _ANY_GELU},
     **dict.fromkeys(("gemma2", "gemma3n", "gemma4", "gemma4_text", "recurrent_gemma"), _GEMMA),
     **dict.fromkeys(("gemma3", "gemma3_text"), _GEMMA | {"final_logit_softcapping": ()}),
@@ -44,6 +46,7 @@ _FIXED: dict[str, _Values] = {
     "gpt_neox": {"hidden_act": _ANY_GELU},
     "gpt_oss": {"swiglu_alpha": (1.702,), "swiglu_limit": (7,)},
     "laguna": {"moe_apply_router_weight_on_input": (False,)},
+    "lfm3": {"attention_bias": (False,), "use_attention_gate": (True,)},
     "minimax_m3_vl": {"hidden_act": (*_SILU, "swigluoai")},
     "nanochat": {
         "hidden_act": ("relu2",),
