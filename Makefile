@@ -3,10 +3,11 @@ BIN := .venv/bin
 VARIANTS ?= macos15 macos26
 APP_TOOLS := .tools/app-tools
 TORCH := .tools/torch
+CODING_AGENTS := .tools/coding-agents
 BUNDLER := PYTHONPATH=packaging:$(APP_TOOLS) $(BIN)/python -m bundler
 
 .PHONY: run test sweep lint setup app check-app linux-app pins architectures check-install cabling
-.PHONY: catalogue conformance real-configs check-upgrade pytest test-setup
+.PHONY: coding-agents catalogue conformance real-configs check-upgrade pytest test-setup
 .PHONY: transfers soak recovery figures bench accuracy tour smoothness
 
 run: setup
@@ -83,6 +84,14 @@ real-configs: test-setup
 # Record the weight shapes of the catalogue's models, after a change to it or to the libraries.
 catalogue: setup
 	$(BIN)/python -m tests.support.catalogue_shapes
+
+# Claude Code, Codex and OpenCode each edit a file. It needs npm, and root on Linux.
+coding-agents: test-setup $(CODING_AGENTS)
+	CODING_AGENTS=$(CODING_AGENTS)/node_modules/.bin unshare --net sh -c \
+		'ip link set lo up && $(BIN)/pytest tests/api/coding_agents/edit_a_file.py'
+
+$(CODING_AGENTS): tests/api/coding_agents/package.json
+	mkdir -p $@ && cp $< $@ && npm install --prefix $@ --no-audit --no-fund && touch $@
 
 # Install from a wheel and from git, and answer a prompt with each.
 check-install: setup

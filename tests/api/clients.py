@@ -19,7 +19,7 @@ def body_for(path, text="Hello", /, **fields):
     messages = [{"role": "user", "content": text}]
     prompt = {COMPLETIONS: {"prompt": text}, RESPONSES: {"input": text}}
     limit = "max_output_tokens" if path == RESPONSES else "max_tokens"
-    return {"model": "any", limit: 4} | prompt.get(path, {"messages": messages}) | fields
+    return {"model": "default", limit: 4} | prompt.get(path, {"messages": messages}) | fields
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,11 @@
 """A fake agent whose replies follow a test's script."""
 
 import asyncio
+import json
 
 from thunderloom.domain.deployment import Deployment, Workload
 from thunderloom.domain.plan import Plan
-from thunderloom.domain.request import Finished, Prefill, Result, Token
+from thunderloom.domain.request import Finished, Prefill, Result, Token, ToolCallDelta
 from thunderloom.domain.status import Status
 from thunderloom.protocol import control
 from thunderloom.protocol.route_table import RouteTable
@@ -27,7 +28,11 @@ def deployment(model="maker/Model", state="ready"):
 
 
 def token(text="", **fields):
-    return Token(id=1, text=text, latency_ms=1, **fields)
+    deltas = [
+        ToolCallDelta(id=call.id, name=call.name, arguments=json.dumps(call.arguments))
+        for call in fields.get("tool_calls", ())
+    ]
+    return Token(id=1, text=text, latency_ms=1, call_deltas=deltas, **fields)
 
 
 def reply_of(*tokens, reason="end_of_sequence"):

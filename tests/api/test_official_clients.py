@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.api.clients import CHAT, COMPLETIONS, HELLO, MESSAGES, PATHS, RESPONSES
+from tests.api.clients import CHAT, COMPLETIONS, HELLO, MESSAGES, PATHS, RESPONSES, body_for
 
 SCHEMA = {
     "type": "object",
@@ -53,6 +53,7 @@ async def test_a_chat_takes_what_agents_send(real, stream):
             {"role": "tool", "tool_call_id": "a", "content": "No."},
         ],
         tools=[{"type": "function", "function": WEATHER}],
+        tool_choice="none",  # this model has no format for calls
         max_completion_tokens=3,
         stop="never said",
         temperature=0,
@@ -68,7 +69,7 @@ async def test_a_chat_takes_what_agents_send(real, stream):
 async def test_usage_counts_the_cached_prompt_as_each_vendor_does(real):
     await real.ask(CHAT)
     chat, responses, messages = [(await real.ask(p)).usage for p in (CHAT, RESPONSES, MESSAGES)]
-    counted = await real.anthropic.beta.messages.count_tokens(model="any", messages=HELLO)
+    counted = await real.anthropic.beta.messages.count_tokens(model="default", messages=HELLO)
     cached = chat.prompt_tokens_details.cached_tokens
     assert 0 < cached < chat.prompt_tokens == responses.input_tokens == counted.input_tokens
     assert responses.input_tokens_details.cached_tokens == cached
@@ -87,7 +88,7 @@ async def test_several_seeded_choices_are_the_same_streamed_or_not(real):
     settings = {"n": 3, "seed": 7, "temperature": 1, "logprobs": True, "top_logprobs": 2}
     whole = await real.ask(CHAT, **settings)
     async with real.openai.chat.completions.stream(
-        model="any", messages=HELLO, max_tokens=4, **settings
+        model="default", messages=HELLO, max_tokens=4, **settings
     ) as stream:
         await stream.until_done()
     streamed = stream.current_completion_snapshot
@@ -123,14 +124,15 @@ async def test_even_a_random_model_follows_a_schema(real, path, fields):
 
 
 @pytest.mark.parametrize("path", PATHS)
-async def test_a_name_that_is_a_path_gets_the_default_and_loads_nothing(
-    real, client, path, tiny_model, smollm_folder
+async def test_a_name_that_is_a_path_is_refused_and_loads_nothing(
+    real, client, path, smollm_folder
 ):
     async def deployed():
         return [(item.model, item.epoch) for item in (await client.status()).deployments]
 
     before = await deployed()
-    assert (await real.ask(path, model=str(smollm_folder))).model == str(tiny_model)
+    status, _ = await real.refusal(path, json=body_for(path, model=str(smollm_folder)))
+    assert status == 404
     assert await deployed() == before
 
 

@@ -13,7 +13,8 @@ from thunderloom.domain.request import Request
 from thunderloom.serving.router import MAX_REQUESTS
 
 BAD_SCHEMA = {"type": "json_schema", "schema": {"type": "nonsense"}}
-BAD_CALL = {"id": "a", "function": {"name": "f", "arguments": "{"}}
+FUNCTION = {"type": "function", "function": {"name": "f"}}
+LARK = {"type": "custom", "name": "sql", "format": {"type": "grammar", "syntax": "lark"}}
 
 
 def saying(content):
@@ -29,7 +30,17 @@ async def still_answers(real):
 @pytest.mark.parametrize(
     ("path", "fields", "named"),
     [
-        (CHAT, {"seed": -1}, "seed"),
+        (CHAT, {"seed": 0.5}, "seed"),
+        (CHAT, {"modalities": ["text", "audio"]}, "modalities.1"),
+        (CHAT, {"web_search_options": {}}, "web_search_options"),
+        (CHAT, {"guided_regex": "a"}, "guided_regex"),
+        (CHAT, {"chat_template_kwargs": {"tools": []}}, "chat_template_kwargs"),
+        (CHAT, {"messages": saying([{"type": "txt"}])}, "messages.0.content.0.type"),
+        (COMPLETIONS, {"best_of": 3}, "best_of"),
+        (RESPONSES, {"tools": [{"type": "code_interpreter"}]}, "tools.0.type"),
+        (RESPONSES, {"tools": [LARK]}, "tools.0.format"),
+        (RESPONSES, {"input": [{"type": "compaction"}]}, "input.0.type"),
+        (MESSAGES, {"mcp_servers": [{}]}, "mcp_servers"),
         (CHAT, {"stop": 5}, "stop"),
         (CHAT, {"n": 17}, "n"),
         (CHAT, {"n": 3, "num_beams": 2}, "n"),
@@ -41,11 +52,7 @@ async def still_answers(real):
         (CHAT, {"messages": [{"role": "king"}]}, "messages.0.role"),
         (CHAT, {"messages": saying(5)}, "messages.0.content"),
         (CHAT, {"messages": saying([{"type": "image_url"}])}, "messages.0.content.0.type"),
-        (
-            CHAT,
-            {"messages": [{"role": "assistant", "tool_calls": [BAD_CALL]}]},
-            "messages.0.tool_calls.0.function.arguments",
-        ),
+        (CHAT, {"tools": [FUNCTION]}, "tools"),  # this model has no format for them
         (CHAT, {"tools": [{"type": "function"}]}, "tools.0"),
         (CHAT, {"tool_choice": "required"}, "tool_choice"),
         (
@@ -91,7 +98,7 @@ async def test_the_beta_output_format_is_refused_and_its_replacement_is_named(re
     ("body", "status", "words"),
     [
         pytest.param(b'{"prompt": "caf\xe9"}', 400, "not UTF-8", id="latin-1"),
-        pytest.param(b'{"prompt": "\\ud800"}', 400, "not valid JSON", id="surrogate"),
+        pytest.param(b'{"prompt": "\\ud800"}', 400, "half of a surrogate pair", id="surrogate"),
         pytest.param(b'{"top_p": NaN}', 400, "not valid JSON", id="nan"),
         pytest.param(b"[]", 400, "JSON object", id="list"),
         pytest.param(b'{"a":' * 65 + b"1" + b"}" * 65, 400, "64 levels", id="nested"),

@@ -32,10 +32,10 @@ def reasons_and_calls(agent):
 async def test_a_chat_turn_round_trips(scripted, agent, stream):
     chat = scripted.openai.chat.completions
     if stream:
-        async with chat.stream(model="any", messages=HELLO) as events:
+        async with chat.stream(model="default", messages=HELLO) as events:
             (choice,) = (await events.get_final_completion()).choices
     else:
-        (choice,) = (await chat.create(model="any", messages=HELLO)).choices
+        (choice,) = (await chat.create(model="default", messages=HELLO)).choices
     assert choice.finish_reason == "tool_calls"
     assert choice.message.reasoning_content == TURN.reasoning
 
@@ -43,21 +43,21 @@ async def test_a_chat_turn_round_trips(scripted, agent, stream):
         {"role": "tool", "tool_call_id": call.id, "content": "Done"}
         for call in choice.message.tool_calls
     ]
-    await chat.create(model="any", messages=[*HELLO, choice.message, *results])
+    await chat.create(model="default", messages=[*HELLO, choice.message, *results])
     assert agent.request.messages[1:] == (TURN, *RESULTS)
 
 
 async def test_response_items_round_trip_as_one_turn(scripted, agent, stream):
     responses = scripted.openai.responses
     if stream:
-        async with responses.stream(model="any", input="Hello") as events:
+        async with responses.stream(model="default", input="Hello") as events:
             seen = [event async for event in events]
             response = await events.get_final_response()
         assert [event.sequence_number for event in seen] == list(range(len(seen)))
         done = [event.item.id for event in seen if event.type == "response.output_item.done"]
         assert done == [item.id for item in response.output]
     else:
-        response = await responses.create(model="any", input="Hello")
+        response = await responses.create(model="default", input="Hello")
     kinds = [item.type for item in response.output]
     assert kinds == ["reasoning", "message", "function_call", "function_call"]
     assert (response.status, response.output_text) == ("completed", TURN.content)
@@ -67,12 +67,12 @@ async def test_response_items_round_trip_as_one_turn(scripted, agent, stream):
         {"type": "function_call_output", "call_id": call.call_id, "output": "Done"}
         for call in response.output[2:]
     ]
-    await responses.create(model="any", input=[*HELLO, *response.output, *results], store=False)
+    await responses.create(model="default", input=[*HELLO, *response.output, *results], store=False)
     assert agent.request.messages[1:] == (TURN, *RESULTS)
 
 
 async def test_message_blocks_round_trip(scripted, agent, stream):
-    messages, fields = scripted.anthropic.messages, {"model": "any", "max_tokens": 100}
+    messages, fields = scripted.anthropic.messages, {"model": "default", "max_tokens": 100}
     if stream:
         async with messages.stream(messages=HELLO, **fields) as events:
             message = await events.get_final_message()

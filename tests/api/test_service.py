@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from tests.api.clients import API_ERRORS, CHAT, MESSAGES, body_for, clients_of
+from tests.api.clients import API_ERRORS, CHAT, MESSAGES, RESPONSES, body_for, clients_of
 from tests.api.scripted import STARTED, deployment
 from thunderloom.api.service import ApiService
 from thunderloom.domain.api import ApiSettings
@@ -79,12 +79,42 @@ async def test_health_is_200_only_while_the_default_can_answer(service, agent):
         assert await clients.health() == 503
 
 
-async def test_a_name_picks_its_model_and_any_other_the_default(service, agent):
+async def test_a_name_picks_its_model_and_a_hosted_one_the_default(service, agent):
     agent.deployments = [deployment("maker/First"), deployment("maker/Second")]
     async with serving(service, default_model="maker/Second") as clients:
         for name in ("maker/First", "first", "claude-opus-4"):
             await clients.ask(CHAT, model=name)
     assert [item.deployment for item in agent.asked] == ["maker/First"] * 2 + ["maker/Second"]
+
+
+@pytest.mark.parametrize("name", ["maker/Firts", "gpt-oss-120b", "opus-mt"])
+async def test_a_model_that_is_not_running_is_a_404_with_those_that_are(service, agent, name):
+    agent.deployments = [deployment("maker/First"), deployment("mlx-community/Qwen3-8B-4bit")]
+    async with serving(service) as clients:
+        status, error = await clients.refusal(CHAT, json=body_for(CHAT, model=name))
+        await clients.ask(CHAT, model="Qwen3 8B, 4-bit")
+    assert (status, error["code"]) == (404, "model_not_found")
+    assert error["message"].endswith("These are: First, Qwen3-8B-4bit.")
+    assert [item.deployment for item in agent.asked] == ["mlx-community/Qwen3-8B-4bit"]
+
+
+async def test_an_allowed_origin_may_use_the_api(service):
+    origins = {"https://a.example": 200, "moz-extension://1f": 200, "https://b.example": 403}
+    async with serving(
+        service, allowed_origins=["https://a.example", "moz-extension://*"]
+    ) as clients:
+        assert {name: await clients.health(headers={"Origin": name}) for name in origins} == origins
+
+
+async def test_a_requests_record_has_its_figures_and_none_of_its_text(service):
+    async with serving(service) as clients:
+        await clients.ask(RESPONSES, "A secret", tools=[{"type": "web_search"}])
+        await clients.refusal(CHAT, json=body_for(CHAT, messages=[{"role": "A secret"}]))
+    refused, answered = service.state().recent
+    assert refused.outcome == "400 Bad Request: messages"
+    assert (answered.prompt_tokens, answered.cached_tokens, answered.output_tokens) == (10, 4, 1)
+    assert (answered.outcome, answered.left_out) == ("Answered", ("the hosted tool web_search",))
+    assert "secret" not in service.state().model_dump_json()
 
 
 async def test_turning_it_off_ends_a_stream_with_an_error(service, agent):

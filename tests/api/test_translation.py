@@ -1,8 +1,12 @@
 """Translating each dialect's body into a `Request`."""
 
+from base64 import b64encode
+
 import pytest
 
 from tests.api.clients import CHAT, MESSAGES, PATHS, RESPONSES, body_for
+from thunderloom.api.dialects.translation import Translation
+from thunderloom.api.errors import ApiError
 from thunderloom.api.server import DIALECTS
 from thunderloom.domain.request import Message, Tool
 from thunderloom.domain.sampling import Sampling
@@ -14,14 +18,14 @@ TOOLS = {
     MESSAGES: [{"name": name, "input_schema": SCHEMA} for name in "ab"],
 }
 HOSTED_TOOLS = {
-    CHAT: [{"type": "custom", "custom": {"name": "patch"}}],
-    RESPONSES: [{"type": "web_search"}, {"type": "custom", "name": "patch", "format": {}}],
+    CHAT: [],
+    RESPONSES: [{"type": "web_search"}],
     MESSAGES: [{"type": "web_search_20250305", "name": "web_search"}],
 }
 
 
-def translate(path, **fields):
-    return DIALECTS[path].read(body_for(path) | fields).to_request()
+def translate(path, translation=None, **fields):
+    return DIALECTS[path].read(body_for(path) | fields).to_request(translation or Translation())
 
 
 @pytest.mark.parametrize("path", PATHS)
@@ -58,14 +62,17 @@ def test_every_setting_is_a_field_of_every_api(path):
         *((path, "required", "ab", True) for path in (CHAT, RESPONSES)),
         (CHAT, {"type": "function", "function": {"name": "b"}}, "b", True),
         (RESPONSES, {"type": "function", "name": "b"}, "b", True),
+        (CHAT, {"type": "allowed_tools", "allowed_tools": {"tools": TOOLS[CHAT][1:]}}, "b", False),
+        (RESPONSES, {"type": "allowed_tools", "tools": TOOLS[RESPONSES][1:]}, "b", False),
         (MESSAGES, {"type": "none"}, "", False),
         (MESSAGES, {"type": "any"}, "ab", True),
         (MESSAGES, {"type": "tool", "name": "b"}, "b", True),
     ],
 )
-def test_the_model_is_offered_the_chosen_functions_alone(path, choice, offered, required):
+def test_the_model_may_call_the_chosen_functions_alone(path, choice, offered, required):
     request = translate(path, tools=TOOLS[path] + HOSTED_TOOLS[path], tool_choice=choice)
-    assert request.tools == tuple(Tool(name=name, parameters=SCHEMA) for name in offered)
+    assert request.tools == tuple(Tool(name=name, parameters=SCHEMA) for name in offered and "ab")
+    assert request.allowed_tools == (("b",) if offered == "b" else None)
     assert request.must_call_tool == required
 
 
@@ -120,4 +127,72 @@ def test_a_picture_from_a_tool_becomes_a_note():
         translate(RESPONSES, input=[output]),
     ]
     notes = [request.messages[-1].content for request in requests]
-    assert notes == ["[image left out: this model reads only text]"] * 2
+    assert notes == ["[image left out: this model cannot read it]"] * 2
+
+
+def test_only_the_billing_header_is_dropped_from_a_system_prompt():
+    request = translate(MESSAGES, system="x-anthropic-billing-header: v=9.9; cch=1f;\nBe brief.")
+    assert request.messages[0].content == "Be brief."
+
+
+def test_media_are_refused_only_in_the_latest_message_and_never_from_a_coding_agent():
+    picture = {"role": "user", "content": [{"type": "input_audio"}]}
+    with pytest.raises(ApiError, match="reads only text"):
+        translate(CHAT, messages=[picture])
+    later, agent = Translation(), Translation.for_client({"User-Agent": "claude-cli/2.1"})
+    translate(CHAT, later, messages=[picture, {"role": "user", "content": "And now?"}])
+    translate(CHAT, agent, messages=[picture])
+    assert later.left_out == agent.left_out == ["audio"]
+
+
+NOTES = b64encode(b"the notes").decode()
+
+
+@pytest.mark.parametrize(
+    ("path", "part"),
+    [
+        (MESSAGES, {"type": "document", "source": {"type": "text", "data": "the notes"}}),
+        (MESSAGES, {"type": "document", "source": {"type": "content", "content": "the notes"}}),
+        (MESSAGES, {"type": "search_result", "content": [{"type": "text", "text": "the notes"}]}),
+        (CHAT, {"type": "file", "file": {"file_data": f"data:text/plain;base64,{NOTES}"}}),
+        (RESPONSES, {"type": "input_file", "filename": "a.md", "file_data": NOTES}),
+    ],
+)
+def test_a_document_reaches_the_model_as_text(path, part):
+    field = "input" if path == RESPONSES else "messages"
+    request = translate(path, **{field: [{"role": "user", "content": [part]}]})
+    assert "\nthe notes\n" in request.messages[0].content
+
+
+def test_what_the_specs_allow_is_accepted():
+    past = {"id": "a", "function": {"name": "f", "arguments": "not JSON"}}
+    request = translate(CHAT, seed=-1, messages=[{"role": "assistant", "tool_calls": [past]}])
+    assert request.sampling.seed == 2**63 - 1
+    assert request.messages[0].tool_calls[0].arguments == {"input": "not JSON"}
+
+
+def test_anthropics_settings_reach_the_request():
+    request = translate(
+        MESSAGES,
+        messages=[{"role": "user", "content": "Go."}, {"role": "assistant", "content": "{"}],
+        thinking={"type": "enabled", "budget_tokens": 2048},
+        output_config={"effort": "low"},
+        tools=[{"type": "bash_20250124", "name": "bash"}],
+        tool_choice={"type": "auto", "disable_parallel_tool_use": True},
+    )
+    assert (request.reasoning_budget, request.reasoning_effort) == (2048, "low")
+    assert (request.continue_final_message, request.parallel_tool_calls) == (True, False)
+    assert "command" in request.tools[0].parameters["properties"]
+
+
+def test_codexs_items_add_tools_and_messages():
+    patch = {"type": "custom", "name": "apply_patch"}
+    patch["format"] = {"type": "grammar", "syntax": "lark", "definition": "start: PATCH"}
+    note = {"type": "agent_message", "author": "helper", "content": "Done."}
+    translation = Translation()
+    request = translate(
+        RESPONSES, translation, input=[{"type": "additional_tools", "tools": [patch]}, note]
+    )
+    assert request.messages == (Message(role="user", content="helper: Done."),)
+    assert "start: PATCH" in request.tools[0].parameters["properties"]["input"]["description"]
+    assert translation.left_out == ["enforcing a tool's Lark grammar"]

@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import tomllib
+from pathlib import Path
 
 import pytest
 
@@ -27,10 +28,20 @@ def test_a_shell_hands_claude_code_every_value_unchanged(tmp_path, key):
 
 
 @pytest.mark.parametrize("key", [KEY, None])
-def test_codex_gets_a_provider_that_speaks_responses(key):
-    settings = tomllib.loads(codex(URL, key, MODEL, 65536).text)
+def test_codex_gets_a_provider_that_speaks_responses_and_a_model_with_apply_patch(tmp_path, key):
+    program = tmp_path / "codex"
+    program.write_text("#!/bin/sh\nprintf '%s\\0' \"$@\"\n")
+    program.chmod(0o700)
+    environment = {"PATH": f"{tmp_path}:/bin", "HOME": str(tmp_path)}
+    printed = subprocess.check_output(
+        codex(URL, key, MODEL, 65536).text, shell=True, env=environment
+    )
+    catalogue, *options = os.fsdecode(printed).split("\0")[1::2]
+    settings = tomllib.loads("\n".join(options))
     provider = settings["model_providers"][settings["model_provider"]]
-    assert (settings["model"], settings["model_context_window"]) == (MODEL, 65536)
+    (model,) = json.loads(Path(catalogue.partition("=")[2]).read_text())["models"]
+    assert (settings["model"], model["slug"], model["context_window"]) == (MODEL, MODEL, 65536)
+    assert model["apply_patch_tool_type"] == "freeform"
     assert (provider["base_url"], provider["wire_api"]) == (f"{URL}/v1", "responses")
     assert provider.get("experimental_bearer_token") == key
 

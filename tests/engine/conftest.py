@@ -4,7 +4,6 @@ from functools import cache
 
 import pytest
 
-from thunderloom.engine.formats.chat_format import HARMONY_MARKERS
 from thunderloom.engine.inputs.tokenizer_info import TokenizerInfo
 from thunderloom.engine.loading.tokenizer import open_tokenizer
 from thunderloom.engine.sampling.sampler import model_defaults
@@ -14,7 +13,8 @@ _TURNS = (
     "{% for tool_call in m.tool_calls %}CALL{% endfor %}{% endfor %}[assistant]"
 )
 _TAGS = ["<think>", "</think>", "<tool_call>", "</tool_call>"]
-# mlx-lm picks a parser by how the template writes a call.
+_HARMONY = "channel", "message", "end", "call", "return", "start", "constrain"
+# The format is detected by how the template writes a call.
 FORMATS = {
     "qwen3": (
         _TAGS,
@@ -22,7 +22,7 @@ FORMATS = {
         "",
     ),
     "glm": (_TAGS, "<tool_call><arg_key>", "<think>"),
-    "gpt-oss": ([*HARMONY_MARKERS, "<|start|>", "<|constrain|>"], "", ""),
+    "gpt-oss": ([f"<|{name}|>" for name in _HARMONY], "{# <|channel|><|message|> #}", ""),
     "strict": ([], "", "{{ raise_exception('No system role') if messages[0].role == 'system' }}"),
 }
 

@@ -1,5 +1,7 @@
 """Runs a request's decoding strategy against any function from tokens to logits."""
 
+import mlx.core as mx
+
 from thunderloom.domain.request import Token
 from thunderloom.engine.inputs.processor import process_request
 from thunderloom.engine.sampling.beam_search import BeamSearch
@@ -9,7 +11,7 @@ from thunderloom.protocol.worker import ResumeState
 
 def decode(request, tokenizer_info, logits_after):
     """Gives the prompt's text, and each sequence's token events and end."""
-    processed = process_request(request, tokenizer_info, context_tokens=2048)
+    processed = process_request(request, tokenizer_info, context_tokens=16_384)
     strategy = (
         BeamSearch(processed)
         if processed.sampling.num_beams > 1
@@ -27,3 +29,11 @@ def decode(request, tokenizer_info, logits_after):
                 events = []
         tokens = None if result.is_last else result.restart or [*tokens, result.token]
     return tokenizer_info.tokenizer.decode(processed.prompt.tokens), sequences
+
+
+def saying(info, script, split=False):
+    """Logits that say the script and then end. `split`: a token for each character."""
+    pieces = script if split else [script]
+    ids = [token for piece in pieces for token in info.tokenizer.encode(piece)]
+    ids.append(min(info.eos_token_ids))
+    return lambda _, done: 50.0 * (mx.arange(info.vocab_size) == ids[min(done, len(ids) - 1)])[None]

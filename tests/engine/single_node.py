@@ -2,6 +2,7 @@
 
 from collections import defaultdict, deque
 from contextlib import suppress
+from queue import SimpleQueue
 
 from tests.support.architectures.weights import describe_folder
 from thunderloom.domain.deployment import Workload
@@ -46,6 +47,7 @@ class Engine:
             ModelShard(open_model(folder, spec.name), stage.layers), stage, spec, None, True
         )
         ring, runner = Ring.of(replica), ModelRunner([held], None, True, workload.tuning)
+        self._processed = SimpleQueue()
         self._leader = Leader(
             ring, None, build_engine_core(self, ring, runner, tokenizer_info, proposer)
         )
@@ -55,6 +57,7 @@ class Engine:
     def run(self, *requests):
         """All at once. Gives the tokens of each."""
         self._commands += [Submit(request=request) for request in requests]
+        self._unprocessed = len(requests)
         with suppress(_IdleError):
             self._leader.run()
         replies = [self._parts.pop(request.id) for request in requests]
@@ -65,9 +68,15 @@ class Engine:
     def next_command(self, timeout_s):
         if self._commands:
             return self._commands.popleft()
+        if self._unprocessed:  # wait for them all, so that the batches are the same in every run
+            self._unprocessed -= 1
+            return self._processed.get()
         if timeout_s != 0:
             raise _IdleError
         return None
+
+    def post(self, result):
+        self._processed.put(result)
 
     def heartbeat(self, allowed_s):
         pass

@@ -13,10 +13,11 @@ from tests.support.architectures import tiny_config
 from tests.support.architectures.pool import VOCABULARY
 from tests.support.architectures.weights import save_model
 from tests.support.sweeps import sampled
+from thunderloom.api.dialects.translation import Translation
 from thunderloom.api.server import DIALECTS
 from thunderloom.domain.request import Request
 from thunderloom.domain.sampling import Sampling
-from thunderloom.engine.inputs.prompt import build_prompt
+from thunderloom.engine.inputs.tokenize import tokenize_request
 from thunderloom.engine.inputs.tokenizer_info import TokenizerInfo
 from thunderloom.engine.loading.model import open_model
 from thunderloom.engine.schedule.speculation import SpeculationPolicy
@@ -121,7 +122,7 @@ def agent_turn(messages, number):
         "messages": messages,
         "thinking": {"type": "enabled"},
     }
-    return DIALECTS["/v1/messages"].read(body).to_request()
+    return DIALECTS["/v1/messages"].read(body).to_request(Translation())
 
 
 @pytest.mark.parametrize("name", sampled(KINDS.values(), USUAL))
@@ -135,7 +136,7 @@ def test_a_tool_conversation_reuses_its_prefix(name, tokenizer_info_of, tmp_path
     messages, before, reusable, reused = [{"role": "user", "content": "Fix the bug."}], [], 0, 0
     for turn in range(20):
         request = agent_turn(messages, turn)
-        tokens = build_prompt(request, tokenizer_info).tokens
+        tokens = tokenize_request(request, tokenizer_info, 1536).tokens
         engine.run(request)
         reusable += common_prefix_length(before, tokens)
         reused += engine.prefills[0].cached_tokens

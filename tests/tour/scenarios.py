@@ -48,7 +48,13 @@ _SHEETS = (
         Command.PREDICTED_SPEED,
     ),
     *(Command.SELECT_LAYERS, Command.SAVE_PLAN, Command.CHAT_SETTINGS, Command.DELETE_CHAT),
-    *(Command.HUB_TOKEN, Command.API_PORT, Command.BENCHMARK, Command.INSTALL_COMMAND),
+    *(
+        Command.HUB_TOKEN,
+        Command.API_PORT,
+        Command.API_ORIGINS,
+        Command.BENCHMARK,
+        Command.INSTALL_COMMAND,
+    ),
     *(Command.ABOUT, Command.STOP_AND_QUIT, Command.QUIT),
 )
 

@@ -1,6 +1,7 @@
 """Reading a request's JSON body, with limits on its size, depth and upload time."""
 
 import asyncio
+import re
 
 from aiohttp import web
 from pydantic import TypeAdapter, ValidationError
@@ -13,6 +14,7 @@ from thunderloom.protocol.route import MAX_MESSAGE_BYTES
 MAX_BODY_BYTES = MAX_MESSAGE_BYTES // 2  # the `Request` must fit in a message between agents
 
 _UPLOAD_TIMEOUT_S = 60.0
+_SURROGATE = re.compile("unexpected end of hex escape|lone leading surrogate in hex escape")
 _SHALLOW_OBJECT: TypeAdapter[Json] = TypeAdapter(JsonObject)
 
 
@@ -38,4 +40,7 @@ async def read_body(http: web.Request) -> Json:
         message = f"The body must be a JSON object, nested at most {MAX_JSON_DEPTH} levels deep."
         raise ApiError(400, message) from None
     except ValueError as error:
-        raise ApiError(400, f"The body is not valid JSON: {error}.") from None
+        reason = _SURROGATE.sub(
+            "a string has half of a surrogate pair, such as \\\\ud800,", str(error)
+        )
+        raise ApiError(400, f"The body is not valid JSON: {reason}.") from None

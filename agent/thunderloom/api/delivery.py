@@ -60,7 +60,7 @@ async def send_stream(
                 if generation.is_finished:
                     await send(encoder.end())
                     break
-                # Tokens do not always send bytes: a tool call is held back until it is complete.
+                # Tokens do not always send bytes, since the parser may hold text back.
                 if time.monotonic() >= sent_s + timing.keep_alive_s:
                     await send(encoder.keep_alive())
                 event = await generation.next_event(sent_s + timing.keep_alive_s - time.monotonic())

@@ -10,6 +10,7 @@ Json = dict[str, Any]
 _STATUSES: Mapping[ProblemCode, int] = {
     "input": 400,
     "too_long": 400,
+    "bad_call": 502,
     "busy": 429,
     "unreachable": 503,
     "worker": 503,
@@ -22,7 +23,7 @@ _KINDS = {
     413: "request_too_large",
     429: "rate_limit_error",
 }
-_OPENAI_CODES = {401: "invalid_api_key", 429: "rate_limit_exceeded"}
+_OPENAI_CODES = {401: "invalid_api_key", 404: "model_not_found", 429: "rate_limit_exceeded"}
 
 
 class ApiError(Exception):
@@ -45,7 +46,8 @@ class ApiError(Exception):
         return self.for_anthropic() if is_anthropic else self.for_openai()
 
     def for_openai(self) -> Json:
-        kind, code = self._kind("server_error"), _OPENAI_CODES.get(self.status)
+        kind = self._kind("server_error")
+        code = _OPENAI_CODES.get(self.status) if self.status != 404 or self.field else None
         return {"error": {"message": str(self), "type": kind, "param": self.field, "code": code}}
 
     def for_anthropic(self) -> Json:

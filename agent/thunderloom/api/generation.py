@@ -8,6 +8,7 @@ from typing import Self
 
 from thunderloom.api.dialects.request import ApiRequest
 from thunderloom.api.errors import ApiError, ContextOverflowError
+from thunderloom.api.request_log import OpenRecord
 from thunderloom.domain.deployment import Deployment
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.request import Finished, Interrupted, ReplyEvent, Request
@@ -23,8 +24,15 @@ class Generation:
     """An async context manager. Leaving it closes the stream, which aborts the request."""
 
     def __init__(
-        self, agent: Endpoint, deployment: Deployment, api_request: ApiRequest, request: Request
+        self,
+        agent: Endpoint,
+        deployment: Deployment,
+        api_request: ApiRequest,
+        request: Request,
+        record: OpenRecord,
     ) -> None:
+        self.model = deployment.model
+        self._record = record
         self._agent = agent
         self._context_tokens = deployment.workload.context_tokens
         self._api_request = api_request
@@ -53,7 +61,9 @@ class Generation:
         except TimeoutError:
             return None
         if isinstance(event, ApiError):
+            self._record.fail(event)
             raise event
+        self._record.add(event)
         if isinstance(event, Finished):
             if event.result.finish_reason == "cancelled":
                 raise ApiError(503, "The request was cancelled before its reply was complete.")
@@ -95,9 +105,7 @@ class Generation:
 
     def _translate(self, error: ThunderloomError) -> ApiError:
         if error.code == "too_long":
-            request = self._message.request
-            characters = len(request.prompt or "") + sum(len(m.content) for m in request.messages)
-            return self._overflow(f"{characters} characters")
+            return self._overflow(f"{self._message.request.characters} characters")
         field = error.problems[0].field
         return ApiError.of(error, self._api_request.client_field_name(field) if field else None)
 

@@ -1,11 +1,18 @@
 """Choosing the deployment for a request's `model` field. A name never causes a model to load."""
 
+import re
 from collections.abc import Sequence
 
 from thunderloom.api.errors import ApiError, Json
 from thunderloom.domain.deployment import Deployment
-from thunderloom.domain.model import ModelSource
-from thunderloom.models.catalogue import catalogue
+from thunderloom.models.catalogue import find_variant, model_title
+
+# Coding agents ask for these by themselves, for small jobs. No open model has such a name.
+_HOSTED_MODEL = re.compile(
+    r"(?:\w+/)?(?:(?:claude|gemini|chatgpt|codex|davinci|babbage)-|gpt-[3-9]|o[1-9](?:-|$))"
+    r"|(?:default|opus|sonnet|haiku)?$",
+    re.IGNORECASE,
+)
 
 
 def choose_deployment(
@@ -13,6 +20,10 @@ def choose_deployment(
 ) -> Deployment:
     """The deployment may still be loading, in which case the request waits for it."""
     chosen = _named(deployments, name)
+    if chosen is None and not _HOSTED_MODEL.match(name):
+        offered = ", ".join(item.name for item in deployments if item.is_live)
+        others = f"These are: {offered}." if offered else "None is."
+        raise ApiError(404, f"No model named {name[:200]!r} is running. {others}", "model")
     if chosen is None and default:
         chosen = _named(deployments, default)
     elif chosen is None:
@@ -37,7 +48,7 @@ def describe_model(deployment: Deployment) -> Json:
         "owned_by": "thunderloom",
         "context_length": context_tokens,
         "type": "model",
-        "display_name": _short_name(deployment),
+        "display_name": model_title(deployment.model),
         "created_at": "1970-01-01T00:00:00Z",
         "lifecycle": "active",
         "max_input_tokens": context_tokens,
@@ -58,14 +69,15 @@ def _readiness(deployment: Deployment) -> tuple[bool, bool, bool]:
 
 def _named(deployments: Sequence[Deployment], name: str) -> Deployment | None:
     exact = (item for item in deployments if item.model == name)
-    similar = (item for item in deployments if name.casefold() in _other_names(item))
-    return next(exact, None) or next(similar, None)
+    similar = [item for item in deployments if name.casefold() in _other_names(item)]
+    if (found := next(exact, None)) is None and len(similar) > 1:
+        models = " or ".join(item.model for item in similar)
+        raise ApiError(400, f"Several running models have this name. Use {models}.", "model")
+    return found or next(iter(similar), None)
 
 
 def _other_names(deployment: Deployment) -> set[str]:
-    listed = (entry.name for entry in catalogue() if entry.ref == deployment.model)
-    return {name.casefold() for name in (deployment.model, _short_name(deployment), *listed)}
-
-
-def _short_name(deployment: Deployment) -> str:
-    return ModelSource(ref=deployment.model).name
+    names = [deployment.model, deployment.name, model_title(deployment.model)]
+    if found := find_variant(deployment.model):
+        names += [found[0].name, found[0].title]
+    return {name.casefold() for name in names}

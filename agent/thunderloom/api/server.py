@@ -1,5 +1,6 @@
 """The API's HTTP routes. They reach models only through the agent's control routes."""
 
+import asyncio
 import logging
 import socket
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -17,12 +18,15 @@ from thunderloom.api.dialects.completions import CompletionRequest
 from thunderloom.api.dialects.messages import MessagesRequest
 from thunderloom.api.dialects.request import ApiRequest
 from thunderloom.api.dialects.responses import ResponsesRequest
-from thunderloom.api.errors import ApiError
+from thunderloom.api.dialects.translation import Translation
+from thunderloom.api.errors import ApiError, Json
 from thunderloom.api.generation import Generation
 from thunderloom.api.models import choose_deployment, describe_model, list_models
+from thunderloom.api.request_log import OpenRecord, RequestLog
 from thunderloom.domain.api import ApiSettings
 from thunderloom.domain.deployment import Deployment
 from thunderloom.domain.problem import ThunderloomError
+from thunderloom.domain.request import Request
 from thunderloom.protocol import control
 from thunderloom.protocol.route import Empty, Endpoint
 
@@ -46,6 +50,7 @@ class ApiServer:
         self._agent = agent
         self._settings = settings
         self._timing = timing or KeepAliveTiming()
+        self.log = RequestLog()
         self._running: set[Generation] = set()
 
     @asynccontextmanager
@@ -69,12 +74,16 @@ class ApiServer:
         application = web.Application(
             middlewares=[_format_errors, self._check_access], client_max_size=MAX_BODY_BYTES
         )
-        application.on_response_prepare.append(_add_cors_headers)
+        application.on_response_prepare.append(self._add_cors_headers)
         routes = application.router
         routes.add_get("/health", self._health)
         routes.add_get("/v1/models", self._models)
         routes.add_get("/v1/models/{name:.+}", self._model)
-        routes.add_post("/v1/messages/count_tokens", self._count_tokens)
+        routes.add_post("/v1/messages/count_tokens", partial(self._count, MessagesRequest, {}))
+        counted = {"object": "response.input_tokens"}
+        routes.add_post(
+            "/v1/responses/input_tokens", partial(self._count, ResponsesRequest, counted)
+        )
         for path, dialect in DIALECTS.items():
             routes.add_post(path, partial(self._generate, dialect))
         return application
@@ -88,6 +97,9 @@ class ApiServer:
             check_key(request.headers, self._settings())
         return await handler(request)
 
+    async def _add_cors_headers(self, http: web.Request, response: web.StreamResponse) -> None:
+        response.headers.update(cors_headers(http.headers, self._settings()))
+
     async def _health(self, _: web.Request) -> web.Response:
         deployment = await self._choose("")
         if deployment.state != "ready":
@@ -100,27 +112,33 @@ class ApiServer:
     async def _model(self, http: web.Request) -> web.Response:
         return web.json_response(describe_model(await self._choose(http.match_info["name"])))
 
-    async def _count_tokens(self, http: web.Request) -> web.Response:
-        api_request = MessagesRequest.read(await read_body(http))
-        request = api_request.to_request()
-        generation = Generation(
-            self._agent, await self._choose(api_request.model), api_request, request
-        )
-        return web.json_response({"input_tokens": await generation.count_tokens()})
+    async def _count(
+        self, dialect: type[ApiRequest], envelope: Json, http: web.Request
+    ) -> web.Response:
+        _, generation = await self._prepare(dialect, http, OpenRecord(http.path, http.headers))
+        return web.json_response(envelope | {"input_tokens": await generation.count_tokens()})
 
     async def _generate(self, dialect: type[ApiRequest], http: web.Request) -> web.StreamResponse:
-        api_request = dialect.read(await read_body(http))
-        request = api_request.to_request()
+        with self.log.recording(http.path, http.headers) as record:
+            api_request, generation = await self._prepare(dialect, http, record)
+            send = send_stream if api_request.stream else send_json
+            async with generation:
+                self._running.add(generation)
+                try:
+                    encoder = api_request.encoder(generation.model)
+                    return await send(http, generation, encoder, self._timing)
+                finally:
+                    self._running.remove(generation)
+
+    async def _prepare(
+        self, dialect: type[ApiRequest], http: web.Request, record: OpenRecord
+    ) -> tuple[ApiRequest, Generation]:
+        body, translation = await read_body(http), Translation.for_client(http.headers)
+        # In a thread, since the body may have a PDF.
+        api_request, request = await asyncio.to_thread(_translate, dialect, body, translation)
         deployment = await self._choose(api_request.model)
-        send = send_stream if api_request.stream else send_json
-        async with Generation(self._agent, deployment, api_request, request) as generation:
-            self._running.add(generation)
-            try:
-                return await send(
-                    http, generation, api_request.encoder(deployment.model), self._timing
-                )
-            finally:
-                self._running.remove(generation)
+        record.model, record.left_out = deployment.model, translation.left_out
+        return api_request, Generation(self._agent, deployment, api_request, request, record)
 
     async def _choose(self, name: str) -> Deployment:
         return choose_deployment(await self._deployments(), name, self._settings().default_model)
@@ -143,5 +161,8 @@ async def _format_errors(request: web.Request, handler: Handler) -> web.StreamRe
     return web.json_response(error.for_client(request.path, request.headers), status=error.status)
 
 
-async def _add_cors_headers(http: web.Request, response: web.StreamResponse) -> None:
-    response.headers.update(cors_headers(http.headers))
+def _translate(
+    dialect: type[ApiRequest], body: Json, translation: Translation
+) -> tuple[ApiRequest, Request]:
+    api_request = dialect.read(body)
+    return api_request, api_request.to_request(translation)

@@ -48,7 +48,8 @@ class ApiService:
         if self._port and self._settings.on_network:
             hosts += [interface.address for interface in self._interfaces()]
         urls = tuple(f"http://{host}:{self._port}" for host in dict.fromkeys(hosts))
-        return ApiState(settings=self._settings, urls=urls, problem=self._problem)
+        recent = self._server.log.recent()
+        return ApiState(settings=self._settings, urls=urls, problem=self._problem, recent=recent)
 
     async def start(self) -> None:
         async with self._changing:

@@ -10,6 +10,8 @@ from thunderloom.domain.problem import Problem
 DEFAULT_API_PORT = 52731
 
 ApiKey = Annotated[str, Field(pattern=r"^[!-~]{8,256}$")]
+# A scheme and a host, as a browser sends it. A last * stands for any browser extension's id.
+Origin = Annotated[str, Field(pattern=r"^([a-z][a-z0-9+.-]*://[^/\s*]+|[a-z-]+-extension://\*)$")]
 
 
 class ApiSettings(Frozen):
@@ -17,7 +19,8 @@ class ApiSettings(Frozen):
     port: Annotated[int, Field(ge=0, le=65535)] = DEFAULT_API_PORT  # 0: any free port
     on_network: bool = False  # False: loopback only
     key: ApiKey | None = None
-    default_model: str | None = None  # serves unknown model names; None: the first deployment
+    default_model: str | None = None  # for requests that name none; None: the first deployment
+    allowed_origins: Annotated[tuple[Origin, ...], Field(max_length=32)] = ()  # beside this Mac's
 
     @model_validator(mode="after")
     def _has_key_if_public(self) -> Self:
@@ -26,7 +29,23 @@ class ApiSettings(Frozen):
         return self
 
 
+class RequestRecord(Frozen):
+    started_s: float  # Unix time
+    route: str
+    client: str  # the product in its User-Agent header
+    model: str | None = None
+    prompt_tokens: int | None = None
+    cached_tokens: int | None = None
+    output_tokens: int = 0
+    first_token_ms: float | None = None
+    total_ms: float | None = None  # None while it runs
+    outcome: str = ""
+    is_error: bool = False
+    left_out: tuple[str, ...] = ()  # what it asked for and did not get
+
+
 class ApiState(Frozen):
     settings: ApiSettings
     urls: tuple[str, ...] = ()  # without /v1, loopback first; empty while it is not listening
     problem: Problem | None = None  # why it is not listening, although enabled
+    recent: tuple[RequestRecord, ...] = ()  # newest first

@@ -9,6 +9,7 @@ from thunderloom.domain.base import Frozen
 ProblemCode = Literal[
     "input",  # a value that cannot be used
     "too_long",  # a prompt that the context cannot hold
+    "bad_call",  # a tool call that the model wrote wrongly
     "busy",  # a full queue
     "plan",  # a plan that is malformed or does not suit the model
     "memory",  # a plan that needs more than a node has

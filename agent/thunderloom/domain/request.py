@@ -1,9 +1,10 @@
 """A request for text, and the events of its reply."""
 
 import uuid
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, Field, JsonValue, model_validator
+from pydantic_core import to_json
 
 from thunderloom.domain.base import Frozen
 from thunderloom.domain.plan import Plan
@@ -12,6 +13,10 @@ from thunderloom.domain.sampling import Sampling
 
 MAX_JSON_DEPTH = 64
 MAX_TOOLS = 512
+MAX_MESSAGES = 10_000  # some templates take time that grows with the square of their number
+
+ReasoningEffort = Literal["low", "medium", "high", "xhigh", "max"]
+REASONING_EFFORTS: tuple[str, ...] = get_args(ReasoningEffort)
 
 FinishReason = Literal["end_of_sequence", "max_tokens", "stop_sequence", "cancelled"]
 
@@ -37,12 +42,28 @@ class Tool(Frozen):
     name: Annotated[str, Field(min_length=1, max_length=256)]
     description: str = ""
     parameters: JsonObject = Field(default_factory=dict)  # a JSON schema
+    strict: bool = False  # a grammar makes the arguments match it
+
+    @property
+    def declaration(self) -> dict[str, Any]:
+        """The tool in OpenAI's form, which templates expect."""
+        function = self.model_dump(include={"name", "description", "parameters"})
+        function["parameters"] = {"type": "object", "properties": {}} | function["parameters"]
+        return {"type": "function", "function": function}
 
 
 class ToolCall(Frozen):
     id: str = Field(default_factory=lambda: f"call_{uuid.uuid4().hex[:24]}")
     name: str
     arguments: JsonObject
+
+
+class ToolCallDelta(Frozen):
+    """The next piece of the JSON text of a call's arguments."""
+
+    id: str
+    name: str
+    arguments: str = ""
 
 
 class Message(Frozen):
@@ -57,13 +78,27 @@ class Request(Frozen):
     """Either `messages`, for the chat template, or a raw `prompt`, whose reply is not parsed."""
 
     id: str = Field(max_length=64, default_factory=lambda: uuid.uuid4().hex)
-    messages: tuple[Message, ...] = ()
+    messages: Annotated[tuple[Message, ...], Field(max_length=MAX_MESSAGES)] = ()
+    continue_final_message: bool = False  # which must be the assistant's
     prompt: str | tuple[Annotated[int, Field(ge=0)], ...] | None = None  # text, or token ids
     sampling: Sampling = Sampling()
     tools: Annotated[tuple[Tool, ...], Field(max_length=MAX_TOOLS)] = ()
-    must_call_tool: bool = False  # to force one particular tool, offer only that one
+    allowed_tools: Annotated[tuple[str, ...], Field(min_length=1)] | None = None  # None: all
+    must_call_tool: bool = False
+    parallel_tool_calls: bool = True
     json_schema: JsonObject | None = None  # the answer will match it
     thinking: bool | None = None  # None leaves it to the model's template
+    reasoning_effort: ReasoningEffort | None = None
+    reasoning_budget: Annotated[int, Field(ge=1)] | None = None  # in tokens
+    template_variables: JsonObject = Field(default_factory=dict)
+
+    @property
+    def characters(self) -> int:
+        """About how much text its prompt has, wherever that stands."""
+        calls = [call for message in self.messages for call in message.tool_calls]
+        structured = self.tools, calls, self.template_variables
+        texts = (len(message.content) + len(message.reasoning) for message in self.messages)
+        return len(self.prompt or "") + sum(texts) + sum(len(to_json(p)) for p in structured if p)
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -71,6 +106,14 @@ class Request(Frozen):
             raise ValueError("give either messages or a prompt")
         if self.must_call_tool and not (self.tools and self.messages):
             raise ValueError("a tool call can be required only in a chat with tools")
+        if unknown := set(self.allowed_tools or ()) - {tool.name for tool in self.tools}:
+            raise ValueError(f"allowed_tools names {min(unknown)!r}, which is not among the tools")
+        last = self.messages[-1] if self.messages[1:] else None
+        can_continue = last and last.role == "assistant" and not last.tool_calls
+        if self.continue_final_message and (self.must_call_tool or not can_continue):
+            raise ValueError("messages must end with an assistant's text, and require no call")
+        if self.reasoning_budget and self.sampling.num_beams > 1:
+            raise ValueError("reasoning_budget cannot be kept in a beam search")
         return self
 
 
@@ -79,6 +122,7 @@ class Logprob(Frozen):
 
     id: int
     token: str
+    bytes: tuple[int, ...] = ()  # exact, even if the token is only part of a character
     logprob: float
     top: tuple["Logprob", ...] = ()
 
@@ -112,14 +156,15 @@ class Prefill(Frozen):
 
 
 class Token(Frozen):
-    """A sampled token and its output, which is empty inside a character or a tool call."""
+    """A sampled token and its output, which is empty inside a character or a marker."""
 
     type: Literal["token"] = "token"
     sequence: int = 0
     id: int
     text: str = ""
     reasoning: str = ""
-    tool_calls: tuple[ToolCall, ...] = ()  # each one whole
+    call_deltas: tuple[ToolCallDelta, ...] = ()
+    tool_calls: tuple[ToolCall, ...] = ()  # each one whole, once it is complete
     logprob: Logprob | None = None
     latency_ms: float
 

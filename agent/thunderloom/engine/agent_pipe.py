@@ -22,7 +22,7 @@ class AgentPipe:
             ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         self._events = os.fdopen(os.dup(1), "wb")
         os.dup2(2, 1)  # whatever a library prints goes to the log
-        self._commands: SimpleQueue[WorkerCommand] = SimpleQueue()
+        self._commands: SimpleQueue[object] = SimpleQueue()
         self.config = WorkerConfig.model_validate_json(sys.stdin.buffer.readline())
         self._writing = threading.Lock()
         self._allowed_s: float | None = None
@@ -30,7 +30,11 @@ class AgentPipe:
         for work in (self._listen, self._send_heartbeats):
             threading.Thread(target=work, daemon=True).start()
 
-    def next_command(self, timeout_s: float | None = None) -> WorkerCommand | None:
+    def post(self, result: object) -> None:
+        """Queue another thread's result among the commands, so that it wakes the main thread."""
+        self._commands.put(result)
+
+    def next_command(self, timeout_s: float | None = None) -> object | None:
         if timeout_s == 0 and self._commands.empty():  # asked before every step
             return None
         try:

@@ -12,6 +12,7 @@ import mlx.core as mx
 from thunderloom.domain.ring import Ring
 from thunderloom.engine.agent_pipe import AgentPipe
 from thunderloom.engine.compression.comparison import ComparisonQueue
+from thunderloom.engine.inputs.threads import InputThreads, ProcessedInput
 from thunderloom.engine.inputs.tokenizer_info import TokenizerInfo
 from thunderloom.engine.loop.frame import Lap, Move, RankTiming, Tensor
 from thunderloom.engine.loop.step import Step
@@ -47,6 +48,7 @@ class EngineCore:
         ring: Ring,
         runner: ModelRunner,
         scheduler: Scheduler,
+        inputs: InputThreads,
         output_processor: OutputProcessor,
         comparisons: ComparisonQueue,
         reporter: Reporter,
@@ -54,6 +56,7 @@ class EngineCore:
         self._pipe = pipe
         self._runner = runner
         self._scheduler = scheduler
+        self._inputs = inputs
         self._output_processor = output_processor
         self._comparisons = comparisons
         self._reporter = reporter
@@ -147,15 +150,17 @@ class EngineCore:
         match command:
             case None:
                 return False
-            case worker.Submit(request=request, only_count=True):
-                self._output_processor.count_tokens(request)
             case worker.Submit():
-                self._output_processor.add_request(command.request, command.resume)
+                self._inputs.add(command)
+            case ProcessedInput() if self._inputs.claim(command):
+                self._output_processor.add_input(command)
             case worker.Move():
                 self._move = command
             case worker.Compare():
                 self._comparisons.add(command)
             case worker.Abort(request_id=request_id):
+                if self._inputs.cancel(request_id):
+                    self._reporter.emit(request_id, worker.Ended(reason="cancelled"))
                 self._output_processor.cancel(request_id)
                 self._comparisons.cancel(request_id)
         return True
@@ -208,9 +213,12 @@ def build_engine_core(
     assignment = pipe.config.assignment
     scheduler = _build_scheduler(assignment, len(ring.groups), runner.rewind_limit, draft_model)
     reporter, context_tokens = Reporter(pipe, ring), assignment.workload.context_tokens
-    output_processor = OutputProcessor(tokenizer_info, context_tokens, scheduler, reporter)
+    output_processor = OutputProcessor(scheduler, reporter)
+    inputs = InputThreads(tokenizer_info, context_tokens, pipe.post)
     comparisons = ComparisonQueue(tokenizer_info, context_tokens, reporter)
-    return EngineCore(pipe, ring, runner, scheduler, output_processor, comparisons, reporter)
+    return EngineCore(
+        pipe, ring, runner, scheduler, inputs, output_processor, comparisons, reporter
+    )
 
 
 def _build_scheduler(

@@ -7,6 +7,7 @@ from importlib.resources import files
 from pydantic import TypeAdapter
 
 from thunderloom.domain.catalogue import CatalogueEntry, CatalogueVariant
+from thunderloom.domain.model import ModelSource
 
 STARTER_MODEL = "smollm2-135m"
 
@@ -36,6 +37,13 @@ def find_planning_model(text: str) -> CatalogueEntry | None:
 def find_variant(ref: str) -> tuple[CatalogueEntry, CatalogueVariant] | None:
     found = ((e, variant) for e in catalogue() for variant in e.variants if variant.ref == ref)
     return next(found, None)
+
+
+def model_title(model: str) -> str:
+    if found := find_variant(model):
+        return found[0].title_of(found[1])
+    titles = (entry.title for entry in planning_models() if model == entry.name)
+    return next(titles, ModelSource(ref=model).name)
 
 
 def matches_query(query: str, *names: str) -> bool:

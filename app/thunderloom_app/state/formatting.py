@@ -3,10 +3,8 @@
 import re
 
 from thunderloom.domain.deployment import Deployment, WorkerStatus
-from thunderloom.domain.model import ModelSource
 from thunderloom.domain.node import DEVICE_TITLES, DeviceChoice
 from thunderloom.domain.plan import Plan, Stage
-from thunderloom.models.catalogue import find_variant, planning_models
 
 UNKNOWN = "—"
 
@@ -17,13 +15,6 @@ def join_with_dots(*parts: str | None) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def model_title(model: str) -> str:
-    if found := find_variant(model):
-        return found[0].title_of(found[1])
-    titles = (entry.title for entry in planning_models() if model == entry.name)
-    return next(titles, ModelSource(ref=model).name)
 
 
 def token_title(token: str) -> str:

@@ -115,6 +115,7 @@ class Command(Enum):
     SERVE_API = _CommandSpec("Serve the APIs", checkable=True)
     ALLOW_NETWORK = _CommandSpec("Allow Other Computers", checkable=True)
     API_PORT = _CommandSpec("Change Port…")
+    API_ORIGINS = _CommandSpec("Allowed Origins…")
     NEW_KEY = _CommandSpec("New Key…")
     REMOVE_KEY = _CommandSpec("Remove Key")
     COPY_ADDRESS = _CommandSpec("Copy OpenAI Address")

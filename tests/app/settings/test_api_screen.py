@@ -24,6 +24,7 @@ def test_allowing_other_computers_makes_a_key_that_can_be_copied_and_renewed(win
     click(card.network)
     key = until(lambda: api.state.settings.key)
     assert not window.commands[Command.REMOVE_KEY].isEnabled()
+    assert key not in visible_text(window.api)
     click(card.copy_key)
     assert QGuiApplication.clipboard().text() == key
     press(card, "Renew…")
@@ -33,6 +34,12 @@ def test_allowing_other_computers_makes_a_key_that_can_be_copied_and_renewed(win
     press(card, "Remove")
     until(lambda: api.state.settings.key is None)
     assert not api.state.settings.on_network
+    press(card, "Allow…")
+    assert "with no path" in visible_text(answer_sheet(window, "https://a.example/chat"))
+    answer_sheet(window, "https://a.example/, chrome-extension://*")
+    until(
+        lambda: api.state.settings.allowed_origins == ("https://a.example", "chrome-extension://*")
+    )
 
 
 def test_the_copied_settings_reach_the_model_and_the_request_is_plotted(window, tiny_model):
@@ -62,5 +69,9 @@ def test_the_copied_settings_reach_the_model_and_the_request_is_plotted(window, 
         until(reply.done)
     assert reply.result()["usage"]["completion_tokens"] == 5
     until(lambda: len(window.state.metrics.timeline.series.tokens) == 5)
+    until(lambda: api.state.recent and api.state.recent[0].total_ms)
+    cells = [page.requests.table.item(1, n).text() for n in (1, 2, 5, 8)]
+    assert cells == ["Python-urllib", tiny_model.name, "5", "Token limit"]
+    assert options["apiKey"] not in visible_text(page)
     click(page.server.serve)
     until(lambda: not api.state.urls)

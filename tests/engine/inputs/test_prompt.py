@@ -66,7 +66,7 @@ def test_deepseek_without_a_template_gets_its_librarys_encoder(info_of, files):
 def test_deepseek_v41_without_a_template_chats_and_refuses_tools(info_of):
     info = info_of(without_template("deepseek_v41"))
     assert text_of(info, messages=[ASK]).endswith("<｜User｜>Weather?<｜Assistant｜></think>")
-    with pytest.raises(ThunderloomError, match="has no tools"):
+    with pytest.raises(ThunderloomError, match="no format for tool calls"):
         tokens_of(info, messages=[ASK], tools=[TOOL])
 
 

@@ -12,6 +12,7 @@ from tokenizers import Tokenizer
 from transformers import AutoTokenizer
 from transformers.convert_slow_tokenizer import bytes_to_unicode
 
+from tests.engine.decode_loop import decode
 from tests.support.tokenizer_files import (
     METASPACE,
     SENTENCEPIECE_DECODER,
@@ -21,11 +22,12 @@ from tests.support.tokenizer_files import (
     write_tokenizer,
 )
 from thunderloom.domain.problem import ThunderloomError
+from thunderloom.domain.request import Request
+from thunderloom.engine.inputs.token_bytes import TokenBytes
 from thunderloom.engine.inputs.tokenizer_info import TokenizerInfo
 from thunderloom.engine.loading.kimi_vocabulary import SPLIT_PATTERN
 from thunderloom.engine.loading.tokenizer import open_tokenizer
 from thunderloom.engine.patches.tokenizer_json import with_matching_spaces
-from thunderloom.engine.sampling.grammar import JsonGrammar
 from thunderloom.engine.sampling.sampler import model_defaults
 
 BYTES = [bytes([byte]) for byte in range(256)]
@@ -56,11 +58,8 @@ def opened(tmp_path):
 
 
 def streamed(tokenizer, tokens):
-    stream = tokenizer.detokenizer
-    for token in tokens:
-        stream.add_token(token)
-    stream.finalize()
-    return stream.text
+    table = TokenBytes(tokenizer)
+    return b"".join([table.at_start(tokens[0]), *map(table.__getitem__, tokens[1:])]).decode()
 
 
 def prompt_of(tokenizer, **options):
@@ -97,10 +96,9 @@ def test_kimis_vocabulary_gives_the_tokens_that_tiktoken_gives(opened):
 def test_a_json_schema_constrains_kimis_vocabulary(opened):
     tokenizer = opened(kimi_files([*BYTES, b'{"', b"ue"]))
     info = TokenizerInfo(tokenizer, model_defaults({}), vocab_size=320)
-    schema = {"const": {"好": True}}
-    grammar, tokens = JsonGrammar.compile(schema, info.llg_tokenizer), []
-    while (token := int(mx.argmax(grammar.mask(mx.arange(320.0))))) not in info.eos_token_ids:
-        grammar, tokens = grammar.after(token), [*tokens, token]
+    request = Request(prompt="a", json_schema={"const": {"好": True}}, sampling={"temperature": 0})
+    _, [(events, _)] = decode(request, info, lambda *_: mx.arange(320.0)[None])
+    tokens = [event.id for event in events[:-1]]
     assert json.loads(tokenizer.decode(tokens)) == {"好": True}
 
 

@@ -4,13 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from thunderloom.engine.formats.calls import Tags
 from thunderloom.engine.formats.chat_format import ChatFormat
+from thunderloom.engine.inputs.tokenize import Prompt
 from thunderloom.engine.outputs.parser import OutputParser
 
-THINKS = ChatFormat(
-    initial="start",
-    transitions={"start": {"<think>": "reasoning"}, "reasoning": {"</think>": "text"}, "text": {}},
-)
+THINKS = Prompt([], ChatFormat(reasoning=Tags("<think>", "</think>")))
 
 
 @pytest.mark.parametrize(
@@ -28,7 +27,7 @@ THINKS = ChatFormat(
 )
 @given(cuts=st.sets(st.integers(0, 30)))
 def test_where_tokens_break_the_text_makes_no_difference(whole, stops, expected, cuts):
-    text = OutputParser(THINKS)
+    text = OutputParser(THINKS, "")
     text.stops = stops
     delta = [text.add(whole[a:b]) for a, b in pairwise([0, *sorted(cuts), 99])]
     delta.append(text.finish("", is_complete=False))

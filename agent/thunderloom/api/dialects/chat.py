@@ -1,72 +1,118 @@
-"""OpenAI's Chat Completions."""
+"""A request to OpenAI's Chat Completions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import AliasChoices, AliasPath, Field, model_validator
 
-from thunderloom.api.dialects.choices import ChoicesEncoder, StreamOptions
-from thunderloom.api.dialects.content import Content, text_of
+from thunderloom.api.dialects.chat_encoder import ChatEncoder
+from thunderloom.api.dialects.choices import StreamOptions
+from thunderloom.api.dialects.content import Content, ContentReader
 from thunderloom.api.dialects.openai import (
     ANY_OBJECT,
     STRING_AS_TYPE,
     Arguments,
+    Effort,
     Function,
-    arguments_of,
-    describe_logprob,
-    wants_thinking,
+    Verbosity,
+    answer_instructions,
+    reasoning_fields,
 )
-from thunderloom.api.dialects.request import ApiBaseModel, ApiRequest, tool_fields
-from thunderloom.api.errors import Json
-from thunderloom.domain.request import JsonObject, Logprob, Message, Result, Token, ToolCall
+from thunderloom.api.dialects.request import ApiBaseModel, ApiRequest, Many, ToolName
+from thunderloom.api.dialects.tools import (
+    CUSTOM_INPUT,
+    CustomFormat,
+    custom_tool,
+    skip_hosted_tool,
+    tool_fields,
+)
+from thunderloom.api.dialects.translation import Translation
+from thunderloom.api.errors import ApiError, Json
+from thunderloom.domain.request import JsonObject, Message, Tool, ToolCall
+
+_NAME = AliasChoices(AliasPath("function", "name"), AliasPath("custom", "name"))
 
 
 class _Call(ApiBaseModel):
     id: str
-    name: str = Field(validation_alias=AliasPath("function", "name"))
+    name: str = Field(validation_alias=_NAME)
     arguments: Arguments = Field({}, validation_alias=AliasPath("function", "arguments"))
+    input: str | None = Field(None, validation_alias=AliasPath("custom", "input"))
+
+    def to_call(self) -> ToolCall:
+        arguments = self.arguments if self.input is None else {CUSTOM_INPUT: self.input}
+        return ToolCall(id=self.id, name=self.name, arguments=arguments)
 
 
 class _Message(ApiBaseModel):
     role: Literal["system", "developer", "user", "assistant", "tool"]
+    name: str = ""
     content: Content = ()
+    refusal: str = ""
     reasoning: str = Field("", validation_alias=AliasChoices("reasoning_content", "reasoning"))
-    tool_calls: tuple[_Call, ...] = ()
+    tool_calls: Many[_Call] = ()
     tool_call_id: str | None = None
+    function_call: None = None
+    audio: Json | None = None
 
-    def to_message(self) -> Message:
+    def to_message(self, reader: ContentReader) -> Message:
+        text = reader.text(self.content) + self.refusal
+        if self.audio:
+            reader.translation.leave_out("audio")
+        if self.name and self.role == "assistant":  # the model would imitate a name
+            reader.translation.leave_out("an assistant's name")
+        elif self.name and self.role != "tool":
+            text = f"{self.name}: {text}"
         return Message(
             role="system" if self.role == "developer" else self.role,
-            content=text_of(self.content),
+            content=text,
             reasoning=self.reasoning,
-            tool_calls=tuple(ToolCall(**call.model_dump()) for call in self.tool_calls),
+            tool_calls=tuple(call.to_call() for call in self.tool_calls),
             tool_call_id=self.tool_call_id,
         )
+
+
+class _CustomFormat(ApiBaseModel):
+    type: Literal["text", "grammar"] = "text"
+    grammar: CustomFormat = CustomFormat()
+
+
+class _Custom(ApiBaseModel):
+    name: ToolName = ""
+    description: str = ""
+    format: _CustomFormat = _CustomFormat()
 
 
 class _Tool(ApiBaseModel):
     type: str = "function"
     function: Function = Function()
+    custom: _Custom = _Custom()
+
+    @property
+    def name(self) -> str:
+        return self.function.name or self.custom.name
 
     @model_validator(mode="after")
     def _is_named(self) -> Self:
-        if self.type == "function" and not self.function.name:
-            raise ValueError("function.name is required")
+        if self.type in ("function", "custom") and not getattr(self, self.type).name:
+            raise ValueError(f"{self.type}.name is required")
         return self
 
 
-class _ToolChoice(ApiBaseModel):
-    type: Literal["auto", "none", "required", "function"] = "auto"
-    function: Function = Function()
+class _AllowedTools(ApiBaseModel):
+    mode: Literal["auto", "required"] = "auto"
+    tools: Many[_Tool] = ()
+
+
+class _ToolChoice(_Tool):
+    type: Literal["auto", "none", "required", "function", "custom", "allowed_tools"] = "auto"
+    allowed_tools: _AllowedTools = _AllowedTools()
 
 
 class _Format(ApiBaseModel):
     type: Literal["text", "json_object", "json_schema"] = "text"
     json_schema: JsonObject = Field(ANY_OBJECT, validation_alias=AliasPath("json_schema", "schema"))
-
-
-class _TemplateOptions(ApiBaseModel):
-    enable_thinking: bool | None = None
+    description: str = Field("", validation_alias=AliasPath("json_schema", "description"))
 
 
 class ChatCompletionRequest(ApiRequest):
@@ -76,73 +122,87 @@ class ChatCompletionRequest(ApiRequest):
         "logprobs": ("top_logprobs",),
         "json_schema": ("response_format",),
         "must_call_tool": ("tool_choice",),
+        "reasoning_budget": ("thinking_token_budget",),
+        "template_variables": ("chat_template_kwargs",),
     }
-    REFUSED_FIELDS: ClassVar = {"functions": "Give these as tools."}
+    REFUSED_FIELDS: ClassVar = {
+        "functions": "Give these as tools.",
+        "function_call": "Use tool_choice.",
+        "audio": "Replies are only text.",
+        "moderation": "Replies are not moderated.",
+    }
 
-    messages: Annotated[list[_Message], Field(min_length=1)]
-    tools: tuple[_Tool, ...] = ()
+    messages: Annotated[Many[_Message], Field(min_length=1)]
+    continue_final_message: bool = False
+    add_generation_prompt: bool = True
+    tools: Many[_Tool] = ()
     tool_choice: Annotated[_ToolChoice, STRING_AS_TYPE] = _ToolChoice()
+    parallel_tool_calls: bool = True
     response_format: _Format = _Format()
+    modalities: Many[Literal["text"]] = ()
+    web_search_options: Json | None = None
+    verbosity: Verbosity = "medium"
     logprobs: bool = False
-    reasoning_effort: str | None = None
-    chat_template_kwargs: _TemplateOptions = _TemplateOptions()
+    reasoning_effort: Effort | None = None
+    thinking_token_budget: int | None = None
+    chat_template_kwargs: JsonObject = Field(default_factory=dict)
     stream_options: StreamOptions = StreamOptions()
 
-    def encoder(self, model: str) -> "ChatEncoder":
-        return ChatEncoder(model, self.stream_options)
+    def encoder(self, model: str) -> ChatEncoder:
+        custom = {tool.name for tool in self.tools if tool.type == "custom"}
+        return ChatEncoder(model, self.stream_options, custom)
 
-    def _request_fields(self) -> Json:
-        choice, requested = self.tool_choice, self.response_format
-        tools = [tool.function.to_tool() for tool in self.tools if tool.type == "function"]
-        only = choice.function.name if choice.type == "function" else None
-        thinking = self.chat_template_kwargs.enable_thinking
-        return tool_fields(tools, choice.type, only) | {
-            "messages": [message.to_message() for message in self.messages],
+    def _request_fields(self, translation: Translation) -> Json:
+        if self.web_search_options is not None:
+            raise ApiError(400, "The model cannot search the web.", "web_search_options")
+        if not (self.add_generation_prompt or self.continue_final_message):
+            message = "It can be off only with continue_final_message."
+            raise ApiError(400, message, "add_generation_prompt")
+        messages = answer_instructions(self.verbosity, self.response_format.description)
+        for index, turn in enumerate(self.messages):
+            is_latest = turn.role == "user" and index == len(self.messages) - 1
+            reader = ContentReader(translation, f"messages.{index}.content", is_latest)
+            messages.append(turn.to_message(reader))
+        requested = self.response_format
+        return {
+            "messages": messages,
+            "continue_final_message": self.continue_final_message,
             "json_schema": None if requested.type == "text" else requested.json_schema,
-            "thinking": wants_thinking(self.reasoning_effort) if thinking is None else thinking,
+            **self._tool_fields(translation),
+            **self._reasoning_fields(),
         }
 
     def _sampling_fields(self) -> Json:
         return ({"logprobs": 0} if self.logprobs else {}) | super()._sampling_fields()
 
+    def _reasoning_fields(self) -> Json:
+        variables, fields = dict(self.chat_template_kwargs), reasoning_fields(self.reasoning_effort)
+        for name in ("thinking", "enable_thinking"):
+            if isinstance(variables.get(name), bool):
+                fields["thinking"] = variables.pop(name)
+        if self.thinking_token_budget == 0:
+            fields["thinking"] = False
+        budget = self.thinking_token_budget or None
+        return fields | {"reasoning_budget": budget, "template_variables": variables}
 
-class ChatEncoder(ChoicesEncoder):
-    ID_PREFIX, OBJECT, CHUNK_OBJECT = "chatcmpl-", "chat.completion", "chat.completion.chunk"
-    EMPTY_DELTA: ClassVar = {"delta": {}}
+    def _tool_fields(self, translation: Translation) -> Json:
+        choice = self.tool_choice
+        mode, allowed = str(choice.type), None
+        if choice.type == "allowed_tools":
+            mode, allowed = choice.allowed_tools.mode, [t.name for t in choice.allowed_tools.tools]
+        elif choice.name:
+            mode, allowed = "required", [choice.name]
+        is_parallel = self.parallel_tool_calls and not choice.name
+        return tool_fields(list(self._tools(translation)), mode, allowed, is_parallel)
 
-    _calls_sent = 0  # within this sequence
-
-    def _full_choice(self, result: Result) -> Json:
-        content = None if result.tool_calls and not result.text else result.text
-        message: Json = {"role": "assistant", "content": content, "refusal": None}
-        if result.reasoning:
-            message["reasoning_content"] = result.reasoning
-        if result.tool_calls:
-            message["tool_calls"] = [_describe_call(call) for call in result.tool_calls]
-        return {"message": message, "logprobs": _describe_logprobs(result.logprobs)}
-
-    def _first_delta(self) -> Json:
-        self._calls_sent = 0
-        return {"delta": {"role": "assistant", "content": ""}}
-
-    def _delta(self, token: Token) -> Json:
-        calls = enumerate(token.tool_calls, self._calls_sent)
-        self._calls_sent += len(token.tool_calls)
-        released = {
-            "content": token.text,
-            "reasoning_content": token.reasoning,
-            "tool_calls": [{"index": index} | _describe_call(call) for index, call in calls],
-        }
-        return {
-            "delta": {name: value for name, value in released.items() if value},
-            "logprobs": _describe_logprobs([token.logprob] if token.logprob else []),
-        }
-
-
-def _describe_call(call: ToolCall) -> Json:
-    function = {"name": call.name, "arguments": arguments_of(call)}
-    return {"id": call.id, "type": "function", "function": function}
-
-
-def _describe_logprobs(logprobs: Sequence[Logprob]) -> Json | None:
-    return {"content": list(map(describe_logprob, logprobs)), "refusal": None} if logprobs else None
+    def _tools(self, translation: Translation) -> Iterator[Tool]:
+        for index, tool in enumerate(self.tools):
+            if tool.type == "function":
+                yield tool.function.to_tool()
+            elif tool.type == "custom":
+                given = tool.custom
+                form = given.format.grammar.model_copy(update={"type": given.format.type})
+                field = f"tools.{index}.custom"
+                yield custom_tool(given.name, given.description, form, field, translation)
+            else:
+                skip_hosted_tool(tool.type, f"tools.{index}", translation)

@@ -57,15 +57,18 @@ class ChoicesEncoder(ReplyEncoder):
         """The delta that one token adds to a streamed choice."""
 
     def _begin(self, prefill: Prefill | None) -> Frames:
-        yield self._chunk(choices=[_choice(len(self._results), self._first_delta())])
+        yield self._choice_chunk(self._first_delta())
 
     def _token(self, token: Token) -> Frames:
-        if token.text or token.reasoning or token.tool_calls or token.logprob:
-            yield self._chunk(choices=[_choice(token.sequence, self._delta(token))])
+        if token.text or token.reasoning or token.logprob:
+            yield self._choice_chunk(self._delta(token))
 
     def _finish(self, finished: Finished) -> Frames:
         yield self._chunk(choices=[_choice(finished.sequence, self.EMPTY_DELTA, finished.result)])
         self._results.append(finished.result)
+
+    def _choice_chunk(self, contents: Json) -> bytes:
+        return self._chunk(choices=[_choice(len(self._results), contents)])
 
     def _chunk(self, **fields: object) -> bytes:
         return frame(self._envelope | {"object": self.CHUNK_OBJECT} | fields)

@@ -8,7 +8,8 @@ from pydantic import field_validator
 
 from thunderloom.api.dialects.choices import ChoicesEncoder, StreamOptions
 from thunderloom.api.dialects.request import ApiRequest
-from thunderloom.api.errors import Json
+from thunderloom.api.dialects.translation import Translation
+from thunderloom.api.errors import ApiError, Json
 from thunderloom.domain.request import Logprob, Result, Token
 
 
@@ -20,6 +21,7 @@ class CompletionRequest(ApiRequest):
     }
 
     prompt: str | tuple[int, ...]
+    best_of: int = 1
     stream_options: StreamOptions = StreamOptions()
 
     @field_validator("prompt", mode="before")
@@ -31,12 +33,16 @@ class CompletionRequest(ApiRequest):
         is_ids = isinstance(prompt, list) and all(isinstance(item, int) for item in prompt)
         if not (isinstance(prompt, str) or is_ids):
             raise ValueError("Input should be one prompt, as a string or a list of token ids")
+        if isinstance(prompt, list) and (lowest := min(prompt, default=0)) < 0:
+            raise ValueError(f"{lowest} is not a token id, since those start at 0")
         return prompt
 
     def encoder(self, model: str) -> "CompletionEncoder":
         return CompletionEncoder(model, self.stream_options)
 
-    def _request_fields(self) -> Json:
+    def _request_fields(self, translation: Translation) -> Json:
+        if self.best_of not in (1, self._sampling_fields().get("num_sequences")):
+            raise ApiError(400, "Use num_beams to search for the likeliest reply.", "best_of")
         return {"prompt": self.prompt}
 
 

@@ -1,17 +1,28 @@
 """The base classes of every dialect's request body."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, ClassVar, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Self, TypeAlias, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, FailFast, Field, ValidationError, model_validator
 
 from thunderloom.api.dialects.encoder import ReplyEncoder
+from thunderloom.api.dialects.translation import Translation
 from thunderloom.api.errors import ApiError, Json
-from thunderloom.domain.request import Request, Tool
+from thunderloom.domain.request import Request
 from thunderloom.domain.sampling import Sampling
 
+_T = TypeVar("_T")
+# Without `FailFast`, a list of a million bad items would cost a million errors.
+Many: TypeAlias = Annotated[tuple[_T, ...], FailFast()]
 ToolName = Annotated[str, Field(max_length=256)]
+
+# vLLM's fields, which would change the reply.
+_FOREIGN_FIELDS = (
+    *("guided_json", "guided_regex", "guided_choice", "guided_grammar", "structured_outputs"),
+    *("stop_token_ids", "ignore_eos", "bad_words", "allowed_token_ids", "prompt_logprobs"),
+    *("include_stop_str_in_output", "truncate_prompt_tokens", "chat_template", "documents"),
+)
 
 _JSON_MESSAGES = {
     "model_type": "Input should be an object",
@@ -48,7 +59,8 @@ class ApiRequest(ApiBaseModel):
 
     @classmethod
     def read(cls, body: Json) -> Self:
-        for name, reason in cls.REFUSED_FIELDS.items():
+        foreign = dict.fromkeys(_FOREIGN_FIELDS, "This field is not supported.")
+        for name, reason in {**foreign, **cls.REFUSED_FIELDS}.items():
             if body.get(name):
                 raise ApiError(400, reason, name)
         try:
@@ -56,9 +68,10 @@ class ApiRequest(ApiBaseModel):
         except ValidationError as error:
             raise ApiError(400, *_first_error(error)) from error
 
-    def to_request(self) -> Request:
+    def to_request(self, translation: Translation) -> Request:
         try:
-            return Request(sampling=Sampling(**self._sampling_fields()), **self._request_fields())
+            sampling = Sampling(**self._sampling_fields())
+            return Request(sampling=sampling, **self._request_fields(translation))
         except ValidationError as error:
             message, field = _first_error(error)
             if not field:  # a rule on two fields: its message starts with the field at fault
@@ -78,7 +91,7 @@ class ApiRequest(ApiBaseModel):
     def encoder(self, model: str) -> ReplyEncoder: ...
 
     @abstractmethod
-    def _request_fields(self) -> Json:
+    def _request_fields(self, translation: Translation) -> Json:
         """The fields of its `Request`, other than `sampling`."""
 
     def _sampling_fields(self) -> Json:
@@ -91,20 +104,11 @@ class ApiRequest(ApiBaseModel):
         }
         if isinstance(stop := settings.get("stop"), str):
             settings["stop"] = [stop] if stop else []
+        if type(seed := settings.get("seed")) is int:  # OpenAI's may be negative
+            settings["seed"] = seed % (1 << 63)
         if settings.get("top_p") == 0:  # the vendors allow it, and it leaves one token
             settings |= {"top_p": None, "top_k": 1}
         return settings
-
-
-def tool_fields(tools: Sequence[Tool], choice: str, only: str | None = None) -> Json:
-    """A `Request`'s tool fields. `choice` is auto, none or required; `only` forces one tool."""
-    if only is not None:
-        tools = [tool for tool in tools if tool.name == only]
-    required = only is not None or choice == "required"
-    if required and not tools:
-        requested = "function" if only is None else f"function named {only!r}"
-        raise ApiError(400, f"There is no {requested} in tools.", "tool_choice")
-    return {"tools": () if choice == "none" else tools, "must_call_tool": required}
 
 
 def _first_error(error: ValidationError) -> tuple[str, str]:

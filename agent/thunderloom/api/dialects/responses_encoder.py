@@ -4,17 +4,19 @@ import time
 from collections.abc import Mapping
 from itertools import count
 
+from thunderloom.api.dialects.client_tools import OPENAI_ACTIONS
 from thunderloom.api.dialects.encoder import Frames, ReplyEncoder, frame, new_id
-from thunderloom.api.dialects.openai import arguments_of, describe_logprob
+from thunderloom.api.dialects.openai import custom_input, describe_logprob
+from thunderloom.api.dialects.responses_tools import ToolReference
 from thunderloom.api.errors import ApiError, Json
-from thunderloom.domain.request import Finished, Prefill, Token, ToolCall
+from thunderloom.domain.request import Finished, Prefill, Token, ToolCall, ToolCallDelta
 
 
 class ResponsesEncoder(ReplyEncoder):
-    def __init__(self, model: str, echo: Json, namespaced: Mapping[str, Json]) -> None:
-        """`namespaced` maps each prefixed tool name back to its own name and namespace."""
+    def __init__(self, model: str, echo: Json, tools: Mapping[str, ToolReference]) -> None:
+        """`tools` maps the name that the model knows to the client's tool."""
         super().__init__()
-        self._namespaced = namespaced
+        self._tools = tools
         self._numbers = count()
         self._announced = False
         self._output: list[Json] = []
@@ -28,11 +30,9 @@ class ResponsesEncoder(ReplyEncoder):
             "model": model,
             "status": "in_progress",
             "output": self._output,
-            "parallel_tool_calls": True,
             "store": False,
             "error": None,
             "incomplete_details": None,
-            "usage": None,
         }
 
     def end(self) -> Frames:
@@ -52,7 +52,8 @@ class ResponsesEncoder(ReplyEncoder):
         details["code"] = details["code"] or (
             "server_error" if error.is_server_error else "invalid_prompt"
         )
-        self._response |= {"status": "failed", "error": details}
+        reported = {name: details[name] for name in ("code", "message")}
+        self._response |= {"status": "failed", "error": reported}
         yield from self._announce()
         yield self._event("error", **details, error=details)
         yield from self.end()
@@ -69,9 +70,8 @@ class ResponsesEncoder(ReplyEncoder):
             self._unsent_logprobs.append(describe_logprob(token.logprob))
         if token.text:
             yield from self._write("output_text", token.text)
-        for call in token.tool_calls:
+        if token.call_deltas:
             self._unsent_logprobs = []
-            yield from self._call(call)
 
     def _finish(self, finished: Finished) -> Frames:
         result = finished.result
@@ -79,6 +79,8 @@ class ResponsesEncoder(ReplyEncoder):
         if not self._output:
             yield from self._open_part("output_text")
         yield from self._close_part(status)
+        if self._output[-1]["status"] == "in_progress":  # clients run a call once it is "done"
+            self._output[-1]["status"] = "incomplete"
         cached = {"cached_tokens": result.cached_tokens, "cache_write_tokens": 0}
         self._response["status"] = status
         self._response["usage"] = {
@@ -126,17 +128,42 @@ class ResponsesEncoder(ReplyEncoder):
             yield self._item_event("response.content_part.done", content_index=0, part=part)
             yield self._close_item(status)
 
-    def _call(self, call: ToolCall) -> Frames:
-        names, arguments = self._namespaced.get(call.name, {"name": call.name}), arguments_of(call)
-        yield from self._open_item(
-            "fc_", type="function_call", call_id=call.id, arguments="", **names
-        )
-        self._output[-1]["arguments"] = arguments
-        yield self._item_event("response.function_call_arguments.delta", delta=arguments)
-        yield self._item_event(
-            "response.function_call_arguments.done", name=names["name"], arguments=arguments
-        )
+    def _begin_call(self, call: ToolCallDelta) -> Frames:
+        tool = self._tool(call.name)
+        fields = {"call_id": call.id, "name": tool.name}
+        fields |= {"namespace": tool.namespace} if tool.namespace else {}
+        if tool.type == "function":
+            yield from self._open_item("fc_", type="function_call", arguments="", **fields)
+        elif tool.type == "custom":
+            yield from self._open_item("ctc_", type="custom_tool_call", input="", **fields)
+
+    def _add_arguments(self, call: ToolCallDelta) -> Frames:
+        kind, arguments = self._tool(call.name).type, self._arguments[call.id]
+        if kind == "function":
+            self._output[-1]["arguments"] = arguments
+            yield self._item_event("response.function_call_arguments.delta", delta=call.arguments)
+        elif kind == "custom" and (
+            piece := custom_input(arguments)[len(self._output[-1]["input"]) :]
+        ):
+            self._output[-1]["input"] += piece
+            yield self._item_event("response.custom_tool_call_input.delta", delta=piece)
+
+    def _end_call(self, call: ToolCall) -> Frames:
+        tool = self._tool(call.name)
+        if tool.type == "function":
+            whole = {"name": tool.name, "arguments": self._arguments[call.id]}
+            yield self._item_event("response.function_call_arguments.done", **whole)
+        elif tool.type == "custom":
+            text = self._output[-1]["input"]
+            yield self._item_event("response.custom_tool_call_input.done", input=text)
+        else:
+            field, fixed = OPENAI_ACTIONS[tool.type]
+            fields = {field: fixed | call.arguments, "environment": None, "call_id": call.id}
+            yield from self._open_item("tc_", type=f"{tool.type}_call", **fields)
         yield self._close_item("completed")
+
+    def _tool(self, name: str) -> ToolReference:
+        return self._tools.get(name) or ToolReference(type="function", name=name)
 
     def _open_item(self, id_prefix: str, **fields: object) -> Frames:
         yield from self._close_part()

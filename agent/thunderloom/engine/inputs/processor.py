@@ -2,70 +2,54 @@
 
 from dataclasses import dataclass
 
-from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.request import Request
 from thunderloom.domain.sampling import Sampling
-from thunderloom.engine.inputs.prompt import (
+from thunderloom.engine.inputs.tokenize import (
     Prompt,
-    build_prompt,
+    PromptTooLongError,
     require_in_vocabulary,
-    require_known_text,
+    tokenize_request,
 )
 from thunderloom.engine.inputs.tokenizer_info import TokenizerInfo
-from thunderloom.engine.sampling.grammar import JsonGrammar
-from thunderloom.engine.sampling.logits_processors import LogitsProcessors
+from thunderloom.engine.sampling.grammar import Grammar, compile_grammar
 from thunderloom.engine.sampling.sampler import with_defaults
 
-_MAX_CHARACTERS_PER_TOKEN = 64  # far beyond real text; spares tokenizing a hopeless prompt
+_EFFORT_BUDGETS = {"low": 1024, "medium": 8192}  # for templates that read no effort
 
 
 @dataclass(frozen=True)
 class ProcessedRequest:
+    id: str
     tokenizer_info: TokenizerInfo
     prompt: Prompt
     sampling: Sampling
     max_tokens: int
-    logits_processors: LogitsProcessors
-    grammar: JsonGrammar | None
+    reasoning_budget: int | None
+    grammar: Grammar | None
 
 
-def tokenize_request(
-    request: Request, tokenizer_info: TokenizerInfo, context_tokens: int
-) -> Prompt:
-    characters = len(request.prompt or "") + sum(len(item.content) for item in request.messages)
-    if characters > context_tokens * _MAX_CHARACTERS_PER_TOKEN:
-        raise _too_long(request, f"{characters:,} characters", context_tokens)
-    return build_prompt(request, tokenizer_info)
-
-
-def process_request(
-    request: Request, tokenizer_info: TokenizerInfo, context_tokens: int
-) -> ProcessedRequest:
-    prompt = tokenize_request(request, tokenizer_info, context_tokens)
+def process_request(request: Request, info: TokenizerInfo, context_tokens: int) -> ProcessedRequest:
+    prompt = tokenize_request(request, info, context_tokens)
     room = context_tokens - len(prompt.tokens)
     if room <= 0:
-        raise _too_long(request, f"{len(prompt.tokens):,} tokens", context_tokens)
-    sampling = with_defaults(request.sampling, tokenizer_info.defaults)
-    require_in_vocabulary("sampling.logit_bias", list(sampling.logit_bias), tokenizer_info)
-    grammar = None
-    if request.json_schema is not None and not request.must_call_tool:
-        require_known_text("json_schema", request.json_schema, tokenizer_info)
-        grammar = JsonGrammar.compile(request.json_schema, tokenizer_info.llg_tokenizer)
-    logits_processors = LogitsProcessors(sampling, prompt.tokens, tokenizer_info.eos_token_ids)
-    return ProcessedRequest(
-        tokenizer_info,
-        prompt,
-        sampling,
-        min(room, sampling.max_tokens or room),
-        logits_processors,
-        grammar,
-    )
+        raise PromptTooLongError.of_length(request, len(prompt.tokens), context_tokens)
+    sampling = with_defaults(request.sampling, info.defaults)
+    require_in_vocabulary("sampling.logit_bias", list(sampling.logit_bias), info)
+
+    rules, grammar = prompt.rules, None
+    if rules.needs_grammar:
+        grammar = compile_grammar(prompt.chat_format, rules, prompt.opening, info.llg_tokenizer)
+    budget = request.reasoning_budget
+    if budget is None and request.reasoning_effort and info.efforts is None:
+        budget = _EFFORT_BUDGETS.get(request.reasoning_effort)
+    max_tokens = min(room, sampling.max_tokens or room)
+    return ProcessedRequest(request.id, info, prompt, sampling, max_tokens, budget, grammar)
 
 
-def _too_long(request: Request, length: str, context_tokens: int) -> ThunderloomError:
-    return ThunderloomError.in_field(
-        "messages" if request.messages else "prompt",
-        f"The prompt has {length}, and the context holds {context_tokens:,} tokens.",
-        "Shorten it, start a new chat, or deploy with a longer context.",
-        code="too_long",
-    )
+def count_tokens(request: Request, info: TokenizerInfo, context_tokens: int) -> int:
+    try:
+        return len(tokenize_request(request, info, context_tokens).tokens)
+    except PromptTooLongError as error:
+        if error.tokens is None:
+            raise
+        return error.tokens

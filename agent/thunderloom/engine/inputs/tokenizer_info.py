@@ -1,16 +1,19 @@
-"""A model's tokenizer, with its end-of-sequence ids and its default sampling settings."""
+"""A model's tokenizer, with its chat format, its template and its default sampling settings."""
 
-from contextlib import suppress
 from functools import cached_property
 
-import llguidance.hf
 from llguidance import LLTokenizer
 from mlx_lm.tokenizer_utils import TokenizerWrapper
 
+from thunderloom.domain.request import REASONING_EFFORTS
 from thunderloom.domain.sampling import Sampling
-from thunderloom.engine.formats.chat_format import HARMONY_MARKERS
-from thunderloom.engine.formats.encoders import ENCODERS
-from thunderloom.engine.loading.tokenizer import CHAT_ENCODER
+from thunderloom.engine.formats.encoders import ENCODER_EFFORTS, ENCODERS, jinja_encoder
+from thunderloom.engine.formats.families import chat_format_of
+from thunderloom.engine.formats.markers import MarkerEscaper, find_markers, split_at_breaks
+from thunderloom.engine.inputs.template import ChatTemplate
+from thunderloom.engine.inputs.token_bytes import TokenBytes
+from thunderloom.engine.loading.tokenizer import CHAT_ENCODER, TOOL_FAMILY
+from thunderloom.models.spec.chat_features import lex
 
 
 class TokenizerInfo:
@@ -20,34 +23,42 @@ class TokenizerInfo:
         self.defaults = defaults
         self.vocab_size = vocab_size
         self.tokenizer_size = len(tokenizer)
-        self.chat_encoder = ENCODERS.get(tokenizer.init_kwargs.get(CHAT_ENCODER))
+        self.token_bytes = TokenBytes(tokenizer)
         added = tokenizer.get_added_vocab()
         # Such as Gemma 3's <image_soft_token>, in a checkpoint of its text model alone.
         self.texts_outside_model = [text for text, token in added.items() if token >= vocab_size]
-        vocabulary = tokenizer.get_vocab()
-        self.uses_harmony = all(marker in vocabulary for marker in HARMONY_MARKERS)
-        eos_token_ids = set(tokenizer.eos_token_ids)
-        if self.uses_harmony:  # early gpt-oss configs leave out the end of a call
-            eos_token_ids |= {vocabulary["<|call|>"], vocabulary["<|return|>"]}
-        self.eos_token_ids = frozenset(token for token in eos_token_ids if token < vocab_size)
+
+        templates = tokenizer.chat_template or {}
+        templates = {"default": templates} if isinstance(templates, str) else templates
+        self._source = "\n".join(templates.values())
+        self._encoder_family = tokenizer.init_kwargs.get(CHAT_ENCODER)
+        encoder = ENCODERS.get(self._encoder_family) or (templates and jinja_encoder(templates))
+        self.template = ChatTemplate(encoder, tokenizer.special_tokens_map) if encoder else None
+        family = tokenizer.init_kwargs.get(TOOL_FAMILY)
+        self.chat_format = chat_format_of(family, tokenizer, self._source, added)
+
+        ends = {added[marker] for marker in self.chat_format.end_markers if marker in added}
+        ends.update(tokenizer.eos_token_ids)
+        self.eos_token_ids = frozenset(token for token in ends if token < vocab_size)
+
+        backend, end_texts = tokenizer.backend_tokenizer, tokenizer.decode(sorted(ends))
+        split_at_breaks(backend)
+        markup = f"{self._source}\n{self.chat_format}\n{end_texts}"
+        self.escaper = MarkerEscaper(find_markers(backend, markup, vocab_size))
 
     @cached_property
-    def needs_content_parts(self) -> bool:
-        """Whether the template, as some vision models' do, drops content that is a plain string."""
-        text = "Thunderloom probe"
-
-        def shows(content: object) -> bool:
-            with suppress(Exception):  # a template may raise anything
-                messages = [{"role": "user", "content": content}]
-                return text in self.tokenizer.apply_chat_template(messages, tokenize=False)
-            return False
-
-        return not shows(text) and shows([{"type": "text", "text": text}])
+    def efforts(self) -> tuple[str, ...] | None:
+        """The levels of reasoning that the template names. None if it reads no level."""
+        if self._encoder_family in ENCODERS:
+            return ENCODER_EFFORTS.get(self._encoder_family)
+        variables, literals = lex(self._source)
+        if "reasoning_effort" not in variables:
+            return None
+        quoted = {line.strip("'\"") for line in literals.splitlines()}
+        return self.chat_format.efforts or tuple(e for e in REASONING_EFFORTS if e in quoted)
 
     @cached_property
     def llg_tokenizer(self) -> LLTokenizer:
-        """llguidance's tokenizer. Building it takes a second, so it waits for the first schema."""
+        """Building it takes a second, so it waits for the first grammar."""
         size = max(self.vocab_size, self.tokenizer_size)
-        return llguidance.hf.from_tokenizer(
-            self.tokenizer._tokenizer, size, sorted(self.eos_token_ids)
-        )
+        return self.token_bytes.for_llguidance(size, sorted(self.eos_token_ids))

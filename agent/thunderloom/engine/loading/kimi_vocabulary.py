@@ -40,9 +40,7 @@ def convert(file: Path, added_tokens: Any) -> Tokenizer:
     if min(names, default=0) >= reserved.stop:
         raise _damaged(f"{file} is cut off: it has {len(ranks):,} tokens of {min(names):,}.")
     special = [names.get(token, f"<|reserved_token_{token}|>") for token in reserved]
-    converter = TikTokenConverter(  # type: ignore[no-untyped-call]
-        pattern=SPLIT_PATTERN, extra_special_tokens=special
-    )
+    converter = TikTokenConverter(pattern=SPLIT_PATTERN, extra_special_tokens=special)
     # tiktoken's own reader leaves a copy of each file in the temporary folder.
     vars(converter)["load_tiktoken_bpe"] = lambda _: ranks
     return converter.converted()

@@ -16,6 +16,7 @@ from mlx_lm.utils import load_tokenizer
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.engine.patches.tokenizer_json import with_matching_spaces
 from thunderloom.models.local.tokenizer_settings import read_tokenizer_settings
+from thunderloom.models.spec.chat_features import tool_family
 from thunderloom.models.spec.checkpoint import read_json
 from thunderloom.models.spec.tokenizer_files import (
     KIMI_VOCABULARY,
@@ -26,6 +27,7 @@ from thunderloom.models.spec.tokenizer_files import (
 
 CHAT_ENCODER = "chat_encoder"  # the key in `init_kwargs` of `TokenizerSettings.encoder_family`
 
+TOOL_FAMILY = "tool_family"
 _LINKED_FILES = ("config.json", "special_tokens_map.json", "added_tokens.json")
 _AS_PUBLISHED = "PreTrainedTokenizerFast"  # other classes replace the pre-tokenizer and decoder
 _MLX_LM_CLASS = "NewlineTokenizer"
@@ -58,6 +60,7 @@ def _write_files(view: Path, folder: Path, settings: TokenizerSettings, name: st
     vocabulary = vocabulary_files(name, names, settings.tokenizer_config)
     options = {**settings.tokenizer_config, "chat_template": settings.tool_template}
     options[CHAT_ENCODER] = settings.encoder_family
+    options[TOOL_FAMILY] = tool_family(settings)
     options.pop("auto_map", None)
     if vocabulary == (KIMI_VOCABULARY,):
         options |= _convert_tiktoken(view, folder, options.pop("added_tokens_decoder", None))

@@ -1,104 +1,69 @@
-"""The streaming parser that separates text, reasoning and tool calls, and finds stop sequences."""
+"""Runs a chat format's parser over a reply as it is generated, and finds stop sequences."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 
-from thunderloom.domain.request import ToolCall
-from thunderloom.engine.formats.chat_format import ChatFormat, State, after_header
-
-
-@dataclass
-class ParsedDelta:
-    text: str = ""
-    reasoning: str = ""
-    tool_calls: list[ToolCall] = field(default_factory=list)
+from thunderloom.domain.problem import ThunderloomError
+from thunderloom.engine.formats.markers import TOKEN_BREAK
+from thunderloom.engine.formats.reply import OneCallDoneError, ParsedDelta, ParsedReply
+from thunderloom.engine.formats.scanner import ParseError, Scanner
+from thunderloom.engine.inputs.tokenize import Prompt
 
 
 class OutputParser:
-    """Buffers any suffix that could still become a marker, so that no partial marker is emitted."""
-
-    def __init__(self, chat_format: ChatFormat) -> None:
-        self.state = chat_format.initial
+    def __init__(self, prompt: Prompt, id_seed: str) -> None:
         self.stops: Sequence[str] = ()
         self.stopped_by: str | None = None
-        self._chat_format = chat_format
-        self._buffer = ""
-        self._header = self._call = ""
-        self._after_marker = False  # white space that follows one is only layout
+        self.is_done = False  # the one call that was allowed is complete
+        self._scan = Scanner()
+        self._reply = ParsedReply(prompt.rules, id_seed)
+        self._parsing = prompt.chat_format.parse(self._scan, self._reply)
+        self._held = ""  # text that may be the start of a stop sequence
+        # The break makes the parser pass on all of a continued message, which is then dropped.
+        is_begun = prompt.is_continued and prompt.opening
+        self._advance(prompt.opening + TOKEN_BREAK * bool(is_begun))
+        self._reply.take()
+
+    @property
+    def is_reasoning(self) -> bool:
+        return self._reply.is_reasoning
 
     def add(self, piece: str) -> ParsedDelta:
-        self._buffer += piece if self.stopped_by is None else ""
-        delta = ParsedDelta()
-        while self.stopped_by is None:
-            transitions = self._transitions()
-            markers = [*transitions, *(self.stops if self.state in ("start", "text") else ())]
-            hits = [(at, marker) for marker in markers if (at := self._buffer.find(marker)) >= 0]
-            if not hits:
-                self._emit(delta, len(self._buffer) - self._partial_marker_length(markers))
-                break
-            at, marker = min(hits)
-            self._emit(delta, at)
-            self._buffer = self._buffer.removeprefix(marker)
-            if marker in transitions:
-                self._transition(delta, transitions[marker])
-            else:
-                self.stopped_by, self._buffer = marker, ""
-        return delta
+        self._advance(piece)
+        return self._before_stops(self._reply.take())
 
     def finish(self, piece: str, is_complete: bool) -> ParsedDelta:
-        """`is_complete`: EOS was sampled, which closes a tool call. A truncated call is text."""
-        delta = self.add(piece)
-        self._emit(delta, len(self._buffer))
-        if is_complete:
-            self._transition(delta, "text")
-        delta.text += self._call
+        """`is_complete`: the model ended the reply. If not, a call that breaks off is no error."""
+        self._advance(piece)
+        self._scan.is_closed = True
+        self._advance("", is_cut_off=not is_complete)
+        delta = self._before_stops(self._reply.take())
+        delta.text += self._held
         return delta
 
-    def _transitions(self) -> Mapping[str, State | None]:
-        transitions = self._chat_format.transitions.get(self.state, {})
-        begun = self._buffer.lstrip()
-        if self.state == "start" and not any(m.startswith(begun[: len(m)]) for m in transitions):
-            return self._chat_format.transitions["text"]
-        return transitions
-
-    def _transition(self, delta: ParsedDelta, target: State | None) -> None:
-        if self.state == "tool":
-            self._parse_call(delta)
-        self.state, self._after_marker = target or after_header(self._header), True
-        if self.state == "header":
-            self._header = ""
-
-    def _parse_call(self, delta: ParsedDelta) -> None:
-        body, self._call = self._call, ""
+    def _advance(self, piece: str, is_cut_off: bool = False) -> None:
+        self._scan.feed(piece)
         try:
-            parsed = self._chat_format.parse_calls(self._header, body)
-            calls = [
-                ToolCall(name=call["name"], arguments=call.get("arguments") or {})
-                for call in (parsed if isinstance(parsed, list) else [parsed])
-            ]
-            # A call that cannot be sent, such as one with a lone surrogate, must fail here.
-            delta.tool_calls += [ToolCall.model_validate_json(c.model_dump_json()) for c in calls]
-        except Exception:  # each of mlx-lm's parsers fails in its own way
-            calls = []
-        if not calls:
-            delta.text += body
+            next(self._parsing, None)
+        except OneCallDoneError:
+            self.is_done = True
+        except ParseError as error:
+            if not is_cut_off:
+                cause = f"The model wrote a tool call that cannot be read: {error}."
+                fix = "Try again. With strict tools, every call is well formed."
+                raise ThunderloomError.of("bad_call", cause, fix) from error
 
-    def _partial_marker_length(self, markers: Sequence[str]) -> int:
-        longest = min(len(self._buffer), max(map(len, markers), default=0))
-        endings = (self._buffer[-size:] for size in range(longest, 0, -1))
-        return next((len(end) for end in endings if any(m.startswith(end) for m in markers)), 0)
-
-    def _emit(self, delta: ParsedDelta, size: int) -> None:
-        piece, self._buffer = self._buffer[:size], self._buffer[size:]
-        if self._after_marker and self.state in ("text", "reasoning"):
-            piece = piece.lstrip()
-            self._after_marker = not piece
-        if self.state == "header":
-            self._header += piece
-        elif self.state == "tool":
-            self._call += piece
-        elif self.state == "reasoning":
-            delta.reasoning += piece
-        else:
-            delta.text += piece
-            self.state = "text" if piece.strip() else self.state
+    def _before_stops(self, delta: ParsedDelta) -> ParsedDelta:
+        if self.stopped_by:
+            return ParsedDelta()
+        if not self.stops:
+            return delta
+        text = self._held + delta.text
+        hits = [(at, stop) for stop in self.stops if (at := text.find(stop)) >= 0]
+        if hits:
+            at, self.stopped_by = min(hits, key=lambda hit: hit[0] + len(hit[1]))
+            delta.text, self._held = text[:at], ""
+            return delta
+        starts = range(max(0, len(text) - max(map(len, self.stops))), len(text))
+        at = next((n for n in starts if any(s.startswith(text[n:]) for s in self.stops)), len(text))
+        delta.text, self._held = text[:at], text[at:]
+        return delta

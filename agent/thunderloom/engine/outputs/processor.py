@@ -12,9 +12,9 @@ from time import perf_counter
 import mlx.core as mx
 
 from thunderloom.domain.problem import ThunderloomError
-from thunderloom.domain.request import Prefill, Request
-from thunderloom.engine.inputs.processor import process_request, tokenize_request
-from thunderloom.engine.inputs.tokenizer_info import TokenizerInfo
+from thunderloom.domain.request import Prefill
+from thunderloom.engine.inputs.processor import ProcessedRequest
+from thunderloom.engine.inputs.threads import ProcessedInput
 from thunderloom.engine.loop.frame import RankTiming
 from thunderloom.engine.outputs.reporter import Reporter, StepSpan
 from thunderloom.engine.sampling.beam_search import BeamSearch
@@ -38,42 +38,21 @@ class _ActiveRequest:
 
 
 class OutputProcessor:
-    def __init__(
-        self,
-        tokenizer_info: TokenizerInfo,
-        context_tokens: int,
-        scheduler: Scheduler,
-        reporter: Reporter,
-    ) -> None:
-        self._tokenizer_info = tokenizer_info
-        self._context_tokens = context_tokens
+    def __init__(self, scheduler: Scheduler, reporter: Reporter) -> None:
         self._scheduler = scheduler
         self._reporter = reporter
         self._active: dict[str, _ActiveRequest] = {}
         scheduler.on_start = self._on_start
 
-    def add_request(self, request: Request, resume: worker.ResumeState) -> None:
-        with self._isolate_errors(request.id):
-            processed = process_request(request, self._tokenizer_info, self._context_tokens)
-            prompt, is_incremental = processed.prompt.tokens, processed.sampling.num_beams == 1
-            strategy = (
-                SequentialSampling(processed, resume) if is_incremental else BeamSearch(processed)
-            )
-            tokens = [*prompt, *resume.sequences[-1]]
-            max_length = len(prompt) + processed.max_tokens
-            state = self._scheduler.add_request(request.id, tokens, max_length, is_incremental)
-            active = self._active[request.id] = _ActiveRequest(strategy, state, len(prompt))
-            if generated := sum(map(len, resume.sequences)):
-                active.generated = generated
-                active.last_sample_s = perf_counter() - resume.since_last_token_ms / 1000
-
-    def count_tokens(self, request: Request) -> None:
-        with self._isolate_errors(request.id):
-            count = len(
-                tokenize_request(request, self._tokenizer_info, self._context_tokens).tokens
-            )
-            progress = Prefill(done_tokens=0, prompt_tokens=count, cached_tokens=0)
-            self._reporter.emit(request.id, progress)
+    def add_input(self, processed: ProcessedInput) -> None:
+        command = processed.command
+        with self._isolate_errors(command.request.id):
+            outcome = processed.outcome.result()
+            if isinstance(outcome, int):
+                progress = Prefill(done_tokens=0, prompt_tokens=outcome, cached_tokens=0)
+                self._reporter.emit(command.request.id, progress)
+            else:
+                self._add_request(outcome, command.resume)
 
     def cancel(self, request_id: str) -> None:
         if active := self._active.get(request_id):
@@ -116,6 +95,17 @@ class OutputProcessor:
             else:
                 self._report_prefill(active, scheduled.length_after)
             self._report_sample(active, len(scheduler_output.step.tokens[0]), before)
+
+    def _add_request(self, request: ProcessedRequest, resume: worker.ResumeState) -> None:
+        prompt, is_incremental = request.prompt.tokens, request.sampling.num_beams == 1
+        strategy = SequentialSampling(request, resume) if is_incremental else BeamSearch(request)
+        tokens = [*prompt, *resume.sequences[-1]]
+        max_length = len(prompt) + request.max_tokens
+        state = self._scheduler.add_request(request.id, tokens, max_length, is_incremental)
+        active = self._active[request.id] = _ActiveRequest(strategy, state, len(prompt))
+        if generated := sum(map(len, resume.sequences)):
+            active.generated = generated
+            active.last_sample_s = perf_counter() - resume.since_last_token_ms / 1000
 
     def _process_row(
         self,

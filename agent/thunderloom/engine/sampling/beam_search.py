@@ -14,7 +14,8 @@ import mlx.core as mx
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.engine.inputs.processor import ProcessedRequest
 from thunderloom.engine.outputs.detokenizer import IncrementalDetokenizer
-from thunderloom.engine.sampling.grammar import JsonGrammar
+from thunderloom.engine.sampling.grammar import Grammar
+from thunderloom.engine.sampling.logits_processors import LogitsProcessors, only_allowed
 from thunderloom.engine.sampling.sampled_tokens import (
     SampledToken,
     pack_sampled,
@@ -31,7 +32,7 @@ from thunderloom.protocol.worker import Ended, ReplyPart
 class _Beam:
     sampled_tokens: tuple[SampledToken, ...]
     logprob: float
-    grammar: JsonGrammar | None
+    grammar: Grammar | None
 
     @property
     def tokens(self) -> list[int]:
@@ -41,6 +42,9 @@ class _Beam:
 class BeamSearch:
     def __init__(self, request: ProcessedRequest) -> None:
         self._request = request
+        self._processors = LogitsProcessors(
+            request.sampling, request.prompt.tokens, request.tokenizer_info.eos_token_ids
+        )
         self._width = request.sampling.num_beams
         self._started_s = perf_counter()
         self._pending_beams = [_Beam((), 0.0, request.grammar)]  # the last one is running
@@ -49,8 +53,8 @@ class BeamSearch:
 
     def sample(self, logits: mx.array) -> list[mx.array]:
         request, beam = self._request, self._pending_beams[-1]
-        scores = request.logits_processors.apply(log_softmax(logits), beam.tokens)
-        scores = (beam.grammar.mask(scores) if beam.grammar else scores)[0]
+        scores = self._processors.apply(log_softmax(logits), beam.tokens)
+        scores = only_allowed(scores, beam.grammar)[0]
         # Enough without the EOS.
         tokens = top_indices(scores, self._width + len(request.tokenizer_info.eos_token_ids))
         return [scores[tokens], *pack_sampled(logits, tokens, request.sampling.logprobs)]

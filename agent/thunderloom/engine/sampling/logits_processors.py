@@ -10,6 +10,7 @@ from mlx_lm.sample_utils import (
 )
 
 from thunderloom.domain.sampling import Sampling
+from thunderloom.engine.sampling.grammar import Grammar
 
 _ALL_TOKENS = 1 << 30  # mlx-lm's penalties look back only 20 tokens unless told
 _ALMOST_NEVER = -1e9  # finite, so that a schema that allows nothing else can still end
@@ -40,3 +41,9 @@ class LogitsProcessors:
         if len(output_tokens) < sampling.min_tokens and self._eos_token_ids.size:
             logits[:, self._eos_token_ids] = _ALMOST_NEVER
         return logits
+
+
+def only_allowed(logits: mx.array, grammar: Grammar | None) -> mx.array:
+    if grammar is None:
+        return logits
+    return mx.where(grammar.allowed_tokens(logits.shape[-1]), logits, -mx.inf)

@@ -1,4 +1,4 @@
-"""Whether a model's chat format has tools and reasoning. Pure: a template is lexed, never run."""
+"""Detects a model's chat format, and whether it reasons. Pure: a template is lexed, never run."""
 
 import re
 from itertools import pairwise
@@ -14,15 +14,39 @@ class ChatFeatures(NamedTuple):
     reasoning: bool = False
 
 
-# For the families whose encoder, in `engine/formats/encoders.py`, stands in for a template.
-ENCODER_FEATURES = {
-    "deepseek_v32": ChatFeatures(tools=True, reasoning=True),
-    "deepseek_v4": ChatFeatures(tools=True, reasoning=True),
-    "deepseek_v41": ChatFeatures(),
-    "deepseek_v41_text": ChatFeatures(),
-    "kimi_k3": ChatFeatures(tools=True, reasoning=True),
+# The families whose encoder, in `engine/formats/encoders.py`, stands in for a template.
+ENCODER_FAMILIES = {
+    "deepseek_v32": "deepseek_v32",
+    "deepseek_v4": "deepseek_v4",
+    "deepseek_v41": None,
+    "deepseek_v41_text": None,
+    "kimi_k3": "kimi_k3",
 }
-
+# The first family whose markers are all in the template. `engine/formats/families.py` has its
+# format, or else mlx-lm has a parser.
+_FAMILY_MARKERS = (
+    ("harmony", "<|channel|>", "<|message|>"),
+    ("minimax_m3", "]<]minimax[>["),
+    ("minimax_m2", "<minimax:tool_call>"),
+    ("muse_spark", "<atem:function_calls>"),
+    ("gemma4", "<|tool_call>", "<tool_call|>"),
+    ("function_gemma", "<start_function_call>"),
+    ("deepseek_v32", "｜DSML｜", "function_calls"),
+    ("deepseek_v4", "｜DSML｜"),
+    ("deepseek_v3", "<｜tool▁sep｜>", "```json"),
+    ("deepseek_v31", "<｜tool▁sep｜>"),
+    ("kimi_k2", "<|tool_calls_section_begin|>"),
+    ("mistral", "[TOOL_CALLS]", "[ARGS]"),
+    ("mistral_nemo", "[TOOL_CALLS]"),
+    ("longcat", "<longcat_tool_call>"),
+    ("glm", "<arg_key>"),
+    ("pythonic", "<|tool_call_start|>"),
+    ("pythonic", "<|tool_list_start|>"),
+    ("minicpm5", '<function name="', '<param name="'),
+    ("qwen3_coder", "<tool_call>", "<function="),
+    ("hermes", "<tool_call>"),
+    ("llama3", "ipython", '"parameters"'),
+)
 # Closing markers count, since some templates only strip the reasoning from earlier replies.
 _REASONING_MARKER = re.compile(
     r"[<\[◁][/|]?(?:\w+[:_])?think(?:ing)?(?::start)?\|?[>\]▷]"  # <think>, <mm:think>, [THINK]
@@ -31,16 +55,26 @@ _REASONING_MARKER = re.compile(
 )
 
 
+def tool_family(settings: TokenizerSettings) -> str | None:
+    """The family whose syntax for tool calls the model uses. None if it cannot call tools."""
+    if (encoder := settings.encoder_family) in ENCODER_FAMILIES:
+        return ENCODER_FAMILIES[encoder]
+    template = settings.tool_template or ""
+    found = (name for name, *markers in _FAMILY_MARKERS if all(m in template for m in markers))
+    return next(found, None)
+
+
 def chat_features(settings: TokenizerSettings) -> ChatFeatures:
-    if (family := settings.encoder_family) in ENCODER_FEATURES:
-        return ENCODER_FEATURES[family]
+    has_tools = tool_family(settings) is not None
+    if settings.encoder_family in ENCODER_FAMILIES:
+        return ChatFeatures(tools=has_tools, reasoning=has_tools)
     templates = settings.templates.get("default"), settings.tool_template
-    (_, plain_text), (variables, tool_text) = (_lex(template or "") for template in templates)
+    (_, plain_text), (variables, tool_text) = (lex(template or "") for template in templates)
     reasons = "enable_thinking" in variables or _REASONING_MARKER.search(plain_text + tool_text)
-    return ChatFeatures(tools="tools" in variables, reasoning=bool(reasons))
+    return ChatFeatures(tools=has_tools, reasoning=bool(reasons))
 
 
-def _lex(template: str) -> tuple[set[str], str]:
+def lex(template: str) -> tuple[set[str], str]:
     """The variables, without attributes such as `message.tools`, and the literal text."""
     try:
         tokens = [token[1:] for token in Environment().lex(template) if token[1] != "whitespace"]

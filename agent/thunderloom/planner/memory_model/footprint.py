@@ -15,6 +15,9 @@ from thunderloom.planner.memory_model.cache_bytes import CacheBytes
 PREFILL_CHUNK_TOKENS = 256
 RUNTIME_BYTES = 160 * MB  # Python, MLX and mlx-lm
 
+# The leader tokenizes a prompt in one piece only up to this many characters per token of context.
+USUAL_CHARACTERS_PER_TOKEN = 5
+_TOKENIZING_BYTES_PER_CHARACTER = 128
 _TOKENIZER_BYTES_PER_TOKEN = 1024
 _SPARE_BYTES = 128 * MB
 _ACTIVATIONS_PER_TOKEN = 32  # float32 vectors of the hidden size that a layer keeps alive
@@ -63,7 +66,7 @@ def footprints(spec: ModelSpec, plan: Plan, workload: Workload) -> dict[str, Foo
             totals[node] = totals.get(node, Footprint()) + share
     for leader in {replica.leader for replica in plan.replicas}:
         own = totals[leader]
-        totals[leader] = replace(own, working_bytes=own.working_bytes + tokenizer_bytes(spec))
+        totals[leader] = replace(own, working_bytes=own.working_bytes + input_bytes(spec, workload))
         if spec.draft:
             totals[leader] = totals[leader].with_draft(draft_footprint(spec, workload))
     return totals
@@ -90,9 +93,11 @@ def embedding_head_bytes(spec: ModelSpec, first: int, last: int) -> int:
     return embeds * spec.embedding_bytes + head * spec.head_bytes
 
 
-def tokenizer_bytes(spec: ModelSpec) -> int:
-    """The tokenizer's memory. Only a leader loads it."""
-    return spec.vocab_size * _TOKENIZER_BYTES_PER_TOKEN
+def input_bytes(spec: ModelSpec, workload: Workload) -> int:
+    """A leader's memory for its tokenizer, and for tokenizing a full context."""
+    characters = workload.context_tokens * USUAL_CHARACTERS_PER_TOKEN
+    tokenizer = spec.vocab_size * _TOKENIZER_BYTES_PER_TOKEN
+    return tokenizer + characters * _TOKENIZING_BYTES_PER_CHARACTER
 
 
 def working_bytes(spec: ModelSpec, workload: Workload) -> int:

@@ -14,7 +14,7 @@ from thunderloom.domain.status import Status
 from thunderloom.planner.memory_model.cache_bytes import CacheBytes
 from thunderloom.planner.memory_model.footprint import (
     draft_footprint,
-    tokenizer_bytes,
+    input_bytes,
     working_bytes,
 )
 from thunderloom.planner.validation import find_problems, why_unusable
@@ -130,5 +130,8 @@ class PlacementQuery:
     def _overhead_bytes(self) -> tuple[int, int]:
         """The memory needed apart from layers, on a follower and on a leader."""
         overhead = working_bytes(self.spec, self.workload) + self.spec.other_bytes
-        leading = tokenizer_bytes(self.spec) + draft_footprint(self.spec, self.workload).total_bytes
+        leading = (
+            input_bytes(self.spec, self.workload)
+            + draft_footprint(self.spec, self.workload).total_bytes
+        )
         return overhead, overhead + leading

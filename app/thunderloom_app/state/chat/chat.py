@@ -10,7 +10,8 @@ from pydantic import Field
 from thunderloom.domain.base import Frozen
 from thunderloom.domain.request import FinishReason, Logprob, Message, Request
 from thunderloom.domain.sampling import Sampling
-from thunderloom_app.state.formatting import counted, duration, join_with_dots, model_title
+from thunderloom.models.catalogue import model_title
+from thunderloom_app.state.formatting import counted, duration, join_with_dots
 
 _TITLE_CHARACTERS = 60
 _FINISH_TITLES: dict[FinishReason | None, str] = {

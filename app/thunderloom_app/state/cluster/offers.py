@@ -8,10 +8,11 @@ from PySide6.QtCore import QObject, Signal
 
 from thunderloom.domain.deployment import Deployment, PlanOffer
 from thunderloom.domain.node import REASONS_TO_FREE
+from thunderloom.models.catalogue import model_title
 from thunderloom_app.state.agent import AgentState
 from thunderloom_app.state.cluster.sharing import MacSharing
 from thunderloom_app.state.deployments import DeploymentList
-from thunderloom_app.state.formatting import model_title, plan_summary
+from thunderloom_app.state.formatting import plan_summary
 
 
 @dataclass(frozen=True)

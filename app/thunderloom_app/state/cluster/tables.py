@@ -3,6 +3,7 @@
 from thunderloom.domain.node import LINK_TITLES, Link, Node, Role
 from thunderloom.domain.status import Status
 from thunderloom.domain.units import format_bytes, format_rate
+from thunderloom.models.catalogue import model_title
 from thunderloom_app.state.formatting import (
     UNKNOWN,
     counted,
@@ -10,7 +11,6 @@ from thunderloom_app.state.formatting import (
     duration,
     join_with_dots,
     layer_span,
-    model_title,
 )
 
 NODE_HEADINGS = ("Mac", "Chip", "Device", "Usable", "Pressure", "GPU", "Disk free", "Layers")

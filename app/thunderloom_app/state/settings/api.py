@@ -13,7 +13,7 @@ from thunderloom.domain.api import ApiSettings, ApiState
 from thunderloom.domain.deployment import Deployment
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom_app.state.agent import AgentState
-from thunderloom_app.state.background import Problems
+from thunderloom_app.state.background import Problems, ignore
 from thunderloom_app.state.deployments import DeploymentList
 
 if TYPE_CHECKING:
@@ -51,6 +51,11 @@ class ApiController(QObject):
         if self._agent.phase == "connected":
             self.change()
 
+    def poll(self) -> None:
+        """Fetch the latest requests, and leave any problem on show."""
+        if self._agent.phase == "connected" and self.state and self.state.urls:
+            self._agent.call(lambda client: self._apply(client, {}), self._show_if_new, ignore)
+
     def change(self, **changes: object) -> None:
         self._agent.call(lambda client: self._apply(client, changes), self._show, self._fail)
 
@@ -62,6 +67,16 @@ class ApiController(QObject):
             fix = f"Give a whole number from {_PORTS[0]} to {_PORTS[-1]}."
             raise ThunderloomError.of("input", f"{typed!r} cannot be the API's port.", fix)
         self.change(port=int(typed))
+
+    def set_origins(self, typed: str) -> None:
+        origins = [origin.rstrip("/") for origin in typed.replace(",", " ").split()]
+        try:
+            ApiSettings(allowed_origins=origins)
+        except ValidationError as error:
+            cause = "An origin is a scheme and a host, with no path."
+            fix = "Write it as https://chat.example.com or app://obsidian.md."
+            raise ThunderloomError.of("input", cause, fix) from error
+        self.change(allowed_origins=origins)
 
     async def _apply(self, client: Client, changes: dict[str, object]) -> ApiState:
         async with self._lock:
@@ -81,6 +96,11 @@ class ApiController(QObject):
         self.state, self.problems = state, ()
         self.changed.emit()
 
+    def _show_if_new(self, state: ApiState) -> None:
+        if state != self.state:
+            self.state = state
+            self.changed.emit()
+
     def _fail(self, problems: Problems) -> None:
         self.problems = problems
         self.changed.emit()
@@ -89,6 +109,10 @@ class ApiController(QObject):
         if self._agent.phase != "connected":
             self.state, self.problems = None, ()
             self.changed.emit()
+
+
+def masked(key: str) -> str:
+    return "•" * 12 + key[-4:] * (len(key) >= 24)
 
 
 def _new_key() -> str:

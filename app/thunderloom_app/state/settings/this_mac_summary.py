@@ -7,7 +7,8 @@ from typing import Literal
 from thunderloom.domain.deployment import Deployment
 from thunderloom.domain.status import Status
 from thunderloom.domain.units import GB, format_bytes
-from thunderloom_app.state.formatting import counted, deployment_state, join_with_dots, model_title
+from thunderloom.models.catalogue import model_title
+from thunderloom_app.state.formatting import counted, deployment_state, join_with_dots
 
 IconState = Literal["idle", "busy", "paused", "trouble"]
 

@@ -8,9 +8,9 @@ from PySide6.QtWidgets import QMenu, QWidget
 
 from thunderloom.domain.coding_agents import AGENT_CONTEXT_TOKENS, CODING_AGENTS, CodingAgentConfig
 from thunderloom.domain.model import ModelSource
+from thunderloom.models.catalogue import model_title
 from thunderloom_app.state.chat.markdown import Code
-from thunderloom_app.state.formatting import model_title
-from thunderloom_app.state.settings.api import ApiController
+from thunderloom_app.state.settings.api import ApiController, masked
 from thunderloom_app.views.chat.code_block import CodeBlock
 from thunderloom_app.views.commands import Commands, Submenu
 from thunderloom_app.views.controls.button import Button
@@ -50,12 +50,15 @@ class CodingAgents(QWidget):
     def _url(self) -> str:
         return min(self._urls, key=lambda url: url != self._chosen_url, default="")
 
-    def _setup(self, agent: str) -> CodingAgentConfig | None:
+    def _setup(self, agent: str, masks_key: bool = False) -> CodingAgentConfig | None:
         state, deployment = self._api.state, self._api.default
         if state is None or deployment is None or not state.urls:
             return None
         model, tokens = ModelSource(ref=deployment.model).name, deployment.workload.context_tokens
-        return CODING_AGENTS[agent](self._url, state.settings.key, model, tokens)
+        key = state.settings.key
+        return CODING_AGENTS[agent](
+            self._url, masked(key) if key and masks_key else key, model, tokens
+        )
 
     def _populate_agents(self, menu: QMenu) -> None:
         for agent in CODING_AGENTS:
@@ -76,14 +79,14 @@ class CodingAgents(QWidget):
         return "For This Mac" if (url,) == self._urls[:1] else f"Via {url.partition('//')[2]}"
 
     def _refresh(self) -> None:
-        setup = self._setup(self.agents.value)
+        setup, shown = (self._setup(self.agents.value, masks) for masks in (False, True))
         self._notices.set_items(self._collect_notices())
         self._address.setVisible(setup is not None and len(self._urls) > 1)
         self._address.set_caption(self._address_title(self._url))
         self.code.setVisible(setup is not None)
-        if setup:
+        if setup and shown:
             self._where.setText(setup.where)
-            self.code.show_code(Code(setup.text, setup.language))
+            self.code.show_code(Code(shown.text, shown.language), copied=setup.text)
         else:
             missing = "a model is deployed" if self._urls else "the APIs are served"
             self._where.setText(f"Settings to copy appear here once {missing}.")

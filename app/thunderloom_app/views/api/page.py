@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 
-from PySide6.QtGui import QShowEvent
+from PySide6.QtCore import QTimer
+from PySide6.QtGui import QHideEvent, QShowEvent
 from PySide6.QtWidgets import QStackedWidget
 
+from thunderloom.models.catalogue import model_title
 from thunderloom_app.state.agent import AgentState
-from thunderloom_app.state.formatting import model_title
 from thunderloom_app.state.settings.api import ApiController
 from thunderloom_app.views.api.coding_agents import CodingAgents
+from thunderloom_app.views.api.recent_requests import RecentRequests
 from thunderloom_app.views.api.server_card import ServerCard
 from thunderloom_app.views.commands import Commands
 from thunderloom_app.views.controls.button import Button
@@ -26,10 +28,15 @@ class ApiPage(QStackedWidget):
         self.notices = NoticeList()
         self.server = ServerCard(api, commands)
         self.coding_agents = CodingAgents(api, commands)
+        self.requests = RecentRequests(api)
+        self._poll = QTimer(self, interval=1000)
+        self._poll.timeout.connect(api.poll)
         self._retry = Button("Try Again", api.refresh)
         self._empty = EmptyState("api", self._retry)
-        parts = Label("API", "heading"), self.notices, self.server, 4, self.coding_agents, STRETCH
-        self._content = scroll_area(as_widget(column(*parts, gap=10, margins=16)))
+        parts = Label("API", "heading"), self.notices, self.server, 4, self.coding_agents, 4
+        self._content = scroll_area(
+            as_widget(column(*parts, self.requests, STRETCH, gap=10, margins=16))
+        )
         self.addWidget(self._empty)
         self.addWidget(self._content)
         api.changed.connect(self._refresh)
@@ -37,6 +44,10 @@ class ApiPage(QStackedWidget):
 
     def showEvent(self, _: QShowEvent) -> None:
         self._api.refresh()
+        self._poll.start()
+
+    def hideEvent(self, _: QHideEvent) -> None:
+        self._poll.stop()
 
     def _refresh(self) -> None:
         api = self._api
@@ -57,7 +68,7 @@ class ApiPage(QStackedWidget):
         wanted = api.state.settings.default_model if api.state and api.state.urls else None
         if wanted and api.default and api.default.model != wanted:
             cause = f"The default model, {model_title(wanted)}, is not running."
-            yield Notice("warning", cause, "Unknown model names are refused until it runs.")
+            yield Notice("warning", cause, "Requests that name no model are refused until it runs.")
 
     def _serve(self) -> None:
         self._api.change(enabled=True)

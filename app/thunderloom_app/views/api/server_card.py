@@ -6,8 +6,9 @@ from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QLayout, QMenu, QWidget
 
 from thunderloom.domain.api import ApiSettings, ApiState
-from thunderloom_app.state.formatting import UNKNOWN, model_title
-from thunderloom_app.state.settings.api import ApiController
+from thunderloom.models.catalogue import model_title
+from thunderloom_app.state.formatting import UNKNOWN
+from thunderloom_app.state.settings.api import ApiController, masked
 from thunderloom_app.views.chat.code_block import CopyButton
 from thunderloom_app.views.commands import Command, Commands, Submenu
 from thunderloom_app.views.controls.button import Button
@@ -40,13 +41,18 @@ class ServerCard(Surface):
         self._renew = Button.from_action(commands[Command.NEW_KEY], "Renew…", style="small")
         self._remove = Button.from_action(commands[Command.REMOVE_KEY], "Remove", style="small")
         self._model = Button(name="Default model", style="small").with_menu(self._populate_models)
+        self._names = KeyedList[str, QWidget](lambda name: _address(("Model name", name)), gap=2)
+        self._origins = ElidedLabel(style="small", tone="muted")
+        origins = Button.from_action(commands[Command.API_ORIGINS], "Allow…", style="small")
         title = Label("Serve the OpenAI and Anthropic APIs", "strong")
-        unknown = ElidedLabel("Used when a model name is unknown", "small", "muted")
+        unknown = ElidedLabel("For requests that name none, or a hosted model", "small", "muted")
         lines = (
             row(title, STRETCH, self._status, self.serve),
             self._addresses,
+            self._names,
             _labelled_row("Port", self._port, STRETCH, port),
             _labelled_row("Other computers", self._network_note, STRETCH, self.network),
+            _labelled_row("Web pages", self._origins, STRETCH, origins),
             _labelled_row("Key", self._key, self.copy_key, STRETCH, self._remove, self._renew),
             _labelled_row("Default model", unknown, STRETCH, self._model),
         )
@@ -67,6 +73,7 @@ class ServerCard(Surface):
                 Command.SERVE_API: lambda: api.change(enabled=serve.isChecked()),
                 Command.ALLOW_NETWORK: lambda: api.change(on_network=allow.isChecked()),
                 Command.API_PORT: self._ask_for_port,
+                Command.API_ORIGINS: self._ask_for_origins,
                 Command.COPY_ADDRESS: self._copy_address,
                 Command.COPY_KEY: self.copy_key.click,
                 Command.NEW_KEY: self._ask_to_renew,
@@ -83,6 +90,11 @@ class ServerCard(Surface):
         detail = "Apps that use the old port will need their settings again."
         ask_text(self, "API Port", detail, "Set Port", self._api.set_port, self._port.text())
 
+    def _ask_for_origins(self) -> None:
+        detail = "Web pages and browser extensions at these origins may use the API."
+        allowed = ", ".join(self._settings.allowed_origins)
+        ask_text(self, "Allowed Origins", detail, "Allow", self._api.set_origins, allowed)
+
     def _ask_to_renew(self) -> None:
         if self._settings.key is None:
             self._api.renew_key()
@@ -93,7 +105,7 @@ class ServerCard(Surface):
     def _populate_models(self, menu: QMenu) -> None:
         chosen = self._settings.default_model
         models = dict.fromkeys([None, *(item.model for item in self._api.deployments), chosen])
-        add_heading(menu, "An unknown model name is answered by")
+        add_heading(menu, "A request that names no model is answered by")
         for model in models:
             choose = partial(self._api.change, default_model=model)
             item = add_item(menu, self._model_caption(model), choose, checked=model == chosen)
@@ -113,7 +125,7 @@ class ServerCard(Surface):
         always = Command.SERVE_API, Command.ALLOW_NETWORK, Command.API_PORT, Command.NEW_KEY
         self._commands.enable(
             {
-                **dict.fromkeys(always, state),
+                **dict.fromkeys((*always, Command.API_ORIGINS), state),
                 Command.COPY_ADDRESS: urls,
                 Command.COPY_KEY: key,
                 Command.REMOVE_KEY: key and not settings.on_network,
@@ -132,7 +144,9 @@ class ServerCard(Surface):
             if settings.on_network
             else "Not allowed: only apps on this Mac can connect"
         )
-        self._key.setText(key or "None needed")
+        self._key.setText(masked(key) if key else "None needed")
+        self._origins.setText(", ".join(("This Mac's own", *settings.allowed_origins)))
+        self._names.set_items(item.name for item in self._api.deployments)
         self.copy_key.setVisible(key is not None)
         self._remove.setVisible(key is not None and not settings.on_network)
         self._renew.set_caption("Renew…" if key else "Require a Key")

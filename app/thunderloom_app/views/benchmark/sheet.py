@@ -6,8 +6,9 @@ from PySide6.QtWidgets import QLayout, QWidget
 from thunderloom.bench.tables import ReportTable, as_text, tables
 from thunderloom.domain.deployment import Deployment
 from thunderloom.domain.engine_summary import describe_tuning
+from thunderloom.models.catalogue import model_title
 from thunderloom_app.state.deployments import DeploymentList
-from thunderloom_app.state.formatting import join_with_dots, model_title, plan_summary
+from thunderloom_app.state.formatting import join_with_dots, plan_summary
 from thunderloom_app.state.metrics.benchmark import BenchmarkRunner
 from thunderloom_app.views.benchmark.table import BenchmarkTableView
 from thunderloom_app.views.controls.button import Button

@@ -44,14 +44,17 @@ class _CodeView(TextView):
 class CodeBlock(Surface):
     def __init__(self) -> None:
         self._code = Code("", "")
+        self._copied = ""
         self._language = ElidedLabel(style="small", tone="muted")
         self.view = _CodeView()
-        self.copy = CopyButton("Copy code", lambda: self._code.text)
+        self.copy = CopyButton("Copy code", lambda: self._copied or self._code.text)
         body = column(self.view, margins=(0, 0, 6, 0))
         layout = column(row(self._language, STRETCH, self.copy), body, gap=0, margins=(10, 3, 3, 9))
         super().__init__("well", layout, radius=8)
 
-    def show_code(self, code: Code) -> None:
+    def show_code(self, code: Code, copied: str = "") -> None:
+        """`copied` is what Copy gives, if the text on show hides a secret."""
+        self._copied = copied
         view = self.view
         if not view.set_text(code.text) or code.language != self._code.language:
             view.highlighter.reset(code.language)

@@ -6,12 +6,13 @@ from pathlib import Path
 from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QMenu, QStackedWidget
 
+from thunderloom.models.catalogue import model_title
 from thunderloom_app.state.chat.chat import Chat, ChatSettings
 from thunderloom_app.state.chat.conversation import Conversation
 from thunderloom_app.state.chat.history import ChatHistory
 from thunderloom_app.state.deployments import DeploymentList
 from thunderloom_app.state.files import StoredFile
-from thunderloom_app.state.formatting import deployment_state, model_title
+from thunderloom_app.state.formatting import deployment_state
 from thunderloom_app.state.settings.preferences import Preferences
 from thunderloom_app.views.chat.composer import Composer
 from thunderloom_app.views.chat.history_list import HistoryList

@@ -10,9 +10,9 @@ from PySide6.QtWidgets import QLabel, QMenu, QWidget
 
 from thunderloom.domain.node import Node
 from thunderloom.domain.units import GB, format_bytes
-from thunderloom.models.catalogue import catalogue, find_variant, likely_to_fit
+from thunderloom.models.catalogue import catalogue, find_variant, likely_to_fit, model_title
 from thunderloom_app.state.agent import AgentState
-from thunderloom_app.state.formatting import device_title, join_with_dots, model_title
+from thunderloom_app.state.formatting import device_title, join_with_dots
 from thunderloom_app.state.models.store import ModelStoreState
 from thunderloom_app.views.cluster.pairing import PairingPanel
 from thunderloom_app.views.controls.button import Button

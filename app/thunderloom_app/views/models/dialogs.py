@@ -9,7 +9,8 @@ from thunderloom.domain.inventory import Transfer, UnusedFiles
 from thunderloom.domain.model_copies import ModelCopies, freed_by
 from thunderloom.domain.problem import Problem, ThunderloomError
 from thunderloom.domain.units import format_bytes
-from thunderloom_app.state.formatting import counted, model_title
+from thunderloom.models.catalogue import model_title
+from thunderloom_app.state.formatting import counted
 from thunderloom_app.state.models.store import ModelStoreState
 from thunderloom_app.views.controls.button import Button
 from thunderloom_app.views.controls.dialogs import Sheet, ask

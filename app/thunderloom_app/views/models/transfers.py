@@ -6,7 +6,8 @@ from PySide6.QtWidgets import QWidget
 
 from thunderloom.domain.inventory import Transfer
 from thunderloom.domain.model_copies import describe_progress
-from thunderloom_app.state.formatting import join_with_dots, model_title
+from thunderloom.models.catalogue import model_title
+from thunderloom_app.state.formatting import join_with_dots
 from thunderloom_app.state.models.store import ModelStoreState
 from thunderloom_app.views.commands import Command, Commands
 from thunderloom_app.views.controls.button import Button

@@ -11,8 +11,7 @@ from thunderloom.domain.model_copies import ModelCopies
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.status import Status
 from thunderloom.domain.units import format_bytes
-from thunderloom.models.catalogue import catalogue, likely_to_fit
-from thunderloom_app.state.formatting import model_title
+from thunderloom.models.catalogue import catalogue, likely_to_fit, model_title
 from thunderloom_app.views.controls.dialogs import ask_folder, ask_text
 from thunderloom_app.views.controls.label import plain_tooltip
 from thunderloom_app.views.controls.menu_items import add_heading, add_item

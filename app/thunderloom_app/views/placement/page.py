@@ -5,13 +5,13 @@ from dataclasses import replace
 from functools import partial
 
 from thunderloom.domain.deployment import Deployment, DeployRequest
+from thunderloom.models.catalogue import model_title
 from thunderloom.planner.search import AssessedPlan
 from thunderloom_app.state.agent import AgentState
 from thunderloom_app.state.background import Problems
 from thunderloom_app.state.cluster.sharing import MacSharing
 from thunderloom_app.state.deployments import DeploymentList
 from thunderloom_app.state.files import StoredFile
-from thunderloom_app.state.formatting import model_title
 from thunderloom_app.state.metrics.profiles import ProfileRunner
 from thunderloom_app.state.models.store import ModelStoreState
 from thunderloom_app.state.placement.plan_editor import PlanEditor

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from PySide6.QtWidgets import QApplication, QMenu, QWidget
 
 from thunderloom.domain.engine_summary import describe_tuning
-from thunderloom_app.state.formatting import counted, model_title
+from thunderloom.models.catalogue import model_title
+from thunderloom_app.state.formatting import counted
 from thunderloom_app.state.placement.plan_editor import PlanEditor
 from thunderloom_app.state.placement.prediction_text import about_rate, predicted_figures
 from thunderloom_app.views.commands import Command, Submenu

@@ -7,8 +7,8 @@ from PySide6.QtWidgets import QMenu, QWidget
 
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.tuning import Tuning
+from thunderloom.models.catalogue import model_title
 from thunderloom.models.references import resolve_reference
-from thunderloom_app.state.formatting import model_title
 from thunderloom_app.state.placement import tuning_form as form
 from thunderloom_app.state.placement.placement import Placement
 from thunderloom_app.views.controls.button import Button

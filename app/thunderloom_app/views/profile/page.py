@@ -7,9 +7,8 @@ from PySide6.QtGui import QAction, QShowEvent
 from PySide6.QtWidgets import QMenu, QWidget
 
 from thunderloom.domain.profile import PHASE_TITLES, Phase
-from thunderloom.models.catalogue import planning_models
+from thunderloom.models.catalogue import model_title, planning_models
 from thunderloom_app.state.agent import AgentState
-from thunderloom_app.state.formatting import model_title
 from thunderloom_app.state.metrics.profiles import ProfileRunner
 from thunderloom_app.state.placement.plan_draft import PlanDraft
 from thunderloom_app.views.commands import Command, Commands

@@ -59,7 +59,7 @@ _MENUS: dict[str, list[list[Command | Submenu]]] = {
         [_C.HISTORY, _C.DELETE_CHAT],
     ],
     "API": [
-        [_C.SERVE_API, _C.ALLOW_NETWORK, _C.API_PORT, _S.DEFAULT_MODEL],
+        [_C.SERVE_API, _C.ALLOW_NETWORK, _C.API_PORT, _C.API_ORIGINS, _S.DEFAULT_MODEL],
         [_C.NEW_KEY, _C.REMOVE_KEY],
         [_C.COPY_ADDRESS, _C.COPY_KEY, _S.AGENT_SETTINGS],
     ],

@@ -5,9 +5,9 @@ from functools import partial
 from PySide6.QtCore import QObject, Signal
 from PySide6.QtWidgets import QWidget
 
+from thunderloom.models.catalogue import model_title
 from thunderloom_app.state.agent import AgentState
 from thunderloom_app.state.deployments import DeploymentList
-from thunderloom_app.state.formatting import model_title
 from thunderloom_app.views.controls.desktop import bring_forward
 from thunderloom_app.views.controls.dialogs import ask, show_problems
 

@@ -7,9 +7,10 @@ from PySide6.QtCore import QPointF, QRectF, QSize, Signal
 from PySide6.QtGui import QColor, QPaintEvent
 from PySide6.QtWidgets import QSizePolicy
 
+from thunderloom.models.catalogue import model_title
 from thunderloom_app.state.agent import AgentState
 from thunderloom_app.state.cluster.tables import node_condition
-from thunderloom_app.state.formatting import deployment_state, join_with_dots, model_title
+from thunderloom_app.state.formatting import deployment_state, join_with_dots
 from thunderloom_app.state.models.store import ModelStoreState
 from thunderloom_app.state.settings.api import ApiController
 from thunderloom_app.views.commands import Command, Commands

@@ -1,0 +1,58 @@
+"""Runs input processing beside the step loop, so that it pauses no other reply."""
+
+import sys
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+
+from thunderloom.engine.inputs.processor import ProcessedRequest, count_tokens, process_request
+from thunderloom.engine.inputs.tokenizer_info import TokenizerInfo
+from thunderloom.protocol.worker import Submit
+
+_LARGE_CHARACTERS = 50_000
+# A template holds the GIL. The step loop asks for it back several times a step, and by default
+# would wait 5 ms each time.
+_SWITCH_INTERVAL_S = 0.0002
+
+
+@dataclass(frozen=True)
+class ProcessedInput:
+    command: Submit
+    outcome: Future[ProcessedRequest | int]  # a token count, if only that was asked
+
+
+class InputThreads:
+    """Large requests have a thread of their own, so that they never delay small ones."""
+
+    def __init__(
+        self, info: TokenizerInfo, context_tokens: int, post: Callable[[ProcessedInput], None]
+    ) -> None:
+        """`post` is called from any thread, and leads to `claim` on the step loop's."""
+        sys.setswitchinterval(_SWITCH_INTERVAL_S)
+        self._info = info
+        self._context_tokens = context_tokens
+        self._post = post
+        self._small, self._large = (ThreadPoolExecutor(1, "inputs") for _ in range(2))
+        self._pending: dict[str, ProcessedInput] = {}
+
+    def add(self, command: Submit) -> None:
+        request = command.request
+        thread = self._large if request.characters > _LARGE_CHARACTERS else self._small
+        pending = ProcessedInput(command, thread.submit(self._process, command))
+        self._pending[request.id] = pending
+        pending.outcome.add_done_callback(lambda _: self._post(pending))
+
+    def cancel(self, request_id: str) -> bool:
+        """False if the request is not being processed."""
+        if pending := self._pending.pop(request_id, None):
+            pending.outcome.cancel()
+        return pending is not None
+
+    def claim(self, processed: ProcessedInput) -> bool:
+        """False if the request was cancelled meanwhile."""
+        request_id = processed.command.request.id
+        return self._pending.get(request_id) is processed and bool(self._pending.pop(request_id))
+
+    def _process(self, command: Submit) -> ProcessedRequest | int:
+        process = count_tokens if command.only_count else process_request
+        return process(command.request, self._info, self._context_tokens)
