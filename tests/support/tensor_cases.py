@@ -114,11 +114,10 @@ def count_bytes(comm, case):
     elements, operation, group_kind = case
     tp_group, x = GROUP_KINDS[group_kind](comm, range(comm.size)), mx.ones((elements,))
     before = _received_by_side(comm)
-    comm.take_counts()
     source = Partial() if operation == "reduce" else Shard(0, (elements,) * comm.size)
     for _ in range(2):
         mx.eval(redistribute(x, source, Replicate(), tp_group), tp_group.take_chain_end())
-    counted = comm.take_counts()
+    counted = tp_group.received[comm.rank]
     after = _received_by_side(comm)
     return counted, [new - old for old, new in zip(before, after, strict=True)]
 

@@ -6,6 +6,7 @@ from shlex import quote
 from thunderloom.cli.output import note, out, printable, show_table
 from thunderloom.domain.deployment import Deployment
 from thunderloom.domain.engine_summary import describe_engine_stats, describe_tuning
+from thunderloom.domain.figures import bottleneck, describe_token_time, time_elsewhere
 from thunderloom.domain.node import DEVICE_TITLES, REASONS_TO_FREE, DeviceChoice, Link, Node
 from thunderloom.domain.status import Status
 from thunderloom.domain.units import format_bytes, format_rate
@@ -92,9 +93,15 @@ def _show_deployment(deployment: Deployment) -> None:
     for transport in deployment.transports:
         whose = f" of {transport.leader}'s replica" if len(deployment.plan.replicas) > 1 else ""
         out.print(printable(f"Transport{whose}: {transport}"))
+    replicas = {replica.leader: replica for replica in deployment.plan.replicas}
     for stats in deployment.tallies:
         whose = f" on {stats.leader}'s replica" if len(deployment.plan.replicas) > 1 else ""
         out.print(printable(f"Load{whose}: {'; '.join(describe_engine_stats([stats]))}"))
+        if (time := stats.token_time) and (replica := replicas.get(stats.leader)):
+            out.print(printable(f"Each token{whose}: {'; '.join(describe_token_time(time))}"))
+            if len(replica.nodes) > 1:
+                rest = time_elsewhere(stats.running, bool(deployment.workload.tuning.draft_model))
+                out.print(printable(bottleneck(time, replica, rest)))
     undone = "The last change was undone: " * (deployment.state == "ready")
     for problem in deployment.problems:
         out.print(printable(f"{undone}{problem}"))

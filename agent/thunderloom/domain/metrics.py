@@ -6,25 +6,41 @@ MAX_SAMPLES = 12_000  # for each deployment, in its coordinator and in the plots
 
 
 class NodeTiming(Frozen):
-    """One node's time in one step, by its own clock."""
+    """One node's time in one step, by its own clock. The parts do not overlap."""
 
     node: str
-    compute_ms: float  # running its layers, including all-reduces
-    transfer_ms: float  # receiving the hidden state, from its first byte to its last
+    compute_ms: float  # running its layers, or its share of them
+    transfer_ms: float  # the step's trip to it: the link's latency, and receiving the hidden state
     wait_ms: float  # idle, while the step was elsewhere
+    all_reduce_ms: float = 0.0  # on the links of its tensor stage; the same for every member
+    peer_wait_ms: float = 0.0  # in its tensor stage, waiting for a slower member
+
+    @property
+    def stage_ms(self) -> float:
+        return self.compute_ms + self.all_reduce_ms + self.peer_wait_ms
 
 
 class LinkBytes(Frozen):
     source: str
     target: str
-    bytes: int
+    bytes: int  # frames and tensors, without the network's own headers
+    ms: float = 0.0  # the time spent on it. An all-reduce's is split between both directions.
+
+
+class LinkLoad(LinkBytes):
+    """A link's traffic since the previous report."""
+
+    trips: int = 0  # how often its latency was paid
 
 
 class StepSample(Frozen):
     """The measurements of one finished step: a decode step or a prefill chunk.
 
     `latency_ms` runs from the request's previous sample, so a request's samples add up to its
-    duration. What remains after compute and transfer is link latency and scheduling.
+    duration. What remains after the stages and the transfers is scheduling, or other requests.
+
+    A tensor stage's time is measured in every step, but divided between compute, waiting and
+    all-reduces as in the latest timed step (`engine/tensor/step_timer.py`).
     """
 
     request_id: str
@@ -34,7 +50,7 @@ class StepSample(Frozen):
     ended_s: float  # Unix time on the leader
     latency_ms: float
     nodes: tuple[NodeTiming, ...]
-    links: tuple[LinkBytes, ...]  # carried since the replica's previous sample
+    links: tuple[LinkBytes, ...]  # a batch's bytes are in its first request's sample only
     # The coordinator adds these, because its sample feed spans changes of plan.
     replica: str = ""  # written as a plan
     epoch: int = 0  # in which the workers started
@@ -46,7 +62,28 @@ class DecodeTiming(Frozen):
     fingerprint: str  # the model's
     context_tokens: int
     latency_ms: float
-    compute_ms: dict[str, float]  # by node
+    compute_ms: dict[str, float]  # by node: its stage's time, including any all-reduces
+
+
+class PrefillTiming(Frozen):
+    """One prompt that ran alone: its uncached tokens, and the time to its first token."""
+
+    tokens: int
+    first_token_ms: float
+
+    @property
+    def tokens_per_second(self) -> float:
+        return 1000 * self.tokens / self.first_token_ms
+
+
+class TokenTime(Frozen):
+    """Where the time of some decoded tokens went. `domain/figures.py` has what is shown of it."""
+
+    median_ms: float  # for one token
+    # The rest are means for one token.
+    mean_ms: float
+    nodes: tuple[NodeTiming, ...]
+    links: tuple[LinkBytes, ...]
 
 
 class NodeLoad(Frozen):
@@ -54,7 +91,7 @@ class NodeLoad(Frozen):
     busy: float  # the fraction of time that it computed, while a step was in flight
     recent_busy: float  # the same, since the previous report
     memory_bytes: int  # held by MLX: weights, caches and activations
-    all_reduce_ms: float | None = None  # for one token's hidden state, in a tensor stage
+    all_reduce_ms: float | None = None  # on the links, for each all-reduce of a decode step
 
 
 class EngineStats(Frozen):
@@ -62,7 +99,7 @@ class EngineStats(Frozen):
 
     leader: str
     busy_ms: float = 0.0  # time with a step in flight, times the number of stages in a lap
-    compute_ms: float = 0.0  # the part of that in which a stage was running its layers
+    compute_ms: float = 0.0  # the part of that spent computing, averaged over a stage's members
     recent_bubble_ratio: float | None = None  # since the previous report
     generated_tokens: int = 0
     drafted_tokens: int = 0
@@ -75,6 +112,9 @@ class EngineStats(Frozen):
     depth: int = 1
     chunk_tokens: int | None = None  # the latest prefill chunk size
     pace: DecodeTiming | None = None
+    prefill: PrefillTiming | None = None  # the longest under this plan
+    token_time: TokenTime | None = None  # of the latest tokens
+    links: tuple[LinkLoad, ...] = ()
     nodes: tuple[NodeLoad, ...] = ()
 
     def bubble_ratio_since(self, earlier: "EngineStats | None") -> float | None:

@@ -16,6 +16,7 @@ import psutil
 
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.transport import JacclConfig, TransportKind
+from thunderloom.engine.loop.channel import Side
 
 _JOIN_S = 45  # MLX retries a connection for 31 s, but would wait for one for ever
 
@@ -40,14 +41,16 @@ class Communicator:
         self.rank, self.size = rank, len(addresses)
         self.left, self.right = (rank - 1) % self.size, (rank + 1) % self.size
         self.kind: TransportKind = fabric.kind if fabric else "tcp"
-        self._counts = [0, 0]
-        self._from_left: list[int] = []
+        self._ranks: dict[Side, int] = {"left": self.left, "right": self.right}
+        self._sockets: dict[Side, list[int]] = {"left": [], "right": []}
         signal.alarm(_JOIN_S)  # `init` holds the GIL, so only a signal can end its wait
         if fabric:
             self.mlx_group = _join_fabric(rank, addresses[rank], fabric)
         else:
             self.mlx_group = _join_ring(rank, addresses)
-            self._from_left = _accepted_sockets(port=int(addresses[rank].rpartition(":")[2]))
+            self._sockets = _ring_sockets(port=int(addresses[rank].rpartition(":")[2]))
+            if self.size == 2:  # MLX then receives everything on the left-hand sockets
+                self._sockets["right"] = self._sockets["left"]
 
     def authenticate(self, secret: str) -> None:
         """Check that the previous rank knows this epoch's secret, and prove it to the next."""
@@ -63,30 +66,21 @@ class Communicator:
         for _ in range(2):  # the first round tells only the last rank that all have arrived
             self._pass_round(b"\0")
 
-    def send(self, data: bytes) -> None:
-        array = mx.array(np.frombuffer(data, np.uint8))
-        _eval_transfer(mx.distributed.send(array, self.right, group=self.mlx_group, stream=mx.cpu))
+    def send(self, data: bytes, side: Side = "right") -> None:
+        array, rank = mx.array(np.frombuffer(data, np.uint8)), self._ranks[side]
+        _eval_transfer(mx.distributed.send(array, rank, group=self.mlx_group, stream=mx.cpu))
 
-    def await_data(self) -> bool:
+    def await_data(self, side: Side = "left") -> bool:
         """Sleep on the socket, since MLX's own wait spins a core. RDMA has no socket."""
-        return bool(self._from_left and select.select(self._from_left, [], []))
+        return bool(self._sockets[side] and select.select(self._sockets[side], [], []))
 
-    def receive(self, size: int) -> bytes:
+    def receive(self, size: int, side: Side = "left") -> bytes:
         """Block until the data is here: Metal's watchdog kills GPU work that waits for a peer."""
         array = mx.distributed.recv(
-            (size,), mx.uint8, self.left, group=self.mlx_group, stream=mx.cpu
+            (size,), mx.uint8, self._ranks[side], group=self.mlx_group, stream=mx.cpu
         )
         _eval_transfer(array)
-        self.count(left_bytes=size)
         return bytes(array)
-
-    def count(self, left_bytes: int = 0, right_bytes: int = 0) -> None:
-        self._counts[0] += left_bytes
-        self._counts[1] += right_bytes
-
-    def take_counts(self) -> tuple[int, int]:
-        (left_bytes, right_bytes), self._counts = self._counts, [0, 0]
-        return left_bytes, right_bytes
 
     def _pass_round(self, data: bytes) -> bytes:
         """The last rank sends first, so that no send waits on another."""
@@ -129,10 +123,13 @@ def _file_of(text: str) -> Iterator[str]:
         yield file.name
 
 
-def _accepted_sockets(port: int) -> list[int]:
-    """Find MLX's sockets from the previous rank. Only MLX ever reads from them."""
-    connections = psutil.Process().net_connections("tcp4")
-    return [item.fd for item in connections if item.raddr and item.laddr.port == port]
+def _ring_sockets(port: int) -> dict[Side, list[int]]:
+    """Find MLX's sockets. It accepted the previous rank's on `port`. Only MLX reads from them."""
+    connections = [item for item in psutil.Process().net_connections("tcp4") if item.raddr]
+    return {
+        "left": [item.fd for item in connections if item.laddr.port == port],
+        "right": [item.fd for item in connections if item.laddr.port != port],
+    }
 
 
 def _eval_transfer(transfer: mx.array) -> None:

@@ -89,7 +89,7 @@ class EngineCore:
         self._scheduler.kv_manager.costs = kv_costs(
             assignment.spec, move.replica, assignment.workload
         )
-        self._reporter.speed_meter.clear()
+        self._reporter.forget_speeds()
         return Move(move.replica)
 
     def prebuild(self, lap: Lap) -> None:
@@ -113,8 +113,8 @@ class EngineCore:
         else:
             self._runner.evaluate(to_evaluate)
 
-    def gauges(self) -> tuple[int, float]:
-        return self._runner.gauges()
+    def account(self, timings: tuple[RankTiming, ...]) -> tuple[RankTiming, ...]:
+        return self._runner.account(timings)
 
     def complete_step(self, timings: tuple[RankTiming, ...]) -> None:
         pending = self._in_flight.popleft()

@@ -10,11 +10,12 @@ from mlx.utils import tree_flatten
 from thunderloom.domain.tuning import Tuning
 from thunderloom.engine.compression.codecs import compress, expand
 from thunderloom.engine.kv.store import KVStore
-from thunderloom.engine.loop.frame import Lap, Tensor
+from thunderloom.engine.loop.frame import Lap, RankTiming, Tensor
+from thunderloom.engine.loop.timed_steps import kind_of
 from thunderloom.engine.placeholder import Placeholder, to_array, to_tensor
 from thunderloom.engine.split.stage_shard import StageShard
-from thunderloom.engine.tensor.all_reduce_timer import AllReduceTimer
 from thunderloom.engine.tensor.group import TensorParallelGroup
+from thunderloom.engine.tensor.step_timer import StepTimer
 
 
 class ModelRunner:
@@ -24,12 +25,12 @@ class ModelRunner:
         tp_group: TensorParallelGroup | None,
         has_head: bool,
         tuning: Tuning,
-        all_reduce_timer: AllReduceTimer | None = None,
     ) -> None:
         """One shard per lap, or None where this node idles. `has_head`: the last has the head."""
         self.tp_group = tp_group
         self._tuning = tuning
-        self._all_reduce_timer = all_reduce_timer
+        self._timer = StepTimer(tp_group) if tp_group else None
+        self._has_new_lap = False
         self._head_lap = len(shards) - 1 if has_head else None
         self._unevaluated: list[mx.array] = []
         self._prebuilt: tuple[Placeholder, list[mx.array]] | None = None
@@ -65,11 +66,14 @@ class ModelRunner:
             store.clear()
         mx.clear_cache()
 
-    def gauges(self) -> tuple[int, float]:
-        return (
-            mx.get_active_memory(),
-            self._all_reduce_timer.latest_ms if self._all_reduce_timer else 0.0,
-        )
+    def account(self, timings: tuple[RankTiming, ...]) -> tuple[RankTiming, ...]:
+        """Add this rank's memory. The last member of a tensor stage also divides its time."""
+        timings = (*timings[:-1], timings[-1]._replace(memory_bytes=mx.get_active_memory()))
+        has_run, self._has_new_lap = self._has_new_lap, False
+        group = self.tp_group
+        if has_run and self._timer and group and group.rank == group.size - 1:
+            return (*timings[: -group.size], *self._timer.divide(timings[-group.size :]))
+        return timings
 
     def run(self, lap: Lap) -> tuple[Tensor, ...]:
         """Return the next stage's input. Logits are dropped: the leader gets them from `build`."""
@@ -109,7 +113,11 @@ class ModelRunner:
         if lap.step.needs_logits and len(lap.tensors) == 1 and lap.step.compression.kind == "none":
             self._inputs[_shape_key(lap)] = replace(lap.tensors[0], data=b"")
         received = expand([to_array(tensor) for tensor in lap.tensors], lap.step.compression)
-        return self._build(lap, received, tokens)
+        if self._timer is None:
+            return self._build(lap, received, tokens)
+        self._has_new_lap = True
+        with self._timer.step((lap.number, kind_of(lap.step)), lap.is_timed):
+            return self._build(lap, received, tokens)
 
     def evaluate_async(self, outputs: Any) -> None:
         """Start evaluating `outputs` and the pending cache updates, without waiting."""
@@ -122,8 +130,6 @@ class ModelRunner:
         self, lap: Lap, received: Sequence[mx.array], tokens: mx.array | None = None
     ) -> list[mx.array]:
         shard, store, step = self.shards[lap.number], self.stores[lap.number], lap.step
-        if self._all_reduce_timer and step.needs_logits:
-            self._all_reduce_timer.count_step()
         for operation in step.operations:
             store.apply(operation)
         outputs = []

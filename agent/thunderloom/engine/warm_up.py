@@ -16,7 +16,7 @@ _STEP = Step((Open(cache=0),), cache=0, tokens=((0,),), needs_logits=True)
 class _WarmUpRunner:
     def __init__(self, runner: ModelRunner) -> None:
         self._runner = runner
-        self.gauges = runner.gauges
+        self.account = runner.account
 
     def prebuild(self, lap: Lap) -> None:
         raise AssertionError("the warm-up sends no advance notices")

@@ -30,7 +30,6 @@ from thunderloom.engine.sampling.sampler import model_defaults
 from thunderloom.engine.speculative.draft_model import open_draft_model
 from thunderloom.engine.split.model_shard import ModelShard
 from thunderloom.engine.split.stage_shard import shard_stage
-from thunderloom.engine.tensor.all_reduce_timer import AllReduceTimer
 from thunderloom.engine.tensor.group import make_tp_group
 from thunderloom.engine.warm_up import follow_warm_up, lead_warm_up
 from thunderloom.planner.memory_model.footprint import spare_buffer_bytes
@@ -91,7 +90,7 @@ def serve(pipe: AgentPipe, openblas: bool) -> NoReturn:
     else:
         assert channel, "a follower has neighbours"
         run_steps = partial(follow, channel, runner, ends_stage, partial(_sleep_until_woken, pipe))
-    _report_ready(pipe, runner, comm, device)
+    _report_ready(pipe, runner, device)
     if not is_leader:
         _sleep_until_woken(pipe, 0)
     resharder = Resharder(pipe.config, runner, float32)
@@ -100,7 +99,7 @@ def serve(pipe: AgentPipe, openblas: bool) -> NoReturn:
         assert comm, "a lone rank has nowhere to move layers"
         pipe.heartbeat(None)  # the coordinator times loading, not the watchdog
         resharder.move(comm, move.replica, load)
-        _report_ready(pipe, runner, comm, device)
+        _report_ready(pipe, runner, device)
 
 
 def describe_failure(error: Exception, node: str) -> Failed:
@@ -166,24 +165,11 @@ def _build_runner(
         else None
         for stage in ring.stages_of(assignment.node)
     ]
-    dtype = mx.float32 if float32 else getattr(mx, assignment.spec.dtype)
-    all_reduce_timer = (
-        AllReduceTimer(tp_group, assignment.spec.hidden_size, dtype) if tp_group else None
-    )
-    return ModelRunner(
-        shards,
-        tp_group,
-        assignment.node in ring.groups[-1],
-        assignment.workload.tuning,
-        all_reduce_timer,
-    )
+    has_head = assignment.node in ring.groups[-1]
+    return ModelRunner(shards, tp_group, has_head, assignment.workload.tuning)
 
 
-def _report_ready(
-    pipe: AgentPipe, runner: ModelRunner, comm: Communicator | None, device: DeviceChoice
-) -> None:
-    if comm:
-        comm.take_counts()
+def _report_ready(pipe: AgentPipe, runner: ModelRunner, device: DeviceChoice) -> None:
     # MLX would keep freed buffers up to all of memory, and caches come in ever new sizes.
     assignment = pipe.config.assignment
     mx.set_cache_limit(spare_buffer_bytes(assignment.spec, assignment.workload))

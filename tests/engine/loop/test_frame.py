@@ -9,7 +9,16 @@ from hypothesis import strategies as st
 
 from thunderloom.domain.tuning import Compression
 from thunderloom.engine.loop.channel import MAX_FRAME_BYTES, MIN_HEAD_BYTES, Channel
-from thunderloom.engine.loop.frame import FrameError, Lap, Park, RankTiming, Tensor, decode, encode
+from thunderloom.engine.loop.frame import (
+    FrameError,
+    Lap,
+    Park,
+    Ping,
+    RankTiming,
+    Tensor,
+    decode,
+    encode,
+)
 from thunderloom.engine.loop.step import Open, Split, Step
 
 LAP = Lap(
@@ -24,10 +33,11 @@ LAP = Lap(
     tensors=(Tensor("bfloat16", (1, 2, 3), bytes(range(12))), Tensor("int32", (), b"abcd")),
     timings=(RankTiming(0.5, 0.25, 8.0, 1 << 40, 0),),
     notice_hops=2,
+    is_timed=True,
 )
 
 
-@pytest.mark.parametrize("frame", [LAP, Park(9)])
+@pytest.mark.parametrize("frame", [LAP, Park(9), Ping()])
 def test_a_frame_survives_its_bytes_and_no_other_length_passes(frame):
     data = encode(frame)
     assert decode(data) == frame

@@ -90,11 +90,8 @@ class Wire:
         assert len(data) == size, "each send must meet one receive of the same size"
         return data
 
-    def await_data(self):
+    def await_data(self, side="left"):
         return False
-
-    def take_counts(self):
-        return 0, 0
 
 
 class Rank:
@@ -105,8 +102,8 @@ class Rank:
         self._stores = defaultdict(FakeKVStore)
         self._prebuilt = None
 
-    def gauges(self):
-        return 0, 0.0
+    def account(self, timings):
+        return timings
 
     def prebuild(self, lap):
         assert self._prebuilt is None
@@ -139,7 +136,7 @@ class Script:
 
     def __init__(self, rank, waves, simulation, wakes, block):
         self.prebuild, self.run_lap, self.next_step = rank.prebuild, rank.run, simulation.send
-        self.wake_followers, self.gauges = wakes.append, rank.gauges
+        self.wake_followers, self.account = wakes.append, rank.account
         self.publish = self.take_move = lambda: None
         self.outputs, self.finished = [], False
         self._waves, self._simulation, self._block = list(waves), simulation, block

@@ -9,30 +9,28 @@ import struct
 from collections import deque
 from dataclasses import dataclass
 from time import perf_counter
-from typing import Protocol
+from typing import Literal, Protocol
 
-from thunderloom.engine.loop.frame import Frame, FrameError, Lap, RankTiming, decode, encode
+from thunderloom.engine.loop.frame import Frame, FrameError, Lap, Ping, RankTiming, decode, encode
 
 MIN_HEAD_BYTES, MAX_HEAD_BYTES = 256, 1 << 16
 MAX_FRAME_BYTES = 1 << 30
 
 _PREFIX = struct.Struct("<QI")  # sequence number, frame length
+_PROBE = bytes(MIN_HEAD_BYTES)
+
+Side = Literal["left", "right"]  # the previous rank, and the next
 
 
 class Wire(Protocol):
     """The transport to a rank's two neighbours. A send may block until its receive is posted."""
 
-    def send(self, data: bytes) -> None:
-        """Send to the next rank."""
+    def send(self, data: bytes, side: Side = "right") -> None: ...
 
-    def await_data(self) -> bool:
-        """Sleep until the previous rank has begun to send. False if the transport cannot tell."""
+    def await_data(self, side: Side = "left") -> bool:
+        """Sleep until that rank has begun to send. False if the transport cannot tell."""
 
-    def receive(self, size: int) -> bytes:
-        """Receive from the previous rank."""
-
-    def take_counts(self) -> tuple[int, int]:
-        """Bytes received from the previous and from the next rank since the last call."""
+    def receive(self, size: int, side: Side = "left") -> bytes: ...
 
 
 @dataclass(frozen=True)
@@ -40,6 +38,12 @@ class Arrival:
     frame: Frame
     wait_ms: float = 0.0
     transfer_ms: float = 0.0
+    size_bytes: int = 0
+    rtt_ms: float = 0.0
+
+    def timing(self, compute_ms: float) -> RankTiming:
+        times_ms = self.wait_ms, self.transfer_ms, compute_ms
+        return RankTiming(*times_ms, self.size_bytes, 0, rtt_ms=self.rtt_ms)
 
 
 class _Direction:
@@ -57,6 +61,8 @@ class _Direction:
 
     def note(self, frame: Frame, size: int) -> None:
         self.count += 1
+        if isinstance(frame, Ping):
+            return
         decodes = isinstance(frame, Lap) and all(len(row) == 1 for row in frame.step.tokens[:1])
         self._sizes.append(size if decodes else 0)
 
@@ -65,6 +71,8 @@ class Channel:
     def __init__(self, wire: Wire) -> None:
         self._wire = wire
         self._sent, self._received = _Direction(), _Direction()
+        self._rtt_ms = 0.0
+        self._notice_bytes = 0  # counted with the lap that they announce
 
     def send(self, frame: Frame) -> None:
         body, head_bytes = encode(frame), self._sent.head_bytes
@@ -73,6 +81,9 @@ class Channel:
         self._wire.send(data[:head_bytes].ljust(head_bytes))
         if len(data) > head_bytes:
             self._wire.send(data[head_bytes:])
+        if isinstance(frame, Ping):
+            self._wire.await_data("right")
+            self._wire.send(self._wire.receive(len(_PROBE), "right"))
 
     def receive(self) -> Arrival:
         asked = perf_counter()
@@ -92,8 +103,17 @@ class Channel:
             data += self._wire.receive(size - len(data))
         frame = decode(data[_PREFIX.size : size])
         self._received.note(frame, size)
-        return Arrival(frame, (begun - asked) * 1000, (perf_counter() - begun) * 1000)
+        wait_ms, transfer_ms = (begun - asked) * 1000, (perf_counter() - begun) * 1000
+        if isinstance(frame, Ping):
+            self._time_round_trip()
+        size_bytes = len(data) + self._notice_bytes
+        self._notice_bytes = size_bytes if isinstance(frame, Lap) and frame.is_notice else 0
+        return Arrival(frame, wait_ms, transfer_ms, size_bytes, self._rtt_ms)
 
-    def timing(self, arrival: Arrival, compute_ms: float, gauges: tuple[int, float]) -> RankTiming:
-        counts = self._wire.take_counts()
-        return RankTiming(arrival.wait_ms, arrival.transfer_ms, compute_ms, *counts, *gauges)
+    def _time_round_trip(self) -> None:
+        """The receiver of a ping does the timing, since only then are both ends surely awake."""
+        started = perf_counter()
+        self._wire.send(_PROBE, "left")
+        self._wire.await_data()
+        self._wire.receive(len(_PROBE))
+        self._rtt_ms = (perf_counter() - started) * 1000

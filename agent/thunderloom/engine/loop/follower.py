@@ -5,7 +5,7 @@ from time import perf_counter
 from typing import Protocol
 
 from thunderloom.engine.loop.channel import Channel
-from thunderloom.engine.loop.frame import Lap, Move, Park, Tensor
+from thunderloom.engine.loop.frame import Lap, Move, Park, Ping, RankTiming, Tensor
 
 
 class Layers(Protocol):
@@ -14,8 +14,8 @@ class Layers(Protocol):
 
     def run(self, lap: Lap) -> tuple[Tensor, ...]: ...
 
-    def gauges(self) -> tuple[int, float]:
-        """Return a `RankTiming`'s `memory_bytes` and `all_reduce_ms`."""
+    def account(self, timings: tuple[RankTiming, ...]) -> tuple[RankTiming, ...]:
+        """Complete a lap's timings so far, of which the last is this rank's."""
 
 
 def follow(
@@ -30,11 +30,11 @@ def follow(
                 return move
 
 
-def relay(channel: Channel, layers: Layers, ends_stage: bool) -> Park | Move | None:
+def relay(channel: Channel, layers: Layers, ends_stage: bool) -> Park | Move | Ping | None:
     """Handle one frame. `ends_stage` is false if the next rank is in this tensor-parallel group."""
     arrival = channel.receive()
     frame = arrival.frame
-    if isinstance(frame, Park | Move):
+    if isinstance(frame, Park | Move | Ping):
         channel.send(frame)
         return frame
     if frame.notice_hops:
@@ -46,11 +46,12 @@ def relay(channel: Channel, layers: Layers, ends_stage: bool) -> Park | Move | N
     elif ends_stage:
         started = perf_counter()
         tensors = layers.run(frame)
-        timing = channel.timing(arrival, (perf_counter() - started) * 1000, layers.gauges())
-        channel.send(Lap(frame.step, frame.number, tensors, (*frame.timings, timing)))
+        own = arrival.timing((perf_counter() - started) * 1000)
+        timings = layers.account((*frame.timings, own))
+        channel.send(Lap(frame.step, frame.number, tensors, timings, is_timed=frame.is_timed))
     else:
         # The group computes together, so its next member needs the input first.
-        timings = (*frame.timings, channel.timing(arrival, 0.0, layers.gauges()))
-        channel.send(Lap(frame.step, frame.number, frame.tensors, timings))
+        timings = layers.account((*frame.timings, arrival.timing(0.0)))
+        channel.send(Lap(frame.step, frame.number, frame.tensors, timings, is_timed=frame.is_timed))
         layers.run(frame)
     return None

@@ -31,12 +31,12 @@ _DTYPES = tuple(ITEM_BYTES)
 _COMPRESSIONS = get_args(CompressionKind)
 _OPERATIONS = TypeAdapter(tuple[Operation, ...])
 
-_PARK, _LAP, _MOVE = 0, 1, 2
+_PARK, _LAP, _MOVE, _PING = 0, 1, 2, 3
 _PARK_FIELDS = struct.Struct("<BQ")
-# Kind, lap, notice fields, cache, needs_logits and compression; then the numbers of rows, columns,
-# timings and tensors, and the bytes of operations, which few steps have and so are plain JSON.
-_LAP_FIELDS = struct.Struct("<BHH?q?BdHHHBI")
-_TIMING = struct.Struct("<fffQQQf")
+# Kind, lap, notice fields, is_timed, cache, needs_logits and compression; then the numbers of rows,
+# columns, timings and tensors, and the bytes of operations, which few steps have and so are JSON.
+_LAP_FIELDS = struct.Struct("<BHH??q?BdHHHBI")
+_TIMING = struct.Struct("<fffQQQfffH")
 
 
 class FrameError(Exception):
@@ -51,15 +51,22 @@ class Tensor:
 
 
 class RankTiming(NamedTuple):
-    """What one rank measured as a frame passed. Bytes are those received since its last timing."""
+    """One rank's part in one lap. The last member of a tensor stage completes its partners'."""
 
     wait_ms: float
     transfer_ms: float
     compute_ms: float
-    left_bytes: int
+    left_bytes: int  # received from the previous rank
     right_bytes: int
     memory_bytes: int = 0
-    all_reduce_ms: float = 0.0  # as last timed, in a tensor stage
+    rtt_ms: float = 0.0  # to the previous rank, at the latest ping
+    all_reduce_ms: float = 0.0
+    peer_wait_ms: float = 0.0
+    collectives: int = 0
+
+    @property
+    def stage_ms(self) -> float:
+        return self.compute_ms + self.all_reduce_ms + self.peer_wait_ms
 
 
 @dataclass(frozen=True)
@@ -72,6 +79,12 @@ class Lap:
     timings: tuple[RankTiming, ...] = ()
     notice_hops: int = 0  # how many further ranks are idle, and get advance notice of this lap
     is_notice: bool = False  # this frame is only the notice; the lap itself comes next
+    is_timed: bool = False  # tensor stages time each collective
+
+
+@dataclass(frozen=True)
+class Ping:
+    """Tells every rank to time a round trip to the previous one. No step is in flight."""
 
 
 @dataclass(frozen=True)
@@ -86,12 +99,14 @@ class Move:
     replica: Replica
 
 
-Frame = Lap | Park | Move
+Frame = Lap | Park | Move | Ping
 
 
 def encode(frame: Frame) -> bytes:
     if isinstance(frame, Park):
         return _PARK_FIELDS.pack(_PARK, frame.number)
+    if isinstance(frame, Ping):
+        return bytes([_PING])
     if isinstance(frame, Move):
         return bytes([_MOVE]) + frame.replica.model_dump_json().encode()
     step = frame.step
@@ -99,7 +114,7 @@ def encode(frame: Frame) -> bytes:
     rows, columns = len(step.tokens), len(step.tokens[0]) if step.tokens else 0
     compression = _COMPRESSIONS.index(step.compression.kind), step.compression.amount
     counts = rows, columns, len(frame.timings), len(frame.tensors), len(operations)
-    place = frame.number, frame.notice_hops, frame.is_notice
+    place = frame.number, frame.notice_hops, frame.is_notice, frame.is_timed
     parts: list[bytes | memoryview] = [
         _LAP_FIELDS.pack(_LAP, *place, step.cache, step.needs_logits, *compression, *counts),
         operations,
@@ -115,6 +130,8 @@ def encode(frame: Frame) -> bytes:
 def decode(data: bytes) -> Frame:
     reader = _Reader(memoryview(data))
     try:
+        if data == bytes([_PING]):
+            return Ping()
         if data[0] == _MOVE:
             return Move(Replica.model_validate_json(data[1:]))
         frame = _read_lap(reader) if data[0] == _LAP else _read_park(reader)
@@ -150,7 +167,7 @@ def _read_park(reader: _Reader) -> Park:
 
 def _read_lap(reader: _Reader) -> Lap:
     fields = _LAP_FIELDS.unpack(reader.take(_LAP_FIELDS.size))
-    _, number, notice_hops, is_notice, cache, needs_logits, kind, amount, *counts = fields
+    _, number, notice_hops, is_notice, is_timed, cache, needs_logits, kind, amount, *counts = fields
     rows, columns, timing_count, tensor_count, size = counts
     operations = _OPERATIONS.validate_json(bytes(reader.take(size))) if size else ()
     tokens = tuple(reader.integers(columns) for _ in range(rows))
@@ -159,7 +176,7 @@ def _read_lap(reader: _Reader) -> Lap:
         map(RankTiming._make, _TIMING.iter_unpack(reader.take(timing_count * _TIMING.size)))
     )
     tensors = tuple(_read_tensor(reader) for _ in range(tensor_count))
-    return Lap(step, number, tensors, timings, notice_hops, is_notice)
+    return Lap(step, number, tensors, timings, notice_hops, is_notice, is_timed)
 
 
 @lru_cache(maxsize=16)

@@ -14,10 +14,22 @@ from typing import NamedTuple, Protocol
 
 from thunderloom.domain.ring import Ring
 from thunderloom.engine.loop.channel import Arrival, Channel
-from thunderloom.engine.loop.frame import Frame, FrameError, Lap, Move, Park, RankTiming, Tensor
+from thunderloom.engine.loop.frame import (
+    Frame,
+    FrameError,
+    Lap,
+    Move,
+    Park,
+    Ping,
+    RankTiming,
+    Tensor,
+)
 from thunderloom.engine.loop.step import Step
+from thunderloom.engine.loop.timed_steps import TimedStepPolicy
+from thunderloom.engine.loop.timings import with_latencies
 
 PARK_AFTER_S = 2.0  # a waiting MLX receive spins a core
+_PING_INTERVAL_S, _PING_BUDGET = 2.0, 0.005  # at most this often, and this fraction of the time
 
 
 class Core(Protocol):
@@ -37,8 +49,8 @@ class Core(Protocol):
     def run_last_lap(self, lap: Lap) -> None:
         """Run its layers and the head on the oldest step's last lap, and sample."""
 
-    def gauges(self) -> tuple[int, float]:
-        """Return a `RankTiming`'s `memory_bytes` and `all_reduce_ms`."""
+    def account(self, timings: tuple[RankTiming, ...]) -> tuple[RankTiming, ...]:
+        """Complete a lap's timings, of which the last is the leader's."""
 
     def complete_step(self, timings: tuple[RankTiming, ...]) -> None:
         """Called after `run_last_lap`, with a timing for each rank on each lap."""
@@ -56,6 +68,7 @@ class _SentLap(NamedTuple):
     lap: Lap
     earlier_timings: tuple[RankTiming, ...] = ()
     is_alone: bool = False
+    sent_s: float = 0.0
 
 
 class Leader:
@@ -70,6 +83,10 @@ class Leader:
         self._between_laps: deque[_SentLap] = deque()
         self._parks = 0
         self._parked = True
+        self._ring = ring
+        self._stage_ends = [ring.nodes.index(group[-1]) for group in ring.groups[:-1]]
+        self._timed_steps = TimedStepPolicy(ring)
+        self._next_ping_s = 0.0
 
     def run(self) -> Move:
         """Run steps until a move. Every rank has been told of it when this returns."""
@@ -84,6 +101,7 @@ class Leader:
                 self._receive_next()
             elif move := self._core.take_move():
                 self._announce(move)
+                self._timed_steps = TimedStepPolicy(self._ring)  # the stages' times will change
                 return move
             elif not self._core.wait(None if self._parked else PARK_AFTER_S):
                 self._park()
@@ -92,15 +110,23 @@ class Leader:
         if self._between_laps:
             sent_lap = self._between_laps.popleft()
         elif step := self._core.next_step():
-            sent_lap = _SentLap(Lap(step))
+            sent_lap = _SentLap(Lap(step, is_timed=self._timed_steps.take_turn(step)))
         else:
             return False
         if ring_is_idle and self._is_pipeline and sent_lap.lap.step.needs_logits:
             announced = replace(sent_lap.lap, notice_hops=self._other_stages - 1)
             sent_lap = _SentLap(announced, sent_lap.earlier_timings, is_alone=True)
+        if ring_is_idle and self._channel and perf_counter() >= self._next_ping_s:
+            self._ping()
+        self._in_flight.append(sent_lap._replace(sent_s=perf_counter()))
         self._send(sent_lap.lap)
-        self._in_flight.append(sent_lap)
         return True
+
+    def _ping(self) -> None:
+        started_s = perf_counter()
+        self._announce(Ping())
+        took_s = perf_counter() - started_s
+        self._next_ping_s = started_s + max(_PING_INTERVAL_S, took_s / _PING_BUDGET)
 
     def _send(self, frame: Frame) -> None:
         if self._channel:
@@ -110,38 +136,39 @@ class Leader:
             self._channel.send(frame)
 
     def _receive_next(self) -> None:
-        sent, earlier_timings, is_alone = self._in_flight.popleft()
+        sent, earlier_timings, is_alone, sent_s = self._in_flight.popleft()
         if is_alone:
             self._core.prebuild(sent)
         arrival = self._channel.receive() if self._channel else Arrival(sent)
-        lap = arrival.frame
+        lap, round_ms = arrival.frame, (perf_counter() - sent_s) * 1000
         if not isinstance(lap, Lap) or (lap.step, lap.number) != (sent.step, sent.number):
             raise FrameError("the ring returned a different step from the one expected")
         if self._other_stages:
             self._send_next()  # so that the first stage works while this one does
         started = perf_counter()
-        if lap.number + 1 < self._lap_count:
-            following = Lap(lap.step, lap.number + 1, self._core.run_lap(lap))
-            timings = (*earlier_timings, *lap.timings, self._timing(arrival, started))
-            self._between_laps.append(_SentLap(following, timings))
-        else:
+        is_last = lap.number + 1 == self._lap_count
+        tensors: tuple[Tensor, ...] = ()
+        if is_last:
             self._core.run_last_lap(lap)
-            self._core.complete_step(
-                (*earlier_timings, *lap.timings, self._timing(arrival, started))
-            )
-
-    def _timing(self, arrival: Arrival, started_s: float) -> RankTiming:
-        compute_ms = (perf_counter() - started_s) * 1000
+        else:
+            tensors = self._core.run_lap(lap)
+        own_ms = (perf_counter() - started) * 1000
+        timings = self._core.account((*lap.timings, arrival.timing(own_ms)))
         if self._channel:
-            return self._channel.timing(arrival, compute_ms, self._core.gauges())
-        return RankTiming(0.0, 0.0, compute_ms, 0, 0, *self._core.gauges())
+            timings = with_latencies(timings, self._stage_ends, round_ms)
+        self._timed_steps.observe(lap.step, round_ms + own_ms)
+        if is_last:
+            self._core.complete_step((*earlier_timings, *timings))
+        else:
+            following = Lap(lap.step, lap.number + 1, tensors, is_timed=lap.is_timed)
+            self._between_laps.append(_SentLap(following, (*earlier_timings, *timings)))
 
     def _park(self) -> None:
         self._parks += 1
         self._announce(Park(self._parks))
         self._parked = True
 
-    def _announce(self, frame: Park | Move) -> None:
+    def _announce(self, frame: Park | Move | Ping) -> None:
         assert self._channel, "a lone rank is always parked, and has nowhere to move layers"
         self._send(frame)
         self._channel.receive()

@@ -41,7 +41,7 @@ class DecodeSpeedMeter:
             context_tokens=round(median(step.context_tokens for step in self._steps)),
             latency_ms=median(step.latency_ms for step in self._steps),
             compute_ms={
-                own[0].node: median(timing.compute_ms for timing in own)
+                own[0].node: median(timing.stage_ms for timing in own)
                 for own in zip(*by_node, strict=True)
             },
         )

@@ -1,14 +1,23 @@
 """Collects a replica's `EngineStats`: running totals, and its load since the last report."""
 
-from thunderloom.domain.metrics import DecodeTiming, EngineStats, NodeLoad
+from collections import Counter, defaultdict
+
+from thunderloom.domain.metrics import (
+    DecodeTiming,
+    EngineStats,
+    LinkLoad,
+    NodeLoad,
+    PrefillTiming,
+    TokenTime,
+)
 from thunderloom.domain.ring import Ring
 from thunderloom.engine.loop.frame import RankTiming
-from thunderloom.engine.loop.timings import StepCost
+from thunderloom.engine.loop.timings import Hop, StepCost, TimingAggregator
 from thunderloom.engine.schedule.scheduler import Scheduler
 
 
 class StatsCollector:
-    def __init__(self, ring: Ring) -> None:
+    def __init__(self, ring: Ring, aggregator: TimingAggregator) -> None:
         self.generated_tokens = 0
         self._ring = ring
         self._reported = EngineStats(leader=ring.leader)
@@ -17,6 +26,10 @@ class StatsCollector:
         self._busy_ms = 0.0
         self._ranks_ms = [0.0] * len(ring.nodes)
         self._compute_ms = 0.0
+        self._aggregator = aggregator
+        self._link_bytes: Counter[Hop] = Counter()
+        self._link_trips: Counter[Hop] = Counter()
+        self._link_ms: dict[Hop, float] = defaultdict(float)
 
     @property
     def has_changed(self) -> bool:
@@ -28,7 +41,31 @@ class StatsCollector:
         self._ranks_ms = [sum(pair) for pair in zip(self._ranks_ms, cost.ranks_ms, strict=True)]
         self._timings = timings[-len(self._ranks_ms) :]
 
-    def take(self, scheduler: Scheduler, pace: DecodeTiming | None) -> EngineStats:
+    def add_traffic(self, link_bytes: Counter[Hop], timings: tuple[RankTiming, ...]) -> None:
+        self._link_bytes += link_bytes
+        self._link_trips.update(self._aggregator.link_trips(timings))
+        for hop, ms in self._aggregator.link_ms(timings).items():
+            self._link_ms[hop] += ms
+
+    def announce_work(self, scheduler: Scheduler) -> EngineStats | None:
+        """The last report again, if it says that the replica is idle. A first step may be long."""
+        running = len(scheduler.kv_manager.requests)
+        if self._reported.running or not running:
+            return None
+        self._reported = self._reported.model_copy(update={"running": running, "links": ()})
+        return self._reported
+
+    def forget_speeds(self) -> None:
+        speeds = dict.fromkeys(("pace", "prefill", "token_time"))
+        self._reported = self._reported.model_copy(update=speeds)
+
+    def take(
+        self,
+        scheduler: Scheduler,
+        pace: DecodeTiming | None,
+        prefill: PrefillTiming | None,
+        token_time: TokenTime | None,
+    ) -> EngineStats:
         speculation = scheduler.speculation
         kv_manager = scheduler.kv_manager
         before = self._reported
@@ -49,9 +86,23 @@ class StatsCollector:
             depth=scheduler.depth,
             chunk_tokens=scheduler.chunk_sizer.latest,
             pace=pace,
+            prefill=prefill,
+            token_time=token_time,
+            links=tuple(
+                LinkLoad(
+                    source=a,
+                    target=b,
+                    bytes=self._link_bytes[a, b],
+                    ms=self._link_ms[a, b],
+                    trips=self._link_trips[a, b],
+                )
+                for a, b in dict.fromkeys([*self._link_bytes, *self._link_ms])
+            ),
             nodes=tuple(map(self._load, range(len(self._ranks_ms)))),
         )
         self._busy_ms, self._compute_ms, self._ranks_ms = 0.0, 0.0, [0.0] * len(self._ranks_ms)
+        for totals in (self._link_bytes, self._link_trips, self._link_ms):
+            totals.clear()
         return self._reported
 
     def _load(self, rank: int) -> NodeLoad:
@@ -63,5 +114,5 @@ class StatsCollector:
             busy=min(1.0, (computed_ms + self._ranks_ms[rank]) / (before_ms + self._busy_ms)),
             recent_busy=min(1.0, self._ranks_ms[rank] / self._busy_ms),
             memory_bytes=timing.memory_bytes,
-            all_reduce_ms=timing.all_reduce_ms or None,
+            all_reduce_ms=timing.all_reduce_ms / timing.collectives if timing.collectives else None,
         )
