@@ -1,13 +1,17 @@
 """Other people's measurements of mlx-lm, and the predictor's answers for the same set-ups."""
 
+import json
 from functools import cache
+from pathlib import Path
 from statistics import median
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from thunderloom.domain.cluster_file import ClusterFile, SimulatedNode
 from thunderloom.domain.deployment import Workload
 from thunderloom.domain.plan import Member, Plan, Stage
 from thunderloom.domain.tuning import Tuning
+from thunderloom.models.catalogue import find_planning_model
 from thunderloom.models.planner_inputs.config_only import describe_for_planning
 from thunderloom.models.planner_inputs.simulated_cluster import simulate_cluster
 from thunderloom.planner.prediction import Predictor
@@ -18,13 +22,15 @@ AS_MLX_LM = Tuning(chunk_tokens=2048, depth=1)
 
 class Row(NamedTuple):
     model: str
-    bits: str
+    bits: str | None  # None: as published
     split: str  # "one", or "tensor" or "pipeline"
     macs: int
     decode: float
     prefill: float | None = None
     context: int = 1024
     chip: str = "M3 Ultra"
+    fast_sync: bool = False
+    source: str = ""
 
 
 # guruswami-ai/mlx-benchmarks, March 2026: M3 Ultras on a Thunderbolt 5 RDMA mesh, mlx-lm 0.30.8.
@@ -62,14 +68,46 @@ MLX_LM = [
 
 ROWS = GURUSWAMI + MLX_LM
 
-# Jeff Geerling, with exo, which turns fast synchronisation on. No constant was fitted to these.
-# The bit widths are not given with the figures, so only the 4-bit release of Kimi is certain.
+# Mostly single reports, with loose conditions. Tensor rows are over RDMA with fast synchronisation.
+OTHERS = [
+    Row("gpt-oss-120b", None, "one", 1, 89, chip="M5 Max", source="exo issue 2070"),
+    Row("qwen3.6-35b-a3b", "8", "one", 1, 87.7, chip="M5 Max", source="exo's DFlash report"),
+    Row("qwen3.6-35b-a3b", "4", "one", 1, 80.2, 753, chip="M2 Max", source="Rapid-MLX issue 1068"),
+    Row("qwen3.5-9b", "4", "one", 1, 62.0, 397, chip="M2 Max", source="Rapid-MLX issue 1068"),
+    Row("qwen3.8-27b", "4", "one", 1, 30.2, 1006, chip="M5 Max", source="oMLX's docs"),
+    Row("qwen3-235b-a22b", "8", "one", 1, 19.5, source="Jeff Geerling"),
+    *(
+        Row(model, bits, "tensor", macs, decode, prefill, context, chip, True, source)
+        for model, bits, macs, decode, prefill, context, chip, source in (
+            ("qwen3-235b-a22b", "8", 2, 26.2, None, 1024, "M3 Ultra", "Jeff Geerling"),
+            ("qwen3-235b-a22b", "8", 4, 31.9, None, 1024, "M3 Ultra", "Jeff Geerling"),
+            ("qwen3.5-122b-a10b", "8", 2, 52.6, None, 1024, "M5 Max", "exo's DFlash report"),
+            ("glm-5", "fp8", 2, 18.3, None, 1024, "M3 Ultra", "exo issue 1468"),
+            ("glm-5", "fp8", 4, 23.7, None, 1024, "M3 Ultra", "exo issue 1468"),
+            ("glm-5", "fp8", 2, 12.5, 127, 50_000, "M3 Ultra", "exo issue 1468"),
+            ("muse-spark", None, 2, 25.0, None, 1024, "M5 Ultra", "Apple, second-hand"),
+            ("muse-spark", None, 4, 36.7, None, 1024, "M5 Ultra", "Apple, second-hand"),
+        )
+    ),
+    Row("muse-spark", None, "pipeline", 2, 15.7, chip="M5 Ultra", source="Apple, second-hand"),
+]
+# Jeff Geerling, with exo. No constant was fitted to these. The bit widths are not given with the
+# figures, so only the 4-bit release of Kimi is certain.
 GEERLING = [
-    Row("kimi-k2-thinking", "4", "tensor", 2, 21.6),
-    Row("kimi-k2-thinking", "4", "tensor", 4, 28.3),
+    Row("kimi-k2-thinking", "4", "tensor", 2, 21.6, fast_sync=True),
+    Row("kimi-k2-thinking", "4", "tensor", 4, 28.3, fast_sync=True),
 ]
 
-_describe = cache(describe_for_planning)
+
+@cache
+def _describe(model, bits):
+    if model != "glm-5":
+        return describe_for_planning(model, bits)
+    config = dict(find_planning_model("glm-5.2").config)  # the same, but for its shared indexers
+    del config["index_topk_freq"], config["index_skip_topk_offset"]
+    with TemporaryDirectory() as folder:
+        Path(folder, "config.json").write_text(json.dumps(config))
+        return describe_for_planning(folder, bits)
 
 
 @cache
@@ -78,7 +116,7 @@ def _status(chip, macs):
     return simulate_cluster(ClusterFile(nodes=nodes, link="thunderbolt5-rdma"))
 
 
-def predict(row):
+def predict(row, tuning=AS_MLX_LM, context_tokens=None):
     spec, status = _describe(row.model, row.bits), _status(row.chip, row.macs)
     names, count = [node.name for node in status.nodes], spec.layer_count
     if row.split == "pipeline":
@@ -86,12 +124,14 @@ def predict(row):
         stages = [Stage.on(name, edges[at], edges[at + 1] - 1) for at, name in enumerate(names)]
     else:
         stages = [Stage(first=0, last=count - 1, members=[Member(node=name) for name in names])]
-    workload = Workload(context_tokens=2 * row.context, tuning=AS_MLX_LM)
+    workload = Workload(context_tokens=context_tokens or 2 * row.context, tuning=tuning)
     return Predictor(spec, status, workload, row.context).predict(Plan.of(*stages))
 
 
 def decode_error(row):
-    return predict(row).decode_tokens_per_second / row.decode - 1
+    speeds = predict(row)
+    rate = speeds.hopeful_decode_tokens_per_second if row.fast_sync else None
+    return (rate or speeds.decode_tokens_per_second) / row.decode - 1
 
 
 def prefill_error(row):

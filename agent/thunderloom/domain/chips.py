@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 # One core's arithmetic is 128 multiply-adds a cycle. The M5's also has a matrix unit.
 _CORE_FLOPS = {"M1": 0.33e12, "M2": 0.36e12, "M3": 0.36e12, "M4": 0.4e12, "M5": 4 * 0.4e12}
+_WITH_THUNDERBOLT_5 = ("M3 Ultra", "M4 Pro", "M4 Max", "M5 Pro", "M5 Max", "M5 Ultra")
 
 
 @dataclass(frozen=True)
@@ -29,13 +30,18 @@ class Chip:
         return self.gpu_cores * _CORE_FLOPS[self.family[:2]]
 
     @property
-    def has_two_dies(self) -> bool:
-        return self.family.endswith("Ultra")
+    def has_bfloat16(self) -> bool:
+        return self.family[:2] not in ("M1", "M2")
+
+    @property
+    def has_slow_kernels(self) -> bool:
+        """Two dies make each kernel slower to start. The M5 Ultra's figures show no such cost."""
+        return self.family.endswith("Ultra") and self.family[:2] != "M5"
 
     @property
     def thunderbolt(self) -> int:
         """The newest generation that Macs with this chip have."""
-        return 5 if self.family in ("M3 Ultra", "M4 Pro", "M4 Max", "M5 Pro", "M5 Max") else 4
+        return 5 if self.family in _WITH_THUNDERBOLT_5 else 4
 
 
 CHIPS = (
@@ -75,6 +81,7 @@ CHIPS = (
     Chip("M5 Pro", 16, 15, 307, (24, 48)),
     Chip("M5 Max", 40, 18, 614, (48, 64, 128)),
     Chip("M5 Max", 32, 18, 460, (36,)),
+    Chip("M5 Ultra", 80, 36, 1200, (96, 256, 512)),
 )
 
 _NAME = re.compile(r"(?:apple)?(m\d)(pro|max|ultra)?(?:(\d{1,3})(?:cores?|c)?(?:gpu)?)?")

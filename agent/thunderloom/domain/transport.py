@@ -6,6 +6,8 @@ from typing import Literal
 from thunderloom.domain.base import Frozen
 from thunderloom.domain.thunderbolt import RdmaDevice
 
+MESH_IN_PARTS_BYTES = 32 * 1024  # beyond this, a mesh does a reduce-scatter and an all-gather
+
 TransportKind = Literal["tcp", "jaccl-mesh", "jaccl-ring"]
 TRANSPORT_TITLES: dict[TransportKind, str] = {
     "tcp": "TCP",

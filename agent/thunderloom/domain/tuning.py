@@ -8,7 +8,6 @@ from thunderloom.domain.base import Frozen
 
 MAX_BATCH = 256
 MAX_CHUNK_TOKENS = 8192
-MAX_AUTO_CHUNK_TOKENS = 1024
 MAX_DEPTH = 64
 MAX_DRAFT_TOKENS = 16
 
@@ -40,10 +39,6 @@ class Tuning(Frozen):
     speculation: Speculation = "lookup"
     draft_model: str | None = None  # a Hub id or URL, a catalogue name or an absolute folder
     compression: Compression = Compression()
-
-    @property
-    def largest_chunk_tokens(self) -> int:
-        return self.chunk_tokens or MAX_AUTO_CHUNK_TOKENS
 
     def over(self, base: "Tuning") -> "Tuning":
         """`base`, overridden by the fields that were explicitly set on this one."""

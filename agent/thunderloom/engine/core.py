@@ -28,6 +28,7 @@ from thunderloom.engine.schedule.speculation import Proposer, ProposerConfig, Sp
 from thunderloom.engine.schedule.state import SchedulerOutput
 from thunderloom.engine.speculative.ngram_proposer import NgramProposer
 from thunderloom.planner.memory_model.kv_budget import kv_costs
+from thunderloom.planner.prediction.chunk_costs import ChunkCosts
 from thunderloom.protocol import worker
 from thunderloom.protocol.worker import Assignment
 
@@ -231,7 +232,8 @@ def _build_scheduler(
         capabilities,
         tuning.block_tokens,
     )
-    chunk_sizer = ChunkSizer(tuning.chunk_tokens, stages, assignment.workload.context_tokens)
+    chunk_costs = ChunkCosts(assignment.spec, assignment.workload)
+    chunk_sizer = ChunkSizer(tuning.chunk_tokens, stages, chunk_costs)
     speculation = None
     if draft_model:
         speculation = SpeculationPolicy(

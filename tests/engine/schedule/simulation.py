@@ -7,6 +7,8 @@ from typing import get_args
 
 from hypothesis import strategies as st
 
+from tests.support.specs import make_spec
+from thunderloom.domain.deployment import Workload
 from thunderloom.domain.tuning import Schedule, Tuning
 from thunderloom.engine.loop import step as op
 from thunderloom.engine.schedule.chunk_sizer import ChunkSizer
@@ -14,6 +16,7 @@ from thunderloom.engine.schedule.kv_cache_manager import CacheCapabilities, KVCa
 from thunderloom.engine.schedule.scheduler import Scheduler
 from thunderloom.engine.schedule.speculation import ProposerConfig, SpeculationPolicy
 from thunderloom.engine.speculative.ngram_proposer import NgramProposer
+from thunderloom.planner.prediction.chunk_costs import ChunkCosts
 
 BLOCK = 4
 STATE_TOKENS = 6  # what a state costs
@@ -137,7 +140,7 @@ class Simulation:
         caches = KVCacheManager(
             Costs(budget_tokens, tuning.block_tokens), capabilities, tuning.block_tokens
         )
-        chunks = ChunkSizer(tuning.chunk_tokens, stages, context_tokens=8192)
+        chunks = ChunkSizer(tuning.chunk_tokens, stages, ChunkCosts(make_spec(), Workload()))
         self.scheduler = Scheduler(tuning, stages, caches, chunks, drafts)
         self.store = FakeKVStore(capabilities.rewind_limit, tuning.block_tokens)
         self.replies, self.scheduler_outputs, self.unfinished = {}, [], set()

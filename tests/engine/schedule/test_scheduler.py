@@ -6,9 +6,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.engine.schedule.simulation import BLOCK, Simulation, plain_reply, tunings
+from tests.support.specs import make_spec
+from thunderloom.domain.deployment import Workload
 from thunderloom.domain.tuning import Tuning
 from thunderloom.engine.schedule.chunk_sizer import ChunkSizer
 from thunderloom.engine.schedule.kv_cache_manager import CacheCapabilities
+from thunderloom.models.planner_inputs.config_only import describe_for_planning
+from thunderloom.planner.prediction.chunk_costs import ChunkCosts
 
 OPENINGS = [[], [0, 1, 2, 3, 4] * 3, [4] * 70]
 prompts = st.builds(
@@ -129,9 +133,9 @@ def test_short_sequences_are_not_padded_to_a_very_long_one():
 
 def test_chunks_are_sized_to_overlap_and_shrink_beside_decodes():
     def size(stages, prompt_tokens, position=0, others_decode=False):
-        sizer = ChunkSizer(None, stages, context_tokens=8192)
-        sizer.observe(1, 16.0)
-        sizer.observe(128, 16.0 + 128)
+        sizer = ChunkSizer(None, stages, ChunkCosts(make_spec(), Workload()))
+        sizer.observe(1, 0, 16.0)
+        sizer.observe(128, 0, 16.0 + 128)
         return sizer.size(prompt_tokens, position, others_decode)
 
     assert (size(1, 1024), size(2, 1024), size(5, 1024), size(2, 4096)) == (1024, 128, 64, 256)
@@ -139,6 +143,15 @@ def test_chunks_are_sized_to_overlap_and_shrink_beside_decodes():
     sizes = [size(1, 8000, position) for position in range(0, 8000, 500)]
     assert all(earlier >= later >= 256 for earlier, later in pairwise(sizes))
     assert sizes[-1] == 256
+
+
+def test_a_latent_caches_expansion_is_a_cost_of_the_chunk_and_makes_it_longer():
+    costs = ChunkCosts(describe_for_planning("deepseek-v3"), Workload(context_tokens=131_072))
+    sizer, position = ChunkSizer(None, 1, costs), 25_000
+    sizer.observe(1, position, 50.0)
+    sizer.observe(16, position, 3000.0)  # nearly all of it for the expansion
+    assert sizer.size(50_000, position, others_decode=False) == 2048
+    assert 256 <= sizer.size(50_000, position, others_decode=True) <= 512
 
 
 def test_short_prompts_are_prefilled_together():

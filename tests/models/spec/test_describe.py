@@ -19,7 +19,7 @@ from thunderloom.domain.deployment import Workload
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.tuning import Tuning
 from thunderloom.planner.memory_model.cache_bytes import CacheBytes
-from thunderloom.planner.memory_model.footprint import PREFILL_CHUNK_TOKENS
+from thunderloom.planner.memory_model.chunk_limits import PREFILL_CHUNK_TOKENS
 
 # All different, so that a formula cannot be right by coincidence.
 WIDTHS = {

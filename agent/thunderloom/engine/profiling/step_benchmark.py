@@ -10,7 +10,7 @@ from thunderloom.engine.profiling.layer_work import WHOLE, LayerWork
 from thunderloom.engine.profiling.sampled_layers import LayerKind, capture_arguments
 from thunderloom.engine.profiling.stopwatch import Work, evaluation_ms, time_interleaved
 from thunderloom.engine.profiling.trimming import HELD_EXPERTS
-from thunderloom.planner.memory_model.footprint import PREFILL_CHUNK_TOKENS
+from thunderloom.planner.memory_model.chunk_limits import PREFILL_CHUNK_TOKENS
 
 _DECODE_S, _PREFILL_S = 2.5, 0.8
 _FIRST_CHUNK_TOKENS = 16

@@ -142,7 +142,8 @@ class Scheduler:
             if width == 1 and output.step.operations:
                 return  # its time is mostly that of copying a cache
             if not output.num_draft_tokens:
-                self.chunk_sizer.observe(width, slowest_stage_ms)
+                position = output.scheduled_requests[0].length_after - width
+                self.chunk_sizer.observe(width, position, slowest_stage_ms)
             if self.speculation and (
                 output.num_draft_tokens or (width == 1 and output.logit_columns)
             ):

@@ -2,12 +2,11 @@
 
 from typing import Literal, NamedTuple
 
-from thunderloom.domain.transport import TransportKind
+from thunderloom.domain.transport import MESH_IN_PARTS_BYTES, TransportKind
 
 Collective = Literal["reduce", "gather"]
 
 _TCP_BOTH_WAYS_BYTES = 2 * 262_144  # for each rank; from here on the ring uses both directions
-_MESH_IN_PARTS_BYTES = 32 * 1024  # beyond this, a mesh does a reduce-scatter and an all-gather
 
 
 class Received(NamedTuple):
@@ -20,7 +19,7 @@ def bytes_received(
 ) -> Received:
     reduces = collective == "reduce"
     if kind == "jaccl-mesh":
-        in_parts = reduces and size > 2 and own_bytes > _MESH_IN_PARTS_BYTES
+        in_parts = reduces and size > 2 and own_bytes > MESH_IN_PARTS_BYTES
         from_each = 2 * own_bytes // size if in_parts else own_bytes
         return Received(from_each if size > 2 else 0, from_each)
     total = 2 * own_bytes * (size - 1) // size if reduces else own_bytes * (size - 1)

@@ -44,7 +44,7 @@ def layer_work(dims: ModelDims, tensors: Tensors, quantisation: Quantisation | N
         head_width=(key_size or dims.head_size) + dims.value_size,
         latent_width=dims.latent_size,
         experts=_experts(dims, tensors, parameters),
-        selection=_selection(dims),
+        selection=_selection(dims, has_indexer=any("index" in name for name in tensors)),
     )
 
 
@@ -82,11 +82,12 @@ def _experts(dims: ModelDims, tensors: Tensors, parameters: dict[str, int]) -> E
     )
 
 
-def _selection(dims: ModelDims) -> SparseAttention | None:
+def _selection(dims: ModelDims, has_indexer: bool) -> SparseAttention | None:
+    """A layer with no indexer of its own reuses an earlier layer's choice."""
     tokens, heads = dims.number("index_topk"), dims.number("index_n_heads")
     head_size = dims.number("index_head_dim")
     return (
-        SparseAttention(tokens=tokens, heads=heads, head_size=head_size)
+        SparseAttention(tokens=tokens, heads=heads * has_indexer, head_size=head_size)
         if tokens and heads
         else None
     )

@@ -6,6 +6,7 @@ from math import ceil
 from thunderloom.domain.deployment import Workload
 from thunderloom.domain.model import LayerSpec, ModelSpec
 from thunderloom.domain.tuning import MAX_DRAFT_TOKENS
+from thunderloom.planner.memory_model.chunk_limits import largest_chunk_tokens
 
 GROWTH_TOKENS = 64  # a running cache grows by this many at a time
 KEPT_STATES = 4
@@ -21,6 +22,7 @@ class CacheBytes:
     window: int | None
     fixed: int
     workload: Workload
+    chunk_tokens: int
 
     @classmethod
     def of(cls, spec: ModelSpec, layer: LayerSpec, workload: Workload) -> "CacheBytes":
@@ -29,11 +31,12 @@ class CacheBytes:
             float_bits = 32 if spec.dtype == "float32" else 16
             scale_and_bias = 2 / layer.cache_group
             per_token = ceil(per_token * (bits / float_bits + scale_and_bias))
-        return cls(per_token, layer.cache_window, layer.state_bytes, workload)
+        chunk_tokens = largest_chunk_tokens(spec, workload)
+        return cls(per_token, layer.cache_window, layer.state_bytes, workload, chunk_tokens)
 
     def sequence(self, tokens: int) -> int:
         if self.window is not None:
-            tokens = min(tokens, self.window + self.workload.tuning.largest_chunk_tokens)
+            tokens = min(tokens, self.window + self.chunk_tokens)
         return (tokens + _SLACK_TOKENS) * self.per_token + self.fixed
 
     @property

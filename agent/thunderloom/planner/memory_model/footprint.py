@@ -11,8 +11,8 @@ from thunderloom.domain.plan import Plan, Stage
 from thunderloom.domain.shares import apportion, divide_heads
 from thunderloom.domain.units import MB
 from thunderloom.planner.memory_model.cache_bytes import CacheBytes
+from thunderloom.planner.memory_model.chunk_limits import largest_chunk_tokens, most_scores
 
-PREFILL_CHUNK_TOKENS = 256
 RUNTIME_BYTES = 160 * MB  # Python, MLX and mlx-lm
 
 # The leader tokenizes a prompt in one piece only up to this many characters per token of context.
@@ -144,11 +144,9 @@ def layer_shards(spec: ModelSpec, shares: tuple[int, ...], index: int) -> list[t
 
 def _step_bytes(spec: ModelSpec, workload: Workload) -> int:
     """A step's peak temporary memory. Automatic prefill chunks shrink to stay within it."""
-    tuning = workload.tuning
-    activations = tuning.largest_chunk_tokens * _ACTIVATIONS_PER_TOKEN * spec.hidden_size
-    queries = (tuning.chunk_tokens or PREFILL_CHUNK_TOKENS) * spec.attention.query_heads
-    logits = tuning.batch_limit * spec.vocab_size
-    return 4 * (activations + queries * workload.context_tokens + logits)
+    activations = largest_chunk_tokens(spec, workload) * _ACTIVATIONS_PER_TOKEN * spec.hidden_size
+    scores = most_scores(spec, workload) * spec.attention.query_heads
+    return 4 * (activations + scores + workload.tuning.batch_limit * spec.vocab_size)
 
 
 def _stage_footprints(spec: ModelSpec, stage: Stage, workload: Workload) -> Iterator[Footprint]:

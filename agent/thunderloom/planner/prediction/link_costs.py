@@ -1,22 +1,25 @@
 """Communication costs: sending a hidden state between nodes, and an all-reduce among them."""
 
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import pairwise, permutations
 from math import inf
 
 from thunderloom.domain.model import ModelSpec
 from thunderloom.domain.node import Link
 from thunderloom.domain.status import Status
+from thunderloom.domain.transport import MESH_IN_PARTS_BYTES
 from thunderloom.domain.tuning import Compression
 from thunderloom.planner.network.paths import HIDDEN_STATE_BYTES
 from thunderloom.planner.prediction.node_rates import computes_on_cpu
 
 GPU_SYNC_MS = 0.18  # from the GPU to the CPU, which does all communication, and back
 FAST_GPU_SYNC_MS = 0.004  # with MLX_METAL_FAST_SYNCH
+SYNC_SPREAD = 0.14  # all wait for the slowest GPU, so each further member adds this much of it
 RDMA_RTT_MS = 0.029  # assumed, since a link's round trip is measured over TCP
-HANDOVER_MS = 0.97  # for one node to finish a step and the next to start it, beyond network time
+HANDOVER_MS = 0.89  # for one node to finish a step and the next to start it, beyond network time
 
 _QUANTISED_GROUP = 32
+_MAX_MESH = 8
 
 
 class LinkCosts:
@@ -57,7 +60,7 @@ class LinkCosts:
         """The time of one all-reduce. Both a ring and a chain need 2 * (members - 1) sends.
 
         In a ring, every member sends one slice at the same time. In a chain, the whole vector
-        crosses one link after another.
+        crosses one link after another. In an RDMA mesh, all send to all at once.
         """
         pairs = list(pairwise([*members, members[0]] if is_ring else members))
         links = [link for pair in pairs if (link := self._links.get(pair))]
@@ -67,20 +70,41 @@ class LinkCosts:
         size = values * self._value_bytes(members) / (len(members) if is_ring else 1)
         exchanges_ms = [_exchange_ms(link, size, rdma) for link in links]
         network_ms = (len(members) - 1) * max(exchanges_ms) if is_ring else sum(exchanges_ms)
-        return network_ms + max(self._overhead_ms(link, rdma) for link in links)
+        if rdma and is_ring and (mesh := self._mesh(members)):
+            network_ms = max(_mesh_ms(link, size * len(members), len(members)) for link in mesh)
+        return network_ms + max(self._overhead_ms(link, rdma, len(members)) for link in links)
 
-    def _overhead_ms(self, link: Link, rdma: bool) -> float:
+    def _mesh(self, members: Sequence[str]) -> list[Link]:
+        """The links between every two members, if all of them carry RDMA."""
+        if len(members) > _MAX_MESH:
+            return []
+        links = [self._links.get(pair) for pair in permutations(members, 2)]
+        ready = [link for link in links if link and link.rdma]
+        return ready if len(ready) == len(links) else []
+
+    def _overhead_ms(self, link: Link, rdma: bool, members: int) -> float:
         """An all-reduce's cost beyond the network. Probes use TCP, so RDMA's is estimated."""
         ends = (link.source, link.target)
         if link.all_reduce_ms is not None and not rdma:
             return max(0.0, link.all_reduce_ms - _probe_wire_ms(link))
         if self._on_cpu.issuperset(ends):
             return 0.0
-        return FAST_GPU_SYNC_MS if self._fast.issuperset(ends) else GPU_SYNC_MS
+        sync_ms = FAST_GPU_SYNC_MS if self._fast.issuperset(ends) else GPU_SYNC_MS
+        return sync_ms * (1 + SYNC_SPREAD * (members - 1))
 
     def _value_bytes(self, nodes: Sequence[str]) -> int:
         """Bytes per value. A CPU computes in float32."""
         return 4 if self._is_float32 or not self._on_cpu.isdisjoint(nodes) else 2
+
+
+def _mesh_ms(link: Link, size: float, members: int) -> float:
+    """A small vector goes whole to every member. A large one is summed in parts, and gathered.
+
+    Each cable is a link of its own, but one CPU thread copies and sums what all of them carry.
+    """
+    in_parts = members > 2 and size > MESH_IN_PARTS_BYTES
+    rounds, sent = (2, size / members) if in_parts else (1, size)
+    return rounds * (_rtt_ms(link, rdma=True) / 2 + (members - 1) * _sending_ms(link, sent))
 
 
 def _exchange_ms(link: Link, size: float, rdma: bool) -> float:

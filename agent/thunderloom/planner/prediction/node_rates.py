@@ -15,13 +15,15 @@ from thunderloom.planner.prediction.op_counts import (
     StepShape,
     attention_counts,
     heads_of,
+    kernels_of,
 )
 
 # Fitted to published speeds, and the same for every model.
-BANDWIDTH_REACHED = 0.88
+BANDWIDTH_REACHED = 0.87
 ARITHMETIC_REACHED = 0.77
 KERNEL_MS = 0.0028
-TWO_DIE_KERNEL_MS = 0.0049
+TWO_DIE_KERNEL_MS = 0.0043
+EMULATED_BFLOAT16 = 0.55  # of the arithmetic rate, on a chip that converts to float32
 
 _PROFILED_CONTEXT = 1024
 
@@ -40,7 +42,7 @@ class NodeRates:
         return (
             work.weight_bytes * self.weight_byte_ms
             + work.cache_bytes * self.cache_byte_ms
-            + work.flops * self.flop_ms
+            + (work.flops + work.padding_flops * (self.basis == "presets")) * self.flop_ms
             + work.kernels * self.kernel_ms
         )
 
@@ -58,12 +60,14 @@ class NodeRates:
 
 def rates_of(node: Node, spec: ModelSpec) -> NodeRates | None:
     if speed := node.speeds.get(spec.fingerprint):
-        kernels = sum(layer.work.kernels for layer in spec.layers) / spec.layer_count
+        kernels = sum(map(kernels_of, spec.layers)) / spec.layer_count
         return _profiled(node, speed, kernels, cache_read_factor(spec))
     if chip := chip_of(node):
         byte_ms = 1e3 / (chip.bandwidth_gb_per_s * 1e9 * BANDWIDTH_REACHED)
         flop_ms = 1e3 / (chip.flops_per_s * ARITHMETIC_REACHED)
-        kernel_ms = TWO_DIE_KERNEL_MS if chip.has_two_dies else KERNEL_MS
+        if spec.dtype == "bfloat16" and not chip.has_bfloat16:
+            flop_ms /= EMULATED_BFLOAT16
+        kernel_ms = TWO_DIE_KERNEL_MS if chip.has_slow_kernels else KERNEL_MS
         return NodeRates(byte_ms, byte_ms, flop_ms, kernel_ms, "presets")
     if node.speeds:
         return _profiled(

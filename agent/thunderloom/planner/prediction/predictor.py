@@ -12,12 +12,12 @@ from thunderloom.domain.ring import Ring
 from thunderloom.domain.speed import Prediction
 from thunderloom.domain.status import Status
 from thunderloom.planner.prediction.calibration import Calibration
+from thunderloom.planner.prediction.chunk_costs import ChunkCosts
 from thunderloom.planner.prediction.link_costs import LinkCosts
 from thunderloom.planner.prediction.node_rates import rates_of
 from thunderloom.planner.prediction.op_counts import StepShape
 from thunderloom.planner.prediction.ring_time import RingTime, time_ring
 from thunderloom.planner.prediction.stage_costs import StageCosts
-from thunderloom.planner.prefill_chunks import best_chunk_tokens, fitting_chunk_tokens
 
 _REPLY_ROOM_TOKENS = 128  # of KV cache, which the scheduler reserves for each running sequence
 _TRIAL_CHUNK_TOKENS = 128
@@ -39,6 +39,7 @@ class Predictor:
         factors = self._calibration.compute
         self._rates = {node: rate.slowed(factors.get(node, 1)) for node, rate in rates.items()}
         self._stage_costs = StageCosts(spec, workload, self._rates)
+        self._chunk_costs = ChunkCosts(spec, workload)
         self._link_costs = LinkCosts(spec, status, self._tuning.compression)
         self._fast_sync_link_costs = LinkCosts(
             spec, status, self._tuning.compression, assume_fast_sync=True
@@ -135,13 +136,10 @@ class Predictor:
         trial_ms = self._ring_time(
             ring, StepShape(1, _TRIAL_CHUNK_TOKENS, middle), False
         ).bottleneck_ms
-        best = best_chunk_tokens(
-            self._prompt_tokens,
-            len(ring.groups),
-            step_ms,
-            token_ms=max(trial_ms - step_ms, trial_ms / 4) / _TRIAL_CHUNK_TOKENS,
-        )
-        return fitting_chunk_tokens(best, middle, self._workload.context_tokens)
+        costs = self._chunk_costs
+        token_ms = costs.token_ms(_TRIAL_CHUNK_TOKENS, middle, trial_ms, step_ms)
+        best = costs.best_tokens(self._prompt_tokens, middle, len(ring.groups), step_ms, token_ms)
+        return costs.fitting_tokens(best, middle)
 
     def _head_ms(self, ring: Ring) -> float:
         stage, step = ring.laps[-1][-1], StepShape(1, 1, self._prompt_tokens)

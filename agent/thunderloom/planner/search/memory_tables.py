@@ -13,7 +13,7 @@ from thunderloom.planner.memory_model.footprint import (
     layer_shards,
     working_bytes,
 )
-from thunderloom.planner.search.partition import CACHED_TABLES, CostTable, CutPoints
+from thunderloom.planner.search.partition import CostTable, CutPoints
 from thunderloom.planner.search.query import PlacementQuery
 from thunderloom.planner.search.stage_groups import ReplicaLayout, StageGroup, nodes_of
 
@@ -38,7 +38,7 @@ class MemoryTables:
         self._largest_layer = cut_points.peaks(
             np.array([float(x.weight_bytes) for x in spec.layers])
         )
-        self._table = lru_cache(CACHED_TABLES)(self._measure)
+        self._table = lru_cache(cut_points.cached_tables)(self._measure)
         self._parts = cache(self._divide)
         self.at_context = cache(query.with_context)
 

@@ -16,7 +16,10 @@ from thunderloom.domain.plan import Replica
 from thunderloom.planner.edits import safe_cuts
 from thunderloom.planner.search.stage_groups import ReplicaLayout
 
-CACHED_TABLES = 256  # in each cache; 126 layers make a table of 126 kB
+_CACHE_BYTES = (
+    128 << 20
+)  # for each cache of tables; 126 layers make one of 126 kB, and 1,000 of 8 MB
+_MOST_CACHED_TABLES = 256
 JUST_BELOW = 1 - 1e-9
 
 CostTable = NDArray[np.float64]
@@ -29,6 +32,7 @@ class CutPoints:
     def __init__(self, spec: ModelSpec) -> None:
         self.layers = np.array([0, *safe_cuts(spec, range(1, spec.layer_count)), spec.layer_count])
         self.is_empty = self.layers[:, None] <= self.layers
+        self.cached_tables = min(_MOST_CACHED_TABLES, _CACHE_BYTES // (8 * self.is_empty.size))
 
     def sums(self, by_layer: NDArray[np.float64]) -> CostTable:
         below = np.concatenate(([0.0], np.cumsum(by_layer)))[self.layers]

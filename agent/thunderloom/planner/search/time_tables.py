@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from thunderloom.planner.prediction import Predictor
-from thunderloom.planner.search.partition import CACHED_TABLES, CostTable, CutPoints
+from thunderloom.planner.search.partition import CostTable, CutPoints
 from thunderloom.planner.search.query import PlacementQuery
 from thunderloom.planner.search.stage_groups import ReplicaLayout, StageGroup
 
@@ -24,7 +24,7 @@ class TimeTables:
             at if at in (0, last) else inner[layer] for at, layer in enumerate(layers)
         ]
         self._parts = cache(self._measure)
-        self._table = lru_cache(CACHED_TABLES)(self._tabulate)
+        self._table = lru_cache(cut_points.cached_tables)(self._tabulate)
         self.single_node_ms = {
             node: self._whole_ms(StageGroup.equal((node,)), 1) for node in query.nodes
         }

@@ -8,7 +8,7 @@ from PySide6.QtWidgets import QWidget
 
 from thunderloom.domain.problem import Problem
 from thunderloom.domain.request import Prefill
-from thunderloom.planner.memory_model.footprint import PREFILL_CHUNK_TOKENS
+from thunderloom.planner.memory_model.chunk_limits import PREFILL_CHUNK_TOKENS
 from thunderloom_app.state.chat.chat import ChatTurn
 from thunderloom_app.state.chat.conversation import StreamingReply
 from thunderloom_app.state.formatting import counted
