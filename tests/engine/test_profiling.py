@@ -8,6 +8,7 @@ import pytest
 from tests.support.architectures.configs import tiny_config
 from tests.support.checkpoints import write_checkpoint
 from tests.support.specs import make_node
+from tests.support.sweeps import sampled
 from thunderloom.domain.deployment import Workload
 from thunderloom.domain.plan import Plan
 from thunderloom.domain.problem import ThunderloomError
@@ -62,13 +63,30 @@ def test_a_profile_has_just_the_components_of_its_model(tmp_path, family, compon
     assert sum(timings.decode.shares.values()) == pytest.approx(1)
 
 
-def test_a_trillion_parameters_are_scaled_up_from_little_memory(monkeypatch):
+def profile_in_little_memory(monkeypatch, model):
     monkeypatch.setattr(profiler, "_WITHOUT_BLAS", profiler._Limits(1 << 17, MB, context_tokens=16))
     mx.reset_peak_memory()
     before = mx.get_active_memory()
-    spec, timings = profile("kimi-k2", context_tokens=100_000)
-    assert spec.parameters > 1e12
+    found = profile(model, context_tokens=100_000)
     assert mx.get_peak_memory() - before < 256 * MB
+    return found
+
+
+@pytest.mark.parametrize(
+    "model",
+    sampled(
+        ["glm-5.3-flash", "qwen3.8-flash-next", "deepseek-v4-flash", "deepseek-v4.1-flash"],
+        usual=["glm-5.3-flash", "qwen3.8-flash-next"],
+    ),
+)
+def test_lookup_tables_and_early_evaluation_in_mlx_vlm_take_little_memory(monkeypatch, model):
+    spec, _ = profile_in_little_memory(monkeypatch, model)
+    assert spec.weight_bytes > 50 * GB
+
+
+def test_a_trillion_parameters_are_scaled_up_from_little_memory(monkeypatch):
+    spec, timings = profile_in_little_memory(monkeypatch, "kimi-k2")
+    assert spec.parameters > 1e12
     assert {"experts", "partial_rope", "gate_up"} <= timings.decode.component_ms.keys()
     for part in ("2 of 61 layers", "8 experts", "of the vocabulary", "a context of 16"):
         assert part in timings.caveat

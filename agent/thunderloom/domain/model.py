@@ -91,6 +91,7 @@ class LayerSpec(Frozen):
     cache_window: int | None = None
     cache_group: int | None = None  # a quantisation group that divides every cached vector
     state_bytes: int = 0  # a recurrent layer's fixed state, per sequence
+    ngram_state_bytes: int = 0  # of those, Qwen4's for its n-grams, which is never sharded
     attention: AttentionSpec | None = None  # its heads, where they differ from the model's
     work: LayerWork = LayerWork()
 

@@ -123,7 +123,7 @@ def errors(script, stores, texts):
     "name",
     sampled(
         (name for name in RUNNABLE if caching_of(name, {}).resumes),
-        usual=["llama", "gemma3_text", "qwen3_next"],
+        usual=["llama", "gemma3_text", "qwen3_next", "glm5_next"],
     ),
 )
 def test_sequences_batches_and_prefixes_survive_moves(name):

@@ -23,3 +23,10 @@ def test_the_libraries_still_shift_minimax_m3s_blocks_by_a_rows_padding(name):
     config = tiny_config(name)
     shards = cut(lambda: tiny_model(config), [])
     assert 0.1 < max(errors(batch, Stores(shards), Texts(tiny_model(config)))) < 100
+
+
+def test_gemma2_batches_only_with_its_mask_given_an_axis_for_the_kv_heads():
+    config = tiny_config("gemma2")
+    texts = Texts(tiny_model(config))
+    assert exact(batch, Stores(cut(opener(config), [2])), texts)
+    assert not exact(batch, Stores(cut(lambda: tiny_model(config), [])), texts)

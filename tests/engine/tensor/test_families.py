@@ -34,21 +34,20 @@ FAMILIES = [
     *("minimax", "minimax_m3_vl", "kimi_k3", "muse_spark", "deepseek_v41", "mimo_v2_flash"),
     "cohere2",  # its attention and MLP run in parallel, so MLX could swap their all-reduces
 ]
-# These are slow to build, so `make test` takes those whose layers are unlike any above.
-VLM_FAMILIES = ["glm5_next", "qwen4_exp", "deepseek_v41_engram", "minimax_m3"]
+# Each takes seconds, so `make test` takes those whose layers are least alike.
+UNLIKE = ["llama", "qwen3_moe", "qwen3_5", "gpt_oss", "deepseek_v3", "minimax_m3_vl", "cohere2"]
+UNLIKE += ["glm5_next", "deepseek_v4"]
 EVERY_FAMILY = [*FAMILIES, *(name for name in VLM_NAMES if name in ANY_SHARES)]
 # With three members and two KV heads, one of those heads is held twice.
 LAYOUTS = {"2:1": ([2, 1], 4), "three": ([1, 1, 1], 2)}
 PRECISIONS = {"float32": None, "4-bit": 4}
 # More ranks than cores are slow, so few families are usually tried on three.
 USUAL = [
-    *zip(FAMILIES + VLM_FAMILIES, cycle(["2:1"]), cycle(PRECISIONS)),
+    *zip(UNLIKE, cycle(["2:1"]), cycle(PRECISIONS)),
     ("llama", "three", "4-bit"),
-    ("deepseek_v3", "three", "4-bit"),
-    ("qwen3_5", "three", "float32"),
     ("minimax", "three", "float32"),  # its key norm must count a doubled head once
 ]
-USUALLY_LISTED = ["deepseek_v32", "longcat_flash", "step3p5"]
+USUALLY_LISTED = ["longcat_flash", "step3p5"]
 
 
 def config_of(family, kv_heads):
@@ -62,6 +61,8 @@ def config_of(family, kv_heads):
         sizes["index_n_heads"] = kv_heads
     if family in VLM_NAMES:  # or what they replicate would outweigh the experts
         sizes["moe_intermediate_size"] = 192
+    if family == "qwen4":  # which has no experts
+        sizes["intermediate_size"] = 768
     if family == "glm5_next":  # its config insists
         sizes["num_key_value_heads"] = 8
     if family in ("cohere2", "qwen2", "mixtral"):  # their heads take their size from this
@@ -146,7 +147,7 @@ def assert_matches(ranks):
     for rank in ranks:
         assert rank["error"] < 2e-4
         assert rank["held"] < 0.9 * rank["whole"]
-        assert rank["unplanned cache"] < 0.06  # one layer of Qwen4 keeps its n-grams' state whole
+        assert rank["unplanned cache"] < 0.06
 
 
 @pytest.mark.parametrize(

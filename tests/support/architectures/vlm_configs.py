@@ -28,10 +28,9 @@ _QWEN4 = {
     "rope_parameters": ROPE | {"mrope_section": [2, 1, 1], "partial_rotary_factor": 0.5},
 }
 
-_FROM_THE_POOL = "cohere2_moe flint k2_horizon kolibri1 lfm3 minicpm5_moe omoikane xing4_0"
-
 VLM_OVERRIDES = {
-    **{name: {} for name in _FROM_THE_POOL.split()},
+    **{name: {} for name in ("k2_horizon", "kolibri1", "lfm3", "xing4_0")},
+    "cohere2_moe": {"expert_selection_fn": "sigmoid"},
     "deepseek_v4": _HYPER_CONNECTIONS
     | {
         "head_dim": 32,
@@ -55,6 +54,7 @@ VLM_OVERRIDES = {
         "engram_head_dim": 32,
         "engram_compressed_vocab_size": 80,
     },
+    "flint": {"no_rope_layer_indices": [2, 5]},
     "glm5_next": _HYPER_CONNECTIONS
     | {
         "num_key_value_heads": 4,
@@ -77,12 +77,17 @@ VLM_OVERRIDES = {
         "swa_head_dim": 16,
         "swa_v_head_dim": 32,
     },
+    "minicpm5_moe": {"use_gated_attention": True},
     "minimax_m3": {
         "moe_layer_freq": _DENSE_FIRST,
         "layer_types": [FULL, "minimax_m3_sparse", "minimax_m3_sparse"] * 2,
         "index_n_heads": 2,
         "index_block_size": 2,
         "index_topk_blocks": 2,
+    },
+    "omoikane": {
+        "gdn_config": {"num_heads": 2, "head_dim_k": 32, "head_dim_v": 64},
+        "mla_config": {"num_heads": 4, "kv_lora_rank": 64, "qk_rope_head_dim": 32},
     },
     **dict.fromkeys(("qwen4", "qwen4_exp", "qwen4_moe"), _QWEN4),
     "step3p7": {

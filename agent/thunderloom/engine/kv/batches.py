@@ -24,7 +24,7 @@ def merge_leaves(caches: Sequence[StageCache]) -> list[Any]:
         elif kind_of(template) in _KEYS_AND_VALUES:
             merged.append(_merge_attention(template, leaves, lengths))
         elif batched_class(template):
-            merged.append(template.merge(_rows_of(leaves, lengths)))
+            merged.append(template.merge(_rows_of(template, leaves, lengths)))
         else:
             raise ValueError(f"a {type(template).__name__} cannot join a batch")
     return merged
@@ -80,9 +80,10 @@ def _merge_recurrent(leaves: Sequence[Any], lengths: Sequence[Sequence[int]]) ->
     return merged
 
 
-def _rows_of(leaves: Sequence[Any], lengths: Sequence[Sequence[int]]) -> list[Any]:
+def _rows_of(template: Any, leaves: Sequence[Any], lengths: Sequence[Sequence[int]]) -> list[Any]:
+    """After a move, one empty dummy may stand for all of a batch's rows."""
     return [
-        leaf.extract(row) if len(own) > 1 else leaf
+        leaf if type(leaf) is type(template) else leaf.extract(row)
         for leaf, own in zip(leaves, lengths, strict=True)
         for row in range(len(own))
     ]

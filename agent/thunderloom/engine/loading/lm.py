@@ -34,17 +34,30 @@ def build_lm(config: ModelConfig, weights: dict[str, mx.array]) -> Any:
     values = _decode_tagged_floats(config.values)
     model_class, arguments = _get_classes(values)
     model = model_class(arguments.from_dict(values))
-    head = {name: array for name, array in weights.items() if _HEAD.search(name)}
+    head = stored_head(weights)
     if hasattr(model, "sanitize"):
         weights = model.sanitize(weights)
-    if not any(is_head(name) for name in dict(tree_flatten(model.parameters()))):
-        weights = {name: array for name, array in weights.items() if not _HEAD.search(name)}
-        weights |= _add_head(model, head) if head else {}
+    weights = with_head(model, weights, head)
     released = config.dims.settings.get("quantization_config") or {}
     if released.get("quant_method") == "bitnet":
         model = bitnet_quantize(model, released)
     load_into(model, weights)
     return model
+
+
+def stored_head(weights: dict[str, mx.array]) -> dict[str, mx.array]:
+    """Take it before `sanitize`, which may discard it."""
+    return {name: array for name, array in weights.items() if _HEAD.search(name)}
+
+
+def with_head(
+    model: Any, sanitized: dict[str, mx.array], head: dict[str, mx.array]
+) -> dict[str, mx.array]:
+    """Give the stored head to a model that the library built without one."""
+    if any(is_head(name) for name in dict(tree_flatten(model.parameters()))):
+        return sanitized
+    others = {name: array for name, array in sanitized.items() if not _HEAD.search(name)}
+    return others | (_add_head(model, head) if head else {})
 
 
 def load_into(model: Any, sanitized: dict[str, mx.array]) -> None:
@@ -56,7 +69,7 @@ def load_into(model: Any, sanitized: dict[str, mx.array]) -> None:
 
 
 def _add_head(model: Any, stored: dict[str, mx.array]) -> dict[str, mx.array]:
-    """For an architecture that mlx-lm always ties. Returns the new head's weights."""
+    """For an architecture that its library always ties. Returns the new head's weights."""
     weights = {f"lm_head.{name.rpartition('.')[2]}": array for name, array in stored.items()}
     tables = (module for _, module in model.named_modules() if isinstance(module, Embedding))
     rows = len(weights["lm_head.weight"])

@@ -12,7 +12,7 @@ import mlx.core as mx
 from mlx.nn.layers.base import Module
 from mlx_lm.models.cache import make_prompt_cache
 
-from thunderloom.engine.loading.lm import load_into
+from thunderloom.engine.loading.lm import load_into, stored_head, with_head
 from thunderloom.engine.patches.vlm.deepseek_v4 import with_original_names
 from thunderloom.engine.patches.vlm.deepseek_v41 import (
     keep_tables_plain,
@@ -56,6 +56,7 @@ def build_vlm(config: ModelConfig, weights: dict[str, mx.array], view: Path) -> 
     read_token_map(whole.language_model, view)
     if config.architecture == "deepseek_v4":
         weights = with_original_names(weights)
+    head = stored_head(weights)
     parts = [whole, whole.language_model] if hasattr(whole.config, "text_config") else [whole]
     for part in parts:
         if hasattr(part, "sanitize"):
@@ -63,7 +64,7 @@ def build_vlm(config: ModelConfig, weights: dict[str, mx.array], view: Path) -> 
     towers = whole.keys() - {"language_model"}
     weights = {name: each for name, each in weights.items() if name.split(".")[0] not in towers}
     model = TextModel(whole.language_model)
-    load_into(model, weights)
+    load_into(model, with_head(model, weights, head))
     return model
 
 

@@ -50,6 +50,11 @@ KERNELS = {  # by the class that needs them
         "mlx_lm.models.muse_spark",
         tuple((form.__name__, form) for form in _MUSE_SPARK),
     ),
+    "mlx_vlm.models.glm5_next.language.Glm5NextAttention": Kernels(
+        "Sparse attention's prefill steps",
+        "mlx_vlm.models.glm5_next.language",
+        (("indexed_sparse_attention", portable.indexed_attention),),
+    ),
     # mlx-vlm asks only whether the machine has Metal, so these fail on a Mac that uses its CPU.
     "mlx_vlm.models.rope_utils.MRoPERotaryEmbedding": Kernels(
         "Rotary embeddings",

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from thunderloom.engine.patches import minimax_m3, muse_spark
+from thunderloom.engine.patches import gemma2, minimax_m3, muse_spark
 from thunderloom.engine.patches.classes import modules_in
 
 _PATCHES: dict[str, Callable[[Any], None]] = {
+    "mlx_lm.models.gemma2.Attention": gemma2.mask_by_row,
     "mlx_lm.models.minimax_m3_vl.Attention": minimax_m3.choose_blocks_by_row,
     "mlx_lm.models.muse_spark.Model": muse_spark.feed_head_from_norm,
     "mlx_lm.models.muse_spark.TransformerBlock": muse_spark.keep_to_own_weights,

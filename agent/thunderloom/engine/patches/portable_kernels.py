@@ -1,4 +1,4 @@
-"""mlx-lm's Metal kernels as plain MLX operations, under the same names and signatures.
+"""The libraries' Metal kernels as plain MLX operations, under the same names and signatures.
 
 Like the kernels, these compute in float32, and round to the input's type at the same points.
 """
@@ -93,3 +93,17 @@ def post_expert_norm_combine(
 
 def _normalise(x: mx.array, eps: float) -> mx.array:
     return mx.fast.rms_norm(x.astype(mx.float32), None, eps)
+
+
+def indexed_attention(
+    queries: mx.array, keys: mx.array, values: mx.array, indices: mx.array, scale: float
+) -> mx.array:
+    """Each query attends to the keys at its `indices`, of which those out of range are unused.
+
+    mlx-vlm's own fallback copies those keys for each query and head, 4 GB for 16 tokens of GLM.
+    """
+    length = keys.shape[2]
+    places = mx.where((indices >= 0) & (indices < length), indices, length)
+    nothing = mx.zeros((*indices.shape[:2], length + 1), mx.bool_)
+    mask = mx.put_along_axis(nothing, places, mx.array(True), axis=-1)[:, None, :, :length]
+    return mx.fast.scaled_dot_product_attention(queries, keys, values, scale=scale, mask=mask)

@@ -124,6 +124,10 @@ def _same_as(name: str) -> Callable[[Settings], Any]:
     return lambda settings: settings[name]
 
 
+def _within(group: str, name: str) -> Callable[[Settings], Any]:
+    return lambda settings: (settings[group] or {})[name]
+
+
 def _kimi_linear_layers(settings: Settings) -> dict[str, Any]:
     numbered = list(enumerate(settings["layer_types"], 1))
     return {
@@ -202,6 +206,15 @@ _BY_ARCHITECTURE: dict[str, dict[str, Any]] = {
         "shared_intermediate_size": 0,
     },
     "nemotron_h": {"head_dim": _same_as("attention_head_dim")},
+    "omoikane": {  # for the planner, under the names that other families use
+        "num_attention_heads": _within("mla_config", "num_heads"),
+        "kv_lora_rank": _within("mla_config", "kv_lora_rank"),
+        "qk_rope_head_dim": _within("mla_config", "qk_rope_head_dim"),
+        "linear_num_value_heads": _within("gdn_config", "num_heads"),
+        "linear_key_head_dim": _within("gdn_config", "head_dim_k"),
+        "linear_value_head_dim": _within("gdn_config", "head_dim_v"),
+        "num_experts_per_tok": _within("moe_config", "num_experts_per_tok"),
+    },
     "qwen3_vl_moe": {"norm_topk_prob": True},
     "qwen4_exp": {"output_gate_type": _same_as("hidden_act")},
     "solar_open": {

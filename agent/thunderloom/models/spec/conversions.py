@@ -45,12 +45,13 @@ _CALIBRATION = re.compile(
 )
 # A `sanitize` splits this one by heads, and would quantise the parts again.
 _REARRANGED = re.compile(r"\.kv_b_proj\.weight$")
+_QWEN4 = ("qwen4", "qwen4_exp", "qwen4_moe")
 # Each architecture's own `sanitize` converts these, or they are in a layout of its own.
 _LEFT_TO_LIBRARY = {
     "deepseek_v41": re.compile(r"^(?!model\.)"),
     "mimo_v2": re.compile(r"\.qkv_proj\."),
     "muse_spark": re.compile(r"\.experts\.\w+_proj(?:_weight_scale\w*)?$"),
-    "qwen4_exp": re.compile(r"\.ngram_embedding\."),
+    **dict.fromkeys(_QWEN4, re.compile(r"\.ngram_embedding\.")),
 }
 # The last word of a tensor's name, for formats that are not converted.
 _FOREIGN_TENSORS = {
@@ -173,7 +174,7 @@ def _as_library_loads(left: Mapping[str, TensorInfo], dims: ModelDims) -> dict[s
         if name.endswith(".scale") and weight:
             shape = (*weight.shape[:-1], info.shape[-1])
             loaded[f"{name}s"] = TensorInfo("U8", shape, prod(shape))
-        elif info.dtype == "F8_E4M3" and dims.architecture in ("mimo_v2", "qwen4_exp"):
+        elif info.dtype == "F8_E4M3" and dims.architecture in ("mimo_v2", *_QWEN4):
             loaded[name] = replace(info, dtype="BF16", bytes=2 * info.bytes)
         elif not name.endswith("_scale_inv"):
             loaded[name] = info

@@ -9,7 +9,7 @@ from thunderloom.models.spec.architectures import caching_of, splitting_of
 from thunderloom.models.spec.checkpoint import Checkpoint
 from thunderloom.models.spec.config import MISREAD, ModelConfig, config_refusal, read_config
 from thunderloom.models.spec.dimensions import ModelDims
-from thunderloom.models.spec.kv_cache_size import CacheSize, cache_size
+from thunderloom.models.spec.kv_cache_size import CacheSize, cache_size, ngram_state
 from thunderloom.models.spec.layer_shards import attention_of, index_values, with_shards
 from thunderloom.models.spec.layer_work import layer_work
 from thunderloom.models.spec.quantisation import quantisation_of
@@ -87,6 +87,7 @@ def _layer(tensors: Tensors, dims: ModelDims, cache: CacheSize, dtype: str) -> L
         cache_window=cache.window,
         cache_group=cache.group,
         state_bytes=4 * cache.fixed,  # recurrences run in float32
+        ngram_state_bytes=4 * ngram_state(dims, tensors),
     )
 
 

@@ -6,7 +6,7 @@ them. Where they are unclear, the result is an overestimate.
 
 import re
 from dataclasses import dataclass
-from math import ceil, gcd
+from math import ceil, gcd, prod
 
 from thunderloom.domain.model import cache_group
 from thunderloom.models.spec.dimensions import ModelDims
@@ -15,7 +15,7 @@ from thunderloom.models.spec.weights import Tensors
 from thunderloom.planner.memory_model.cache_bytes import KEPT_STATES
 
 _RECURRENT = re.compile(r"A_log$|conv(?:_?1d)?\.weight$|g_norm\.")
-_CONVOLUTION = re.compile(r"conv(?:_?1d)?\.weight$|conv_[kv]$")
+_CONVOLUTION = re.compile(r"(?<!ple\.)conv(?:_?1d)?\.weight$|conv_[kv]$")
 _UNBOUNDED_WINDOW = 1 << 24  # for compressed entries, which cannot be cut into blocks
 _CHUNK_TOKENS = 256  # a window also holds the last chunk, until the next token is decoded
 _INDEXED_RATIO = 4
@@ -37,7 +37,8 @@ def cache_size(dims: ModelDims, layer: int, layer_count: int, tensors: Tensors) 
         return _deepseek_v41(dims, layer)
     if dims.architecture == "deepseek_v4":
         return _deepseek_v4(dims, layer)
-    fixed = sum(info.elements for name, info in tensors.items() if _CONVOLUTION.search(name))
+    sizes = (info.elements for name, info in tensors.items() if _CONVOLUTION.search(name))
+    fixed = sum(sizes) + ngram_state(dims, tensors)
     if any(map(_RECURRENT.search, tensors)):
         fixed += _recurrent_state(dims, tensors)
         if dims.architecture != "falcon_h1":  # which has attention as well as a recurrence
@@ -52,6 +53,13 @@ def cache_size(dims: ModelDims, layer: int, layer_count: int, tensors: Tensors) 
     caches = 2 if dims.architecture.startswith(("longcat", "iquestloopcoder")) else dims.passes
     group = cache_group(gcd(per_token, *_vector_sizes(dims)))
     return CacheSize(caches * per_token, sliding_window(dims, layer), fixed, group)
+
+
+def ngram_state(dims: ModelDims, tensors: Tensors) -> int:
+    """The inputs that Qwen4's dilated convolution over n-gram embeddings keeps."""
+    kernels = (info.shape for name, info in tensors.items() if name.endswith("ple.conv1d.weight"))
+    dilation = dims.number("ngram_size")
+    return sum(channels * (prod(taps) - 1) * dilation for channels, *taps in kernels)
 
 
 def _vector_sizes(dims: ModelDims) -> list[int]:

@@ -62,7 +62,7 @@ def with_shards(
         "query_bytes": total_bytes(tensors, _QUERY) + fused_bytes - fused_kv_bytes,
         "kv_bytes": total_bytes(tensors, _KV) + fused_kv_bytes,
         "mlp_bytes": total_bytes(tensors, _MLP),
-        "mlp_units": mlp_units(tensors),
+        "mlp_units": mlp_units(tensors, dims),
     }
     return layer.model_copy(update=shards)
 

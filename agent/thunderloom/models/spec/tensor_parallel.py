@@ -9,6 +9,8 @@ from thunderloom.models.spec.weights import Tensors, Weights
 
 EXPERTS = re.compile(r"(?<!shared_)experts\.|switch_")  # routed experts, not shared ones
 
+_ACTIVATION_BLOCK = 32  # DeepSeek V4.1 rounds its activations in blocks, which cannot be cut
+
 # Sharded in any proportions, by `engine/tensor/layers.py`.
 ANY_SHARES = frozenset(
     {
@@ -57,7 +59,9 @@ ANY_SHARES = frozenset(
         "qwen3_moe",
         "qwen3_vl",
         "qwen3_vl_moe",
+        "qwen4",
         "qwen4_exp",
+        "qwen4_moe",
         "seed_oss",
         "smollm3",
         "solar_open",
@@ -92,12 +96,15 @@ def input_units(tensors: Tensors, projection: str) -> dict[str, int]:
     return units
 
 
-def mlp_units(tensors: Tensors) -> int | None:
+def mlp_units(tensors: Tensors, dims: ModelDims) -> int | None:
     """How many members can share the layer's heaviest MLP; None if there is no known limit."""
     units = input_units(tensors, "down_proj") | input_units(tensors, "w2")
     if not units:
         return None
-    return units[max(units, key=lambda name: (bool(EXPERTS.search(name)), units[name]))]
+    heaviest = max(units, key=lambda name: (bool(EXPERTS.search(name)), units[name]))
+    if dims.architecture == "deepseek_v41_engram" and f"{heaviest}.scales" not in tensors:
+        return max(1, units[heaviest] // _ACTIVATION_BLOCK)
+    return units[heaviest]
 
 
 def _index_follows_kv_heads(dims: ModelDims, weights: Weights) -> bool:

@@ -132,11 +132,14 @@ def layer_shards(spec: ModelSpec, shares: tuple[int, ...], index: int) -> list[t
     units = apportion(layer.mlp_units, shares, index) if layer.mlp_units else shares
     mlps = [count / sum(units) for count in units] if units else [1] * len(shares)
     copied = layer.weight_bytes - layer.mlp_bytes - layer.query_bytes - layer.kv_bytes
-    indexed = layer.index_bytes_per_token / max(1, layer.cache_bytes_per_token)
+    unsharded = max(
+        layer.index_bytes_per_token / max(1, layer.cache_bytes_per_token),
+        layer.ngram_state_bytes / max(1, layer.state_bytes),
+    )
     return [
         (
             copied + layer.mlp_bytes * mlp + layer.query_bytes * query + layer.kv_bytes * kv,
-            1 if whole.shared_cache else kv + (1 - kv) * indexed,
+            1 if whole.shared_cache else kv + (1 - kv) * unsharded,
         )
         for mlp, (query, kv) in zip(mlps, heads, strict=True)
     ]
