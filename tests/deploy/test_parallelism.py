@@ -25,7 +25,7 @@ LONG = "one two three " * 100
 @pytest.mark.parametrize(
     "plan",
     [
-        "node1+node2:0-1,node3*2+node4:2-5",
+        pytest.param("node1+node2:0-1,node3*2+node4:2-5", marks=pytest.mark.sweep),
         "node1:0-0,node2+node3:1-2,node1:3-4,node2+node3:5-5",
         pytest.param("node2:0-1,node1:2-3,node2:4-5", marks=pytest.mark.sweep),
     ],

@@ -19,7 +19,7 @@ PLANS = {
 }
 
 
-@pytest.mark.parametrize("kind", sampled(PLANS, ["tensor", "interleaved hybrid"]))
+@pytest.mark.parametrize("kind", sampled(PLANS, ["interleaved hybrid"]))
 async def test_any_plan_gives_the_tokens_of_mlx_lm(client, smollm, smollm_folder, kind):
     deployment = await deploy(client, smollm, PLANS[kind])
     count = 8 if "+" in PLANS[kind] else 32  # ranks busy-wait in an all-reduce

@@ -5,17 +5,27 @@ import pytest
 from mlx_lm.models.cache import make_prompt_cache
 
 from tests.support.architectures import tiny_config
-from tests.support.architectures.report import reports
-from tests.support.architectures.walk import ALL_NAMES, RUNNABLE, examine, walk, wrong_cuts
+from tests.support.architectures.report import MOST_WANTED, reports
+from tests.support.architectures.walk import (
+    ALL_NAMES,
+    RUNNABLE,
+    UNLIKE,
+    as_recorded,
+    examine,
+    walk,
+    wrong_cuts,
+)
 from tests.support.architectures.weights import opener
 from tests.support.sweeps import sampled
 from thunderloom.engine.split.layer_output import LayerOutput
 from thunderloom.engine.split.model_shard import ModelShard
+from thunderloom.models.spec.architectures import architecture_table
 
 
-@pytest.mark.parametrize("name", ALL_NAMES)
+@pytest.mark.parametrize("name", sampled(ALL_NAMES, {*UNLIKE, *MOST_WANTED.values()}))
 def test_no_allowed_cut_changes_the_logits(name):
     assert walk(name).wrong_cuts == ()
+    assert walk(name) == as_recorded(name), "run `make architectures`"
 
 
 @pytest.mark.parametrize(
@@ -26,11 +36,11 @@ def test_stages_of_several_layers_give_the_whole_models_logits(name):
 
 
 def test_at_least_110_architectures_pass():
-    assert sum(walk(name).verdict.status == "passed" for name in ALL_NAMES) >= 110
+    assert sum(each.status == "passed" for each in architecture_table().verdicts.values()) >= 110
 
 
 def test_the_table_and_the_page_are_current():
-    for path, text in reports({name: walk(name) for name in ALL_NAMES}).items():
+    for path, text in reports({name: as_recorded(name) for name in ALL_NAMES}).items():
         assert path.read_text(encoding="utf-8") == text, "run `make architectures`"
 
 

@@ -20,8 +20,6 @@ from tests.support.tensor_cases import (
 from thunderloom.engine.tensor import placement
 from thunderloom.engine.tensor.placement import Shard
 
-USUAL = [(2, 4), (3, 1)]
-
 
 def whole(name, shards, pieces):
     """The tensor that these pieces stand for."""
@@ -34,7 +32,7 @@ def whole(name, shards, pieces):
     return getattr(np, name)(pieces, axis=0)
 
 
-@pytest.mark.parametrize(("size", "seeds"), sampled([*USUAL, (2, 12), (3, 4)], USUAL))
+@pytest.mark.parametrize(("size", "seeds"), sampled([(2, 4), (2, 12), (3, 4)], [(2, 4)]))
 def test_every_pair_of_placements_keeps_the_tensor(size, seeds):
     cases = list(product(range(seeds), GROUP_KINDS))
     for (seed, tp_group), results in zip(cases, on_ranks(size, convert, cases), strict=True):

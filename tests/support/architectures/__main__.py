@@ -1,12 +1,12 @@
 """`make architectures`: the thorough walk, which rewrites the table and the page.
 
-Given names, it walks only those thoroughly, and any that the table lacks.
+Given names, it walks only those, and any that the table lacks.
 """
 
 import sys
 
 from tests.support.architectures.report import reports
-from tests.support.architectures.walk import ALL_NAMES, walk
+from tests.support.architectures.walk import ALL_NAMES, as_recorded, walk
 from thunderloom.models.spec.architectures import ArchitectureSupport, architecture_table
 
 chosen = set(sys.argv[1:] or ALL_NAMES)
@@ -16,9 +16,9 @@ verdicts = architecture_table().verdicts
 for name in set(ALL_NAMES) - verdicts.keys():  # a model cannot be built without a row
     verdicts[name] = ArchitectureSupport(status="untested")
     chosen.add(name)
-findings = {}
-for name in ALL_NAMES:
-    findings[name] = finding = walk(name, thorough=name in chosen)
+findings = {name: as_recorded(name) for name in ALL_NAMES}
+for name in sorted(chosen, key=str.lower):
+    findings[name] = finding = walk(name, thorough=True)
     verdict = finding.verdict
     print(f"{name}: {verdict.status}", *finding.wrong_cuts, verdict.caching, flush=True)
 for path, text in reports(findings).items():

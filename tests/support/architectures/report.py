@@ -27,7 +27,7 @@ _NOTES = {
     "nanbeige": "A checkpoint that loops over its layers is never split.",
 }
 # The families that cluster owners ask for most.
-_MOST_WANTED = {
+MOST_WANTED = {
     "DeepSeek V4": "deepseek_v4",
     "DeepSeek V4.1": "deepseek_v41_engram",
     "GLM-5.2 and 5.3": "glm_moe_dsa_shared",
@@ -85,7 +85,7 @@ def _page(table, findings):
         steps=", ".join(map(str, STEP_SIZES)),
         window=WINDOW,
         tolerance=f"{TOLERANCE:g}",
-        most_wanted="\n".join(_wanted_row(*each, table) for each in _MOST_WANTED.items()),
+        most_wanted="\n".join(_wanted_row(*each, table) for each in MOST_WANTED.items()),
         rows="\n".join(_row(name, finding, table) for name, finding in findings.items()),
     )
 

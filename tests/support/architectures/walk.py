@@ -10,8 +10,12 @@ from tests.support.architectures.caching import caching
 from tests.support.architectures.configs import NAMES, tiny_config
 from tests.support.architectures.pipeline import agree, cut, split_logits, whole_logits
 from tests.support.architectures.vlm_configs import VLM_NAMES, module_of
-from tests.support.architectures.weights import opener
-from thunderloom.models.spec.architectures import ArchitectureSupport, caching_of
+from tests.support.architectures.weights import build_model, opener
+from thunderloom.models.spec.architectures import (
+    ArchitectureSupport,
+    architecture_table,
+    caching_of,
+)
 from thunderloom.models.spec.forbidden_cuts import safe_splitting
 
 ALL_NAMES = sorted([*NAMES, *VLM_NAMES], key=str.lower)
@@ -48,6 +52,17 @@ def walk(name, thorough=False):
     found = try_caching(name) if thorough else caching_of(name, {})
     known = {"caching": found, "library": "mlx-vlm" if name in VLM_NAMES else "mlx-lm"}
     return replace(finding, verdict=finding.verdict.model_copy(update=known))
+
+
+def as_recorded(name):
+    """Takes the table's word for the verdict, and so runs no model."""
+    verdict = architecture_table().verdicts[name]
+    if name in CANNOT_RUN:
+        return Finding(verdict)
+    config = tiny_config(name)
+    layers = build_model(config).layers
+    cut_reason = safe_splitting(name, config, len(layers)).cut_reason
+    return Finding(verdict, (), cut_reason, _layers_from(name, layers[0]))
 
 
 def try_caching(name, every_plan=True):

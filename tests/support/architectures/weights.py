@@ -23,7 +23,7 @@ from thunderloom.models.spec.describe import describe_checkpoint
 
 def tiny_model(config, dtype=mx.float32, bits=None):
     """The same weights for the same config, each time in a model of its own."""
-    model = _build(config)
+    model = build_model(config)
     random = np.random.default_rng(0)
     parameters = tree_flatten(model.parameters())
     model.load_weights([(name, _draw(random, name, old, dtype)) for name, old in parameters])
@@ -37,7 +37,7 @@ def opener(config):
     weights = tiny_model(config).parameters()
 
     def open_model():
-        model = _build(config).update(weights)
+        model = build_model(config).update(weights)
         patch_layers(model)
         return model
 
@@ -60,7 +60,8 @@ def describe_folder(folder):
     return describe_checkpoint(ModelSource(ref=str(folder)), read_checkpoint(folder), on_disk=True)
 
 
-def _build(config):
+def build_model(config):
+    """With the library's own lazy weights."""
     if config["model_type"] in VLM_NAMES or architecture_of(config, "tiny") in VLM_NAMES:
         return _with_engrams(unloaded_vlm(config))
     model_class, args_class = _get_classes(config)
