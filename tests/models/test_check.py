@@ -44,7 +44,7 @@ def run_check(folder, *options):
 
 
 def test_a_model_that_loads_is_reported_with_its_features(folder):
-    (folder / "chat_template.json").write_text('{"chat_template": "{{ tools }}"}')
+    (folder / "chat_template.json").write_text('{"chat_template": "<tool_call>{{ tools }}"}')
     add_tensors(folder, "model.visual.blocks.0.norm1.weight")
     code, text = run_check(folder, "--json")
     assert (code, json.loads(text)) == (0, {
@@ -58,6 +58,13 @@ def test_a_model_that_loads_is_reported_with_its_features(folder):
     ("spoil", "cause"),
     [
         (lambda folder: configure(folder, model_type="unheard_of"), "unheard_of"),
+        (lambda folder: configure(folder, vocab_size=80), "64 rows in .* 80 by the vocab_size"),
+        (lambda folder: configure(folder, intermediate_size=8), "8 by the intermediate_size"),
+        (lambda folder: configure(folder, num_key_value_heads=1), "by the KV heads"),
+        (
+            lambda folder: configure(folder, **tiny_config("qwen3_moe", num_experts_per_tok=9)),
+            "num_experts_per_tok is 9, and should be at most its 4 experts",
+        ),
         (lambda folder: configure(folder, hidden_size="64"), "hidden_size is in quotes"),
         (lambda folder: configure(folder, num_hidden_layers=3), "layer 2"),
         (lambda folder: configure(folder, model_file="model.py"), "its own code"),

@@ -52,4 +52,4 @@ def _cause(name: str, error: Exception) -> str:
         fault = "lacks the" if match[1] == "Missing" else "has the unexpected"
         more = f" and {int(match[2]) - 1} more" if int(match[2]) > 1 else ""
         return f"{name} {fault} weight {match[3]}{more}."
-    return f"mlx-lm cannot read {name}: {error}"
+    return f"mlx-lm cannot read {name}: {str(error).rstrip('.')}."

@@ -1,4 +1,4 @@
-"""Notices missing and surplus tensors from the headers alone, before any download. Pure.
+"""Notices missing, surplus and misshapen tensors from the headers, before any download. Pure.
 
 Only what is surely wrong is refused here. A worker compares every name and shape with its model.
 """
@@ -41,6 +41,8 @@ def _faults(loaded: Mapping[str, TensorInfo], weights: "Weights", dims: ModelDim
     is_untied = dims.settings.get("tie_word_embeddings") is False
     if dims.architecture in _HEADED and is_untied and not weights.head:
         yield "lacks the weight lm_head.weight, and its config.json does not tie the head"
+    if dims.architecture in _UNIFORM | _HEADED:
+        yield from _misshapen(weights, dims)
     if dims.architecture in _UNIFORM:
         yield from _unlike_layers(weights.layers)
         if not weights.embedding:
@@ -49,6 +51,29 @@ def _faults(loaded: Mapping[str, TensorInfo], weights: "Weights", dims: ModelDim
             yield "lacks the weight model.norm.weight"
         surplus = (name for name in weights.other if not name.endswith("norm.weight"))
         yield from (f"has the unexpected weight {name}" for name in surplus)
+
+
+def _misshapen(weights: "Weights", dims: ModelDims) -> Iterator[str]:
+    """A config of another model. Quantisation keeps a weight's rows, unless it packs bytes."""
+    experts = ("num_experts", "num_local_experts", "n_routed_experts")
+    stated = {  # by the end of a weight's name
+        "embed_tokens.weight": ("vocab_size", dims.vocab_size),
+        "input_layernorm.weight": ("hidden_size", dims.hidden_size),
+        "mlp.gate_proj.weight": ("intermediate_size", dims.number("intermediate_size")),
+        "mlp.gate.weight": ("number of experts", dims.number(*experts)),
+    }
+    if dims.number("num_attention_heads") and not dims.latent_size:
+        stated["self_attn.q_proj.weight"] = "attention heads", dims.query_heads * dims.head_size
+        stated["self_attn.k_proj.weight"] = "KV heads", dims.kv_heads * dims.head_size
+    for tensors in (weights.embedding, *weights.layers[:1], *weights.layers[-1:]):
+        for name, info in tensors.items():
+            for ending, (setting, rows) in stated.items():
+                is_known = rows and info.shape and info.dtype != "U8"
+                if is_known and f".{name}".endswith(f".{ending}") and info.shape[0] != rows:
+                    yield (
+                        f"has {info.shape[0]:,} rows in {name}, "
+                        f"but {rows:,} by the {setting} in its config.json"
+                    )
 
 
 def _missing_parts(loaded: Mapping[str, TensorInfo]) -> Iterator[str]:

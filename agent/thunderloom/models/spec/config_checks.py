@@ -11,6 +11,7 @@ MAX_LAYERS = 1024
 _MAX_SIZE = 1 << 40
 
 _LAYER_COUNTS = ("num_hidden_layers", "n_layer", "n_layers", "num_layers", "num_transformer_layers")
+_EXPERT_COUNTS = ("num_experts", "num_local_experts", "n_routed_experts")
 _SIZES = (
     *_LAYER_COUNTS,
     *("hidden_size", "n_embd", "d_model", "vocab_size", "num_attention_heads", "n_head"),
@@ -106,6 +107,10 @@ def require_complete(settings: Mapping[str, Any], schema: ConfigSchema) -> None:
     is_grouped = "num_key_value_heads" in schema.read and "kv_lora_rank" not in schema.read
     if is_grouped and heads and groups and heads % groups:
         raise wrong_value("num_key_value_heads", groups, f"a divisor of its {heads} heads")
+    chosen = settings.get("num_experts_per_tok")
+    experts = next(filter(None, map(settings.get, _EXPERT_COUNTS)), None)
+    if isinstance(chosen, int) and isinstance(experts, int) and chosen > experts > 1:
+        raise wrong_value("num_experts_per_tok", chosen, f"at most its {experts} experts")
     kinds, layers = settings.get("layer_types"), settings.get("num_hidden_layers") or 0
     if "layer_types" in schema.read and kinds and len(kinds) < layers:
         raise SettingError(f"it has {len(kinds)} layer_types for its {layers} layers")
