@@ -92,3 +92,14 @@ async def test_an_overflow_keeps_its_status_behind_a_long_queue(scripted, agent,
     status, error = await scripted.refusal(MESSAGES, json=body_for(MESSAGES, stream=stream))
     assert (status, error["message"]) == (400, "prompt is too long: 150 tokens > 100 maximum")
     assert agent.closed.is_set()
+
+
+@pytest.mark.parametrize("timing", [KeepAliveTiming(unread_timeout_s=0.2)])
+async def test_a_client_that_stops_reading_is_dropped_with_little_of_its_reply_buffered(
+    scripted, agent
+):
+    made = []
+    agent.script = (made.append(n) or token("word " * 2000) for n in range(100_000))
+    async with scripted.http.post(CHAT, json=body_for(CHAT, stream=True)):
+        await asyncio.wait_for(agent.closed.wait(), 60)
+    assert len(made) < 2000

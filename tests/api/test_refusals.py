@@ -9,7 +9,6 @@ import pytest
 
 from tests.api.clients import CHAT, COMPLETIONS, MESSAGES, PATHS, RESPONSES, body_for
 from thunderloom.api.body import MAX_BODY_BYTES
-from thunderloom.domain.request import Request
 from thunderloom.serving.router import MAX_REQUESTS
 
 BAD_SCHEMA = {"type": "json_schema", "schema": {"type": "nonsense"}}
@@ -146,15 +145,14 @@ async def test_limits_far_beyond_the_model_are_accepted(real):
     assert message.stop_reason == "max_tokens"
 
 
-async def test_a_full_queue_is_a_429(real, client):
+async def test_a_full_queue_is_a_429(real):
     body = body_for(CHAT, max_tokens=400, min_tokens=400, n=16)
-    (deployment,), posts = (await client.status()).deployments, []
+    posts = []
     try:
-        for number in range(MAX_REQUESTS + 1):
-            if number % 32 == 16:  # a busy machine cannot open all the TLS connections at once
-                await client.count_tokens(deployment.id, Request(prompt="Hi"))
+        for _ in range(MAX_REQUESTS + 1):
             posts.append(asyncio.ensure_future(real.refusal(CHAT, json=body)))
         status, error = await next(asyncio.as_completed(posts, timeout=60))
+        assert sum(post.done() for post in posts) == 1
     finally:
         for post in posts:
             post.cancel()

@@ -44,7 +44,7 @@ async def macs(tmp_path):
         yield macs
 
 
-async def test_a_reply_waits_for_a_lost_mac_and_a_deployment_for_its_coordinator(macs, tiny_model):
+async def test_a_reply_waits_for_a_lost_mac_and_outlasts_its_coordinator(macs, tiny_model):
     large, small = macs.client("large"), macs.client("small")
     deployment = await deploy(large, tiny_model, "small:0-2,large:3-5")
     assert deployment.coordinator == "large"
@@ -70,8 +70,12 @@ async def test_a_reply_waits_for_a_lost_mac_and_a_deployment_for_its_coordinator
     answer = Answer(small, deployment, STORY)
     await answer.more()
     macs.kill("large")
-    with pytest.raises(ThunderloomError, match="large cannot be reached"):
-        await answer.task
+    await answer.until(lambda: answer.interruptions)
+    await answer.more()
+    await answer.end()
+    answer.check(tiny_model)
+    (alone,) = (await small.status()).deployments
+    assert (alone.id, alone.coordinator, str(alone.plan)) == (deployment.id, "small", "small:0-5")
     await eventually(lambda: not any(is_alive(worker.pid) for worker in workers))
 
     await macs.agents["small"].stop()
@@ -104,7 +108,8 @@ async def test_the_mac_that_started_a_deployment_can_leave_and_later_stop_it(mac
     macs.kill("large")
     await until(small, lambda status: not status.node("large").online)
     await small.stop(deployment.id)
-    await macs.start("large")
+    await macs.agents["small"].stop()
+    await asyncio.gather(macs.start("large"), macs.start("small"))
     await until(large, lambda status: status.node("small").online and not status.deployments)
 
 

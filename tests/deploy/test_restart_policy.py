@@ -6,7 +6,7 @@ from thunderloom.protocol.worker import Failed
 def after(count, code="worker", is_secondary=False):
     policy = RestartPolicy()
     for _ in range(count):
-        policy.add(fault(code, is_secondary), 0, finished_requests=0)
+        policy = policy.after(fault(code, is_secondary), 0, finished_requests=0)
     return policy
 
 
@@ -25,7 +25,7 @@ def test_restarts_back_off_up_to_half_a_minute():
 def test_a_finished_request_or_a_quiet_period_resets_the_count_of_faults():
     for now_s, finished in ((1, 1), (600, 0)):
         policy = after(6)
-        policy.add(fault(), now_s, finished)
+        policy = policy.after(fault(), now_s, finished)
         assert (policy.wait_s(now_s), policy.is_crash_looping) == (0, False)
 
 

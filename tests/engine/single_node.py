@@ -60,7 +60,7 @@ class Engine:
         self._unprocessed = len(requests)
         with suppress(_IdleError):
             self._leader.run()
-        replies = [self._parts.pop(request.id) for request in requests]
+        replies = [self._parts.pop(Submit(request=request).key) for request in requests]
         assert not [part for parts in replies for part in parts if isinstance(part, Rejected)]
         self.prefills = [next(p for p in parts if isinstance(p, Prefill)) for parts in replies]
         return [[part.id for part in parts if isinstance(part, Token)] for parts in replies]

@@ -19,7 +19,7 @@ import thunderloom_app
 from tests.support.cluster import until
 from tests.support.in_process import agents_in
 from thunderloom.api import service
-from thunderloom.deploy import restore
+from thunderloom.deploy import records
 from thunderloom.domain.manifest import Manifest
 from thunderloom.models.hub import token_storage
 from thunderloom.models.local.store import StoreSettings
@@ -44,7 +44,7 @@ PLAN = "Studio*2+mini:0-19,Büro:20-31"
 FORMATS = {
     "agent.json": Contact,
     "api.json": service._Stored,
-    "deployments.json": restore._Stored,
+    "deployments.json": records._Stored,
     "hub-token.json": token_storage._StoredToken,
     "identity.json": identity._Keys,
     "layout.json": WindowLayout,

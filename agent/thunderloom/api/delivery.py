@@ -4,16 +4,19 @@ An HTTP status cannot be changed once it is sent. So it is delayed until the mod
 request, or until the client might time out.
 """
 
+import asyncio
 import json
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 
 from aiohttp import web
 
 from thunderloom.api.dialects.encoder import Frames, ReplyEncoder
 from thunderloom.api.errors import ApiError, ContextOverflowError
 from thunderloom.api.generation import Generation
+from thunderloom.domain.problem import Problem
 
 _STREAM_HEADERS = {
     "Content-Type": "text/event-stream; charset=utf-8",
@@ -26,6 +29,7 @@ _STREAM_HEADERS = {
 class KeepAliveTiming:
     keep_alive_s: float = 2.0  # also how long a stream's status is delayed
     json_status_delay_s: float = 20.0  # longer, since a JSON body cannot report a late error
+    unread_timeout_s: float = 60.0  # for a client that has stopped reading
 
 
 async def send_stream(
@@ -37,7 +41,7 @@ async def send_stream(
     async def send(frames: Frames) -> None:
         nonlocal sent_s
         if data := b"".join(frames):
-            await response.write(data)
+            await _write(http, response, data, timing)
             sent_s = time.monotonic()
 
     try:
@@ -62,7 +66,7 @@ async def send_stream(
                     break
                 # Tokens do not always send bytes, since the parser may hold text back.
                 if time.monotonic() >= sent_s + timing.keep_alive_s:
-                    await send(encoder.keep_alive())
+                    await send(chain(_explain(generation.waits_for), encoder.keep_alive()))
                 event = await generation.next_event(sent_s + timing.keep_alive_s - time.monotonic())
         except ApiError as error:
             await send(encoder.fail(error))
@@ -83,13 +87,31 @@ async def send_json(
         try:
             while not await _collect(generation, encoder, timing.keep_alive_s):
                 await response.write(b"\n")
-            await response.write(json.dumps(encoder.body()).encode())
+            await _write(http, response, json.dumps(encoder.body()).encode(), timing)
         except ApiError as error:
             # Clients would treat a complete 200 as a success, so the connection is cut instead.
             await response.write(json.dumps(error.for_client(http.path, http.headers)).encode())
             if http.transport:
                 http.transport.close()
     return response
+
+
+async def _write(
+    http: web.Request, response: web.StreamResponse, data: bytes, timing: KeepAliveTiming
+) -> None:
+    try:
+        async with asyncio.timeout(timing.unread_timeout_s):
+            await response.write(data)
+    except TimeoutError:
+        if http.transport:
+            http.transport.abort()
+        raise ConnectionAbortedError from None
+
+
+def _explain(problem: Problem | None) -> Frames:
+    """A comment, which clients skip, and which a person reading the stream can see."""
+    if problem:
+        yield f": {' '.join(problem.cause.split())}\n\n".encode()
 
 
 async def _collect(generation: Generation, encoder: ReplyEncoder, timeout_s: float) -> bool:

@@ -10,12 +10,13 @@ from thunderloom.api.dialects.request import ApiRequest
 from thunderloom.api.errors import ApiError, ContextOverflowError
 from thunderloom.api.request_log import OpenRecord
 from thunderloom.domain.deployment import Deployment
-from thunderloom.domain.problem import ThunderloomError
+from thunderloom.domain.problem import Problem, ThunderloomError
 from thunderloom.domain.request import Finished, Interrupted, ReplyEvent, Request
 from thunderloom.protocol import control
 from thunderloom.protocol.route import Endpoint
 
 _COUNT_TIMEOUT_S = 3.0
+_MAX_UNREAD_EVENTS = 64
 
 _log = logging.getLogger(__name__)
 
@@ -32,14 +33,15 @@ class Generation:
         record: OpenRecord,
     ) -> None:
         self.model = deployment.model
+        self.waits_for: Problem | None = None
         self._record = record
         self._agent = agent
         self._context_tokens = deployment.workload.context_tokens
         self._api_request = api_request
         self._message = control.Generate(deployment=deployment.id, request=request)
         self._unfinished = request.sampling.num_sequences
-        # The reply's length bounds this queue, so a slow client never blocks the model.
         self._inbox: asyncio.Queue[ReplyEvent | ApiError] = asyncio.Queue()
+        self._room = asyncio.Semaphore(_MAX_UNREAD_EVENTS)  # then the session pauses the reply
 
     async def __aenter__(self) -> Self:
         self._task = asyncio.create_task(self._run())
@@ -63,6 +65,7 @@ class Generation:
         if isinstance(event, ApiError):
             self._record.fail(event)
             raise event
+        self._room.release()
         self._record.add(event)
         if isinstance(event, Finished):
             if event.result.finish_reason == "cancelled":
@@ -93,7 +96,11 @@ class Generation:
         try:
             async with aclosing(self._agent.stream(control.GENERATE, self._message)) as events:
                 async for event in events:
-                    if not isinstance(event, Interrupted):  # keep-alives go out meanwhile
+                    if isinstance(event, Interrupted):  # keep-alives go out meanwhile
+                        self.waits_for = event.problem
+                    else:
+                        self.waits_for = None
+                        await self._room.acquire()
                         self._inbox.put_nowait(event)
             self.interrupt(ApiError(503, "The reply was cut off."))  # unread if the reply finished
         except ThunderloomError as error:

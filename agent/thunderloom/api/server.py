@@ -37,6 +37,7 @@ DIALECTS: dict[str, type[ApiRequest]] = {
     "/v1/messages": MessagesRequest,
 }
 
+_BACKLOG = 1024  # a burst of clients can be larger than the queue
 _log = logging.getLogger(__name__)
 
 
@@ -61,7 +62,7 @@ class ApiServer:
         await runner.setup()
         try:
             for listener in listeners:
-                await web.SockSite(runner, listener).start()
+                await web.SockSite(runner, listener, backlog=_BACKLOG).start()
             yield
         finally:
             for generation in self._running:

@@ -14,11 +14,13 @@ from thunderloom.domain.node import Interface
 from thunderloom.domain.problem import Problem
 from thunderloom.protocol.home import Home
 from thunderloom.protocol.route import Endpoint
-from thunderloom.protocol.stored import read_stored, write_stored
+from thunderloom.protocol.stored import read_stored, stored_as, write_stored
 
 _LOOPBACK, _EVERYWHERE = "127.0.0.1", "0.0.0.0"
+_SEND_BUFFER_BYTES = 128 << 10  # so that a client that has stopped reading soon pauses its reply
 
 
+@stored_as("api.json")
 class _Stored(Frozen):
     version: Literal[1] = 1
     settings: ApiSettings = ApiSettings()
@@ -79,6 +81,9 @@ class ApiService:
             try:
                 for host in self._hosts():
                     listeners.append(stack.enter_context(socket.create_server((host, port))))
+                    listeners[-1].setsockopt(
+                        socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES
+                    )
                     port = listeners[0].getsockname()[1]
             except OSError as error:
                 reason = os.strerror(error.errno) if error.errno else error

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import resource
 import signal
 
 from thunderloom.cli.output import out
@@ -11,18 +12,20 @@ from thunderloom.daemon.listeners import AgentOptions, listening_agent
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.status import Status
 from thunderloom.launch.agent_process import AgentProcess, agent_command
-from thunderloom.launch.end_agent import end_agent
+from thunderloom.launch.end_agent import DRAIN_TIMEOUT_S, end_agent
 from thunderloom.launch.upgrade import await_replacement, own_origin
 from thunderloom.protocol.client import Client
 from thunderloom.protocol.home import Home, Origin
 from thunderloom.protocol.lock_holder import find_agent
 
-_DRAIN_TIMEOUT_S = 60.0
+_OPEN_FILES = 10_240  # macOS's OPEN_MAX. A process starts with 256.
 
 
 def run_agent(home: Home, options: AgentOptions, tethered: bool) -> None:
     """A tethered agent ends when its standard input closes. Any other restarts after an update."""
+    signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # until the loop handles it
     home.create()
+    _raise_open_file_limit()
     log = logging.FileHandler(home.logs / "agent.log")  # bounded by `rotate_logs`
     logging.basicConfig(handlers=[log], format="%(asctime)s %(name)s: %(message)s")
     if asyncio.run(_serve(home, options, tethered)):
@@ -63,24 +66,40 @@ async def _serve(home: Home, options: AgentOptions, tethered: bool) -> bool:
                 loop.add_signal_handler(signal_number, agent.stopping.set)
         if tethered:
             loop.add_reader(0, _stop_if_stdin_closed, agent)
+        asked_to_drain = asyncio.Event()
+        loop.add_signal_handler(signal.SIGUSR1, asked_to_drain.set)
+        draining = asyncio.create_task(_stop_when_idle(agent, asked_to_drain))
         printing = asyncio.create_task(_print_summaries(agent))
         upgrading = asyncio.create_task(_stop_after_update(agent, None if tethered else origin))
         try:
             await agent.run()
             return upgrading.done() and upgrading.result()
         finally:
-            printing.cancel()
-            upgrading.cancel()
+            for task in (printing, upgrading, draining):
+                task.cancel()
+
+
+async def _stop_when_idle(agent: Agent, asked: asyncio.Event) -> None:
+    await asked.wait()
+    await agent.changes.until(agent.is_idle, DRAIN_TIMEOUT_S)
+    agent.stopping.set()
 
 
 async def _stop_after_update(agent: Agent, origin: Origin | None) -> bool:
     if origin is None or not await await_replacement(origin):
         return False
-    await agent.changes.until(lambda: agent.status().is_idle, _DRAIN_TIMEOUT_S)
+    await agent.changes.until(agent.is_idle, DRAIN_TIMEOUT_S)
     if agent.stopping.is_set():
         return False
     agent.stopping.set()
     return True
+
+
+def _raise_open_file_limit() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(_OPEN_FILES, hard)
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def _stop_if_stdin_closed(agent: Agent) -> None:

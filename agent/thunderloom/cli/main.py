@@ -31,6 +31,8 @@ def main() -> None:
         _fail(ThunderloomError.invalid(error))
     except ThunderloomError as error:
         _fail(error)
+    except OSError as error:
+        _fail(ThunderloomError.unexpected(error))
     except asyncio.CancelledError:
         sys.exit(INTERRUPTED)
 

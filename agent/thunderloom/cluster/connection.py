@@ -23,6 +23,7 @@ from thunderloom.node.pairing.roster import Roster
 from thunderloom.node.sleep import SleepDetector
 from thunderloom.planner.network.paths import shortest_route
 from thunderloom.protocol.http_client import HttpEndpoint
+from thunderloom.protocol.multiplex import MultiplexedEndpoint
 from thunderloom.protocol.peer import (
     PING,
     REPORTS,
@@ -70,6 +71,7 @@ class PeerConnection:
         self._tls = new_tls()
         self._context = context
         self._attempt: asyncio.Task[None] | None = None
+        self._multiplexed: tuple[str, MultiplexedEndpoint] | None = None  # with its address
         self._recorded_offline = False  # the last event about it says that it went offline
 
     @property
@@ -79,7 +81,7 @@ class PeerConnection:
             return next(iter(self.report.addresses), None)
         return self.address
 
-    def endpoint_at(self, address: str, received: asyncio.Event | None = None) -> Endpoint:
+    def endpoint_at(self, address: str, received: asyncio.Event | None = None) -> HttpEndpoint:
         """The Mac's certificate is pinned, so a relay on the way sees only ciphertext."""
         name, own_name = self._names()
         return HttpEndpoint(
@@ -91,6 +93,12 @@ class PeerConnection:
             version_check=VersionCheck(self._context.versions, own_name, name),
         )
 
+    def multiplexed_at(self, address: str) -> Endpoint:
+        if self._multiplexed is None or self._multiplexed[0] != address:
+            self._close_multiplexed()
+            self._multiplexed = address, self.endpoint_at(address).multiplexed()
+        return self._multiplexed[1]
+
     async def run(self) -> None:
         while True:
             self._attempt = asyncio.create_task(self._retry())
@@ -98,6 +106,7 @@ class PeerConnection:
                 await asyncio.wait([self._attempt])
             finally:
                 self._attempt.cancel()
+                self._close_multiplexed()
             if not self._attempt.cancelled():
                 self._attempt.result()
 
@@ -131,6 +140,7 @@ class PeerConnection:
         if self.address and self._peer_id in context.roster.peers and not context.sleep.just_woke:
             self._recorded_offline = True
             context.record_event(connection_errors.offline_event(*names, failure))
+        self._close_multiplexed()
         self.address, self.offline_reason = None, str(problem)
         self.version_mismatch = problem if isinstance(failure, VersionMismatchError) else None
         context.changes.notify()
@@ -149,6 +159,7 @@ class PeerConnection:
                     connection_errors.failover_event(*self._names(), address, new_address)
                 )
                 address = new_address
+                self._close_multiplexed()
 
     async def _dial(self) -> str:
         return await first_to_answer(self._addresses(), self._ping)
@@ -225,6 +236,11 @@ class PeerConnection:
                 await self.endpoint_at(address).call(
                     UPDATE_ADDRESSES, AddressUpdate(id=own_id, addresses=own.addresses)
                 )
+
+    def _close_multiplexed(self) -> None:
+        if self._multiplexed:
+            self._multiplexed[1].close()
+        self._multiplexed = None
 
     def _names(self) -> tuple[str, str]:
         names = self._context.roster.names()

@@ -36,6 +36,7 @@ class Peers:
         record_event: Callable[[ActivityEvent], None],
     ) -> None:
         self.by_id: dict[str, PeerConnection] = {}
+        self.own_id = roster.own_id
         self._identity = identity
         self._roster = roster
         self._own_routes = own_routes
@@ -55,6 +56,7 @@ class Peers:
     async def follow_roster(self) -> None:
         """Keep one connection for each paired Mac, until cancelled."""
         tasks: dict[str, asyncio.Task[None]] = {}
+        self.by_id.clear()
         async with asyncio.TaskGroup() as group:
             while True:
                 wanted = self._roster.peers
@@ -85,6 +87,14 @@ class Peers:
             if peer and peer.address in set(entry.addresses) - set(update.addresses):
                 peer.reconnect()
 
+    @property
+    def own_name(self) -> str:
+        return self._roster.names()[self.own_id]
+
+    @property
+    def paired_ids(self) -> Collection[str]:
+        return self._roster.peers.keys()
+
     def online_reports(self) -> dict[str, PeerReport]:
         return {
             node_id: peer.report
@@ -112,14 +122,6 @@ class Peers:
         via = shortest_route(self._neighbours_by_node(), first, last) or ()
         return via if last == node_id else via[::-1]
 
-    def forget_deployment(self, deployment_id: str) -> None:
-        """Remove a deployment from the last report of a coordinator that went offline."""
-        for peer in self.by_id.values():
-            if peer.report:
-                kept = tuple(item for item in peer.report.deployments if item.id != deployment_id)
-                peer.report = peer.report.model_copy(update={"deployments": kept})
-        self._changes.notify()
-
     async def await_online(self, names: Collection[str]) -> None:
         """Wait briefly for these Macs, since the caller may have connected to them first."""
 
@@ -139,6 +141,13 @@ class Peers:
         if node_id is None:
             raise ThunderloomError(unreachable_problem(name))
         return self.endpoint(node_id)
+
+    def multiplexed(self, name: str) -> Endpoint:
+        """An endpoint whose calls and streams share one connection, for when there may be many."""
+        peer = self.by_id.get(self.id_of(name) or "")
+        if peer and peer.address:
+            return peer.multiplexed_at(peer.address)
+        return self.endpoint_by_name(name)
 
     def endpoint(self, node_id: str) -> Endpoint:
         """Calls to this Mac's own id go straight to its route table."""

@@ -14,14 +14,18 @@ from thunderloom.cluster.links.paths import LinkManager
 from thunderloom.cluster.links.relays import RelayServer
 from thunderloom.cluster.membership import Membership
 from thunderloom.cluster.peers import Peers
+from thunderloom.daemon.background import keep_running
 from thunderloom.daemon.diagnostics import Diagnostics
 from thunderloom.daemon.events.feed import ActivityFeed
 from thunderloom.daemon.profiling import ClusterProfiler
 from thunderloom.daemon.status import PeerState, build_status
+from thunderloom.deploy.commands import DeploymentCommands
 from thunderloom.deploy.context import ClusterContext
 from thunderloom.deploy.coordinator import Coordinator
+from thunderloom.deploy.describe import describe_deployed
 from thunderloom.deploy.drain import drain_node
-from thunderloom.deploy.frontend import DeploymentFrontend
+from thunderloom.deploy.reconciler import Reconciler
+from thunderloom.deploy.records import Records
 from thunderloom.domain.api import ApiState
 from thunderloom.domain.node import Node, NodeSettings
 from thunderloom.domain.problem import ThunderloomError
@@ -43,6 +47,7 @@ from thunderloom.protocol import control, model_store, peer, profiling
 from thunderloom.protocol.home import Home
 from thunderloom.protocol.route import Empty
 from thunderloom.protocol.route_table import RouteTable
+from thunderloom.serving.frontend import Frontend
 from thunderloom.store.service import StoreService
 from thunderloom.workers.supervisor import Supervisor
 
@@ -88,23 +93,32 @@ class Agent:
         diagnostics.bind(self.peer_routes, self.control_routes)
         self._library = StoreService(home, self.status, self._peers, changes)
         self._library.bind(self.peer_routes, self.control_routes)
+        self._records = Records(home, self.roster, changes.notify)
         self._supervisor = Supervisor(
-            self.machine, home.logs / "worker.log", changes, self._library
+            self.machine, home.logs / "worker.log", changes, self._library, self._records.calls_for
         )
         self._membership = Membership(
             self.roster, self.machine.versions, self._pairing, self._peers, session, changes
         )
         self._links = LinkManager(self.roster, self._node, self._peers, changes)
-        self._deployments = DeploymentFrontend(self.status, self._peers, changes, self._library)
+        self._frontend = Frontend(self.status, self._peers, changes)
+        self._frontend.bind(self.peer_routes, self.control_routes)
         self._context = ClusterContext(
             self.status,
             self._peers,
             changes,
             self.journal.record,
-            self._deployments.describe,
+            partial(describe_deployed, self._library),
             self._library.replacements,
         )
-        self._coordinator = Coordinator(home, self._context)
+        self._coordinator = Coordinator(self._records, self._context)
+        self._reconciler = Reconciler(
+            self._records,
+            self._coordinator,
+            self._context,
+            self._sleep,
+            self._supervisor.end_uncalled_workers,
+        )
         self._assistant = SetupAssistant(home, self.machine, self.status)
         self._profiler = Profiler(home, self.machine, self.status, changes)
         self._cluster_profiler = ClusterProfiler(self.status, self._peers, changes)
@@ -114,18 +128,21 @@ class Agent:
     async def run(self) -> None:
         """Run the background tasks until `stopping` is set, then suspend the deployments."""
         async with asyncio.TaskGroup() as group:
-            tasks = [
-                group.create_task(self._refresh_periodically()),
-                group.create_task(self.advertiser.follow_addresses()),
-                group.create_task(self.advertiser.follow_sleep(self._sleep)),
-                group.create_task(self._activity.record_status_changes()),
-                group.create_task(stay_awake(self.machine.system, self._is_serving, self.changes)),
-                group.create_task(self._peers.follow_roster()),
-                group.create_task(self._library.run()),
-                group.create_task(self._links.measure_new_links(lambda: self.status().is_idle)),
-                group.create_task(self._deployments.deliver_pending_stops()),
-            ]
             self._coordinator.restore()
+            tasks = [
+                group.create_task(keep_running(work))
+                for work in (
+                    self._refresh_periodically,
+                    self.advertiser.follow_addresses,
+                    partial(self.advertiser.follow_sleep, self._sleep),
+                    self._activity.record_status_changes,
+                    partial(stay_awake, self.machine.system, self._is_serving, self.changes),
+                    self._peers.follow_roster,
+                    self._library.run,
+                    partial(self._links.measure_new_links, lambda: self.status().is_idle),
+                    self._reconciler.run,
+                )
+            ]
             await self.stopping.wait()
             await self._coordinator.suspend()
             for task in tasks:
@@ -153,7 +170,12 @@ class Agent:
             self._discovery.found,
             self._pairing.code,
             (self._discovery.problem, reminder, *self._peers.version_mismatches),
+            self._reconciler.witnessed,
         )
+
+    def is_idle(self) -> bool:
+        """Whether restarting this agent now would cut no reply short."""
+        return self._frontend.is_idle and self.status().is_idle
 
     def _node(self) -> Node:
         machine, reserved_bytes = self.machine, self._supervisor.reserved_bytes
@@ -183,11 +205,12 @@ class Agent:
             links=self._links.known,
             neighbours=self._peers.neighbours,
             deployments=self._coordinator.deployments,
+            records=self._records.all,
             warnings=self._library.warnings,
         )
 
     def _is_serving(self) -> bool:
-        coordinated = (item.state != "failed" for item in self._coordinator.deployments)
+        coordinated = (item.is_starting for item in self._coordinator.deployments)
         return bool(self._supervisor.reserved_bytes) or any(coordinated)
 
     async def _refresh_periodically(self) -> None:
@@ -195,6 +218,8 @@ class Agent:
             await asyncio.sleep(_REFRESH_INTERVAL_S)
             with suppress(ThunderloomError):  # the device probe does not run from a changed bundle
                 await self.machine.refresh(self._supervisor.held_bytes)
+            self.roster.file.flush()
+            self._records.file.flush()
             await asyncio.to_thread(rotate_logs, self._home.logs)
 
     def _bind_peer_routes(self) -> None:
@@ -263,4 +288,5 @@ class Agent:
         routes.on_call(control.API, api)
         routes.on_call(control.CONFIGURE_API, self.api.configure)
         routes.on_call(control.SHUT_DOWN, shut_down)
-        self._deployments.bind(routes)
+        routes.on_call(control.DESCRIBE, lambda message: self._library.describe(message.model))
+        DeploymentCommands(self._records, self._context).bind(routes)

@@ -14,6 +14,7 @@ from aiohttp import web
 
 from thunderloom import __version__
 from thunderloom.daemon.agent import Agent
+from thunderloom.daemon.background import keep_running
 from thunderloom.domain.node import DevicePin, Role
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.units import MB
@@ -62,7 +63,7 @@ async def listening_agent(
         _apply_options(options, agent)
 
         tls = agent.identity.server_tls()
-        stack.callback(asyncio.create_task(_trust_peers(agent, tls)).cancel)
+        stack.callback(asyncio.create_task(keep_running(lambda: _trust_peers(agent, tls))).cancel)
         await stack.enter_async_context(serve(peer_socket, _peer_access(agent), tls))
         stack.push_async_callback(agent.api.close)
         await agent.api.start()
@@ -70,7 +71,7 @@ async def listening_agent(
         await stack.enter_async_context(serve(control_socket, _control_access(agent, token)))
 
         port = control_socket.getsockname()[1]
-        contact = Contact(port=port, token=token, pid=os.getpid(), origin=origin)
+        contact = Contact(port=port, token=token, pid=os.getpid(), origin=origin, drains=True)
         write_stored(home.contact_file, contact)
         stack.callback(home.contact_file.unlink, missing_ok=True)
         yield agent

@@ -1,6 +1,6 @@
 """Builds the cluster's status from every agent's report. Pure."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from thunderloom.domain.deployment import Deployment
@@ -10,6 +10,7 @@ from thunderloom.domain.rdma import carries_rdma
 from thunderloom.domain.status import Status
 from thunderloom.planner.network.link_health import link_warnings
 from thunderloom.planner.network.paths import choose_links, distinct_paths
+from thunderloom.planner.recovery import coordinator_lost, waiting_for_nodes
 from thunderloom.planner.setup.findings import setup_findings
 from thunderloom.protocol.peer import PeerReport
 
@@ -30,7 +31,9 @@ def build_status(
     discovered: Mapping[str, NearbyNode],
     pairing_code: str | None,
     own_problems: Iterable[Problem | None],
+    witnessed: Container[str] = (),
 ) -> Status:
+    """`witnessed` has the models that this Mac would take over from a lost coordinator."""
     states = {key: peer_states.get(key, PeerState(None, None, "Connecting…")) for key in names}
     nodes = tuple(_node(key, names[key], item, key == own_id) for key, item in states.items())
     online = {node.id: node for node in nodes if node.online}
@@ -41,13 +44,7 @@ def build_status(
         for link in item.report.links
         if online.keys() >= {link.target, *link.via}
     )
-    deployments: dict[str, Deployment] = {}
-    for key, item in states.items():
-        for deployment in item.report.deployments if item.report else ():
-            if deployment.epoch > getattr(deployments.get(deployment.id), "epoch", -1):
-                deployments[deployment.id] = (
-                    deployment if key in online else _without_coordinator(deployment)
-                )
+    deployments = tuple(_deployments(states, own_id, names, witnessed))
     reports = (item.report for key, item in states.items() if item.report and key in online)
     reported = (warning for report in reports for warning in report.warnings)
     warnings = [*filter(None, own_problems), *_warnings(nodes), *reported]
@@ -56,7 +53,7 @@ def build_status(
         nearby=tuple(discovered[key] for key in sorted(discovered) if key not in names),
         links=choose_links(paths),
         paths=paths,
-        deployments=tuple(deployments.values()),
+        deployments=deployments,
         pairing_code=pairing_code,
     )
     return status.model_copy(update={"warnings": (*warnings, *link_warnings(status))})
@@ -80,14 +77,33 @@ def _node(key: str, name: str, state: PeerState, this_mac: bool) -> Node:
     )
 
 
-def _without_coordinator(deployment: Deployment) -> Deployment:
-    problem = Problem(
-        code="unreachable",
-        node=deployment.coordinator,
-        cause=f"{deployment.coordinator}, which coordinated this deployment, went offline.",
-        fix="Deploy again once it is back, or without it.",
-    )
-    return deployment.failed(problem)
+def _deployments(
+    states: Mapping[str, PeerState],
+    own_id: str,
+    names: Mapping[str, str],
+    witnessed: Container[str],
+) -> Iterator[Deployment]:
+    """One for each record that calls for one, as its coordinator reports it, and any failures."""
+    online = {key for key, item in states.items() if item.offline_reason is None}
+    reported = [(key, d) for key, s in states.items() if s.report for d in s.report.deployments]
+    own = states[own_id].report
+    for record in own.records if own else ():
+        seen = [(key, each) for key, each in reported if each.id == record.id]
+        current = next((d for key, d in seen if key == record.coordinator and key in online), None)
+        if current and (record.spec or not current.is_live):
+            yield current
+        elif spec := record.spec:
+            latest = max((each for _, each in seen), key=lambda each: each.epoch, default=spec)
+            name = names.get(record.coordinator, spec.coordinator)
+            state = "changing" if record.applied else "loading"
+            problems: tuple[Problem, ...] = ()
+            if record.coordinator not in online and record.model in witnessed:
+                state, problems = "recovering", (coordinator_lost(name),)
+            elif record.coordinator not in online:
+                state, problems = "waiting", (waiting_for_nodes(spec.name, [name]),)
+            fields = latest.spec_fields | {"coordinator": name}
+            sources = latest.sources if isinstance(latest, Deployment) else ()
+            yield Deployment(**fields, state=state, sources=sources, workers=(), problems=problems)
 
 
 def _warnings(nodes: tuple[Node, ...]) -> Iterator[Problem]:

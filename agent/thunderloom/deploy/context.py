@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from thunderloom.cluster.peers import Peers
 from thunderloom.domain.activity import ActivityEvent
-from thunderloom.domain.deployment import DeploymentSpec
+from thunderloom.domain.deployment import DeploymentSpec, DeployRequest
 from thunderloom.domain.model import ModelSource, ModelSpec
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.status import Status
@@ -26,7 +26,7 @@ class ClusterContext:
     peers: Peers
     changes: ChangeNotifier
     note: Callable[[ActivityEvent], None]
-    describe: Callable[[DeploymentSpec], Awaitable[ModelSpec]]
+    describe: Callable[[DeploymentSpec | DeployRequest], Awaitable[ModelSpec]]
     replacements: Callable[[ModelSpec, str | None], Awaitable[frozenset[ModelSource]]]
 
     async def await_cluster_change(self, seen: Status) -> None:

@@ -3,11 +3,11 @@
 import asyncio
 import logging
 from contextlib import aclosing, suppress
-from dataclasses import dataclass
 from typing import Any, Protocol
 
 from thunderloom.cluster.peers import Peers
 from thunderloom.deploy.rendezvous import find_links, run_over_rdma, run_over_tcp
+from thunderloom.deploy.restart_policy import StartOptions
 from thunderloom.domain.deployment import WorkerStatus
 from thunderloom.domain.metrics import EngineStats
 from thunderloom.domain.node import Link
@@ -29,15 +29,6 @@ _ROOT_CAUSE_WAIT_S = 1.5  # for a failed worker's own report to arrive before it
 _LOADING_TIMEOUT_S = 300.0
 
 _log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class StartOptions:
-    """How workers are started. After faults, `RestartPolicy` chooses more cautious values."""
-
-    internet: bool = True  # whether files may be downloaded from the Hub
-    remeasure_links: bool = False  # instead of using the latest measurements
-    timeout_scale: float = 1.0  # multiplies the timeouts that detect a stall
 
 
 class ReplicaListener(Protocol):
@@ -78,7 +69,9 @@ class RunningReplica:
         self._launch_settings = self._launch_settings_of(resolved, status)
         self._ring, self._options = ring, options
         self._peers, self._changes, self._listener = peers, changes, listener
-        self._worker_ref = peer.WorkerRef(deployment=resolved.id, epoch=resolved.epoch)
+        self._worker_ref = peer.WorkerRef(
+            deployment=resolved.id, epoch=resolved.epoch, coordinator=peers.own_id
+        )
         self._links: dict[tuple[str, str], Link] = {}
         self._ports: dict[str, int | None] = {}
         self._outbox: asyncio.Queue[worker.WorkerCommand] = (

@@ -4,10 +4,11 @@ import asyncio
 from collections.abc import Callable
 
 from thunderloom.cluster.peers import Peers
-from thunderloom.deploy.replica import RunningReplica, StartOptions
+from thunderloom.deploy.replica import RunningReplica
+from thunderloom.deploy.restart_policy import StartOptions
 from thunderloom.domain.model import ModelSource, ModelSpec
 from thunderloom.domain.plan import Plan, Replica
-from thunderloom.domain.problem import Problem, ThunderloomError
+from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.status import Status
 from thunderloom.node.changes import ChangeNotifier
 from thunderloom.protocol.peer import ResolvedSpec
@@ -66,12 +67,10 @@ class ReplicaSet:
             raise ThunderloomError(self.fault.problem)
 
     async def retire_other_revision(self, spec: ModelSpec) -> None:
-        """If other weights have been serving, end their replies, so that none mixes the two."""
+        """If other weights have been serving, let their replies finish. None may mix the two."""
         if self._revisions not in ((), spec.own_sources):
-            cause = f"{spec.name} changed to a new revision before this reply was finished."
-            problem = Problem(code="stopped", cause=cause, fix="Send the request again.")
-            await self.router.drain(_DRAIN_S, problem)
-            await self.stop()
+            async with self.router.drained(_DRAIN_S):
+                await self.stop()
         self._revisions = spec.own_sources
 
     async def stop(self, await_exits: bool = False) -> None:
@@ -83,9 +82,10 @@ class ReplicaSet:
     def on_ready(self, running: RunningReplica) -> None:
         if running not in self._handles:
             has_links = Plan(replicas=(running.replica,)).has_stage_links
+            weights = str([source.revision for source in running.resolved.spec.own_sources])
             max_batch_size = running.resolved.workload.tuning.batch_limit
             handle = self._handles[running] = ReplicaHandle(
-                running.send_to_leader, max_batch_size, has_links
+                running.send_to_leader, max_batch_size, has_links, weights
             )
             self.router.attach(handle)
 

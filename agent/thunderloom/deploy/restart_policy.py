@@ -1,9 +1,9 @@
 """The restart policy: what a deployment's recent faults call for. Pure: time is passed in."""
 
 from collections import Counter
+from dataclasses import dataclass
 from math import inf
 
-from thunderloom.deploy.replica import StartOptions
 from thunderloom.planner.recovery import LONGEST_BACKOFF_S, backoff_s
 from thunderloom.protocol.worker import Failed
 from thunderloom.serving.router import MAX_CRASHES
@@ -12,22 +12,27 @@ _RESET_AFTER_S = 4 * LONGEST_BACKOFF_S
 _MAX_TIMEOUT_SCALE = 64
 
 
+@dataclass(frozen=True)
+class StartOptions:
+    """How workers are started. After faults, `RestartPolicy` chooses more cautious values."""
+
+    internet: bool = True  # whether files may be downloaded from the Hub
+    remeasure_links: bool = False  # instead of using the latest measurements
+    timeout_scale: float = 1.0  # multiplies the timeouts that detect a stall
+
+
+@dataclass(frozen=True)
 class RestartPolicy:
     """Counts consecutive faults. A finished request or a long quiet period resets the count."""
 
-    def __init__(self) -> None:
-        self._faults: list[Failed] = []
-        self._latest_s = -inf
-        self._finished = 0
+    _faults: tuple[Failed, ...] = ()
+    _latest_s: float = -inf
+    _finished: int = 0
 
-    def add(self, fault: Failed, now_s: float, finished_requests: int) -> None:
-        if finished_requests != self._finished or now_s - self._latest_s > _RESET_AFTER_S:
-            self._faults = []
-        self._faults = [*self._faults[-63:], fault]
-        self._latest_s, self._finished = now_s, finished_requests
-
-    def clear(self) -> None:
-        self._faults = []
+    def after(self, fault: Failed, now_s: float, finished_requests: int) -> "RestartPolicy":
+        is_fresh = finished_requests != self._finished or now_s - self._latest_s > _RESET_AFTER_S
+        earlier = () if is_fresh else self._faults[-63:]
+        return RestartPolicy((*earlier, fault), now_s, finished_requests)
 
     def wait_s(self, now_s: float) -> float:
         """The backoff that remains before the next restart."""

@@ -25,7 +25,7 @@ DeploymentState = Literal[
     "changing",  # switching to another plan
     "recovering",  # from a fault
     "waiting",  # for a Mac, for memory or for consent; it has no workers
-    "failed",  # permanently: it never ran, or its coordinator is lost
+    "failed",  # permanently: it never ran
 ]
 ImprovementPolicy = Literal["offer", "use"]  # when a Mac returns or a link improves
 
@@ -134,10 +134,9 @@ class Deployment(DeploymentSpec):
         return self.state in ("ready", "changing", "recovering")
 
     @property
+    def has_ready_workers(self) -> bool:
+        return self.state in ("ready", "changing") and any(w.phase == "ready" for w in self.workers)
+
+    @property
     def is_answering(self) -> bool:
         return self.is_live and any(tally.running for tally in self.tallies)
-
-    def failed(self, *problems: Problem) -> "Deployment":
-        """A failed copy. It lists no workers: they have been ended, and their memory freed."""
-        update = {"state": "failed", "problems": problems, "workers": (), "offer": None}
-        return self.model_copy(update=update)

@@ -1,7 +1,7 @@
 """The plan: which nodes hold which layers. As text and in JSON it is one line."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Self
 from unicodedata import normalize
 
@@ -99,6 +99,14 @@ class Plan(Frozen):
     def has_stage_links(self) -> bool:
         """Whether a hidden state ever passes from one stage's nodes to another's."""
         return any(len({stage.nodes for stage in each.stages}) > 1 for each in self.replicas)
+
+    def renamed(self, names: Mapping[str, str]) -> Self:
+        def rename(stage: Stage) -> Stage:
+            members = (Member(node=names.get(m.node, m.node), share=m.share) for m in stage.members)
+            return stage.model_copy(update={"members": tuple(members)})
+
+        replicas = (Replica(stages=tuple(map(rename, each.stages))) for each in self.replicas)
+        return type(self)(replicas=tuple(replicas))
 
     def __str__(self) -> str:
         return ";".join(map(str, self.replicas))

@@ -1,5 +1,6 @@
 """What went wrong, in words that a person can act on."""
 
+import errno
 from typing import Literal, Self
 
 from pydantic import ValidationError
@@ -25,7 +26,7 @@ ProblemCode = Literal[
     "link",  # a path that works, but worse than it should
     "worker",
     "stopped",
-    "moved",  # between agents only: ask `node`, which is now the coordinator
+    "moved",  # between agents only: ask the coordinator again, which may now be another Mac
     "internal",
 ]
 
@@ -81,8 +82,10 @@ class ThunderloomError(Exception):
 
     @classmethod
     def unexpected(cls, error: BaseException) -> Self:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            return cls.of("disk", "The disk is full.", "Free some space, and try again.")
         cause = f"Thunderloom hit an unexpected error: {type(error).__name__}: {error}."
-        return cls.of("internal", cause, "Please report it, with the logs from its state folder.")
+        return cls.of("internal", cause, "Please report it, with the diagnostics.")
 
     @property
     def code(self) -> ProblemCode:

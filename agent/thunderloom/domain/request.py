@@ -170,10 +170,7 @@ class Token(Frozen):
 
 
 class Finished(Frozen):
-    """Ends one sequence. Sequences come in order, and a cancelled one is the last.
-
-    If it was cancelled, `result.text` may end with held-back text that no token event carried.
-    """
+    """Ends one sequence. Sequences come in order, and a cancelled one is the last."""
 
     type: Literal["finished"] = "finished"
     sequence: int = 0

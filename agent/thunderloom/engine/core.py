@@ -160,8 +160,7 @@ class EngineCore:
             case worker.Compare():
                 self._comparisons.add(command)
             case worker.Abort(request_id=request_id):
-                if self._inputs.cancel(request_id):
-                    self._reporter.emit(request_id, worker.Ended(reason="cancelled"))
+                self._inputs.cancel(request_id)
                 self._output_processor.cancel(request_id)
                 self._comparisons.cancel(request_id)
         return True

@@ -37,7 +37,7 @@ async def connect(
         contact = home.contact()
         may_replace = keep_running and not local_node_count
         if may_replace and contact and not contact.local_nodes and is_outdated(contact.origin):
-            await end_agent(home, contact)
+            await end_agent(home, contact, after_replies=True)
         if await client.is_running():
             if local_node_count and contact and contact.local_nodes != local_node_count:
                 raise ThunderloomError.of(

@@ -18,6 +18,12 @@ class ChangeNotifier:
         self._next.set()
         self._next = asyncio.Event()
 
+    async def next(self, timeout_s: float | None = None) -> None:
+        """Wait for the next change, or the timeout."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(timeout_s):
+                await self._next.wait()
+
     async def until(self, condition: Callable[[], object], timeout_s: float | None = None) -> bool:
         """Wait until the condition holds. Returns False on timeout."""
         with suppress(TimeoutError):

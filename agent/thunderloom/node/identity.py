@@ -1,9 +1,11 @@
 """A node's persistent key and certificate, and the TLS contexts that use them."""
 
 import hashlib
+import os
 import secrets
 import ssl
-import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Literal, Self
@@ -15,7 +17,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from thunderloom.domain.base import Frozen
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.protocol.home import Home
-from thunderloom.protocol.stored import read_stored, write_stored
+from thunderloom.protocol.stored import read_stored, stored_as, write_stored
 
 IDENTITY_FILE = "identity.json"
 
@@ -23,6 +25,7 @@ IDENTITY_FILE = "identity.json"
 _VALID = (datetime(1970, 1, 2, tzinfo=UTC), datetime(9999, 1, 1, tzinfo=UTC))
 
 
+@stored_as(IDENTITY_FILE)
 class _Keys(Frozen):
     version: Literal[1] = 1
     private_key: str
@@ -30,8 +33,7 @@ class _Keys(Frozen):
 
 
 class Identity:
-    def __init__(self, home: Home, keys: _Keys) -> None:
-        self._home = home
+    def __init__(self, keys: _Keys) -> None:
         self._keys = keys
         self.certificate = keys.certificate
         self.id = node_id(keys.certificate)
@@ -42,7 +44,7 @@ class Identity:
         keys = read_stored(path, _Keys)
         if keys is None:
             write_stored(path, keys := _generate())
-        return cls(home, keys)
+        return cls(keys)
 
     def server_tls(self) -> ssl.SSLContext:
         """An unpaired Mac may connect without a certificate, to pair. Add peers with `trust`."""
@@ -60,10 +62,8 @@ class Identity:
     def _context(self, side: int) -> ssl.SSLContext:
         context = ssl.SSLContext(side)
         context.minimum_version = ssl.TLSVersion.TLSv1_3
-        with tempfile.NamedTemporaryFile("w", dir=self._home.path) as chain:  # ssl takes only files
-            chain.write(self._keys.private_key + self._keys.certificate)
-            chain.flush()
-            context.load_cert_chain(chain.name)
+        with _as_file(self.certificate) as chain, _as_file(self._keys.private_key) as key:
+            context.load_cert_chain(chain, key)
         return context
 
 
@@ -90,6 +90,16 @@ def node_id(certificate: str | bytes) -> str:
             raise ThunderloomError.of("pairing", cause, fix) from error
         certificate = parsed.public_bytes(serialization.Encoding.DER)
     return hashlib.sha256(certificate).hexdigest()[:32]
+
+
+@contextmanager
+def _as_file(text: str) -> Iterator[str]:
+    """ssl takes only paths. A pipe keeps the key off the disk, which may also be full."""
+    reader, writer = os.pipe()
+    with os.fdopen(reader):
+        with os.fdopen(writer, "w") as file:
+            file.write(text)
+        yield f"/dev/fd/{reader}"
 
 
 def _generate() -> _Keys:

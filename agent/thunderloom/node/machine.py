@@ -12,9 +12,10 @@ from thunderloom.node import hardware
 from thunderloom.node.power import PressureMonitor
 from thunderloom.node.system import this_system
 from thunderloom.protocol.home import Home
-from thunderloom.protocol.stored import read_stored, write_stored
+from thunderloom.protocol.stored import read_stored, stored_as, write_stored
 
 
+@stored_as("node.json")
 class _Stored(Frozen):
     version: Literal[1] = 1
     name: NodeName | None = None  # None: the computer's own

@@ -14,7 +14,7 @@ from thunderloom.node.machine import Machine
 from thunderloom.planner.setup.commands import describe_change, undo_commands
 from thunderloom.planner.setup.findings import setup_findings
 from thunderloom.protocol.home import Home
-from thunderloom.protocol.stored import read_stored, write_stored
+from thunderloom.protocol.stored import read_stored, stored_as, write_stored
 
 _MAX_RECORDS = 64
 
@@ -29,6 +29,7 @@ class _Record(Frozen):
         return Undo(id=self.id, title=title, commands=undo_commands(self.remedy, self.before, now))
 
 
+@stored_as("setup.json")
 class _Stored(Frozen):
     version: Literal[1] = 1
     records: tuple[_Record, ...] = ()

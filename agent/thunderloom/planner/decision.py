@@ -38,6 +38,17 @@ def choose_coordinator(candidates: Collection[str], plan: Plan, status: Status) 
     return max(nodes, key=lambda node: _coordinator_preference(node, plan)).name
 
 
+def successors(plan: Plan, status: Status) -> list[str]:
+    """The ids of the online Macs, in the order in which they would replace a lost coordinator."""
+
+    def preference(node: Node) -> tuple[object, ...]:
+        can_hold_layers = node.role != "never" and not node.settings.paused
+        return can_hold_layers, node.name in plan.nodes, *_coordinator_preference(node, plan)
+
+    online = (node for node in status.nodes if node.online)
+    return [node.id for node in sorted(online, key=preference, reverse=True)]
+
+
 def choose_plan(request: DeployRequest, spec: ModelSpec, status: Status) -> tuple[Plan, Workload]:
     """Fill in the plan and context that the request leaves open. The plan is not validated."""
     context_tokens = request.context_tokens or Workload.default_for(spec).context_tokens

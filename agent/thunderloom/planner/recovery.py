@@ -75,9 +75,20 @@ def waiting_for_nodes(model: str, names: Collection[str]) -> Problem:
     )
 
 
+def restarting(model: str) -> Problem:
+    cause = f"{model} is coming back after a restart."
+    return Problem(code="busy", cause=cause, fix="Try again in a moment.")
+
+
 def coordinator_moved(successor: str) -> Problem:
     cause = f"{successor} now coordinates the model."
     return Problem(code="moved", node=successor, cause=cause, fix="")
+
+
+def coordinator_lost(name: str) -> Problem:
+    cause = f"{name}, which coordinated the model, cannot be reached."
+    fix = "Replies go on once another Mac has taken over."
+    return Problem(code="unreachable", node=name, cause=cause, fix=fix)
 
 
 def placement_inputs(status: Status) -> object:

@@ -80,7 +80,6 @@ UNDO_REMEDY = Call[Undo, tuple[Undo, ...]]("undo-remedy", Undo, tuple[Undo, ...]
 
 GENERATE = Stream[Generate, ReplyEvent]("generate", Generate, ReplyEvent)
 
-# An agent forwards these to the deployment's coordinator, which serves them to its peers too.
 STOP = Call[DeploymentRef, None]("stop", DeploymentRef, None)
 COUNT_TOKENS = Call[Generate, int]("count-tokens", Generate, int)
 COMPARE = Call[DeploymentRef, tuple[CompressionEffect, ...]](

@@ -37,6 +37,7 @@ class Contact(Frozen):
     pid: int
     local_nodes: int = 0  # how many, if this agent is node1 of `--local-nodes`
     origin: Origin
+    drains: bool = False  # whether SIGUSR1 ends it once its replies have finished
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,7 @@
-"""The client side of a route: a JSON request body, and a line of JSON for each response.
+"""The client side of a route, as one HTTP request. `wire` describes the messages.
 
-The server sends blank lines as keep-alives, so every read has the same short timeout. An error is
-a line that starts with `!`. A `ByteStream` responds with raw bytes, or with an error status and
-such a line.
+The server sends blank lines as keep-alives, so every read has the same short timeout. A
+`ByteStream` responds with raw bytes, or with an error status and an error's line.
 """
 
 import asyncio
@@ -15,17 +14,16 @@ import aiohttp
 from pydantic import ValidationError
 
 from thunderloom.domain.problem import Problem, ThunderloomError
+from thunderloom.protocol.multiplex import MULTIPLEX_PATH, MultiplexedEndpoint
 from thunderloom.protocol.route import (
-    MAX_MESSAGE_BYTES,
-    READ_TIMEOUT_S,
     ByteStream,
     Call,
-    ErrorResponse,
     In,
     Out,
     Route,
 )
 from thunderloom.protocol.version_check import VersionCheck, VersionMismatchError
+from thunderloom.protocol.wire import decode_error, decode_line, encode_request, silence_timeout
 
 _CONNECT_TIMEOUT_S = 4.0
 _BUFFER_BYTES = 1 << 20
@@ -33,9 +31,7 @@ _MAX_RESPONSE_BYTES = 256 << 20  # a long reply's log-probabilities run to tens 
 
 
 def new_session() -> aiohttp.ClientSession:
-    timeout = aiohttp.ClientTimeout(
-        total=None, connect=_CONNECT_TIMEOUT_S, sock_read=READ_TIMEOUT_S
-    )
+    timeout = aiohttp.ClientTimeout(total=None, connect=_CONNECT_TIMEOUT_S)
     return aiohttp.ClientSession(timeout=timeout, connector=aiohttp.TCPConnector(limit=0))
 
 
@@ -71,37 +67,51 @@ class HttpEndpoint:
         return responses[0]
 
     async def stream(self, route: Route[In, Out], message: In) -> AsyncGenerator[Out, None]:
-        body = _encode(message)
+        body = encode_request(message)
         try:
             if isinstance(route, ByteStream):
                 async with self._post(route.path, body, read_bufsize=_BUFFER_BYTES) as response:
                     if not response.ok:
-                        raise _parse_error(await response.content.readline())
-                    async for chunk in response.content.iter_any():
+                        raise decode_error(b"".join([part async for part in _chunks(response)]))
+                    async for chunk in _chunks(response):
                         yield cast(Out, chunk)
                 return
             async with aclosing(self._lines(route.path, body)) as lines:
                 async for line in lines:
-                    if line.startswith(b"!"):
-                        raise _parse_error(line)
-                    yield route.response_adapter.validate_json(line)
+                    yield decode_line(route, line)
         except (aiohttp.ClientError, OSError, ValidationError) as error:
             raise ThunderloomError(self._unreachable) from error
+
+    def multiplexed(self) -> MultiplexedEndpoint:
+        """The same agent, over one connection that all calls and streams share."""
+
+        async def connect() -> aiohttp.ClientWebSocketResponse:
+            return await self._session.ws_connect(
+                self._url + MULTIPLEX_PATH,
+                headers=self._headers,
+                ssl=self._tls or True,
+                compress=15,
+                max_msg_size=_MAX_RESPONSE_BYTES,
+            )
+
+        return MultiplexedEndpoint(connect, self._unreachable)
 
     @asynccontextmanager
     async def _post(
         self, path: str, body: bytes, read_bufsize: int | None = None
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        async with self._session.post(
-            self._url + path,
-            data=body,
-            headers=self._headers,
-            ssl=self._tls or True,
-            allow_redirects=False,
-            read_bufsize=read_bufsize,
-        ) as response:
+        async with silence_timeout():
+            response = await self._session.post(
+                self._url + path,
+                data=body,
+                headers=self._headers,
+                ssl=self._tls or True,
+                allow_redirects=False,
+                read_bufsize=read_bufsize,
+            )
+        async with response:
             if self._version_check and (problem := self._version_check.mismatch(response.headers)):
-                is_agent = response.ok or await response.content.read(1) == b"!"
+                is_agent = response.ok or (await anext(_chunks(response), b"")).startswith(b"!")
                 raise (
                     VersionMismatchError(problem)
                     if is_agent
@@ -112,7 +122,7 @@ class HttpEndpoint:
     async def _lines(self, path: str, body: bytes) -> AsyncGenerator[bytes, None]:
         async with self._post(path, body) as response:
             pending = bytearray()
-            async for chunk in response.content.iter_any():
+            async for chunk in _chunks(response):
                 self._received.set()
                 pending += chunk
                 if len(pending) > _MAX_RESPONSE_BYTES:
@@ -123,17 +133,10 @@ class HttpEndpoint:
                         yield bytes(line)
 
 
-def _parse_error(line: bytes) -> ThunderloomError:
-    return ThunderloomError(*ErrorResponse.model_validate_json(line[1:]).problems)
-
-
-def _encode(message: In) -> bytes:
-    try:
-        body = message.model_dump_json().encode()
-    except ValueError as error:  # a lone surrogate, from bytes that were not UTF-8
-        cause, fix = "The text is not valid Unicode.", "Save or type it as UTF-8."
-        raise ThunderloomError.of("input", cause, fix) from error
-    if len(body) > MAX_MESSAGE_BYTES:
-        cause = f"The request is larger than {MAX_MESSAGE_BYTES >> 20} MB."
-        raise ThunderloomError.of("input", cause, "Shorten it.")
-    return body
+async def _chunks(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+    while True:
+        async with silence_timeout():
+            chunk = await response.content.readany()
+        if not chunk:
+            return
+        yield chunk

@@ -14,16 +14,17 @@ from aiohttp import web
 from pydantic import ValidationError
 
 from thunderloom.domain.problem import ThunderloomError
+from thunderloom.protocol.multiplex import MULTIPLEX_PATH, Write, serve_multiplexed
 from thunderloom.protocol.route import (
     KEEP_ALIVE_S,
     MAX_MESSAGE_BYTES,
     READ_TIMEOUT_S,
     ByteStream,
-    ErrorResponse,
     Stream,
 )
 from thunderloom.protocol.route_table import Binding, RouteTable
 from thunderloom.protocol.version_check import VersionCheck
+from thunderloom.protocol.wire import encode_error
 
 _MAX_PUBLIC_REQUEST_BYTES = 16 << 10
 
@@ -82,6 +83,11 @@ async def _handle(access: Access, request: web.BaseRequest) -> web.StreamRespons
     public = request.path in access.public.by_path
     if not public and not access.trusts(request):
         return _refuse(403, access.denial, headers)
+    if request.path == MULTIPLEX_PATH:
+        channel = web.WebSocketResponse(max_msg_size=MAX_MESSAGE_BYTES + 1024)
+        await channel.prepare(request)
+        await serve_multiplexed(channel, partial(_exchange, access), lambda: access.trusts(request))
+        return channel
     binding = (access.public if public else access.trusted).by_path.get(request.path)
     if binding is None or request.method != "POST":
         cause, fix = "The agent has no such route.", "Check the request's path and method."
@@ -106,13 +112,13 @@ async def _handle(access: Access, request: web.BaseRequest) -> web.StreamRespons
         await lines.response.prepare(request)
     except ConnectionError:  # the caller has disconnected
         return lines.response
-    responding = asyncio.create_task(_respond(binding, message, lines))
+    responding = asyncio.create_task(_respond(binding, message, lines.write))
     try:
         # Trust is checked for as long as a stream lasts, so that unpairing ends it.
         with suppress(ConnectionError):
             while (await asyncio.wait([responding], timeout=KEEP_ALIVE_S))[1]:
                 if not public and not access.trusts(request):
-                    await lines.write(_error_line(access.denial))
+                    await lines.write(encode_error(access.denial))
                     break
                 await lines.write(b"\n")
     finally:
@@ -147,24 +153,31 @@ async def _send_bytes(
     return response
 
 
-async def _respond(binding: Binding, message: object, lines: _LineWriter) -> None:
+async def _exchange(access: Access, path: str, body: bytes, write: Write) -> None:
+    try:
+        binding = access.trusted.by_path[path]
+        message = binding.route.request_type.model_validate_json(body)
+    except (KeyError, ValidationError, ThunderloomError):
+        cause, fix = "The agent cannot read this request.", "Check its path and its body."
+        await write(encode_error(ThunderloomError.of("input", cause, fix)))
+    else:
+        await _respond(binding, message, write)
+
+
+async def _respond(binding: Binding, message: object, write: Write) -> None:
     with suppress(ConnectionError):  # the caller disconnected
         try:
             async with aclosing(binding.handler(message)) as results:
                 async for result in results:
-                    await lines.write(binding.route.response_adapter.dump_json(result) + b"\n")
+                    await write(binding.route.response_adapter.dump_json(result) + b"\n")
         except ThunderloomError as error:
-            await lines.write(_error_line(error))
+            await write(encode_error(error))
         except ConnectionError:
             raise
         except Exception as error:
             _log.exception("%s failed", binding.route.name)
-            await lines.write(_error_line(ThunderloomError.unexpected(error)))
+            await write(encode_error(ThunderloomError.unexpected(error)))
 
 
 def _refuse(status: int, error: ThunderloomError, headers: dict[str, str]) -> web.Response:
-    return web.Response(status=status, body=_error_line(error), headers=headers)
-
-
-def _error_line(error: ThunderloomError) -> bytes:
-    return b"!" + ErrorResponse(problems=error.problems).model_dump_json().encode() + b"\n"
+    return web.Response(status=status, body=encode_error(error), headers=headers)

@@ -10,8 +10,21 @@ from typing import Any
 
 Document = dict[str, Any]
 
+
+def _specs_to_records(document: Document) -> Document:
+    """The blank author and coordinator stand for this Mac."""
+    records = [
+        {"revision": 1, "author": "", "coordinator": "", "applied": spec}
+        | {key: spec[key] for key in ("model", "id", "improvements") if key in spec}
+        for spec in document.get("deployments", [])
+    ]
+    return {"records": records}
+
+
 # By file name. The first step turns version 1 into version 2, and so on.
-JSON_STEPS: dict[str, tuple[Callable[[Document], Document], ...]] = {}
+JSON_STEPS: dict[str, tuple[Callable[[Document], Document], ...]] = {
+    "deployments.json": (_specs_to_records,),
+}
 
 
 def migrate_json(file_name: str, document: Document) -> Document:

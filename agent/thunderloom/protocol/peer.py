@@ -9,9 +9,11 @@ from thunderloom.domain.deployment import Deployment, DeploymentSpec
 from thunderloom.domain.metrics import StepSample
 from thunderloom.domain.model import ModelSpec
 from thunderloom.domain.node import Link, LinkKind, Node, NodeName, NodeSettings
-from thunderloom.domain.plan import Plan, Replica
+from thunderloom.domain.plan import Replica
 from thunderloom.domain.problem import Problem
+from thunderloom.domain.record import DeploymentRecord
 from thunderloom.domain.request import Interrupted, Prefill, Request, Token
+from thunderloom.protocol.control import Cancel, Generate
 from thunderloom.protocol.route import Call, Empty, Stream
 from thunderloom.protocol.worker import Assignment, Ended, ResumeState, WorkerCommand, WorkerEvent
 
@@ -43,7 +45,8 @@ class PeerReport(Frozen):
     addresses: Addresses
     roster: tuple[RosterEntry, ...]
     links: tuple[Link, ...]  # every path that starts at this node
-    deployments: tuple[Deployment, ...]
+    deployments: tuple[Deployment, ...]  # those that it coordinates
+    records: tuple[DeploymentRecord, ...] = ()
     neighbours: dict[str, str] = Field(default_factory=dict)  # directly reached peers, by id
     warnings: tuple[Problem, ...] = ()  # that only this agent can work out, for every Mac to show
 
@@ -114,38 +117,50 @@ class OpenRelay(Frozen):
 
 
 class ResolvedSpec(DeploymentSpec):
-    """A validated deployment, for the agent that will coordinate it."""
+    """A deployment's spec, with its model described."""
 
     spec: ModelSpec
 
 
-class CoordinatorHandover(Frozen):
-    """Passes a deployment to a new coordinator. Each session then resubmits its own request."""
+class Coordinate(Frozen):
+    """A record that names the receiver as coordinator, and what the sender knows beside it."""
 
-    epoch: int
-    applied: DeploymentSpec  # what a person last applied
-    last_good: ResolvedSpec  # what to run, or to roll back to
-    pending: ResolvedSpec | None  # a change that is under way
-    rollback_problems: tuple[Problem, ...]  # why the latest change was rolled back
+    record: DeploymentRecord
+    spec: ModelSpec | None = None  # of the pending deployment
+    # From an earlier coordinator:
+    epoch: int = 0
+    last_good: ResolvedSpec | None = None
+    rollback_problems: tuple[Problem, ...] = ()
     samples: tuple[StepSample, ...] = ()
 
 
-class GenerateRequest(Frozen):
-    """A request for the coordinator's router."""
+class Attempt(Frozen):
+    """One try of a session's request, for the coordinator's router."""
 
     deployment: str
     request: Request
-    resume: ResumeState | None = None  # the output so far, under an earlier coordinator
+    resume: ResumeState = ResumeState()
+    is_retry: bool = False
+    weights: str | None = None  # the revisions that made the tokens so far
+    crashes: int = 0  # of workers that ran it, since its last token
 
 
-class SequenceFinished(Frozen):
-    type: Literal["concluded"] = "concluded"
-    ended: Ended
-    plan: Plan
+class Dispatched(Frozen):
+    """The attempt has left the queue for a replica."""
+
+    type: Literal["dispatched"] = "dispatched"
+    weights: str
 
 
-GenerateEvent = Annotated[
-    Prefill | Token | Interrupted | SequenceFinished, Field(discriminator="type")
+class Retry(Frozen):
+    """The last event of an attempt that did not finish. The session should submit another."""
+
+    type: Literal["retry"] = "retry"
+    fault: Problem | None = None
+
+
+AttemptEvent = Annotated[
+    Dispatched | Prefill | Token | Interrupted | Ended | Retry, Field(discriminator="type")
 ]
 
 
@@ -153,6 +168,7 @@ class WorkerRef(Frozen):
     """Identifies a node's worker."""
 
     deployment: str
+    coordinator: str  # a node id
     epoch: int
 
 
@@ -181,9 +197,10 @@ OPEN_ALL_REDUCE_PROBE = Stream[OpenAllReduceProbe, int](
     "open-all-reduce-probe", OpenAllReduceProbe, int
 )
 OPEN_RELAY = Stream[OpenRelay, int]("open-relay", OpenRelay, int)  # lasts as long as the stream
-COORDINATE = Call[ResolvedSpec, Deployment]("coordinate", ResolvedSpec, Deployment)
-TAKE_OVER = Call[CoordinatorHandover, None]("take-over", CoordinatorHandover, None)
-GENERATE = Stream[GenerateRequest, GenerateEvent]("generate", GenerateRequest, GenerateEvent)
+COORDINATE = Call[Coordinate, Deployment | None]("coordinate", Coordinate, Deployment | None)
+GENERATE = Stream[Attempt, AttemptEvent]("generate", Attempt, AttemptEvent)
+COUNT_TOKENS = Call[Generate, int]("count-tokens", Generate, int)
+CANCEL = Call[Cancel, None]("cancel", Cancel, None)  # for a session on the receiver
 
 # The stream is the worker's lease: when it closes, or is not renewed, the worker is ended.
 HOST_WORKER = Stream[Assignment, WorkerEvent]("host-worker", Assignment, WorkerEvent)

@@ -1,11 +1,13 @@
 """Reading and writing the versioned JSON files of the state folder."""
 
+import logging
 import os
 import secrets
 import shutil
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 from pydantic import TypeAdapter
 
@@ -15,7 +17,46 @@ from thunderloom.protocol.migrations import Document, migrate_json
 
 Stored = TypeVar("Stored", bound=Frozen)
 
+FORMATS: dict[str, type[Frozen]] = {}  # by file name, for `thunderloom doctor`
+
+_IF_MOVED_AWAY = {
+    "identity.json": "This Mac must then be paired again.",
+    "roster.json": "This Mac must then be paired again.",
+    "deployments.json": "Any other paired Mac then supplies the deployments.",
+    "manifest.json": "The model's files are then checked again when it next runs.",
+    "transfers.json": "Unfinished downloads must then be started again.",
+    "hub-token.json": "The token must then be given again.",
+}
 _DOCUMENT = TypeAdapter(Document)
+_log = logging.getLogger(__name__)
+
+
+def stored_as(file_name: str) -> Callable[[type[Stored]], type[Stored]]:
+    def register(kind: type[Stored]) -> type[Stored]:
+        FORMATS[file_name] = kind
+        return kind
+
+    return register
+
+
+class StoredFile(Generic[Stored]):
+    """State that must go on changing while the disk is full. `flush` tries the write again."""
+
+    def __init__(self, path: Path, default: Stored) -> None:
+        self.value = self._written = read_stored(path, type(default)) or default
+        self._path = path
+
+    def set(self, value: Stored) -> None:
+        self.value = value
+        self.flush()
+
+    def flush(self) -> None:
+        try:
+            if self.value != self._written:
+                write_stored(self._path, self.value)
+                self._written = self.value
+        except OSError as error:
+            _log.warning("%s cannot be written: %s", self._path.name, error.strerror)
 
 
 def read_stored(path: Path, kind: type[Stored]) -> Stored | None:
@@ -29,7 +70,8 @@ def read_stored(path: Path, kind: type[Stored]) -> Stored | None:
         raise ThunderloomError.of(
             "input",
             f"{path} is damaged, or was written by a newer Thunderloom.",
-            "Update Thunderloom, restore the file, or move it away to start afresh.",
+            "Update Thunderloom, restore the file, or move it away. "
+            + _IF_MOVED_AWAY.get(path.name, "Its settings then return to their defaults."),
         ) from error
 
 

@@ -22,6 +22,7 @@ from thunderloom.domain.tuning import Compression
 
 class Assignment(Frozen):
     deployment: str
+    coordinator: str = ""  # a node id
     epoch: int
     node: str
     spec: ModelSpec
@@ -95,13 +96,19 @@ class Submit(Frozen):
     request: Request
     resume: ResumeState = ResumeState()
     only_count: bool = False  # answer with one `Prefill`, and run nothing
+    attempt: int = 0
+
+    @property
+    def key(self) -> str:
+        """The worker's name for this attempt, so that an earlier one's output is never taken."""
+        return f"{self.request.id}#{self.attempt}"
 
 
 class Compare(Frozen):
     """Run a fixed passage under each compression, and answer with one `Compared`."""
 
     type: Literal["compare"] = "compare"
-    request_id: str
+    request_id: str = ""
     compressions: Annotated[tuple[Compression, ...], Field(max_length=16)] = ()
 
 
@@ -173,8 +180,6 @@ class Ended(Frozen):
     type: Literal["ended"] = "ended"
     reason: FinishReason
     stop_sequence: str | None = None
-    text: str = ""  # what the parser still had buffered
-    reasoning: str = ""
 
 
 class Rejected(Frozen):

@@ -16,7 +16,7 @@ from thunderloom.models.local.store import LocalStore, explain_disk_errors
 from thunderloom.node.changes import ChangeNotifier
 from thunderloom.protocol.model_files import TransferRequest
 from thunderloom.protocol.model_store import ControlTransfer
-from thunderloom.protocol.stored import read_stored, write_stored
+from thunderloom.protocol.stored import read_stored, stored_as, write_stored
 from thunderloom.store.sources import FileSources
 from thunderloom.store.transfer_job import TransferContext, TransferJob
 
@@ -29,6 +29,7 @@ class _Saved(Frozen):
     paused: bool
 
 
+@stored_as("transfers.json")
 class _SavedTransfers(Frozen):
     version: Literal[1] = 1
     transfers: tuple[_Saved, ...] = ()

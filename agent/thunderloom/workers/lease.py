@@ -62,9 +62,11 @@ class Lease:
             self._ending.set()
 
     def end(self) -> None:
+        if self._ending.is_set():
+            return
         cause = f"{self.assignment.node} ended its worker."
         problem = Problem(
-            code="stopped", cause=cause, fix="Deploy again.", node=self.assignment.node
+            code="unreachable", cause=cause, fix="Wait a moment.", node=self.assignment.node
         )
         self.report(Failed(problem=problem))
 

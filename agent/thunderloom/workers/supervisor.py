@@ -1,7 +1,7 @@
 """Starts the workers on this Mac, and accounts for the memory reserved for them."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from functools import partial
 from pathlib import Path
@@ -31,14 +31,22 @@ from thunderloom.workers.process import WorkerProcess
 from thunderloom.workers.unchanged import require_unchanged
 
 _EXIT_TIMEOUT_S = 8.0
+_RECORD_DELAY_S = 5.0
 _OTHER_APPS_MARGIN = 0.05  # of usable memory: what other apps took after the plan's check
 _PREDICTION_MARGIN = 0.1  # of usable memory: the allowed error of a prediction
 
 
 class Supervisor:
     def __init__(
-        self, machine: Machine, log: Path, changes: ChangeNotifier, models: ModelProvider
+        self,
+        machine: Machine,
+        log: Path,
+        changes: ChangeNotifier,
+        models: ModelProvider,
+        is_called_for: Callable[[str, str], bool],
     ) -> None:
+        """`is_called_for` says whether this Mac's records allow a deployment and coordinator."""
+        self._is_called_for = is_called_for
         self._machine = machine
         self._log = log
         self._changes = changes
@@ -69,6 +77,7 @@ class Supervisor:
 
     async def host(self, assignment: Assignment) -> AsyncGenerator[WorkerEvent, None]:
         """Run a worker for as long as this stream is open and its lease is renewed."""
+        await self._require_called_for(assignment)
         await self._end_previous_worker(assignment)
         lease = self._admit(assignment)
         try:
@@ -78,6 +87,10 @@ class Supervisor:
                         await asyncio.to_thread(require_unchanged, lease.folders, assignment.node)
                     yield event
         finally:
+            lease.end()
+
+    def end_uncalled_workers(self) -> None:
+        for lease in self._uncalled():
             lease.end()
 
     async def renew_lease(self, worker: WorkerRef) -> None:
@@ -109,12 +122,29 @@ class Supervisor:
 
     def _lease_of(self, worker: WorkerRef) -> Lease | None:
         lease = self._leases.get(worker.deployment)
-        return lease if lease and lease.assignment.epoch == worker.epoch else None
+        fence = lease and (lease.assignment.coordinator, lease.assignment.epoch)
+        return lease if fence == (worker.coordinator, worker.epoch) else None
+
+    def _uncalled(self) -> list[Lease]:
+        return [
+            lease
+            for lease in self._leases.values()
+            if not self._is_called_for(lease.assignment.deployment, lease.assignment.coordinator)
+        ]
+
+    async def _require_called_for(self, assignment: Assignment) -> None:
+        """The record may still be on its way, and the workers that it ends still hold memory."""
+        is_called_for = partial(self._is_called_for, assignment.deployment, assignment.coordinator)
+        if not await self._changes.until(is_called_for, _RECORD_DELAY_S):
+            cause = f"{assignment.node} follows another coordinator, or the model was stopped."
+            raise ThunderloomError.of("unreachable", cause, "Wait a moment.", assignment.node)
+        await self._changes.until(lambda: not self._uncalled(), _EXIT_TIMEOUT_S)
 
     async def _end_previous_worker(self, assignment: Assignment) -> None:
         """End the deployment's previous worker, which a coordinator on a dead link cannot do."""
         while earlier := self._leases.get(assignment.deployment):
-            if earlier.assignment.epoch > assignment.epoch:
+            is_own = earlier.assignment.coordinator == assignment.coordinator
+            if is_own and earlier.assignment.epoch > assignment.epoch:
                 cause = f"{assignment.node} already runs a later plan of this deployment."
                 raise ThunderloomError.of("stopped", cause, "Deploy again.", assignment.node)
             earlier.end()

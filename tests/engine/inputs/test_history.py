@@ -142,6 +142,6 @@ def test_a_small_request_is_processed_while_a_large_one_is_still_rendering(monke
     for name, length in (("large", 60_000), ("small", 10)):
         threads.add(Submit(request=Request(id=name, messages=[turn("user", "a" * length)])))
     assert done.get(timeout=60).command.request.id == "small"
-    assert threads.cancel("large")
+    threads.cancel("large#0")
     release.set()
     assert not threads.claim(done.get(timeout=60))

@@ -8,6 +8,7 @@ import sys
 from collections.abc import AsyncIterator
 
 from thunderloom.cli.checkup.setup import explain
+from thunderloom.cli.checkup.state_files import damaged_files
 from thunderloom.cli.output import out, printable
 from thunderloom.cli.status import describe_device
 from thunderloom.domain.doctor import DoctorCheck
@@ -37,6 +38,8 @@ async def run_checks(home: Home, host: str | None) -> AsyncIterator[DoctorCheck]
     yield _machine(facts)
     yield _device(facts)
     yield _state_folder(home, system)
+    for check in await asyncio.to_thread(_state_files, home):
+        yield check
     yield _window()
     for check in await _network(system, host):
         yield check
@@ -87,6 +90,10 @@ def _state_folder(home: Home, system: System) -> DoctorCheck:
     if free is not None and free < _LOW_DISK_BYTES:
         return DoctorCheck.of("note", "State", f"{home.path} has only {format_bytes(free)} free.")
     return DoctorCheck.of("ok", "State", str(home.path))
+
+
+def _state_files(home: Home) -> list[DoctorCheck]:
+    return [DoctorCheck.of("fail", "State", str(problem)) for problem in damaged_files(home)]
 
 
 def _window() -> DoctorCheck:

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
-MAX_CONNECTIONS = 320  # a deployment's full queue of requests, and the agents' own streams
+MAX_CONNECTIONS = 320
 
 _BLOCK_BYTES = 1 << 20
 _CONNECT_S = 4.0

@@ -39,19 +39,16 @@ class InputThreads:
         request = command.request
         thread = self._large if request.characters > _LARGE_CHARACTERS else self._small
         pending = ProcessedInput(command, thread.submit(self._process, command))
-        self._pending[request.id] = pending
+        self._pending[command.key] = pending
         pending.outcome.add_done_callback(lambda _: self._post(pending))
 
-    def cancel(self, request_id: str) -> bool:
-        """False if the request is not being processed."""
-        if pending := self._pending.pop(request_id, None):
+    def cancel(self, key: str) -> None:
+        if pending := self._pending.pop(key, None):
             pending.outcome.cancel()
-        return pending is not None
 
     def claim(self, processed: ProcessedInput) -> bool:
         """False if the request was cancelled meanwhile."""
-        request_id = processed.command.request.id
-        return self._pending.get(request_id) is processed and bool(self._pending.pop(request_id))
+        return self._pending.pop(processed.command.key, None) is not None
 
     def _process(self, command: Submit) -> ProcessedRequest | int:
         process = count_tokens if command.only_count else process_request

@@ -55,10 +55,6 @@ class IncrementalDetokenizer:
             latency_ms=round(latency_ms, 3),
         )
 
-    def cancel(self) -> Ended:
-        rest = self._parser.finish("", is_complete=False)
-        return Ended(reason="cancelled", text=rest.text, reasoning=rest.reasoning)
-
     def _decode(self, token: int) -> str:
         is_first = len(self.tokens) == 1 and not self._request.prompt.is_continued
         data = self._token_bytes.at_start(token) if is_first else self._token_bytes[token]

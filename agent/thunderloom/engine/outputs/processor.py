@@ -46,18 +46,16 @@ class OutputProcessor:
 
     def add_input(self, processed: ProcessedInput) -> None:
         command = processed.command
-        with self._isolate_errors(command.request.id):
+        with self._isolate_errors(command.key):
             outcome = processed.outcome.result()
             if isinstance(outcome, int):
                 progress = Prefill(done_tokens=0, prompt_tokens=outcome, cached_tokens=0)
-                self._reporter.emit(command.request.id, progress)
+                self._reporter.emit(command.key, progress)
             else:
-                self._add_request(outcome, command.resume)
+                self._add_request(command.key, outcome, command.resume)
 
     def cancel(self, request_id: str) -> None:
-        if active := self._active.get(request_id):
-            with self._isolate_errors(request_id):
-                self._end(request_id, active.strategy.cancel())
+        self._end(request_id)
 
     def sample(self, scheduler_output: SchedulerOutput, logits: mx.array) -> SampledRows:
         """Lazily sample each row's first token, to be evaluated together with the forward pass."""
@@ -96,13 +94,13 @@ class OutputProcessor:
                 self._report_prefill(active, scheduled.length_after)
             self._report_sample(active, len(scheduler_output.step.tokens[0]), before)
 
-    def _add_request(self, request: ProcessedRequest, resume: worker.ResumeState) -> None:
+    def _add_request(self, key: str, request: ProcessedRequest, resume: worker.ResumeState) -> None:
         prompt, is_incremental = request.prompt.tokens, request.sampling.num_beams == 1
         strategy = SequentialSampling(request, resume) if is_incremental else BeamSearch(request)
         tokens = [*prompt, *resume.sequences[-1]]
         max_length = len(prompt) + request.max_tokens
-        state = self._scheduler.add_request(request.id, tokens, max_length, is_incremental)
-        active = self._active[request.id] = _ActiveRequest(strategy, state, len(prompt))
+        state = self._scheduler.add_request(key, tokens, max_length, is_incremental)
+        active = self._active[key] = _ActiveRequest(strategy, state, len(prompt))
         if generated := sum(map(len, resume.sequences)):
             active.generated = generated
             active.last_sample_s = perf_counter() - resume.since_last_token_ms / 1000
@@ -166,10 +164,9 @@ class OutputProcessor:
     def _report_sample(self, active: _ActiveRequest, tokens: int, before: int) -> None:
         now_s = perf_counter()
         latency_ms = (now_s - (active.last_sample_s or now_s)) * 1000
+        request_id = active.state.request_id.rpartition("#")[0]  # without its attempt
         generated = range(before, active.generated)
-        self._reporter.add_span(
-            StepSpan(active.state.request_id, tokens, generated, latency_ms, active.timings)
-        )
+        self._reporter.add_span(StepSpan(request_id, tokens, generated, latency_ms, active.timings))
         if before and tokens == len(generated) == len(self._active) == 1:
             self._reporter.speed_meter.add(
                 active.prompt_tokens + before, latency_ms, active.timings

@@ -25,7 +25,7 @@ from thunderloom.engine.sampling.sampled_tokens import (
 )
 from thunderloom.engine.sampling.sampler import log_softmax
 from thunderloom.engine.sampling.strategy import DecodeResult
-from thunderloom.protocol.worker import Ended, ReplyPart
+from thunderloom.protocol.worker import ReplyPart
 
 
 @dataclass(frozen=True)
@@ -71,9 +71,6 @@ class BeamSearch:
                 restart=[*self._request.prompt.tokens, *self._pending_beams[-1].tokens]
             )
         return DecodeResult(self._emit(), is_last=True)
-
-    def cancel(self) -> Ended:
-        return Ended(reason="cancelled")
 
     def _select(self) -> None:
         request, alive = self._request, list[_Beam]()

@@ -14,7 +14,7 @@ from thunderloom.engine.outputs.detokenizer import IncrementalDetokenizer
 from thunderloom.engine.sampling.logits_processors import LogitsProcessors, only_allowed
 from thunderloom.engine.sampling.sampled_tokens import SampledToken, pack_sampled, unpack_sampled
 from thunderloom.engine.sampling.sampler import Sampler
-from thunderloom.protocol.worker import Ended, ReplyPart, ResumeState
+from thunderloom.protocol.worker import ReplyPart, ResumeState
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,6 @@ class DecodingStrategy(Protocol):
         """Lazily reduce the logits to the few small arrays that `advance` needs."""
 
     def advance(self, packed: Sequence[mx.array]) -> DecodeResult: ...
-
-    def cancel(self) -> Ended: ...
 
 
 class SequentialSampling:
@@ -80,9 +78,6 @@ class SequentialSampling:
         )
         self._grammar, self._forced = request.grammar, deque()
         return DecodeResult([event, detokenizer.ended], restart=request.prompt.tokens)
-
-    def cancel(self) -> Ended:
-        return self._detokenizer.cancel()
 
     def _add_token(self, sampled: SampledToken) -> Token:
         if self._grammar:

@@ -18,7 +18,7 @@ from thunderloom.domain.base import Frozen
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.models.hub.daemon_thread import in_daemon_thread
 from thunderloom.protocol.home import Home
-from thunderloom.protocol.stored import read_stored, write_stored
+from thunderloom.protocol.stored import read_stored, stored_as, write_stored
 
 if TYPE_CHECKING:
     from keyring.backend import KeyringBackend
@@ -85,6 +85,7 @@ class Keychain:
         return None
 
 
+@stored_as("hub-token.json")
 class _StoredToken(Frozen):
     version: Literal[1] = 1
     token: str = Field(repr=False)

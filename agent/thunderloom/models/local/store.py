@@ -24,12 +24,13 @@ from thunderloom.models.local.copies import (
 )
 from thunderloom.models.local.store_entry import StoreEntry
 from thunderloom.protocol.home import Home
-from thunderloom.protocol.stored import read_stored, write_stored
+from thunderloom.protocol.stored import read_stored, stored_as, write_stored
 
 _SPARE_BYTES, _SPARE_PART = 2 * GB, 0.02  # the lesser of these is left free on the disk
 _MAKE_ROOM = "Delete a model, or move the store to a larger disk."
 
 
+@stored_as("library.json")
 class StoreSettings(Frozen):
     version: Literal[1] = 1
     folder: str | None = None  # None: in the state folder

@@ -39,9 +39,9 @@ class StoreEntry:
     @classmethod
     def create(cls, folder: Path, manifest: Manifest) -> Self:
         (folder / _METADATA).mkdir(parents=True, exist_ok=True)
-        if (known := read_stored(folder / _MANIFEST, Manifest)) is None:
+        if (known := cls.at(folder)) is None:  # the seals outlast a damaged manifest
             write_stored(folder / _MANIFEST, manifest)
-        return cls(folder, known or manifest)
+        return known or cls(folder, manifest)
 
     def as_copy(self) -> LocalCopy:
         held = frozenset(file.name for file in self.manifest.files if self.checksum(file))

@@ -9,11 +9,12 @@ from thunderloom.domain.node import MAX_NAME_CHARACTERS
 from thunderloom.node.identity import node_id
 from thunderloom.protocol.home import Home
 from thunderloom.protocol.peer import RosterEntry
-from thunderloom.protocol.stored import read_stored, write_stored
+from thunderloom.protocol.stored import StoredFile, read_stored, stored_as
 
 ROSTER_FILE = "roster.json"
 
 
+@stored_as(ROSTER_FILE)
 class _Stored(Frozen):
     version: Literal[1] = 1
     entries: tuple[RosterEntry, ...] = ()
@@ -27,10 +28,10 @@ class Roster:
     """A removed node keeps a tombstone, so that a Mac that was asleep cannot bring it back."""
 
     def __init__(self, home: Home, own: RosterEntry, on_change: Callable[[], None]) -> None:
-        self._path = home.path / ROSTER_FILE
+        self.file = StoredFile(home.path / ROSTER_FILE, _Stored())
         self._on_change = on_change
         self.own_id = node_id(own.certificate)
-        stored = {node_id(entry.certificate): entry for entry in stored_entries(home)}
+        stored = {node_id(entry.certificate): entry for entry in self.file.value.entries}
         self._entries = {self.own_id: own} | stored
         self.note(self.own_id, own.name, own.addresses or self.own.addresses)
 
@@ -83,7 +84,7 @@ class Roster:
 
     def _save(self, entries: dict[str, RosterEntry]) -> None:
         if entries != self._entries:
-            write_stored(self._path, _Stored(entries=tuple(entries.values())))
+            self.file.set(_Stored(entries=tuple(entries.values())))
             self._entries = entries
             self._on_change()
 

@@ -16,13 +16,14 @@ from thunderloom.node.machine import Machine
 from thunderloom.node.pairing.roster import ROSTER_FILE, stored_entries
 from thunderloom.node.state_folder.journal import JOURNAL_FILE
 from thunderloom.protocol.home import Home
-from thunderloom.protocol.stored import read_stored, write_stored
+from thunderloom.protocol.stored import read_stored, stored_as, write_stored
 
 REMINDER_S = 7 * 24 * 3600
 
 _PER_MAC_FILES = (ROSTER_FILE, JOURNAL_FILE, "deployments.json", "setup.json", "profiles")
 
 
+@stored_as("origin.json")
 class FolderOrigin(Frozen):
     """Which computer a state folder belongs to."""
 
