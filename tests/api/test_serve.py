@@ -58,3 +58,20 @@ async def test_a_mistake_exits_2_and_leaves_the_settings_alone(
             assert ended.returncode == 2
             assert words in ended.stderr
     assert (await client.api()).settings == before.settings
+
+
+async def test_the_api_closes_when_serve_is_killed(client, served, tiny_model, monkeypatch):
+    monkeypatch.setenv("THUNDERLOOM_HOME", str(served.path))
+    before = (await client.api()).settings
+    command = sys.executable, "-m", "thunderloom", "serve", tiny_model, "--port", "0"
+    process = await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.PIPE)
+    try:
+        port = (await process.stdout.readline()).decode().strip().rpartition(":")[2]
+        assert f"port {port} is open to programs on that Mac" in thunderloom("status").stdout
+    finally:
+        process.kill()
+        await process.wait()
+    await until(
+        client, lambda status: not (status.this_mac.api and status.this_mac.api.is_temporary)
+    )
+    assert (await client.api()).settings == before

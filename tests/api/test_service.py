@@ -2,7 +2,7 @@
 
 import asyncio
 import socket
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 
 import pytest
 
@@ -17,7 +17,7 @@ KEY = "correct-horse"
 
 @pytest.fixture
 async def service(tmp_path, agent):
-    service = ApiService(Home(tmp_path), "127.0.0.1", tuple, agent)
+    service = ApiService(Home(tmp_path), "127.0.0.1", tuple, agent, lambda: None)
     yield service
     await service.close()
 
@@ -36,11 +36,23 @@ async def test_a_busy_port_is_a_problem_until_a_start_finds_it_free(service, tmp
     assert not state.urls
     assert str(settings.port) in state.problem.cause
 
-    restarted = ApiService(Home(tmp_path), None, tuple, agent)
+    restarted = ApiService(Home(tmp_path), None, tuple, agent, lambda: None)
     await restarted.start()
     state = restarted.state()
     await restarted.close()
     assert (state.settings, state.urls) == (settings, (f"http://127.0.0.1:{settings.port}",))
+
+
+async def test_a_lease_is_never_stored_even_if_a_setting_is_changed_meanwhile(service, tmp_path):
+    opened = ApiSettings(enabled=True, port=0, on_network=True, key=KEY)
+    origins = {"allowed_origins": ("app://obsidian.md",)}
+    async with aclosing(service.lease(opened)) as lease:
+        assert (await anext(lease)).urls
+        assert str(service.exposure).endswith("the network, with the key, until `serve` ends")
+        assert (await service.configure(opened.model_copy(update=origins))).urls
+        restarted = ApiService(Home(tmp_path), None, tuple, None, lambda: None)
+        assert restarted.state().settings == ApiSettings(key=KEY, **origins)
+    assert (service.state(), service.exposure) == (restarted.state(), None)
 
 
 @pytest.mark.parametrize(

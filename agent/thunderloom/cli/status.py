@@ -34,6 +34,8 @@ async def show_status(as_json: bool, measure: bool) -> None:
     for deployment in status.deployments:
         _show_deployment(deployment)
     for node in status.nodes:
+        if node.api:
+            out.print(printable(f"API on {node.name}: {node.api}."))
         if node.reason_to_free:
             reason = REASONS_TO_FREE[node.reason_to_free].format(node.name)
             out.print(f"Offer: {reason} `thunderloom free {quote(node.name)}` moves them off it.")

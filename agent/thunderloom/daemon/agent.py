@@ -70,7 +70,9 @@ class Agent:
         self.roster = Roster(home, own, changes.notify)
         self.public_routes, self.peer_routes = RouteTable(), RouteTable()
         self.control_routes = RouteTable()
-        self.api = ApiService(home, host, lambda: self.machine.interfaces, self.control_routes)
+        self.api = ApiService(
+            home, host, lambda: self.machine.interfaces, self.control_routes, changes.notify
+        )
         self._pairing = Pairing(self.roster, changes.notify)
         self._discovery = Discovery(self.identity.id, host, changes.notify)
         self._peers = Peers(
@@ -191,6 +193,7 @@ class Agent:
             thunderbolt=machine.thunderbolt,
             local_network_denied=machine.local_network_denied,
             settings=machine.settings,
+            api=self.api.exposure,
             usable_bytes=machine.usable_bytes,
             reserved_bytes=reserved_bytes,
             reason_to_free=machine.pressure_monitor.reason if reserved_bytes else None,
@@ -287,6 +290,7 @@ class Agent:
         routes.on_call(control.FREE, partial(drain_node, self._context))
         routes.on_call(control.API, api)
         routes.on_call(control.CONFIGURE_API, self.api.configure)
+        routes.on_stream(control.LEASE_API, self.api.lease)
         routes.on_call(control.SHUT_DOWN, shut_down)
         routes.on_call(control.DESCRIBE, lambda message: self._library.describe(message.model))
         DeploymentCommands(self._records, self._context).bind(routes)

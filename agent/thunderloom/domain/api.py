@@ -29,6 +29,22 @@ class ApiSettings(Frozen):
         return self
 
 
+class ApiExposure(Frozen):
+    """To whom a Mac's API is open. Every Mac sees this, so it holds no key."""
+
+    port: int
+    on_network: bool
+    needs_key: bool
+    is_temporary: bool  # it closes when `thunderloom serve` ends
+
+    def __str__(self) -> str:
+        where = "the network" if self.on_network else "programs on that Mac"
+        key = "with the key" if self.needs_key else "without a key"
+        return f"port {self.port} is open to {where}, {key}" + ", until `serve` ends" * (
+            self.is_temporary
+        )
+
+
 class RequestRecord(Frozen):
     started_s: float  # Unix time
     route: str

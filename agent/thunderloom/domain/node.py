@@ -7,6 +7,7 @@ from unicodedata import normalize
 
 from pydantic import AfterValidator, Field
 
+from thunderloom.domain.api import ApiExposure
 from thunderloom.domain.base import Frozen
 from thunderloom.domain.plan import RESERVED_CHARACTERS
 from thunderloom.domain.speed import NodeSpeed
@@ -132,6 +133,7 @@ class Node(Frozen):
     thunderbolt: Thunderbolt | None = None
     local_network_denied: bool | None = None  # by macOS's privacy settings
     settings: NodeSettings = NodeSettings()
+    api: ApiExposure | None = None  # while it listens
     usable_bytes: int | None = None
     reserved_bytes: dict[str, int] = Field(default_factory=dict)  # by deployment id
     reason_to_free: ReasonToFree | None = None  # while it is set, offer "Free this Mac"

@@ -282,6 +282,10 @@ class Client:
         """Takes effect at once, and is kept for later starts of this Mac's agent."""
         return await self._agent().call(control.CONFIGURE_API, settings)
 
+    def lease_api(self, settings: ApiSettings) -> AsyncGenerator[ApiState, None]:
+        """Yields once. The settings last until the stream closes; the port and the key are kept."""
+        return self._agent().stream(control.LEASE_API, settings)
+
     async def shut_down(self) -> None:
         """End this Mac's agent, and with it its workers."""
         await self._agent().call(control.SHUT_DOWN, Empty())

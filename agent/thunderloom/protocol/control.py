@@ -71,6 +71,7 @@ DEPLOY = Call[DeployRequest, Deployment]("deploy", DeployRequest, Deployment)
 SET_IMPROVEMENTS = Call[SetImprovements, None]("set-improvements", SetImprovements, None)
 API = Call[Empty, ApiState]("api", Empty, ApiState)
 CONFIGURE_API = Call[ApiSettings, ApiState]("configure-api", ApiSettings, ApiState)
+LEASE_API = Stream[ApiSettings, ApiState]("lease-api", ApiSettings, ApiState)
 SHUT_DOWN = Call[Empty, None]("shut-down", Empty, None)
 
 # These act on this Mac alone, and no peer can send them. Each returns what can be undone.

@@ -51,23 +51,21 @@ async def serve_model(request: DeployRequest, local_nodes: int, options: ServeOp
 
 @asynccontextmanager
 async def _listening(client: Client, model: str, options: ServeOptions) -> AsyncIterator[ApiState]:
-    """Enable the API, and afterwards restore its previous settings except the port and the key."""
-    before = (await client.api()).settings
-    api = await client.configure_api(_settings_for(model, options, before))
-    port, key = api.settings.port, api.settings.key
-    after = before
-    try:
-        if api.problem:
-            raise ThunderloomError(api.problem)
-        on_network = before.on_network and key is not None
-        after = before.model_copy(
-            update={"port": port or before.port, "key": key, "on_network": on_network}
-        )
-        yield api
-    finally:
-        with suppress(ThunderloomError):  # the agent has gone
-            if (await client.api()).settings == api.settings:  # unless another client changed them
-                await client.configure_api(after)
+    """The agent closes the API when this stream ends, even if this process is killed."""
+
+    async def hold(lease: AsyncIterator[ApiState]) -> None:
+        with suppress(ThunderloomError):  # `_report_problems` says that the agent has ended
+            await anext(lease, None)
+
+    settings = _settings_for(model, options, (await client.api()).settings)
+    async with aclosing(client.lease_api(settings)) as lease:
+        api = await anext(lease)
+        holding = asyncio.create_task(hold(lease))
+        try:
+            yield api
+        finally:
+            holding.cancel()
+            await asyncio.wait([holding])
 
 
 def _settings_for(model: str, options: ServeOptions, stored: ApiSettings) -> ApiSettings:
@@ -78,6 +76,7 @@ def _settings_for(model: str, options: ServeOptions, stored: ApiSettings) -> Api
             on_network=options.on_network,
             key=stored.key if options.key is None else options.key or None,
             default_model=model,
+            allowed_origins=stored.allowed_origins,
         )
     except ValidationError as error:
         cause = (

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from pydantic import ValidationError
 from PySide6.QtCore import QObject, Signal
 
-from thunderloom.domain.api import ApiSettings, ApiState
+from thunderloom.domain.api import ApiExposure, ApiSettings, ApiState
 from thunderloom.domain.deployment import Deployment
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom_app.state.agent import AgentState
@@ -32,8 +32,9 @@ class ApiController(QObject):
         self._agent = agent
         self._deployments = deployments
         self._lock = asyncio.Lock()
+        self._exposure: ApiExposure | None = None
         agent.connected.connect(self.refresh)
-        agent.changed.connect(self._clear_if_disconnected)
+        agent.changed.connect(self._follow_agent)
         deployments.changed.connect(self.changed)
 
     @property
@@ -105,10 +106,14 @@ class ApiController(QObject):
         self.problems = problems
         self.changed.emit()
 
-    def _clear_if_disconnected(self) -> None:
+    def _follow_agent(self) -> None:
+        exposure = next((node.api for node in self._agent.status.nodes if node.this_mac), None)
         if self._agent.phase != "connected":
             self.state, self.problems = None, ()
             self.changed.emit()
+        elif exposure != self._exposure:  # such as when `serve` starts or ends
+            self._agent.call(lambda client: self._apply(client, {}), self._show_if_new, ignore)
+        self._exposure = exposure
 
 
 def masked(key: str) -> str:
