@@ -4,6 +4,7 @@ import mlx.core as mx
 
 from thunderloom.domain.request import Token
 from thunderloom.engine.inputs.processor import process_request
+from thunderloom.engine.sampling.batch import SampledBatch
 from thunderloom.engine.sampling.beam_search import BeamSearch
 from thunderloom.engine.sampling.strategy import SequentialSampling
 from thunderloom.protocol.worker import ResumeState
@@ -19,8 +20,12 @@ def decode(request, tokenizer_info, logits_after):
     )
     tokens, sequences, events = processed.prompt.tokens, [], []
     while tokens:
-        packed = strategy.sample(logits_after(tokens, len(tokens) - len(processed.prompt.tokens)))
-        result = strategy.advance(packed)
+        logits = logits_after(tokens, len(tokens) - len(processed.prompt.tokens))
+        if isinstance(strategy, BeamSearch):
+            result = strategy.advance(strategy.sample(logits))
+        else:
+            wanted = {(0, 0): strategy.wanted(logits[None], (0, 0))}
+            result = strategy.advance(SampledBatch(logits[None], wanted)[0, 0])
         for part in result.parts:
             if isinstance(part, Token):
                 events.append(part)

@@ -20,7 +20,6 @@ from thunderloom.engine.loop.step_timeout import MIN_TIMEOUT_S, UNMEASURED_TIMEO
 from thunderloom.engine.model_runner import ModelRunner
 from thunderloom.engine.outputs.processor import OutputProcessor, SampledRows
 from thunderloom.engine.outputs.reporter import Reporter
-from thunderloom.engine.sampling.sampled_tokens import token_of
 from thunderloom.engine.schedule.chunk_sizer import ChunkSizer
 from thunderloom.engine.schedule.kv_cache_manager import CacheCapabilities, KVCacheManager
 from thunderloom.engine.schedule.scheduler import Scheduler
@@ -40,6 +39,7 @@ class _PendingStep:
     allowed_s: float = 0.0
     planning_ms: float = 0.0  # mostly spent in the draft model
     outputs: list[mx.array] | None = None  # the leader's lazy outputs, then its logits
+    sampled: SampledRows | None = None
 
 
 class EngineCore:
@@ -64,7 +64,6 @@ class EngineCore:
         self._runs_ahead = len(ring.nodes) == len(ring.laps) == 1
         self._in_flight: deque[_PendingStep] = deque()
         self._ahead: _PendingStep | None = None  # started early by `_run_ahead`
-        self._sampled_rows: SampledRows = {}
         self._comparison_is_next = False
         self._step_timeout = StepTimeout()
         self._move: worker.Move | None = None
@@ -103,13 +102,12 @@ class EngineCore:
         pending = self._in_flight[0]
         arrays = pending.outputs or self._runner.build(lap)
         pending.outputs = [arrays[0].astype(mx.float32)] if lap.step.needs_logits else []
-        self._sampled_rows = (
-            self._output_processor.sample(pending.scheduler_output, pending.outputs[0])
-            if pending.outputs
-            else {}
-        )
-        to_evaluate = [list(self._sampled_rows.values()), pending.outputs]
-        if self._runs_ahead and self._run_ahead(pending.scheduler_output, to_evaluate):
+        if pending.outputs and not pending.is_comparison:
+            pending.sampled = self._output_processor.sample(
+                pending.scheduler_output, pending.outputs[0]
+            )
+        to_evaluate = pending.sampled.arrays if pending.sampled else pending.outputs
+        if self._runs_ahead and self._run_ahead(pending, to_evaluate):
             mx.eval(to_evaluate)
         else:
             self._runner.evaluate(to_evaluate)
@@ -130,9 +128,7 @@ class EngineCore:
             self._scheduler.record_step(
                 scheduler_output, cost.slowest_stage_ms, cost.total_ms + pending.planning_ms
             )
-            self._output_processor.process_step(
-                scheduler_output, logits, self._sampled_rows, timings
-            )
+            self._output_processor.process_step(scheduler_output, pending.sampled, timings)
 
     def publish(self) -> None:
         has_prefill = any(
@@ -186,16 +182,17 @@ class EngineCore:
         step = step or self._comparisons.next_step()
         return _PendingStep(SchedulerOutput(step), is_comparison=True) if step else None
 
-    def _run_ahead(self, scheduler_output: SchedulerOutput, to_evaluate: object) -> bool:
+    def _run_ahead(self, pending: _PendingStep, to_evaluate: object) -> bool:
         """Build the next step while this one runs, on tokens that are still lazy.
 
         Building a large model's graph takes milliseconds, during which the device would be idle.
         """
-        following = self._scheduler.schedule_ahead(scheduler_output)
-        if following is None:
+        batch = pending.sampled and pending.sampled.batch
+        following = batch and self._scheduler.schedule_ahead(pending.scheduler_output)
+        if not batch or not following:
             return False
         self._runner.evaluate_async(to_evaluate)
-        tokens = mx.stack([token_of(packed) for packed in self._sampled_rows.values()])
+        tokens = batch.tokens[:, None]
         self._ahead = _PendingStep(
             following, outputs=self._runner.build(Lap(following.step), tokens)
         )

@@ -17,18 +17,30 @@ from thunderloom.engine.inputs.processor import ProcessedRequest
 from thunderloom.engine.inputs.threads import ProcessedInput
 from thunderloom.engine.loop.frame import RankTiming
 from thunderloom.engine.outputs.reporter import Reporter, StepSpan
+from thunderloom.engine.sampling.batch import Place, SampledBatch, Wanted, row_of
 from thunderloom.engine.sampling.beam_search import BeamSearch
-from thunderloom.engine.sampling.strategy import DecodingStrategy, SequentialSampling
+from thunderloom.engine.sampling.strategy import DecodeResult, SequentialSampling
 from thunderloom.engine.schedule.scheduler import Scheduler
 from thunderloom.engine.schedule.state import RequestState, ScheduledRequest, SchedulerOutput
 from thunderloom.protocol import worker
 
-SampledRows = dict[int, list[mx.array]]  # by row
+
+@dataclass
+class SampledRows:
+    """A step's lazy samples."""
+
+    logits: mx.array  # only of the columns that are sampled from
+    batch: SampledBatch | None
+    beams: dict[int, list[mx.array]]  # by row
+
+    @property
+    def arrays(self) -> list[object]:
+        return [self.logits, *(self.batch.arrays if self.batch else ()), *self.beams.values()]
 
 
 @dataclass
 class _ActiveRequest:
-    strategy: DecodingStrategy
+    strategy: SequentialSampling | BeamSearch
     state: RequestState
     prompt_tokens: int
     cached_tokens: int = 0
@@ -58,22 +70,30 @@ class OutputProcessor:
         self._end(request_id)
 
     def sample(self, scheduler_output: SchedulerOutput, logits: mx.array) -> SampledRows:
-        """Lazily sample each row's first token, to be evaluated together with the forward pass."""
-        sampled_rows = {}
+        """Sample lazily, so that it is evaluated together with the forward pass.
+
+        Where a token's logits are changed by the one before it, only the first is sampled here.
+        """
+        columns = scheduler_output.logit_columns
+        logits = logits[:, columns[0] :] if columns[0] else logits
+        wanted: dict[Place, Wanted] = {}
+        beams = {}
         for row, scheduled in enumerate(scheduler_output.scheduled_requests):
             if scheduled.is_current:
                 with self._isolate_errors(scheduled.request.request_id):
                     strategy = self._active[scheduled.request.request_id].strategy
-                    sampled_rows[row] = strategy.sample(
-                        logits[row : row + 1, scheduler_output.logit_columns[0]]
-                    )
-        return sampled_rows
+                    if isinstance(strategy, BeamSearch):
+                        beams[row] = strategy.sample(row_of(logits, (row, 0)))
+                        continue
+                    wanted[row, 0] = strategy.wanted(logits, (row, 0))
+                    for column in range(1, len(columns) if strategy.is_plain else 0):
+                        wanted[row, column] = Wanted(strategy.draw(column), None, strategy.logprobs)
+        return SampledRows(logits, SampledBatch(logits, wanted) if wanted else None, beams)
 
     def process_step(
         self,
         scheduler_output: SchedulerOutput,
-        logits: mx.array | None,
-        sampled_rows: SampledRows,
+        sampled: SampledRows | None,
         timings: tuple[RankTiming, ...],
     ) -> None:
         for row, scheduled in enumerate(scheduler_output.scheduled_requests):
@@ -83,11 +103,9 @@ class OutputProcessor:
             active = self._active[request_id]
             active.timings += timings
             before = active.generated
-            if logits is not None:
+            if sampled:
                 with self._isolate_errors(request_id):
-                    self._process_row(
-                        active, scheduled, scheduler_output, logits, sampled_rows[row]
-                    )
+                    self._process_row(active, scheduled, row, sampled)
             elif before:
                 continue  # a recompute counts towards the next token's latency, not the prefill's
             else:
@@ -106,21 +124,23 @@ class OutputProcessor:
             active.last_sample_s = perf_counter() - resume.since_last_token_ms / 1000
 
     def _process_row(
-        self,
-        active: _ActiveRequest,
-        scheduled: ScheduledRequest,
-        scheduler_output: SchedulerOutput,
-        logits: mx.array,
-        packed: list[mx.array],
+        self, active: _ActiveRequest, scheduled: ScheduledRequest, row: int, sampled: SampledRows
     ) -> None:
         """Verify draft tokens. Each token is sampled as without them, so no output changes."""
-        self._process_token(active, packed)
-        for column in scheduler_output.logit_columns[1:]:  # only a single-row step has several
-            if scheduled.is_current:
-                self._process_token(active, active.strategy.sample(logits[:, column]))
+        strategy, logits, batch = active.strategy, sampled.logits, sampled.batch
+        if isinstance(strategy, BeamSearch):
+            self._process_token(active, strategy.advance(sampled.beams[row]))
+            return
+        for column in range(logits.shape[1]):
+            if not scheduled.is_current:
+                break
+            place = row, column
+            if batch is None or place not in batch:
+                batch = SampledBatch(logits, {place: strategy.wanted(logits, place)})
+            self._process_token(active, strategy.advance(batch[place]))
 
-    def _process_token(self, active: _ActiveRequest, packed: list[mx.array]) -> None:
-        result, state = active.strategy.advance(packed), active.state
+    def _process_token(self, active: _ActiveRequest, result: DecodeResult) -> None:
+        state = active.state
         active.generated += 1
         self._reporter.emit(state.request_id, *result.parts)
         if result.token is not None:

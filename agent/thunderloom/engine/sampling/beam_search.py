@@ -14,16 +14,16 @@ import mlx.core as mx
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.engine.inputs.processor import ProcessedRequest
 from thunderloom.engine.outputs.detokenizer import IncrementalDetokenizer
+from thunderloom.engine.sampling.filters import log_softmax
 from thunderloom.engine.sampling.grammar import Grammar
 from thunderloom.engine.sampling.logits_processors import LogitsProcessors, only_allowed
 from thunderloom.engine.sampling.sampled_tokens import (
     SampledToken,
-    pack_sampled,
+    pack_logprobs,
     top_indices,
     unpack_sampled,
     values_of,
 )
-from thunderloom.engine.sampling.sampler import log_softmax
 from thunderloom.engine.sampling.strategy import DecodeResult
 from thunderloom.protocol.worker import ReplyPart
 
@@ -52,16 +52,25 @@ class BeamSearch:
         self._finished: list[_Beam] = []
 
     def sample(self, logits: mx.array) -> list[mx.array]:
+        """Lazily reduce one row of logits to the few small arrays that `advance` needs."""
         request, beam = self._request, self._pending_beams[-1]
         scores = self._processors.apply(log_softmax(logits), beam.tokens)
         scores = only_allowed(scores, beam.grammar)[0]
         # Enough without the EOS.
         tokens = top_indices(scores, self._width + len(request.tokenizer_info.eos_token_ids))
-        return [scores[tokens], *pack_sampled(logits, tokens, request.sampling.logprobs)]
+        has_nan = mx.isnan(logits.max())
+        return [
+            scores[tokens],
+            tokens,
+            has_nan,
+            *pack_logprobs(logits, tokens, request.sampling.logprobs),
+        ]
 
     def advance(self, packed: Sequence[mx.array]) -> DecodeResult:
         beam = self._pending_beams.pop()
-        for score, sampled in zip(values_of(packed[0]), unpack_sampled(packed[1:]), strict=True):
+        scores, tokens, has_nan, *logprobs = packed
+        candidates = unpack_sampled(values_of(tokens), bool(has_nan), logprobs)
+        for score, sampled in zip(values_of(scores), candidates, strict=True):
             if score > -inf:
                 self._candidates.append((beam.logprob + score, beam, sampled))
         if not self._pending_beams:

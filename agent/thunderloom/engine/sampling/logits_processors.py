@@ -21,10 +21,21 @@ class LogitsProcessors:
         self, sampling: Sampling, prompt: Sequence[int], eos_token_ids: Collection[int]
     ) -> None:
         self._sampling = sampling
-        self._prompt = mx.array(sorted(set(prompt)), mx.int32)
+        repeats = sampling.repetition_penalty not in (None, 1)
+        self._always_applies = bool(
+            repeats
+            or sampling.logit_bias
+            or sampling.frequency_penalty
+            or sampling.presence_penalty
+        )
+        self._prompt = mx.array(sorted(set(prompt)) if repeats else [], mx.int32)
         self._eos_token_ids = mx.array(sorted(eos_token_ids), mx.int32)
         self._biased = mx.array(list(sampling.logit_bias), mx.int32)
         self._biases = mx.array(list(sampling.logit_bias.values()), mx.float32)
+
+    def is_idle(self, output_length: int) -> bool:
+        """Whether `apply` changes nothing, from this length of the reply on."""
+        return not self._always_applies and output_length >= self._sampling.min_tokens
 
     def apply(self, logits: mx.array, output_tokens: list[int]) -> mx.array:
         sampling = self._sampling

@@ -7,7 +7,7 @@ from typing import Any
 import mlx.core as mx
 
 from thunderloom.domain.problem import ThunderloomError
-from thunderloom.engine.sampling.sampler import log_softmax
+from thunderloom.engine.sampling.filters import log_softmax
 
 _MIN_LOGPROB = -9999.0  # JSON has no infinity
 
@@ -28,31 +28,27 @@ def top_indices(scores: mx.array, count: int) -> mx.array:
     return best[mx.argsort(-scores[best])]
 
 
-def pack_sampled(logits: mx.array, tokens: mx.array, logprobs: int | None) -> list[mx.array]:
-    """Stay lazy, so that the forward pass and sampling are one evaluation."""
-    arrays = [mx.isnan(logits.max(axis=-1)), tokens]  # the maximum is NaN if any is
-    if logprobs is not None:
-        row = log_softmax(logits)[0]
-        top = top_indices(row, logprobs)
-        arrays += [mx.maximum(row[mx.concatenate([tokens, top])], _MIN_LOGPROB)]
-        arrays += [top] * bool(logprobs)
-    return arrays
+def pack_logprobs(logits: mx.array, tokens: mx.array, logprobs: int | None) -> list[mx.array]:
+    """For one row. Stay lazy, so that the forward pass and sampling are one evaluation."""
+    if logprobs is None:
+        return []
+    row = log_softmax(logits)[0]
+    top = top_indices(row, logprobs)
+    return [mx.maximum(row[mx.concatenate([tokens, top])], _MIN_LOGPROB), *[top] * bool(logprobs)]
 
 
-def token_of(packed: Sequence[mx.array]) -> mx.array:
-    return packed[1]
-
-
-def unpack_sampled(output: Sequence[mx.array]) -> list[SampledToken]:
-    (has_nan,), tokens, *rest = map(values_of, output)
+def unpack_sampled(
+    tokens: Sequence[int], has_nan: bool, logprobs: Sequence[mx.array]
+) -> list[SampledToken]:
     if has_nan:
         cause = "The model produced NaN (not a number) values, so the reply was ended."
         fix = "Try it on one Mac. If it fails there too, use another conversion of the model."
         raise ThunderloomError.of("worker", cause, fix)
-    if not rest:
+    if not logprobs:
         return [SampledToken(token) for token in tokens]
-    top = list(zip(rest[1], rest[0][len(tokens) :], strict=True)) if rest[1:] else []
-    return [SampledToken(token, value, top) for token, value in zip(tokens, rest[0], strict=False)]
+    values, *ids = map(values_of, logprobs)
+    top = list(zip(ids[0], values[len(tokens) :], strict=True)) if ids else []
+    return [SampledToken(token, value, top) for token, value in zip(tokens, values, strict=False)]
 
 
 def values_of(array: mx.array) -> list[Any]:

@@ -1,24 +1,25 @@
-"""The sampler: temperature, each filter in turn, and a seeded random draw."""
+"""The sampler: draws a token for every row of a batch at once.
 
-import hashlib
-import secrets
-from collections.abc import Callable, Mapping
+The vocabulary is cut into blocks, and one pass finds each block's highest logit. The likeliest k
+tokens lie in the best k blocks, so nothing else is read again. A row's token depends only on its
+own logits and `Draw`, whatever the batch.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import mlx.core as mx
-from mlx_lm.sample_utils import apply_min_p, apply_top_k, apply_top_p
 from pydantic import ValidationError
 
 from thunderloom.domain.sampling import Sampling
+from thunderloom.engine.sampling.filters import MAX_SORTED, Filters, filtered
+from thunderloom.engine.sampling.noise import gumbel, noise_keys
+from thunderloom.engine.sampling.whole_vocabulary import BLOCK, draw_from_all, in_blocks, pick
 
 _FALLBACK = Sampling(temperature=0.7, top_p=0.9, top_k=50)
-_FROM_MODEL = (
-    *("temperature", "top_k", "top_p", "min_p", "typical_p"),
-    *("epsilon_cutoff", "eta_cutoff", "repetition_penalty"),
-)
-_SMALLEST_DRAW = 1e-20
-_GREEDY_BELOW = 1e-4  # colder than this, dividing by the temperature can overflow
+_FROM_MODEL = (*Filters._fields, "repetition_penalty")
 
 
 def model_defaults(generation_config: Mapping[str, Any]) -> Sampling:
@@ -36,80 +37,65 @@ def with_defaults(asked: Sampling, defaults: Sampling) -> Sampling:
     return asked.model_copy(update=defaults.model_dump(include=unset))
 
 
-def log_softmax(logits: mx.array) -> mx.array:
-    return logits - mx.logsumexp(logits, axis=-1, keepdims=True)
+class Draw(NamedTuple):
+    """How to choose one token."""
+
+    filters: Filters
+    name: str = ""  # of its noise: the seed and the position, so that a replay repeats it
 
 
-class Sampler:
-    def __init__(self, sampling: Sampling) -> None:
-        self._sampling = sampling
-        self._seed = secrets.randbits(63) if sampling.seed is None else sampling.seed
+def sample_tokens(logits: mx.array, draws: Sequence[Draw]) -> tuple[mx.array, mx.array]:
+    """Return a token for each row, and whether the row holds a NaN.
 
-    def sample(self, logits: mx.array, sequence: int, position: int) -> mx.array:
-        """Lazy. The draw depends only on the seed and the position, so a replay repeats it."""
-        temperature = self._sampling.temperature or 0.0
-        if temperature < _GREEDY_BELOW:
-            return mx.argmax(logits, axis=-1)
-        place = f"{self._seed}:{sequence}:{position}".encode()
-        key = mx.random.key(int.from_bytes(hashlib.blake2b(place, digest_size=8).digest()))
-        draws = mx.random.uniform(shape=logits.shape, key=key)
-        top_k = self._sampling.top_k
-        if not top_k or top_k >= logits.shape[-1]:
-            return self._gumbel_max(logits / temperature, draws)
-        # The other filters sort, which is cheap for a few and slow for a whole vocabulary.
-        few = mx.argpartition(-logits, top_k - 1, axis=-1)[0, :top_k]
-        return few[self._gumbel_max(logits[:, few] / temperature, draws[:, few])]
-
-    def _gumbel_max(self, logits: mx.array, draws: mx.array) -> mx.array:
-        """Each token gets its own noise, so rounding can change the result only in a near tie.
-
-        With one draw against the cumulative sum, a change in any last bit could shift the choice.
-        """
-        noise = -mx.log(-mx.log(mx.maximum(draws, _SMALLEST_DRAW)))
-        return mx.argmax(filtered(logits, self._sampling) + noise, axis=-1)
-
-
-def filtered(logits: mx.array, sampling: Sampling) -> mx.array:
-    """Each filter sees the distribution that the ones before it left."""
-    top_k = sampling.top_k if (sampling.top_k or 0) < logits.shape[-1] else None
-    filters: list[tuple[Callable[[mx.array, Any], mx.array], float | None]] = [
-        (apply_top_k, top_k),
-        (_top_p, None if sampling.top_p == 1 else sampling.top_p),
-        (apply_min_p, sampling.min_p),
-        (_typical, None if sampling.typical_p == 1 else sampling.typical_p),
-        (_at_least, sampling.epsilon_cutoff),
-        (_eta, sampling.eta_cutoff),
+    Both are lazy, unless a row is sampled from the whole vocabulary.
+    """
+    alike = defaultdict(list)
+    for row, draw in enumerate(draws):
+        alike[draw.filters].append(row)
+    if len(alike) == 1:
+        return _sample_alike(logits, draws)
+    parts = [
+        _sample_alike(logits[mx.array(rows)], [draws[row] for row in rows])
+        for rows in alike.values()
     ]
-    for apply, value in filters:
-        if value:
-            logits = apply(log_softmax(logits), value)
-    return logits
+    order = mx.argsort(mx.array([row for rows in alike.values() for row in rows]))
+    tokens, has_nan = (mx.concatenate(list(arrays))[order] for arrays in zip(*parts, strict=True))
+    return tokens, has_nan
 
 
-def _top_p(logprobs: mx.array, mass: float) -> mx.array:
-    """Rounding can leave a very small mass with no token at all."""
-    return mx.where(logprobs == logprobs.max(), logprobs, apply_top_p(logprobs, mass))
+def _sample_alike(logits: mx.array, draws: Sequence[Draw]) -> tuple[mx.array, mx.array]:
+    filters, names, width = draws[0].filters, [draw.name for draw in draws], logits.shape[-1]
+    is_narrow = width <= MAX_SORTED
+    if is_narrow and not filters.temperature:
+        return mx.argmax(logits, axis=-1), mx.isnan(logits.max(axis=-1))
+    blocks = in_blocks(logits)
+    peaks = blocks.max(axis=-1)
+    highest = peaks.max(axis=-1)  # NaN if any is
+    if not filters.temperature:
+        best = mx.argmax(peaks, axis=-1)
+        tokens = best * BLOCK + mx.argmax(pick(blocks, best), axis=-1)
+    elif 0 < filters.top_k < (width if is_narrow else peaks.shape[-1]):
+        ids, scores = _likeliest(blocks, peaks, filters.top_k)
+        scores = filtered(scores / filters.temperature, filters) + gumbel(noise_keys(names), ids)
+        tokens = pick(ids, mx.argmax(scores, axis=-1))
+    else:
+        tokens = draw_from_all(blocks, highest, filters, names)
+    # A row of NaN gives any id, and the next step may be built on it before the row is ended.
+    return mx.minimum(tokens, width - 1) if width % BLOCK else tokens, mx.isnan(highest)
 
 
-def _typical(logprobs: mx.array, mass: float) -> mx.array:
-    """The tokens whose surprise is nearest to the entropy (Meister and others, 2022)."""
-    distance = mx.abs(logprobs + _entropy(logprobs))
-    order = mx.argsort(distance, axis=-1)
-    before = mx.cumsum(mx.exp(mx.take_along_axis(logprobs, order, -1)), axis=-1, inclusive=False)
-    farthest = mx.where(before < mass, mx.take_along_axis(distance, order, -1), 0).max()
-    return mx.where(distance <= mx.maximum(farthest, distance.min()), logprobs, -mx.inf)
+def _likeliest(blocks: mx.array, peaks: mx.array, count: int) -> tuple[mx.array, mx.array]:
+    """Each row's `count` highest logits and their ids, in any order."""
+    rows, block_count, _ = blocks.shape
+    if count >= block_count:
+        ids = _top(blocks.reshape(rows, -1), count)
+        return ids, mx.take_along_axis(blocks.reshape(rows, -1), ids, -1)
+    best = _top(peaks, count)
+    scores = blocks[mx.arange(rows)[:, None], best].reshape(rows, -1)
+    places = _top(scores, count)
+    ids = mx.take_along_axis(best, places // BLOCK, -1) * BLOCK + places % BLOCK
+    return ids, mx.take_along_axis(scores, places, -1)
 
 
-def _at_least(logprobs: mx.array, probability: float | mx.array) -> mx.array:
-    """The likeliest token always stays."""
-    floor = mx.minimum(mx.log(mx.array(probability)), logprobs.max())
-    return mx.where(logprobs >= floor, logprobs, -mx.inf)
-
-
-def _eta(logprobs: mx.array, eta: float) -> mx.array:
-    """A probability floor that falls as the entropy rises (Hewitt and others, 2022)."""
-    return _at_least(logprobs, mx.minimum(eta, eta**0.5 * mx.exp(-_entropy(logprobs))))
-
-
-def _entropy(logprobs: mx.array) -> mx.array:
-    return -mx.where(mx.isinf(logprobs), 0, mx.exp(logprobs) * logprobs).sum()
+def _top(scores: mx.array, count: int) -> mx.array:
+    return mx.argpartition(scores, -count, axis=-1)[:, -count:]

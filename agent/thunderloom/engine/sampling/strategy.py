@@ -1,19 +1,21 @@
-"""The interface of a decoding strategy, and ordinary sampling. Beam search is the other one."""
+"""Ordinary sampling, as a decoding strategy. Beam search is the other one."""
 
+import secrets
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from time import perf_counter
-from typing import Protocol
 
 import mlx.core as mx
 
 from thunderloom.domain.request import Token
 from thunderloom.engine.inputs.processor import ProcessedRequest
 from thunderloom.engine.outputs.detokenizer import IncrementalDetokenizer
+from thunderloom.engine.sampling.batch import Place, Wanted, row_of
+from thunderloom.engine.sampling.filters import Filters
 from thunderloom.engine.sampling.logits_processors import LogitsProcessors, only_allowed
-from thunderloom.engine.sampling.sampled_tokens import SampledToken, pack_sampled, unpack_sampled
-from thunderloom.engine.sampling.sampler import Sampler
+from thunderloom.engine.sampling.sampled_tokens import SampledToken
+from thunderloom.engine.sampling.sampler import Draw
 from thunderloom.protocol.worker import ReplyPart, ResumeState
 
 
@@ -27,20 +29,16 @@ class DecodeResult:
     is_last: bool = False
 
 
-class DecodingStrategy(Protocol):
-    def sample(self, logits: mx.array) -> list[mx.array]:
-        """Lazily reduce the logits to the few small arrays that `advance` needs."""
-
-    def advance(self, packed: Sequence[mx.array]) -> DecodeResult: ...
-
-
 class SequentialSampling:
     """Samples a request's sequences one after another, a token at a time."""
 
     def __init__(self, request: ProcessedRequest, resume: ResumeState) -> None:
         """Replay earlier tokens without emitting them, to restore the detokenizer's state."""
         self._request = request
-        self._sampler = Sampler(request.sampling)
+        self.logprobs = request.sampling.logprobs
+        self._filters = Filters.of(request.sampling)
+        seed = request.sampling.seed
+        self._seed = secrets.randbits(63) if seed is None else seed
         self._detokenizer = IncrementalDetokenizer(
             request, len(resume.sequences) - 1, perf_counter()
         )
@@ -48,26 +46,34 @@ class SequentialSampling:
             request.sampling, request.prompt.tokens, request.tokenizer_info.eos_token_ids
         )
         self._grammar = request.grammar
-        self._forced: deque[int] = (
-            deque()
-        )  # the tokens that end reasoning, once its budget is spent
+        # The tokens that end reasoning, once its budget is spent.
+        self._forced: deque[int] = deque()
         for token in resume.sequences[-1]:
             self._add_token(SampledToken(token))
         self._detokenizer.last_token_s -= resume.since_last_token_ms / 1000
 
-    def sample(self, logits: mx.array) -> list[mx.array]:
-        detokenizer = self._detokenizer
-        if self._forced:
-            return pack_sampled(
-                logits, mx.array([self._forced[0]]), self._request.sampling.logprobs
-            )
-        processed = only_allowed(self._processors.apply(logits, detokenizer.tokens), self._grammar)
-        token = self._sampler.sample(processed, detokenizer.sequence, len(detokenizer.tokens))
-        return pack_sampled(logits, token, self._request.sampling.logprobs)
+    @property
+    def is_plain(self) -> bool:
+        """Whether logits are sampled as they are, from now to the end of this sequence."""
+        return (
+            not self._grammar
+            and not self._request.reasoning_budget
+            and self._processors.is_idle(len(self._detokenizer.tokens))
+        )
 
-    def advance(self, packed: Sequence[mx.array]) -> DecodeResult:
+    def wanted(self, logits: mx.array, place: Place) -> Wanted:
+        """What the batched sampler needs for the next token, whose logits are at `place`."""
+        processed = None if self.is_plain else self._process(row_of(logits, place))
+        return Wanted(self.draw(), processed, self.logprobs)
+
+    def draw(self, ahead: int = 0) -> Draw:
+        """How to choose the next token, or the one that many after it."""
+        detokenizer = self._detokenizer
+        position = len(detokenizer.tokens) + ahead
+        return Draw(self._filters, f"{self._seed}:{detokenizer.sequence}:{position}")
+
+    def advance(self, sampled: SampledToken) -> DecodeResult:
         request, detokenizer = self._request, self._detokenizer
-        (sampled,) = unpack_sampled(packed)
         event = self._add_token(sampled)
         if detokenizer.ended is None:
             return DecodeResult([event], token=sampled.token)
@@ -78,6 +84,13 @@ class SequentialSampling:
         )
         self._grammar, self._forced = request.grammar, deque()
         return DecodeResult([event, detokenizer.ended], restart=request.prompt.tokens)
+
+    def _process(self, logits: mx.array) -> mx.array:
+        """Lazily apply the logits processors and the grammar to the next token's row."""
+        if self._forced:
+            only = mx.arange(logits.shape[-1]) == self._forced[0]
+            return mx.where(only, logits, -mx.inf)
+        return only_allowed(self._processors.apply(logits, self._detokenizer.tokens), self._grammar)
 
     def _add_token(self, sampled: SampledToken) -> Token:
         if self._grammar:
