@@ -1,9 +1,9 @@
-"""The changes that let a family's layers be split across nodes, or run on a batch."""
+"""The changes that let a family's layers be split across nodes, or run a batch or a draft."""
 
 from collections.abc import Callable
 from typing import Any
 
-from thunderloom.engine.patches import gemma2, minimax_m3, muse_spark
+from thunderloom.engine.patches import gemma2, latent_attention, minimax_m3, muse_spark
 from thunderloom.engine.patches.classes import modules_in
 
 _PATCHES: dict[str, Callable[[Any], None]] = {
@@ -13,6 +13,7 @@ _PATCHES: dict[str, Callable[[Any], None]] = {
     "mlx_lm.models.muse_spark.TransformerBlock": muse_spark.keep_to_own_weights,
     "mlx_vlm.models.minimax_m3_vl.language.MiniMaxAttention": minimax_m3.attend_by_row,
     "mlx_vlm.models.minimax_m3_vl.language.MiniMaxM3Model": minimax_m3.mask_by_cache,
+    **dict.fromkeys(latent_attention.ATTENTION_CLASSES, latent_attention.absorb_short_steps),
 }
 
 

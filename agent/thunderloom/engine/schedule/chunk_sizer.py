@@ -37,7 +37,7 @@ class ChunkSizer:
         step_ms = step_ms or token_ms * SMALLEST_CHUNK_TOKENS
         best = self._costs.best_tokens(prompt_tokens, position, self._stages, step_ms, token_ms)
         if others_decode:
-            # Even the shortest chunk expands a latent cache, so as much again is spent on tokens.
+            # A chunk too short to expand a latent cache pays more for each token instead.
             expansion = self._costs.overhead(SMALLEST_CHUNK_TOKENS, position).expansion
             return min(best, max(max(_PAUSE_STEPS * step_ms, _UNNOTICED_MS) / token_ms, expansion))
         return best
