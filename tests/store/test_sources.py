@@ -8,13 +8,21 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.cluster import eventually, until
 from tests.support.fake_hub import TOKEN
-from tests.support.separate_disks import same_files, settled, stored
+from tests.support.separate_disks import inventory_when, same_files, settled, stored
 from tests.support.split_checkpoints import parts_in
 from thunderloom.domain.model import ModelSource
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.protocol.client import Client
-from thunderloom.protocol.model_files import LIST_FILES, READ_FILE, ReadFile
+from thunderloom.protocol.model_files import (
+    LIST_FILES,
+    MANIFEST,
+    READ_FILE,
+    START_TRANSFER,
+    ReadFile,
+    TransferRequest,
+)
 
 
 async def test_a_mac_without_internet_or_token_goes_through_a_peer(macs, client, hub, tied, model):
@@ -38,6 +46,38 @@ async def test_a_mac_without_internet_or_token_goes_through_a_peer(macs, client,
     assert [(path.parent, path.stat().st_mode & 0o777) for path in kept] == expected
     await client.set_hub_token(None)
     assert not any(path.exists() for path in kept)
+
+
+async def test_a_token_from_another_program_serves_only_its_own_mac(macs, client, hub, tied, model):
+    hub.gated.add(model)
+    (token := macs.folder / "node2" / "hf" / "token").parent.mkdir(exist_ok=True)
+    token.write_text(TOKEN)
+    try:
+        with pytest.raises(ThunderloomError, match="no token has been given"):
+            await client.download(model, ["node2"])
+        async with macs.as_peer("node1", "node2") as node2, Client(macs.home("node2")) as owner:
+            source = (await owner.describe(model)).source
+            await node2.call(START_TRANSFER, TransferRequest(source=source, purpose="download"))
+            failed = await inventory_when(owner, lambda i: any(t.problem for t in i.transfers))
+            assert failed.transfers[0].problem.code == "token"
+            await owner.delete_model(model)
+            await owner.download(model, ["node2"])
+            assert same_files(stored(await settled(owner), "node2", model), tied)
+    finally:
+        token.unlink()
+
+
+async def test_a_mac_that_was_offline_deletes_the_model_when_it_returns(macs, client, model):
+    await client.download(model, ["node1", "node3"])
+    folder = Path(stored(await settled(client), "node3", model).folder)
+    await macs.kill("node3")
+    await until(client, lambda status: not status.node("node3").online)
+    await client.delete_model(model)
+    await macs.kill("node1")  # so that node2 has to pass it on
+    assert await asyncio.to_thread(folder.exists)
+    await macs.start("node3")
+    await eventually(lambda: not folder.exists())
+    await macs.revive()
 
 
 async def test_lm_studios_folder_on_one_mac_serves_all_and_is_never_changed(
@@ -64,7 +104,7 @@ async def test_a_folder_that_has_changed_is_another_revision(client, tied, tmp_p
     assert after.source.revision != before.source.revision
 
 
-async def test_a_peer_is_given_only_the_files_of_a_model(macs, tied, tmp_path):
+async def test_a_peer_is_given_only_the_files_of_a_model_that_was_shared(macs, tied, tmp_path):
     folder = shutil.copytree(tied, tmp_path / "own")
     for path in (tmp_path / "notes.txt", folder / "notes.md"):
         path.write_text("private")
@@ -75,7 +115,13 @@ async def test_a_peer_is_given_only_the_files_of_a_model(macs, tied, tmp_path):
         unchecked = ReadFile.model_construct(source=source, name=name)
         return b"".join([chunk async for chunk in node2.stream(READ_FILE, unchecked)])
 
-    async with macs.as_peer("node1", "node2") as node2:
+    async with macs.as_peer("node1", "node2") as node2, Client(macs.home("node2")) as owner:
+        source = (await owner.describe(str(folder))).source
+        assert await node2.call(LIST_FILES, source) == ()
+        assert await node2.call(MANIFEST, source) is None
+        with pytest.raises(ThunderloomError, match="is no longer on the Mac"):
+            await anext(node2.stream(READ_FILE, ReadFile(source=source, name="config.json")))
+        await owner.download(str(folder))
         assert await read(folder, "config.json") == (folder / "config.json").read_bytes()
         for name in ("../notes.txt", str(tmp_path / "notes.txt"), "notes.md"):
             with pytest.raises(ThunderloomError, match="not the name of a file"):

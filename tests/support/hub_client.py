@@ -1,7 +1,5 @@
 """Calls to the Hub's client in this process."""
 
-from types import SimpleNamespace
-
 from tests.support.fake_hub import REVISION
 from thunderloom.domain.model import ModelSource
 from thunderloom.models.hub.client import HubClient
@@ -17,7 +15,7 @@ WEIGHTS = weights_with("{}")
 
 
 def hub_client(token=None):
-    return HubClient(SimpleNamespace(for_requests=lambda: token))
+    return HubClient(lambda _: token)
 
 
 async def manifest(ref=REF, revision=None, token=None):

@@ -39,7 +39,9 @@ class Macs:
             "HF_ENDPOINT": self._endpoints[name],
             "HF_HOME": str(user / "hf"),
             "HF_HUB_CACHE": str(user / "hf" / "hub"),
-            "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1",
+            "HF_HUB_DISABLE_IMPLICIT_TOKEN": "0",
+            "HF_TOKEN": "",
+            "HF_TOKEN_PATH": str(user / "hf" / "token"),
             "HOME": str(user),
         }
         arguments = ["--name", name, "--port", "0", "--role", "dedicated"]

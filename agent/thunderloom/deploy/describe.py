@@ -1,4 +1,6 @@
-"""Describes the model that a deployment names, with its draft model attached."""
+"""Describes the model that a deployment names, with its draft model, and shares its files."""
+
+from functools import partial
 
 from thunderloom.domain.deployment import DeploymentSpec, DeployRequest
 from thunderloom.domain.model import ModelSpec
@@ -11,9 +13,12 @@ async def describe_deployed(
     store: StoreService, wanted: DeploymentSpec | DeployRequest
 ) -> ModelSpec:
     tuning = wanted.workload.tuning if isinstance(wanted, DeploymentSpec) else wanted.tuning
-    spec = await store.describe(wanted.model)
+    describe = partial(store.describe, is_asked_here=isinstance(wanted, DeployRequest))
+    spec = await describe(wanted.model)
     try:
-        draft = await store.describe(tuning.draft_model) if tuning.draft_model else None
+        draft = await describe(tuning.draft_model) if tuning.draft_model else None
     except ThunderloomError as error:
         raise ThunderloomError(*map(unreadable_draft, error.problems)) from error
-    return spec.drafted_by(draft)
+    spec = spec.drafted_by(draft)
+    await store.share(*spec.sources)
+    return spec

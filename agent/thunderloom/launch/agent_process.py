@@ -59,7 +59,7 @@ class AgentProcess:
                     await asyncio.sleep(0.02)
         last_line = self._errors.read_text(errors="replace").strip().rpartition("\n")[2]
         cause = f"The agent did not start. {last_line.removeprefix('Error: ')}".strip()
-        raise ThunderloomError.of("internal", cause, f"Its logs are in {self.home.logs}.")
+        raise ThunderloomError.of("internal", cause, "Run `thunderloom doctor`.")
 
     async def stop(self) -> None:
         self._process.terminate()

@@ -68,5 +68,5 @@ async def _pair(homes: list[Home]) -> None:
                 await asyncio.gather(*(client.wait_for(all_online) for client in (first, *others)))
         except TimeoutError:
             cause = "The local nodes did not all find each other."
-            fix = f"Their logs are in {homes[0].path.parent}."
+            fix = "Run `thunderloom doctor --self-test`, which writes a report."
             raise ThunderloomError.of("internal", cause, fix) from None

@@ -175,7 +175,10 @@ class Client:
     async def delete_model(
         self, ref: str, node: str | None = None, revision: str | None = None
     ) -> int:
-        """Delete from one Mac's store, or all. Returns the bytes freed. `ref` is `source.ref`."""
+        """Delete from one Mac's store, or all. Returns the bytes freed. `ref` is `source.ref`.
+
+        A Mac that is offline deletes it when it returns.
+        """
         message = model_store.DeleteModel(ref=ref, revision=revision, node=node)
         return await self._agent().call(model_store.DELETE, message)
 

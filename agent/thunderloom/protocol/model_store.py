@@ -43,7 +43,15 @@ class ControlTransfer(Frozen):
 class DeleteModel(Frozen):
     ref: str
     revision: str | None = None  # None: every revision
-    node: str | None = None  # None: on every Mac that is online
+    node: str | None = None  # None: on every Mac
+    stored_before_s: float | None = None  # for one that arrives late: spare what came since
+
+
+class PendingDeletion(Frozen):
+    """A deletion for a Mac that was offline."""
+
+    node_id: str
+    deletion: DeleteModel
 
 
 class Prune(Frozen):
@@ -95,6 +103,7 @@ PRUNE = Call[Prune, tuple[UnusedFiles, ...]]("prune", Prune, tuple[UnusedFiles, 
 # An agent forwards these to the Macs that they name.
 CONTROL_TRANSFER = Call[ControlTransfer, None]("steer-transfer", ControlTransfer, None)
 DELETE = Call[DeleteModel, int]("delete-model", DeleteModel, int)  # returns the bytes freed
+DELETE_LATER = Call[PendingDeletion, None]("delete-later", PendingDeletion, None)  # between agents
 MOVE_STORE = Call[MoveStore, None]("move-store", MoveStore, None)
 KEEP_WHOLE = Call[KeepWhole, None]("keep-whole", KeepWhole, None)
 

@@ -25,6 +25,7 @@ _IF_MOVED_AWAY = {
     "deployments.json": "Any other paired Mac then supplies the deployments.",
     "manifest.json": "The model's files are then checked again when it next runs.",
     "transfers.json": "Unfinished downloads must then be started again.",
+    "deletions.json": "Macs that were offline may then keep deleted models.",
     "hub-token.json": "The token must then be given again.",
 }
 _DOCUMENT = TypeAdapter(Document)

@@ -1,7 +1,7 @@
-"""What this Mac serves to its peers: model files, a proxy to the Hub, and download claims."""
+"""What this Mac serves, to itself or its peers: model files, the Hub, and download claims."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from thunderloom.domain.model import ModelSource
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.models.hub.client import HubClient
 from thunderloom.models.local.checksums import CHUNK_BYTES, FileHasher
+from thunderloom.models.local.copies import LocalCopy, most_complete
 from thunderloom.models.local.store import LocalStore
 from thunderloom.models.local.store_entry import StoreEntry
 from thunderloom.protocol import model_files as routes
@@ -20,10 +21,18 @@ _CACHED_MANIFESTS = 8  # Hub manifests, so that a deployment's nodes need not ea
 
 
 class FileServer:
-    def __init__(self, store: LocalStore, hub: HubClient) -> None:
+    def __init__(
+        self,
+        store: LocalStore,
+        copies: Callable[[str], list[LocalCopy]],
+        hub: HubClient,
+        hub_manifests: dict[ModelSource, Manifest],
+    ) -> None:
+        """`copies` gives those of a model that the callers may read."""
         self._store = store
+        self._copies = copies
         self._hub = hub
-        self._hub_manifests: dict[ModelSource, Manifest] = {}
+        self._hub_manifests = hub_manifests
         self._claimed: set[FileRef] = set()
 
     def bind(self, table: RouteTable) -> None:
@@ -47,12 +56,12 @@ class FileServer:
                 total_files=len(copy.manifest.files),
                 stored_s=copy.stored_s,
             )
-            for copy in self._store.copies(source.ref)
+            for copy in self._copies(source.ref)
             if source.revision in (None, copy.source.revision)
         )
 
     async def _manifest(self, source: ModelSource) -> Manifest | None:
-        copy = await asyncio.to_thread(self._store.find, source)
+        copy = most_complete(await asyncio.to_thread(self._copies, source.ref), source)
         return copy.manifest if copy else self._hub_manifests.get(source)
 
     async def _hub_manifest(self, source: ModelSource) -> Manifest:
@@ -109,7 +118,7 @@ class FileServer:
 
     def _locate(self, wanted: FileRef) -> tuple[Path, ModelFile]:
         """Only a file that the model's own manifest lists can be served."""
-        for copy in self._store.copies(wanted.source.ref):
+        for copy in self._copies(wanted.source.ref):
             file = copy.manifest.file(wanted.name)
             if file and copy.source == wanted.source and file.name in copy.held:
                 return copy.folder / file.name, file

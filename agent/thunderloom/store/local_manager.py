@@ -9,7 +9,7 @@ from thunderloom.domain.model import ModelSource
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.status import Status
 from thunderloom.models.hub.token_storage import HubToken
-from thunderloom.models.local.copies import LocalCopy, is_runnable
+from thunderloom.models.local.copies import LocalCopy
 from thunderloom.models.local.move_store import move_store, store_folder_in
 from thunderloom.models.local.store import LocalStore, explain_disk_errors
 from thunderloom.models.local.store_entry import StoreEntry
@@ -82,6 +82,10 @@ class LocalStoreManager:
 
         entries = await asyncio.to_thread(self._store.entries, message.ref)
         entries = [entry for entry in entries if matches(entry.manifest.source.revision)]
+        if before_s := message.stored_before_s:
+            entries = [entry for entry in entries if entry.stored_s < before_s]
+            if not entries:
+                return 0
         if entries:
             self._require_idle({message.ref})
         freed_bytes = await asyncio.to_thread(_present_bytes, entries)
@@ -181,7 +185,7 @@ class LocalStoreManager:
                 free_bytes = store.room_bytes()
         except ThunderloomError as error:
             problem = error.problems[0].on(name)
-        copies = [copy for copy in store.copies() if copy.place == "store" or is_runnable(copy)]
+        copies = [copy for copy in store.copies() if copy.is_listed]
         models = tuple(_describe_copy(copy, copy.source.ref in in_use) for copy in copies)
         return NodeInventory(
             node=name,

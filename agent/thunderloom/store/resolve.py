@@ -69,11 +69,15 @@ async def _base_reference(source: ModelSource, adapter: StoredAdapter, sources: 
 async def _resolve(text: str, store: LocalStore, sources: FileSources) -> ResolvedModel:
     try:
         source = ModelSource(ref=await asyncio.to_thread(resolve_reference, text))
-    except ThunderloomError:
+    except ThunderloomError as error:
         elsewhere = ModelSource(ref=text.strip().rstrip("/"))  # it may be a folder on another Mac
         if elsewhere.is_folder and (found := await _in_cluster(elsewhere, sources)):
             return found
-        raise
+        if not (elsewhere.is_folder and sources.macs()[1:]):
+            raise
+        problem = error.problems[0]
+        fix = f"{problem.fix} If it is on another Mac, deploy it at that Mac first."
+        raise ThunderloomError(problem.model_copy(update={"fix": fix})) from error
     if source.is_folder and (copy := await asyncio.to_thread(store.resolve, source.ref)):
         return ResolvedModel(copy.manifest, is_stored=True)
     found = await _in_cluster(source, sources)  # another Mac may hold a newer revision

@@ -1,8 +1,9 @@
 """The model store service: its routes, and the files that deployments ask it for."""
 
 import asyncio
+import time
 from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from itertools import chain
 
 from thunderloom.cluster.peers import Peers
@@ -30,6 +31,7 @@ from thunderloom.protocol.route import Call, In, Out
 from thunderloom.protocol.route_table import RouteTable
 from thunderloom.store.check import check_model
 from thunderloom.store.copy_keeper import CopyKeeper
+from thunderloom.store.deletions import PendingDeletions
 from thunderloom.store.file_server import FileServer
 from thunderloom.store.inventory import watch_inventory
 from thunderloom.store.local_manager import LocalStoreManager
@@ -52,8 +54,21 @@ class StoreService:
         # status.
         store_changes, token = ChangeNotifier(), HubToken(home)
         self._store = store = LocalStore(home)
-        self._sources = FileSources(status, peers)
-        self._file_server = FileServer(store, HubClient(token))
+        hub_manifests: dict[ModelSource, Manifest] = {}
+
+        def sources(token_for: Callable[[str], str | None]) -> FileSources:
+            own_files = RouteTable()
+            FileServer(store, store.copies, HubClient(token_for), hub_manifests).bind(own_files)
+            return FileSources(status, peers, own_files)
+
+        # A token that Thunderloom was not given is used only for what this Mac's user asks for.
+        self._users_sources = sources(lambda _: token.for_requests())
+        self._sources = sources(
+            lambda ref: token.for_requests() if ref in store.settings.shared else token.saved
+        )
+        hub_for_peers = HubClient(lambda _: token.saved)
+        self._file_server = FileServer(store, store.shared_copies, hub_for_peers, hub_manifests)
+        self._deletions = PendingDeletions(home, status, peers, changes)
         saved = home.library / "transfers.json"
         self._transfers = TransferManager(saved, store, self._sources, status, store_changes)
         self._local = LocalStoreManager(store, token, self._transfers, status, store_changes)
@@ -68,16 +83,14 @@ class StoreService:
 
     def bind(self, peer_routes: RouteTable, control_routes: RouteTable) -> None:
         async def download(request: routes.DownloadModel) -> tuple[Transfer, ...]:
-            resolved = await resolve_model(request.model, self._store, self._sources)
+            resolved = await resolve_model(request.model, self._store, self._users_sources)
             spec = await asyncio.to_thread(resolved.describe)
             for replica in request.plan.replicas if request.plan else ():
                 if problems := list(coverage_problems(spec, replica)):
                     raise ThunderloomError(*problems)
+            await self.share(*spec.sources)
             started = [await self._placer.download(each, request) for each in resolved.manifests]
             return tuple(chain(*started))
-
-        async def delete(message: routes.DeleteModel) -> int:
-            return sum(await self._forward(routes.DELETE, message, message.node))
 
         async def forward(route: Call[In, None], message: In, node: str | None) -> None:
             await self._forward(route, message, node)
@@ -87,6 +100,7 @@ class StoreService:
         peer_routes.on_call(START_TRANSFER, self._transfers.start)
         peer_routes.on_call(routes.CONTROL_TRANSFER, self._transfers.control)
         peer_routes.on_call(routes.DELETE, self._local.delete)
+        peer_routes.on_call(routes.DELETE_LATER, self._deletions.add)
         peer_routes.on_call(routes.DELETE_FILES, self._local.delete_files)
         peer_routes.on_call(routes.PRUNE, self._pruner.prune)
         peer_routes.on_call(routes.MOVE_STORE, self._local.move)
@@ -96,13 +110,16 @@ class StoreService:
         table.on_stream(
             routes.WATCH_INVENTORY, lambda _: watch_inventory(self._status, self._peers)
         )
-        table.on_call(routes.CHECK, lambda m: check_model(m.model, self._store, self._sources))
+        table.on_call(
+            routes.CHECK, lambda m: check_model(m.model, self._store, self._users_sources)
+        )
         table.on_call(routes.DOWNLOAD, download)
         table.on_call(
-            routes.UPDATE, lambda m: update_model(m.model, self._store, self._sources, self._placer)
+            routes.UPDATE,
+            lambda m: update_model(m.model, self._store, self._users_sources, self._placer),
         )
         table.on_call(routes.SET_TOKEN, self._local.set_token)
-        table.on_call(routes.DELETE, delete)
+        table.on_call(routes.DELETE, self._delete)
         table.on_call(routes.PRUNE, lambda m: self._sources.arbiter().call(routes.PRUNE, m))
         table.on_call(
             routes.CONTROL_TRANSFER, lambda m: forward(routes.CONTROL_TRANSFER, m, m.node)
@@ -115,10 +132,17 @@ class StoreService:
         async with asyncio.TaskGroup() as group:
             group.create_task(self._transfers.run())
             group.create_task(self._keeper.run())
+            group.create_task(self._deletions.run())
 
-    async def describe(self, model: str) -> ModelSpec:
-        resolved = await resolve_model(model, self._store, self._sources)
+    async def describe(self, model: str, is_asked_here: bool = True) -> ModelSpec:
+        sources = self._users_sources if is_asked_here else self._sources
+        resolved = await resolve_model(model, self._store, sources)
         return await asyncio.to_thread(resolved.describe)
+
+    async def share(self, *sources: ModelSource) -> None:
+        """Record that the model is for the cluster. Paired Macs may then copy a folder of it."""
+        with suppress(ThunderloomError):  # a full disk does not keep a stored model from running
+            await asyncio.to_thread(self._store.share, sources)
 
     async def replacements(self, spec: ModelSpec, started_by: str | None) -> frozenset[ModelSource]:
         """The revisions that have replaced those of a deployed spec. Does not use the internet."""
@@ -155,7 +179,19 @@ class StoreService:
             raise ThunderloomError.of("model", cause, "Deploy again to fetch them.")
         if copy.place == "store":
             self._given_to_workers.add(copy.source)
+        await self.share(source)
         return str(copy.folder)
+
+    async def _delete(self, message: routes.DeleteModel) -> int:
+        named = [node for node in self._status().nodes if message.node in (None, node.name)]
+        absent = [node for node in named if not node.online]
+        is_away = message.node is not None and bool(absent)
+        freed = [] if is_away else await self._forward(routes.DELETE, message, message.node)
+        late = message.model_copy(update={"stored_before_s": time.time()})
+        for node in absent:
+            pending = routes.PendingDeletion(node_id=node.id, deletion=late)
+            await self._forward(routes.DELETE_LATER, pending, None)
+        return sum(freed)
 
     async def _missing_files(
         self, spec: ModelSpec, request: routes.ProvideFiles

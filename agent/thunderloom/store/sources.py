@@ -30,7 +30,8 @@ class SourceNode:
 
 
 class FileSources:
-    def __init__(self, status: Callable[[], Status], peers: Peers) -> None:
+    def __init__(self, status: Callable[[], Status], peers: Peers, own_files: Endpoint) -> None:
+        self._own_files = own_files
         self._status = status
         self._peers = peers
         self._gateway: str | None = None  # the Mac through which the Hub last answered
@@ -48,12 +49,11 @@ class FileSources:
                 with suppress(ThunderloomError):
                     macs.append(self._peer(status, node.id, node.name))
         macs.sort(key=lambda mac: -(mac.bytes_per_s or 0))
-        endpoint = self._peers.endpoint(own.id)
-        return [SourceNode(own.id, own.name, endpoint, endpoint, None), *macs]
+        return [SourceNode(own.id, own.name, self._own_files, self._own_files, None), *macs]
 
     def arbiter(self) -> Endpoint:
         """The online Mac with the lowest id, which decides what only one Mac may do at a time."""
-        return min(self.macs(), key=lambda mac: mac.id).endpoint
+        return self._peers.endpoint(min(mac.id for mac in self.macs()))
 
     async def listings(self, source: ModelSource) -> list[tuple[SourceNode, FileListing]]:
         async def ask(mac: SourceNode) -> list[tuple[SourceNode, FileListing]]:

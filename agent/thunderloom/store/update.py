@@ -37,6 +37,7 @@ async def update_model(
     await asyncio.to_thread(latest.describe)  # refuses a revision that could not run
 
     new = [each for each in latest.manifests if each not in stored.manifests]
+    await asyncio.to_thread(store.share, [each.source for each in new])
     transfers: list[Transfer] = []
     for manifest in new:
         ref = manifest.source.ref

@@ -61,8 +61,12 @@ async def delete(model: str, node: str | None, yes: bool) -> None:
         held = copies_by_model(inventory)
         ref = reference_among(model, held)
         copies = [c for c in held.get(ref, ModelCopies(ref, ())).copies if node in (None, c.node)]
-        if not (ours := [copy for copy in copies if copy.model.place == "store"]):
-            cause = f"{ref} is not in Thunderloom's store on {node or 'any Mac that is online'}."
+        ours = [copy for copy in copies if copy.model.place == "store"]
+        away = [
+            each.node for each in inventory.shelves if not each.online and node in (None, each.node)
+        ]
+        if not (ours or away):
+            cause = f"{ref} is not in Thunderloom's store on {node or 'any Mac'}."
             folders = ", ".join(f"{copy.model.folder} on {copy.node}" for copy in copies)
             fix = f"Other folders are never changed: {folders}." if copies else "Check its name."
             raise ThunderloomError.of("input", cause, fix)
@@ -71,6 +75,8 @@ async def delete(model: str, node: str | None, yes: bool) -> None:
             await _confirm(f"Delete {ref}?")
         freed = await connection.client.delete_model(ref, node)
     out.print(printable(f"Deleted {ref}, which freed {format_bytes(freed)}."))
+    for name in away:
+        out.print(printable(f"{name} is offline, and deletes any copy when it returns."))
 
 
 async def prune(dry_run: bool, yes: bool) -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing
 from functools import partial
@@ -24,13 +24,14 @@ from thunderloom.protocol.home import Home
 
 
 class HubClient:
-    def __init__(self, token: HubToken) -> None:
+    def __init__(self, token: Callable[[str], str | None]) -> None:
+        """`token` gives the token to use for a model. It may block."""
         self._token = token
         self._headers = HeaderReader()
 
     async def manifest(self, source: ModelSource) -> Manifest:
         """Fetch only the config, the index and the weights' headers. No revision means main."""
-        token = await asyncio.to_thread(self._token.for_requests)
+        token = await asyncio.to_thread(self._token, source.ref)
         try:
             if source.revision is None:
                 async with hub_files(source, token) as main:
@@ -50,7 +51,7 @@ class HubClient:
         self, source: ModelSource, name: str, offset: int, size_bytes: int = 0
     ) -> AsyncGenerator[bytes, None]:
         """The file from `offset` on, with no retries. A very large one needs its whole size."""
-        token = await asyncio.to_thread(self._token.for_requests)
+        token = await asyncio.to_thread(self._token, source.ref)
         async with (
             hub_files(source, token) as hub,
             aclosing(hub.stream(name, offset, size_bytes)) as chunks,
@@ -70,7 +71,9 @@ class HubClient:
 
 def read_remote(ref: str) -> tuple[ModelSource, Checkpoint]:
     """Blocks. Read a model's layout from the Hub, without an agent."""
-    reading = HubClient(HubToken(Home.default())).manifest(ModelSource(ref=ref))
+    reading = HubClient(lambda _: HubToken(Home.default()).for_requests()).manifest(
+        ModelSource(ref=ref)
+    )
     with ThreadPoolExecutor(1) as thread:  # the caller's thread may be running an event loop
         manifest = thread.submit(asyncio.run, reading).result()
     return manifest.source, checkpoint_from_manifest(manifest)

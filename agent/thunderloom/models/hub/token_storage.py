@@ -129,7 +129,7 @@ class HubToken:
         self._cached = [token]
 
     def for_requests(self) -> str | None:
-        """The saved token, or else the one from `HF_TOKEN` or `hf auth login`."""
+        """For this Mac's own: the saved token, or else that of `HF_TOKEN` or `hf auth login`."""
         if self.saved or constants.HF_HUB_DISABLE_IMPLICIT_TOKEN:
             return self.saved
         from huggingface_hub import get_token  # slow to import

@@ -5,7 +5,7 @@ These files are only read, never changed. Everything here blocks.
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -44,6 +44,16 @@ class LocalCopy:
     @property
     def is_whole(self) -> bool:
         return self.held == self.manifest.names
+
+    @property
+    def is_listed(self) -> bool:
+        return self.place == "store" or is_runnable(self)
+
+
+def most_complete(copies: Iterable[LocalCopy], source: ModelSource) -> LocalCopy | None:
+    """Of this revision, or of any if the source names none."""
+    matching = (copy for copy in copies if source.revision in (None, copy.source.revision))
+    return max(matching, key=lambda copy: len(copy.held) / len(copy.manifest.files), default=None)
 
 
 def read_model_folder(

@@ -5,7 +5,7 @@ import hashlib
 import re
 import shutil
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -19,6 +19,7 @@ from thunderloom.domain.units import GB, format_bytes
 from thunderloom.models.local.copies import (
     LocalCopy,
     external_models,
+    most_complete,
     read_model_folder,
     subfolders,
 )
@@ -27,6 +28,7 @@ from thunderloom.protocol.home import Home
 from thunderloom.protocol.stored import read_stored, stored_as, write_stored
 
 _SPARE_BYTES, _SPARE_PART = 2 * GB, 0.02  # the lesser of these is left free on the disk
+_MAX_SHARED = 256
 _MAKE_ROOM = "Delete a model, or move the store to a larger disk."
 
 
@@ -35,6 +37,7 @@ class StoreSettings(Frozen):
     version: Literal[1] = 1
     folder: str | None = None  # None: in the state folder
     keeps_whole: bool = True
+    shared: tuple[str, ...] = ()  # the models that were deployed or downloaded for the cluster
 
 
 class LocalStore:
@@ -69,12 +72,21 @@ class LocalStore:
             found += [replace(copy, place="folder") for copy in stored if copy.is_whole]
         return found + self._stored(ref)
 
+    def shared_copies(self, ref: str) -> list[LocalCopy]:
+        """Those that paired Macs may read: what the inventory lists, and the shared folders."""
+        if ModelSource(ref=ref).is_folder:
+            return self.copies(ref) if ref in self.settings.shared else self._stored(ref)
+        return [copy for copy in self.copies(ref) if copy.is_listed]
+
+    def share(self, sources: Iterable[ModelSource]) -> None:
+        """A folder that is not on this Mac is left out, in case one is made there later."""
+        known = self.settings.shared
+        refs = {each.ref for each in sources if not each.is_folder or Path(each.ref).is_dir()}
+        if new := sorted(refs.difference(known)):
+            self.configure(shared=(*known, *new)[-_MAX_SHARED:])
+
     def find(self, source: ModelSource) -> LocalCopy | None:
-        """The most complete copy of this revision, or of any if the source names none."""
-        copies = [
-            c for c in self.copies(source.ref) if source.revision in (None, c.source.revision)
-        ]
-        return max(copies, key=lambda copy: len(copy.held) / len(copy.manifest.files), default=None)
+        return most_complete(self.copies(source.ref), source)
 
     def resolve(self, ref: str) -> LocalCopy | None:
         """The copy that `ref` now refers to. Raises for a folder that holds no model."""

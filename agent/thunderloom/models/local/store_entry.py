@@ -45,8 +45,11 @@ class StoreEntry:
 
     def as_copy(self) -> LocalCopy:
         held = frozenset(file.name for file in self.manifest.files if self.checksum(file))
-        stored_s = (self.folder / _MANIFEST).stat().st_mtime
-        return LocalCopy(self.manifest, "store", self.folder, held, stored_s)
+        return LocalCopy(self.manifest, "store", self.folder, held, self.stored_s)
+
+    @property
+    def stored_s(self) -> float:
+        return (self.folder / _MANIFEST).stat().st_mtime
 
     def checksum(self, file: ModelFile) -> str | None:
         """The file's checksum, or None if the file is missing or no longer matches its seal."""
