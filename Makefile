@@ -8,7 +8,7 @@ BUNDLER := PYTHONPATH=packaging:$(APP_TOOLS) $(BIN)/python -m bundler
 
 .PHONY: run test sweep lint setup app check-app linux-app pins architectures check-install cabling
 .PHONY: coding-agents catalogue conformance real-configs check-upgrade pytest test-setup
-.PHONY: transfers soak recovery figures bench accuracy tour smoothness
+.PHONY: simulation links transfers soak recovery figures bench accuracy tour smoothness
 
 run: setup
 	@$(BIN)/thunderloom --local-nodes 2 --model smollm2-135m
@@ -113,9 +113,17 @@ transfers: setup
 soak: setup
 	$(BIN)/python -m tests.soak
 
+# 10,000 histories of commands, crashes and partitions, on the pure deployment rules.
+simulation: test-setup
+	$(BIN)/python -m tests.deploy.simulation 10000
+
 # Recovery times, for docs/dev/benchmarks.md.
 recovery: setup
 	$(BIN)/python -m tests.benchmarks.recovery
+
+# Encrypted links beside trusted ones, for docs/dev/benchmarks.md. It needs root on Linux.
+links: setup
+	$(BIN)/python -m tests.benchmarks.links
 
 # Start-up, idle cost and counted bytes, for docs/dev/benchmarks.md.
 figures: setup

@@ -1,21 +1,20 @@
 """`make recovery`: recovery times. It needs root on Linux, and an idle machine."""
 
+import argparse
 import asyncio
 import os
 import signal
-import sys
 import tempfile
 import time
 from collections import defaultdict
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
 
 from tests.soak.site import MEGABITS, site
-from tests.support.cluster import STORY, ask, deploy, eventually, is_alive, request_for, until
+from tests.support.cluster import STORY, ask, deploy, request_for, until
 from thunderloom.domain.plan import Plan
-from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.request import Finished, Interrupted, Token
 
 MODEL = "smollm2-135m"
@@ -28,8 +27,8 @@ class Faults:
 
     def __init__(self, place, client, deployment, undo):
         self._place, self._client, self._deployment, self._undo = place, client, deployment, undo
-        self._follower, self._leader = deployment.workers
-        (self._other,) = set(deployment.plan.nodes) - {deployment.coordinator}
+        self._follower, *_, self._leader = deployment.workers
+        self._other = min(set(deployment.plan.nodes) - {deployment.coordinator})
 
     async def move_the_boundary_by_five_layers(self):
         await self._apply("ash:0-19,birch:20-29")
@@ -67,6 +66,18 @@ class Faults:
     async def kill_the_coordinator(self):
         self._kill_agent(self._deployment.coordinator)
 
+    async def freeze_the_coordinator(self):
+        agent = self._place.agents[self._deployment.coordinator]
+        for pid in agent.pid, self._worker_on(self._deployment.coordinator).pid:
+            self._undo.callback(os.kill, pid, signal.SIGCONT)
+            os.kill(pid, signal.SIGSTOP)
+
+    async def cut_off_the_coordinator(self):
+        self._undo.enter_context(self._place.partitioned([self._deployment.coordinator]))
+
+    def _worker_on(self, name):
+        return next(each for each in self._deployment.workers if each.node == name)
+
     async def _apply(self, plan):
         await self._client.deploy(self._deployment.request(Plan.parse(plan)))
 
@@ -79,37 +90,32 @@ class Faults:
 async def disturbed(client, deployment, fault, expected):
     """Seconds, by what they measure."""
     found, times = {}, []
-    with suppress(ThunderloomError):
-        async for event in client.generate(deployment.id, request_for(STORY, **LENGTH)):
-            if isinstance(event, Token):
-                times.append(time.monotonic())
-                if len(times) == 10:
-                    injection = asyncio.create_task(fault())
-            elif isinstance(event, Interrupted):
-                found.setdefault("noticed", time.monotonic() - times[9])
-            elif isinstance(event, Finished):
-                assert event.result.token_ids == expected.token_ids
-                found["longest pause"] = max(later - then for then, later in pairwise(times))
+    async for event in client.generate(deployment.id, request_for(STORY, **LENGTH)):
+        if isinstance(event, Token):
+            times.append(time.monotonic())
+            if len(times) == 10:
+                injection = asyncio.create_task(fault())
+        elif isinstance(event, Interrupted):
+            found.setdefault("noticed", time.monotonic() - times[9])
+        elif isinstance(event, Finished):
+            assert event.result.token_ids == expected.token_ids
+            found["longest pause"] = max(later - then for then, later in pairwise(times))
     await injection
-    if "longest pause" not in found:
-        found["error"] = time.monotonic() - times[9]
-        await eventually(lambda: not any(is_alive(each.pid) for each in deployment.workers), 60)
-        found["workers gone"] = time.monotonic() - times[9]
     return found
 
 
-async def measure(place, runs, names):
+async def measure(place, runs, names, plan):
     def is_whole(status):
         are_there = all(node.online and not node.settings.paused for node in status.nodes)
         return are_there and all(each.state == "ready" for each in status.deployments)
 
     async with place.running() as client:
-        expected = await ask(client, await deploy(client, MODEL, PLAN), STORY, **LENGTH)
+        expected = await ask(client, await deploy(client, MODEL, plan), STORY, **LENGTH)
         for name in names:
             seconds = defaultdict(list)
             for _ in range(runs):
                 await until(client, is_whole, 120)
-                deployment = await deploy(client, MODEL, PLAN)
+                deployment = await deploy(client, MODEL, plan)
                 async with AsyncExitStack() as undo:
                     fault = getattr(Faults(place, client, deployment, undo), name)
                     found = await disturbed(client, deployment, fault, expected)
@@ -124,6 +130,10 @@ async def measure(place, runs, names):
 
 if __name__ == "__main__":
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    chosen = sys.argv[1:] or [name for name in vars(Faults) if not name.startswith("_")]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("faults", nargs="*", default=[n for n in vars(Faults) if n[0] != "_"])
+    parser.add_argument("--plan", default=PLAN, help="on the Macs ash, birch and cedar")
+    parser.add_argument("--runs", type=int, default=3)
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, site(Path(scratch)) as macs:
-        macs.hosts["laptop"].run(measure(macs, 3, chosen))
+        macs.hosts["laptop"].run(measure(macs, options.runs, options.faults, options.plan))

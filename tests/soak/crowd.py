@@ -7,12 +7,10 @@ from collections import Counter
 from contextlib import aclosing
 
 from tests.support.cluster import request_for
-from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.request import Finished, Interrupted, Token
 
 _SHARED = "The keeper climbed the stairs and lit the lamp. " * 12
 _SCHEMA = {"type": "array", "items": {"enum": ["ebb", "flood"]}, "minItems": 12, "maxItems": 12}
-_EXCUSES = {"unreachable", "busy"}
 
 
 async def questions(client, deployment, count):
@@ -39,7 +37,6 @@ async def questions(client, deployment, count):
 class Crowd:
     def __init__(self, client, deployment, questions, size):
         self.counts = Counter()
-        self.may_be_refused = False  # while the coordinator is lost
         self._client, self._deployment, self._questions = client, deployment, questions
         self._tokens = [0] * size
         self._news = asyncio.Event()
@@ -60,13 +57,7 @@ class Crowd:
             request, results = chance.choice(self._questions)
             request = request.model_copy(update={"id": uuid.uuid4().hex})
             tokens_left = chance.choice([*[None] * 7, chance.randrange(1, 20)])
-            try:
-                await self._ask(number, request, results, tokens_left)
-            except ThunderloomError as error:
-                if not (self.may_be_refused and error.code in _EXCUSES):
-                    raise
-                self.counts["refusals while the coordinator was lost"] += 1
-                await asyncio.sleep(1)
+            await self._ask(number, request, results, tokens_left)
 
     async def _ask(self, number, request, results, tokens_left):
         """The client disconnects after `tokens_left` tokens."""

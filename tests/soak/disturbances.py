@@ -22,13 +22,13 @@ class Disturbances:
         replicas = [[stage.nodes for stage in each.stages] for each in deployment.plan.replicas]
         await self._apply(deployment, replicas)
 
-    async def switch_plan(self, deployment):
+    async def switch_plan(self, deployment, at="laptop"):
         macs = self._chance.sample(MACS, len(MACS))
         replicas = [
             [[macs[int(place)] for place in stage] for stage in replica.split(",")]
             for replica in self._chance.choice(_SHAPES).split(";")
         ]
-        await self._apply(deployment, replicas)
+        await self._apply(deployment, replicas, at)
 
     async def free_a_mac(self, deployment):
         name = self._chance.choice(deployment.plan.nodes)
@@ -66,37 +66,54 @@ class Disturbances:
             await self._notices(deployment)
 
     async def kill_an_agent(self, deployment):
-        name = self._victim(deployment)
-        os.kill(self._site.agents[name].pid, signal.SIGKILL)
-        await self._site.agents[name].stop()
-        await self._is_missed(deployment, name)
-        await self._site.start(name)
+        await self._kill_agent(self._chance.choice(deployment.plan.nodes))
+
+    async def kill_the_coordinator(self, deployment):
+        await self._kill_agent(deployment.coordinator)
+
+    async def freeze_the_coordinator(self, deployment):
+        pid = self._site.agents[deployment.coordinator].pid
+        os.kill(pid, signal.SIGSTOP)
+        try:
+            await self._is_missed(deployment.coordinator)
+        finally:
+            os.kill(pid, signal.SIGCONT)
 
     async def drop_packets(self, deployment):
-        name = self._victim(deployment)
+        name = self._chance.choice(deployment.plan.nodes)
         with self._site.hosts[name].dropping_packets("lan", MEGABITS):
-            await self._is_missed(deployment, name)
+            await self._is_missed(name)
 
-    def _victim(self, deployment):
-        """Mostly one that the replies can do without."""
-        others = [name for name in deployment.plan.nodes if name != deployment.coordinator]
-        spared = others and self._chance.random() < 0.8
-        name = self._chance.choice(others) if spared else deployment.coordinator
-        self._crowd.may_be_refused = not spared
-        return name
+    async def partition(self, deployment):
+        """The coordinator is on the far side, and sometimes gets a command there."""
+        others = [name for name in MACS if name != deployment.coordinator]
+        far = [deployment.coordinator, *self._chance.sample(others, self._chance.randrange(2))]
+        with self._site.partitioned(far):
+            for name in far:
+                await self._is_missed(name)
+            if self._chance.random() < 0.5:
+                await self._apply(deployment, [[far[:1]]], at=far[-1])
 
-    async def _is_missed(self, deployment, name):
+    async def race_commands(self, deployment):
+        await asyncio.gather(*(self.switch_plan(deployment, at=name) for name in self._site.hosts))
+
+    async def _kill_agent(self, name):
+        os.kill(self._site.agents[name].pid, signal.SIGKILL)
+        await self._site.agents[name].stop()
+        await self._is_missed(name)
+        await self._site.start(name)
+
+    async def _is_missed(self, name):
         await self._client.wait_for(lambda status: not status.node(name).online)
-        if name != deployment.coordinator:
-            await self._runs_without(name)
+        await self._runs_without(name)
 
     async def _runs_without(self, name):
         await self._until(lambda now: now.state == "ready" and name not in now.plan.nodes)
         await self._crowd.all_go_on()
 
-    async def _apply(self, deployment, replicas):
+    async def _apply(self, deployment, replicas, at="laptop"):
         plan = Plan.parse(";".join(map(self._cut, replicas)))
-        await self._client.deploy(deployment.request(plan))
+        await self._site.ask(at, lambda client: client.deploy(deployment.request(plan)))
 
     def _cut(self, stages):
         layers, chance = TINY_LLAMA["num_hidden_layers"], self._chance

@@ -32,7 +32,7 @@ class Site:
             await asyncio.gather(*map(self.start, self.hosts))
             async with Client(self.hosts["laptop"].home) as client:
                 for number, name in enumerate(MACS, 1):
-                    code = await asyncio.to_thread(self.hosts[name].run, self._code(name))
+                    code = (await self.ask(name, Client.status)).pairing_code
                     await client.pair(f"10.88.0.{number}", code)
                 await until(client, lambda status: len(status.links) >= len(MACS) * 4, 120)
                 yield client
@@ -48,9 +48,28 @@ class Site:
                     found.add(process.pid)
         return found
 
-    async def _code(self, name):
-        async with Client(self.hosts[name].home) as client:
-            return (await client.status()).pairing_code
+    async def ask(self, name, call):
+        """The result of `call(client)`, with a client of that Mac's own."""
+
+        async def at_that_mac():
+            async with Client(self.hosts[name].home) as client:
+                return await call(client)
+
+        return await asyncio.to_thread(self.hosts[name].run, at_that_mac())
+
+    @contextmanager
+    def partitioned(self, side):
+        """The Macs in `side` reach each other, and none of the rest."""
+        addresses = {name: f"10.88.0.{number}" for number, name in enumerate(self.hosts, 1)}
+        cuts = [(a, b) for a in addresses for b in addresses if (a in side) != (b in side)]
+        nowhere = "lladdr", "02:00:00:00:00:00", "dev", "lan"  # so that nothing is told
+        for name, other in cuts:
+            self.hosts[name].ip("neighbour", "replace", addresses[other], *nowhere)
+        try:
+            yield
+        finally:
+            for name, other in cuts:
+                self.hosts[name].ip("neighbour", "delete", addresses[other], "dev", "lan")
 
 
 @contextmanager

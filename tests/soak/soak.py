@@ -10,9 +10,10 @@ import psutil
 
 from tests.soak.crowd import Crowd, questions
 from tests.soak.disturbances import Disturbances
-from tests.soak.site import site
+from tests.soak.site import MACS, site
 from tests.support.cluster import deploy, eventually
 from thunderloom.domain.units import MB
+from thunderloom.protocol.client import Client
 
 HANG_S = 200
 # A Mac's size goes up and down with the coordinator's role, which brings a history of samples and
@@ -48,7 +49,6 @@ async def _soak(place, model, kinds, clients, seed):
                     raise AssertionError(
                         f"It hangs: {(await client.status()).deployments}"
                     ) from None
-                crowd.may_be_refused = False
                 for agent in place.agents.values():
                     process = psutil.Process(agent.pid)
                     sizes[agent.pid].append((process.memory_info().rss, process.num_fds()))
@@ -73,7 +73,13 @@ async def _settled(place, client, crowd):
         workers = {worker.pid for each in status.deployments for worker in each.workers}
         agents = {agent.pid for agent in place.agents.values()}
         if is_whole(status) and place.processes() == workers | agents:
-            return status.deployments[0]
+            views = [await place.ask(name, Client.status) for name in MACS]
+            if {_identity(view) for view in views} == {_identity(status)}:
+                return status.deployments[0]
+
+
+def _identity(status):
+    return tuple((each.id, each.epoch, each.coordinator, each.plan) for each in status.deployments)
 
 
 def _growth(sizes, laptop, clients):
