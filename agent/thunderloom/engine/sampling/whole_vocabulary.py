@@ -50,7 +50,7 @@ def _draw_within(weights: mx.array, nucleus: mx.array, names: Sequence[str]) -> 
     tokens, rows = np.zeros(len(names), np.uint32), np.arange(len(names))
     sums = weights.sum(axis=-1)
     for attempt in count():
-        drawn = _draw(weights, sums, [f"{names[row]}:{attempt}" for row in rows])
+        drawn = _draw(weights, sums, [f"{names[row]}:{attempt}" for row in rows.tolist()])
         weights = weights * (weights > pick(weights.flatten(1), drawn)[:, None, None])
         sums = weights.sum(axis=-1)
         (again,) = np.nonzero(np.array(sums.sum(axis=-1) >= nucleus))  # never for a row of NaN
