@@ -83,9 +83,9 @@ class Application(QApplication):
         """Never during a reply: the new app would cut it short by replacing the agent."""
         window = self._window
         if window and window.state.installation.is_replaced and not window.isVisible():
-            state, typed = window.state, window.chat.composer.field.toPlainText()
-            is_busy = state.conversation.reply or not state.agent.status.is_idle
-            if not (typed or is_busy or state.agent.temporary):
+            state = window.state
+            is_busy = state.replies.running or not state.agent.status.is_idle
+            if not (is_busy or state.agent.temporary):
                 self._relaunch()
 
 

@@ -59,6 +59,8 @@ def _texts(component: _Component) -> list[str]:
         return component.texts
     if "Apache" in component.licence:
         return _read([ROOT / "LICENSE"])
+    if (own := PACKAGING / "missing-licences" / f"{component.name}.txt").exists():
+        return _read([own])
     if component.licence == "blessing":
         return [_SQLITE]
     raise BuildError(f"{component.name} comes with no licence text. Add it in {__name__}.")

@@ -1,68 +1,13 @@
-"""The chat store, stored preferences and exports."""
+"""Stored preferences and exports."""
 
 import errno
 import os
-import sqlite3
 from contextlib import closing
 
-import pytest
-
 from tests.app.driving import until
-from thunderloom.domain.problem import ThunderloomError
-from thunderloom.protocol.migrations import CHAT_STEPS
 from thunderloom_app.state.background import BackgroundRunner
-from thunderloom_app.state.chat.chat import Chat, ChatSettings, ChatTurn
-from thunderloom_app.state.chat.store import ChatStore
 from thunderloom_app.state.files import StoredFile, export
 from thunderloom_app.state.settings.preferences import Preferences
-
-
-def chat_about(text):
-    reply = ChatTurn(role="assistant", text="Yes.", reasoning="Hm.\n\nSo.", model="org/name")
-    return Chat(
-        settings=ChatSettings(system_prompt="Agree."),
-        turns=(ChatTurn(role="user", text=text), reply),
-    )
-
-
-def test_chats_come_back_whole_and_are_found_by_every_word(tmp_path):
-    store = ChatStore(tmp_path / "chats.sqlite")
-    old, new = chat_about("100% of the Straße"), chat_about("100 of them")
-    store.save(old, now_s=1)
-    store.save(new, now_s=2)
-    assert store.load(old.id) == old
-    assert [entry.id for entry in store.search()] == [new.id, old.id]
-    assert [entry.id for entry in store.search("STRASSE yes")] == [old.id]
-    assert [entry.id for entry in store.search("%")] == [old.id]
-    assert (tmp_path / "chats.sqlite").stat().st_mode & 0o077 == 0
-
-
-def test_a_deleted_chat_leaves_no_trace_in_the_file(tmp_path):
-    store, chat = ChatStore(tmp_path / "chats.sqlite"), chat_about("my secret")
-    store.save(chat, now_s=1)
-    store.delete(chat.id)
-    assert b"my secret" not in (tmp_path / "chats.sqlite").read_bytes()
-
-
-@pytest.mark.parametrize(
-    ("script", "message"),
-    [
-        (f"PRAGMA user_version = {len(CHAT_STEPS) + 1}", "newer"),
-        ("CREATE TABLE recipes (name)", "damaged"),
-        (None, "damaged"),
-    ],
-)
-def test_a_newer_or_damaged_history_is_refused_and_left_alone(tmp_path, script, message):
-    path = tmp_path / "chats.sqlite"
-    if script:
-        with closing(sqlite3.connect(path)) as database:
-            database.executescript(script)
-    else:
-        path.write_bytes(b"not a database" * 100)
-    before = path.read_bytes()
-    with pytest.raises(ThunderloomError, match=f"(is|by a) {message}"):
-        ChatStore(path).save(chat_about("anything"), now_s=1)
-    assert path.read_bytes() == before
 
 
 def test_newer_preferences_are_reported_and_left_alone(qapp, tmp_path):
@@ -101,10 +46,3 @@ def test_an_export_to_a_full_disk_leaves_the_old_file(qapp, tmp_path, monkeypatc
         until(lambda: problems)
     assert "No space left" in problems[0].cause
     assert {each.name: each.read_text() for each in tmp_path.iterdir()} == {"chat.md": "Old"}
-
-
-def test_a_chat_exports_as_markdown():
-    assert chat_about("Is it?").as_markdown() == (
-        "# Is it?\n\n## System\n\nAgree.\n\n## You\n\nIs it?\n\n"
-        "## name\n\n> Hm.\n> \n> So.\n\nYes.\n"
-    )

@@ -33,6 +33,7 @@ from thunderloom.protocol.migrations import migrate_json
 from thunderloom.protocol.stored import read_stored
 from thunderloom.store import transfer_manager
 from thunderloom_app.state.app_state import AppState
+from thunderloom_app.state.chat.archive import read_archive
 from thunderloom_app.state.chat.store import ChatStore
 from thunderloom_app.state.planner.planner import PlannerFile
 from thunderloom_app.state.settings.preferences import Preferences, SavedPlans, WindowLayout
@@ -97,7 +98,7 @@ def test_every_versioned_format_has_a_sample():
         for path in Path(package.__file__).parent.rglob("*.py")
     )
     declared = sum(len(re.findall(r"^ +version: Literal\[", text, re.M)) for text in sources)
-    assert declared == len(FORMATS) + 1  # a cluster file's sample is inside planner.json
+    assert declared == len(FORMATS) + 2  # a cluster file, inside planner.json, and chat-export.json
 
 
 def test_the_chats_keep_every_value_and_are_found(home):
@@ -108,7 +109,34 @@ def test_the_chats_keep_every_value_and_are_found(home):
     assert [entry.id for entry in store.search()] == list(bodies)
     assert [entry.title for entry in store.search("rayleigh")] == ["Warum ist der Himmel blau?"]
     for chat_id, body in bodies.items():
-        assert not lost(json.loads(body), store.load(chat_id))
+        assert_opens_whole(json.loads(body), store.load(chat_id))
+
+
+def test_a_chat_that_was_exported_as_json_is_imported_whole(home, tmp_path):
+    with closing(sqlite3.connect(home.path / "chats.sqlite")) as database:
+        bodies = database.execute("SELECT body FROM chats").fetchall()  # as they were exported
+    for (body,) in bodies:
+        (path := tmp_path / "chat.json").write_text(body)
+        assert_opens_whole(json.loads(body), *read_archive(path).chats)
+
+
+def test_an_export_of_all_chats_keeps_every_value():
+    path = SAMPLES / "chat-export.json"
+    assert not lost(json.loads(path.read_bytes()), read_archive(path))
+
+
+def assert_opens_whole(document, chat):
+    """A reply's other alternatives are now its versions, in the same order."""
+    assert not lost({"id": document["id"], "settings": document["settings"]}, chat)
+    for old, shown in zip(document["turns"], chat.turns, strict=True):
+        at, versions = old["position"], chat.versions(shown.parent)
+        assert versions[at] == shown
+        for each, version in zip(
+            [*old["others"][:at], old, *old["others"][at:]], versions, strict=True
+        ):
+            assert not lost(
+                {k: v for k, v in each.items() if k not in ("others", "position")}, version
+            )
 
 
 def test_the_journal_keeps_every_event(home):

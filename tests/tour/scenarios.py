@@ -23,6 +23,7 @@ from tests.support.fake_hub import TOKEN, serving_hub
 from tests.support.fake_mac_cluster import agents_on, macs, mesh
 from tests.support.separate_disks import three_macs
 from tests.support.tokenizer_files import write_tokenizer
+from tests.tour.chat import chat
 from tests.tour.steps import menu_bar, open_window, screens, sheets, title
 from thunderloom.domain.cluster_file import ClusterFile
 from thunderloom.domain.sampling import Sampling
@@ -196,7 +197,7 @@ def self_test(folder):
         yield "sheet-self-test-done", sheet(window)
 
 
-SCENARIOS = self_test, unconnected, two_macs, downloads, planner, thunderbolt
+SCENARIOS = self_test, unconnected, chat, two_macs, downloads, planner, thunderbolt
 
 
 def _chatting(window):

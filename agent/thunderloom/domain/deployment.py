@@ -112,6 +112,7 @@ class PlanOffer(Frozen):
 class Deployment(DeploymentSpec):
     state: DeploymentState
     sources: tuple[ModelSource, ...] = ()  # what it reads; during a change, old and new revisions
+    sees_pictures: bool = False
     workers: tuple[WorkerStatus, ...]
     transports: tuple[Transport, ...] = ()  # one for each replica of several nodes
     tallies: tuple[EngineStats, ...] = ()  # one for each replica that has run a step

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, Field, JsonValue, model_validator
 from pydantic_core import to_json
 
 from thunderloom.domain.base import Frozen
+from thunderloom.domain.picture import MAX_PICTURES, Picture
 from thunderloom.domain.plan import Plan
 from thunderloom.domain.problem import Problem
 from thunderloom.domain.sampling import Sampling
@@ -69,6 +70,7 @@ class ToolCallDelta(Frozen):
 class Message(Frozen):
     role: Literal["system", "user", "assistant", "tool"]
     content: str = ""
+    images: tuple[Picture, ...] = ()
     reasoning: str = ""  # an assistant's
     tool_calls: tuple[ToolCall, ...] = ()  # an assistant's
     tool_call_id: str | None = None  # the call that a tool's message answers
@@ -100,6 +102,10 @@ class Request(Frozen):
         texts = (len(message.content) + len(message.reasoning) for message in self.messages)
         return len(self.prompt or "") + sum(texts) + sum(len(to_json(p)) for p in structured if p)
 
+    @property
+    def pictures(self) -> list[Picture]:
+        return [picture for message in self.messages for picture in message.images]
+
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         if bool(self.messages) == (self.prompt is not None):
@@ -112,6 +118,12 @@ class Request(Frozen):
         can_continue = last and last.role == "assistant" and not last.tool_calls
         if self.continue_final_message and (self.must_call_tool or not can_continue):
             raise ValueError("messages must end with an assistant's text, and require no call")
+        if len(self.pictures) > MAX_PICTURES:
+            raise ValueError(f"a request takes at most {MAX_PICTURES} pictures")
+        if any(
+            message.images and message.role in ("system", "assistant") for message in self.messages
+        ):
+            raise ValueError("only a user's message or a tool's result can have pictures")
         if self.reasoning_budget and self.sampling.num_beams > 1:
             raise ValueError("reasoning_budget cannot be kept in a beam search")
         return self

@@ -6,9 +6,13 @@ from thunderloom.domain.deployment import DeployRequest
 from thunderloom.protocol.home import Home
 from thunderloom_app.state.agent import AgentState
 from thunderloom_app.state.background import BackgroundRunner, Problems
+from thunderloom_app.state.chat.attaching import Attacher
 from thunderloom_app.state.chat.conversation import Conversation
 from thunderloom_app.state.chat.history import ChatHistory
+from thunderloom_app.state.chat.meter import ContextMeter
+from thunderloom_app.state.chat.replies import Replies
 from thunderloom_app.state.chat.store import ChatStore
+from thunderloom_app.state.chat.transfer import ChatTransfer
 from thunderloom_app.state.cluster.activity import ActivityState
 from thunderloom_app.state.cluster.offers import Offers
 from thunderloom_app.state.cluster.sharing import MacSharing
@@ -62,9 +66,13 @@ class AppState:
         self.profiles = ProfileRunner(self.agent)
         self.adviser = PlanAdviser(self.agent, self.deployments, self.profiles, background)
         self.history = ChatHistory(background, ChatStore(home.path / "chats.sqlite"))
+        self.replies = Replies(self.agent, self.deployments, self.history)
         self.conversation = Conversation(
-            self.agent, self.deployments, self.history, self.preferences.value.chat
+            self.deployments, self.history, self.replies, self.preferences
         )
+        self.context_meter = ContextMeter(self.agent, self.conversation)
+        self.attacher = Attacher(background, self.conversation)
+        self.chat_transfer = ChatTransfer(background, self.history, self.preferences)
         self._pending_request: DeployRequest | None = None
         self.agent.connected.connect(self._choose_model)
         self.plan_draft.spec_read.connect(lambda model: self.preferences.update(model=model))
@@ -74,6 +82,7 @@ class AppState:
     def start(self) -> None:
         self.agent.start()
         self.history.search("")
+        self.conversation.start()
         self.installation.start()
 
     def run_model(self, model: str, *, spread: bool = False) -> None:
@@ -85,7 +94,7 @@ class AppState:
             self._choose_model()
 
     def close(self) -> None:
-        self.conversation.interrupt()
+        self.history.save()
         self.background.close()
 
     def _choose_model(self) -> None:

@@ -25,6 +25,8 @@ class _CommandSpec:
 class Command(Enum):
     NEW_CHAT = _CommandSpec("New Chat", _Key.New, "compose")
     EXPORT_CHAT = _CommandSpec("Export Chat…", "Ctrl+Shift+E", "export")
+    EXPORT_CHATS = _CommandSpec("Export All Chats…")
+    IMPORT_CHATS = _CommandSpec("Import Chats…")
     EXPORT_METRICS = _CommandSpec("Export Measurements…", icon="export")
     EXPORT_DIAGNOSTICS = _CommandSpec("Export Diagnostics…")
     CLOSE = _CommandSpec("Close Window", "Ctrl+W")
@@ -47,6 +49,7 @@ class Command(Enum):
     SHOW_API = _CommandSpec("API", "Ctrl+5")
     SHOW_ACTIVITY = _CommandSpec("Activity", "Ctrl+6")
     SHOW_CHAT = _CommandSpec("Show Chat", "Ctrl+Alt+0", checkable=True)
+    FILL_WINDOW = _CommandSpec("Chat Fills the Window", "Ctrl+Shift+0", "expand", checkable=True)
     FOLLOW_ADVICE = _CommandSpec("Follow the Advice")
     PAUSE_PLOTS = _CommandSpec("Pause Plots", "Ctrl+Shift+P", "pause", checkable=True)
     WHOLE_HISTORY = _CommandSpec("Show the Plots' Whole History", "Ctrl+Shift+H", "history")
@@ -104,13 +107,22 @@ class Command(Enum):
     SEND = _CommandSpec("Send", icon="send")
     STOP_REPLY = _CommandSpec("Stop Reply", "Ctrl+.", "stop")
     REGENERATE = _CommandSpec("Regenerate Reply", "Ctrl+R", "refresh")
+    CONTINUE_REPLY = _CommandSpec("Continue Reply", "Ctrl+Shift+R")
+    ATTACH = _CommandSpec("Attach Files…", "Ctrl+Shift+U", "attach")
+    DELETE_MESSAGE = _CommandSpec("Delete Last Message")
     EDIT_MESSAGE = _CommandSpec("Edit Last Message", "Ctrl+E")
     COPY_REPLY = _CommandSpec("Copy Last Reply", "Ctrl+Shift+C")
-    PREVIOUS_ALTERNATIVE = _CommandSpec("Previous Alternative", "Ctrl+Alt+[")
-    NEXT_ALTERNATIVE = _CommandSpec("Next Alternative", "Ctrl+Alt+]")
+    PREVIOUS_VERSION = _CommandSpec("Previous Version", "Ctrl+Alt+[")
+    NEXT_VERSION = _CommandSpec("Next Version", "Ctrl+Alt+]")
     CHAT_SETTINGS = _CommandSpec("System Prompt and Sampling…", "Ctrl+I", "sliders")
     HISTORY = _CommandSpec("Chat History", _Key.Find, "history", checkable=True)
-    DELETE_CHAT = _CommandSpec("Delete Chat…", icon="trash")
+    LENGTHEN_CONTEXT = _CommandSpec("Use a Longer Context")
+    LEAVE_OUT = _CommandSpec("Leave Out Old Messages")
+    INCLUDE_ALL = _CommandSpec("Include Old Messages")
+    RENAME_CHAT = _CommandSpec("Rename Chat…")
+    PIN_CHAT = _CommandSpec("Pin Chat", checkable=True)
+    DELETE_CHAT = _CommandSpec("Delete Chat", icon="trash")
+    UNDO_DELETE = _CommandSpec("Undo Delete", "Ctrl+Shift+T")
 
     SERVE_API = _CommandSpec("Serve the APIs", checkable=True)
     ALLOW_NETWORK = _CommandSpec("Allow Other Computers", checkable=True)
@@ -157,6 +169,7 @@ class Submenu(Enum):
     TOPOLOGY = "Topology"
     BITS = "Precision"
     CHAT_MODEL = "Chat With"
+    CHAT_PRESET = "Use Preset"
     DEFAULT_MODEL = "Default Model"
     AGENT_SETTINGS = "Copy Settings For"
     LATENCY_PLOT = "Latency Plot"

@@ -8,9 +8,11 @@ import pytest
 from PySide6.QtGui import QGuiApplication
 
 from tests.app.driving import choose, click, press, send_message, sheet, until, visible_text
+from thunderloom.domain.deployment import DeployRequest
 from thunderloom.domain.plan import Plan
 from thunderloom.domain.sampling import Sampling
 from thunderloom_app.state.chat.chat import ChatSettings
+from thunderloom_app.state.chat.prompt import reply_request
 from thunderloom_app.state.chat.store import ChatStore
 from thunderloom_app.views.commands import Command, Submenu
 
@@ -58,21 +60,24 @@ def test_settings_are_checked_and_then_shape_the_reply(window, conversation):
     press(settings, "Save")
     reply = exchange(window, "Hello")
     assert "3 tokens · reached the length limit" in visible_text(window.chat.transcript)
-    assert window.chat.context.text().startswith(f"{reply.prompt_tokens + 3} of ")
-    assert conversation.chat.request().messages[0].content == "Be brief."
-    assert conversation.chat.request().thinking is False
+    request = reply_request(conversation.chat, reply, sees_pictures=False)
+    assert (request.messages[0].content, request.thinking) == ("Be brief.", False)
+    assert "System prompt: Be brief." in visible_text(window.chat)
+    window.commands[Command.NEW_CHAT].trigger()
+    assert conversation.chat.settings == ChatSettings()
 
 
 def test_the_chat_continues_from_the_alternative_shown(window, conversation, cluster):
     sampling = Sampling(seed=1, temperature=5, max_tokens=4, num_sequences=3, logprobs=2)
     conversation.configure(ChatSettings(sampling=sampling))
-    first, second, _ = exchange(window, "Hello").alternatives
+    parent = exchange(window, "Hello").parent
+    first, second, _ = conversation.chat.versions(parent)
     assert first.text != second.text
     *_, view = window.chat.transcript.turns.rows.values()
     click(view.probabilities_toggle)
     click(view.pager.forward)
-    assert "Alternative 2 of 3" in visible_text(view)
-    assert conversation.chat.request().messages[-1].content == second.text
+    assert "Version 2 of 3" in visible_text(view)
+    assert conversation.chat.turns[-1] == second
     rows = view.probabilities.list
     assert rows.count() == 4
     assert f"id {second.logprobs[0].id}\n" in rows.item(0).text()
@@ -84,11 +89,12 @@ def test_stopping_among_alternatives_keeps_those_already_generated(window, conve
     sampling = Sampling(min_tokens=30, max_tokens=30, num_sequences=16)
     conversation.configure(ChatSettings(sampling=sampling))
     send_message(window, "Hello")
-    until(lambda: conversation.chat.turns[-1].others)
+    until(lambda: len(conversation.chat.all_turns) > 2)
     click(window.chat.composer.stop)
     reply = last_reply(window)
-    assert (reply.position, reply.finish_reason) == (0, "max_tokens")
-    assert all(each.completion_tokens and each.finish_reason for each in reply.alternatives)
+    versions = conversation.chat.versions(reply.parent)
+    assert (reply, reply.finish_reason) == (versions[0], "max_tokens")
+    assert all(each.completion_tokens and each.finish_reason for each in versions)
 
 
 def test_a_beam_search_shows_progress_and_can_be_stopped(window, conversation):
@@ -110,18 +116,58 @@ def test_a_running_card_counts_what_its_worker_holds(window, conversation):
     assert window.state.plan_draft.placement.request.concurrency == 4
 
 
-def test_editing_replaces_what_followed_and_regenerating_replaces_the_reply(window, conversation):
+def test_editing_and_regenerating_add_versions(window, conversation):
     exchange(window, "One")
     exchange(window, "Two")
-    click(next(iter(window.chat.transcript.turns.rows.values())).edit)
+    original = conversation.chat.turns
+    message = window.chat.transcript.turns.rows[0, "user"]
+    click(message.edit)
     assert window.chat.composer.field.toPlainText() == "One"
     reply = exchange(window, "Three")
     window.commands[Command.REGENERATE].trigger()
     assert conversation.reply is not None
     assert last_reply(window).text == reply.text
     assert [turn.text for turn in conversation.chat.turns] == ["Three", reply.text]
+    assert len(conversation.chat.versions(reply.parent)) == 2
     window.commands[Command.COPY_REPLY].trigger()
     assert QGuiApplication.clipboard().text() == reply.text
+    click(message.pager.back)
+    assert conversation.chat.turns == original
+
+
+def test_a_reply_that_reached_its_limit_is_continued(window, conversation):
+    first = exchange(window, "Hello")
+    press(window.chat.transcript, "Continue")
+    whole = last_reply(window)
+    assert (whole.id, whole.completion_tokens) == (first.id, 8)
+    assert whole.text[: len(first.text)] == first.text != whole.text
+
+
+def test_a_full_context_offers_to_leave_out_old_messages_or_to_grow(window, tiny_model):
+    state, composer, meter = window.state, window.chat.composer, window.state.context_meter
+    state.deployments.deploy(DeployRequest(model=str(tiny_model), context_tokens=256))
+    until(lambda: meter.usage and meter.usage.context_tokens == 256)
+    state.conversation.configure(BRIEF)
+    exchange(window, "word " * 120)
+    composer.field.setPlainText("word " * 120)
+    until(
+        lambda: (
+            "has filled the context" in visible_text(window.chat) and not meter.usage.is_estimate
+        )
+    )
+    assert not composer.send.isEnabled()
+    click(window.chat.offers.leave_out)
+    until(lambda: "no longer sees the messages above" in visible_text(window.chat.transcript))
+    counted = until(lambda: not meter.usage.is_estimate and meter.usage.tokens)
+    click(composer.send)
+    assert last_reply(window).prompt_tokens == pytest.approx(counted, abs=2)
+
+    press(window.chat.transcript, "Include")
+    press(window.chat.offers, "Use 512")
+    until(lambda: meter.usage and meter.usage.context_tokens == 512)
+    assert exchange(window, "More").prompt_tokens > 256
+    state.deployments.stop(state.conversation.deployment)
+    until(lambda: "is not running" in visible_text(window.chat.offers))
 
 
 def test_stop_keeps_the_text_so_far(window, conversation):
@@ -132,33 +178,16 @@ def test_stop_keeps_the_text_so_far(window, conversation):
     assert reply.finish_reason == "cancelled"
 
 
-def test_history_is_searched_reopened_and_deleted(window, conversation):
-    history, listing = window.state.history, window.chat.history_list
-    for text in ("About Äpfel", "About pears"):
-        exchange(window, text)
-        window.commands[Command.NEW_CHAT].trigger()
-        conversation.configure(BRIEF)
-    window.commands[Command.HISTORY].trigger()
-    until(lambda: listing.list.count() == 2)
-    listing.search.setText("äpfel")
-    until(lambda: listing.list.count() == 1)
-    listing.list.activated.emit(listing.list.model().index(0, 0))
-    until(lambda: conversation.chat.title == "About Äpfel")
-
-    window.commands[Command.DELETE_CHAT].trigger()
-    press(sheet(window), "Delete")
-    listing.search.clear()
-    until(lambda: [entry.title for entry in history.entries] == ["About pears"])
-    assert conversation.chat.turns == ()
-
-
 def test_the_chat_picks_one_of_several_deployed_models(window, conversation, tiny_model, tmp_path):
     second, deployments = shutil.copytree(tiny_model, tmp_path / "second"), window.state.deployments
     window.state.run_model(str(second))
     until(lambda: [deployment.state for deployment in deployments.all] == ["ready", "ready"])
     assert exchange(window, "One").model == str(second)
+    deployments.activate(str(tiny_model))
+    assert exchange(window, "Two").model == str(second)
     choose(window, Submenu.CHAT_MODEL, tiny_model.name)
-    assert exchange(window, "Two").model == str(tiny_model)
+    assert exchange(window, "Three").model == str(tiny_model)
+    assert "second · " in visible_text(window.chat.transcript)
     click(window.placement.toolbar.stop)
     until(lambda: [deployment.model for deployment in deployments.all] == [str(tiny_model)])
 

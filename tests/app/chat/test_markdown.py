@@ -9,10 +9,11 @@ from PySide6.QtGui import QGuiApplication
 
 from tests.app.driving import click, until
 from tests.benchmarks.window.replies import block
+from tests.support.chats import chat_of
 from thunderloom.protocol.home import Home
 from thunderloom_app.state.app_state import AppState
-from thunderloom_app.state.chat.chat import Chat, ChatTurn
 from thunderloom_app.state.chat.markdown import Code, MarkdownStream, Prose
+from thunderloom_app.state.chat.maths import FORMULA_TAG
 from thunderloom_app.views.chat.markdown_view import MarkdownView
 from thunderloom_app.views.controls.label import Label, plain_tooltip
 from thunderloom_app.views.window.main_window import MainWindow
@@ -122,14 +123,48 @@ def test_the_chat_scrolls_with_a_reply_only_if_it_is_at_the_bottom(qtbot):
     conversation, bar = state.conversation, window.chat.transcript.scroll_bar
 
     def grow(paragraphs):
-        reply, end = ChatTurn(role="assistant", text="Words.\n\n" * paragraphs), bar.maximum()
-        conversation.chat = conversation.chat.with_turns(ChatTurn(role="user", text="Hi"), reply)
-        conversation.changed.emit()
+        reply, end = chat.turns[-1].changed(text="Words.\n\n" * paragraphs), bar.maximum()
+        state.history.put(chat.with_turn(reply))
         until(lambda: bar.maximum() > end and not window.chat.transcript.is_behind)
 
-    conversation.open(Chat())
+    conversation.open(chat := chat_of("Hi", ""))
     grow(80)
     assert bar.value() == bar.maximum()
     bar.setValue(100)
     grow(160)
     assert bar.value() == 100
+
+
+@pytest.mark.parametrize(
+    ("text", "formulas"),
+    [
+        (r"So $a_1 * b_2$ and \(\frac{1}{2}\).", [("", "a_1 * b_2"), ("", r"\frac{1}{2}")]),
+        ("Thus:\n\\[\na\n- b\n=\nc\n\\]\nDone.", [(" display", "a\n- b\n=\nc")]),
+        ("1. First\n   $$\n   x < 2\n   $$", [(" display", "x &lt; 2")]),
+        (r"$$a$$ or \[b^2\] here", [(" display", "a"), (" display", "b^2")]),
+        (r"It costs $5 or $10, see \[1\], `$x$` and <formula>x</formula>.", []),
+    ],
+)
+def test_maths_is_found_with_its_backslashes(text, formulas):
+    markup = "".join(segment.html for segment in MarkdownStream().segments(text))
+    assert FORMULA_TAG.findall(markup) == formulas
+
+
+def test_maths_is_drawn_and_what_cannot_be_is_left_as_it_was_written(qtbot):
+    qtbot.addWidget(view := MarkdownView())
+    view.text.set_text(r"Half is $\frac{1}{2}$, not $\frac{$.")
+    until(lambda: not view.is_behind)
+    (prose,) = view.rows.values()
+    assert prose.toPlainText().strip() == "Half is \N{OBJECT REPLACEMENT CHARACTER}, not \\frac{."
+
+
+def test_a_narrow_table_keeps_its_words_whole_and_its_borders(qtbot):
+    qtbot.addWidget(view := MarkdownView())
+    view.setFixedWidth(120)
+    view.show()
+    view.text.set_text("| Extraordinarily | Incomprehensible |\n|---|--:|\n| a | 1 |\n")
+    (prose,) = view.rows.values()
+    until(lambda: prose.horizontalScrollBar().maximum() > 0)
+    table = prose.document().rootFrame().childFrames()[0]
+    left, right = (table.cellAt(1, column).format().toTableCellFormat() for column in (0, 1))
+    assert right.rightBorder() == left.rightBorder() == 1

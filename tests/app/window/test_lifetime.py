@@ -71,13 +71,11 @@ def test_the_model_the_chat_and_the_plots_survive_a_killed_window(running, clust
     state = window.state
     until(lambda: state.metrics.timeline and len(state.metrics.timeline.series))
     until(lambda: "Model ready" in [event.title for event in state.activity.events])
-    until(lambda: not state.deployments.active.is_answering)
     assert state.deployments.active.workers == workers
-    window.commands[Command.HISTORY].trigger()
-    listing = window.chat.history_list.list
-    until(listing.count)
-    listing.activated.emit(listing.model().index(0, 0))
-    question, reply = until(lambda: state.conversation.chat.turns)
+    until(lambda: state.conversation.reply and state.conversation.reply.new_tokens)
+    state.conversation.stop()
+    until(lambda: not state.conversation.chat.pending)
+    question, reply = state.conversation.chat.turns
     assert (question.text, reply.text[: len(so_far)]) == ("Go on", so_far)
 
 

@@ -9,6 +9,7 @@ from PySide6.QtCore import QPoint, QTimer
 
 from tests.app.driving import until
 from tests.benchmarks.window.replies import SHAPES, block
+from tests.support.chats import chat_of
 from tests.support.specs import make_node
 from thunderloom.domain.node import Load
 from thunderloom.domain.status import Status
@@ -16,7 +17,7 @@ from thunderloom.protocol.home import Home
 from thunderloom_app.state import background
 from thunderloom_app.state.agent import _without_load
 from thunderloom_app.state.chat import markdown
-from thunderloom_app.state.chat.chat import Chat, ChatTurn
+from thunderloom_app.state.chat.chat import Chat
 from thunderloom_app.state.chat.markdown_cuts import MAX_PIECE_CHARACTERS
 from thunderloom_app.views.chat import highlighting
 from thunderloom_app.views.chat.markdown_view import MarkdownView
@@ -53,8 +54,7 @@ def test_the_work_for_a_token_does_not_grow_with_the_reply(qtbot, monkeypatch, s
 def test_a_long_chat_is_built_only_as_far_as_it_is_read_and_leaves_nothing_behind(open_window):
     window = open_window(Home.default(), connect=False)
     conversation, transcript = window.state.conversation, window.chat.transcript
-    turns = ChatTurn(role="user", text="Hi"), ChatTurn(role="assistant", text="Many words. " * 150)
-    conversation.open(Chat(turns=turns * 500))
+    conversation.open(chat_of(*["Hi", "Many words. " * 150] * 500))
     until(lambda: not transcript.is_behind)
     built, bar = list(transcript.turns.rows.values()), transcript.scroll_bar
     assert len(built) < 20

@@ -71,7 +71,7 @@ def test_the_agent_restarts_and_keeps_pairings_models_plans_and_chats(
             assert [saved.name for saved in state.saved_plans.value.plans] == ["Mine"]
             (entry,) = until(lambda: state.history.entries)
             chats = []
-            state.history.load(entry.id, chats.append)
+            state.history.use(entry.id, chats.append)
             assert [turn.finish_reason for turn in until(lambda: chats)[0].turns[1::2]] == [
                 "max_tokens"
             ] * 2

@@ -70,6 +70,7 @@ class FakeClusterAgent:
         routes.on_call(control.STATUS, lambda _: asyncio.sleep(0, self._status()))
         routes.on_call(control.DESCRIBE, lambda _: asyncio.sleep(0, self._spec))
         routes.on_call(control.API, lambda _: asyncio.sleep(0, ApiState(settings=ApiSettings())))
+        routes.on_call(control.COUNT_TOKENS, lambda _: asyncio.sleep(0, 9))
         routes.on_stream(control.WATCH, self._watch)
         routes.on_stream(control.GENERATE, self._generate)
         routes.on_stream(control.SAMPLES, lambda message: self._feed.watch(message.after_s))

@@ -10,9 +10,10 @@ from PySide6.QtCore import QEventLoop, QPointF, Qt, QTimer
 from tests.app.driving import TIMEOUT_S, MouseDrag, layer_point
 from tests.benchmarks.window.fake_agent import NODES, TOKENS_PER_S
 from tests.benchmarks.window.replies import block
+from tests.support.chats import chat_of
 from thunderloom.domain.metrics import MAX_SAMPLES
-from thunderloom_app.state.chat.chat import Chat, ChatTurn
 from thunderloom_app.state.chat.store import ChatStore
+from thunderloom_app.state.chat.turn import Draft
 from thunderloom_app.views.commands import Command
 
 _CHATS = 1000
@@ -24,19 +25,17 @@ _MAX_GROWTH_MB = 10
 def save_chats(home):
     """Save 1,000 chats, of which the newest has 100 turns."""
     store, reply = ChatStore(home.path / "chats.sqlite"), block("prose", 200) + block("code", 100)
-    for number in range(1, _CHATS + 1):
-        turns = (
-            ChatTurn(role="user", text=f"Question {number}"),
-            ChatTurn(role="assistant", text=reply),
-        )
-        store.save(Chat(turns=turns * (50 if number == _CHATS else 1)), time.time())
+    store.save_all(
+        chat_of(*[f"Question {n}", reply] * (50 if n == _CHATS else 1), updated_s=time.time())
+        for n in range(1, _CHATS + 1)
+    )
 
 
 def play(window, begin):
     """Run every scene, calling `begin` with its name first."""
     state, history = window.state, window.chat.history_list
     connect(window, lambda: begin("Taking in 12,000 earlier samples"))
-    state.conversation.send("Tell me everything.")
+    state.conversation.send(Draft(text="Tell me everything."))
     for name, tokens in (
         ("1 to 1,000", 1000),
         ("1,001 to 9,000", 9000),
@@ -45,10 +44,9 @@ def play(window, begin):
         begin(f"A reply's tokens {name}")
         run_until(lambda tokens=tokens: generated_tokens(window) >= tokens)
     run_until(lambda: state.conversation.reply is None)
-    long_chat = state.conversation.chat.id
 
     begin("Dragging on the board, during a reply")
-    state.conversation.send("Again.")
+    state.conversation.send(Draft(text="Again."))
     drag_boundary(window)
     drag_layers(window)
     begin("Cluster screen, during a reply")
@@ -60,15 +58,15 @@ def play(window, begin):
     began_s = time.perf_counter()
     window.commands[Command.HISTORY].setChecked(True)
     window.chat.repaint()
-    assert history.list.count() > _CHATS
+    assert history.list.model().rowCount() > _CHATS
     print(f"The list of chats was on screen in {1000 * (time.perf_counter() - began_s):.0f} ms.")
     bar = history.list.verticalScrollBar()
     run_for(3, lambda part: bar.setValue(round(part * bar.maximum())))
 
     begin("Opening a chat of 100 turns, and one of 10,000 tokens")
-    for chat_id in (state.history.entries[1].id, long_chat):
-        history.chosen.emit(chat_id)
-        run_until(lambda chat_id=chat_id: state.conversation.chat.id == chat_id)
+    for entry in state.history.entries[1::-1]:
+        history.chosen.emit(entry)
+        run_until(lambda entry=entry: state.conversation.chat.id == entry.id)
         run_until(lambda: not window.chat.transcript.is_behind)
 
 
@@ -79,7 +77,7 @@ def check_memory_over_an_hour(window):
     connect(window, lambda: None)
     while (minutes := tokens / TOKENS_PER_S / 60) < 60:
         window.commands[Command.NEW_CHAT].trigger()
-        conversation.send("Tell me everything.")
+        conversation.send(Draft(text="Tell me everything."))
         run_until(lambda: conversation.reply is None)
         run_until(lambda: metrics.timeline.series.token_index[-1] == generated_tokens(window) - 1)
         tokens += generated_tokens(window)

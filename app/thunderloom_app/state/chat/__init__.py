@@ -1,1 +1,1 @@
-"""The open chat, saved chats, the sampling form, and streaming Markdown."""
+"""Chats and their store, running replies, the context meter, and streaming Markdown."""

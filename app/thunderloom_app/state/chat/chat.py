@@ -1,26 +1,15 @@
-"""A chat and its turns, as they are shown, sent to the model and stored."""
+"""A chat: a tree of turns, of which one path is shown, with its model, settings and drafts."""
 
 import textwrap
-import uuid
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Iterable
 
 from pydantic import Field
 
 from thunderloom.domain.base import Frozen
-from thunderloom.domain.request import FinishReason, Logprob, Message, Request
 from thunderloom.domain.sampling import Sampling
-from thunderloom.models.catalogue import model_title
-from thunderloom_app.state.formatting import counted, duration, join_with_dots
+from thunderloom_app.state.chat.turn import ROOT, ChatTurn, Draft, new_id
 
 _TITLE_CHARACTERS = 60
-_FINISH_TITLES: dict[FinishReason | None, str] = {
-    "end_of_sequence": "finished",
-    "max_tokens": "reached the length limit",
-    "stop_sequence": "reached a stop sequence",
-    "cancelled": "stopped",
-    None: "interrupted",
-}
 
 
 class ChatSettings(Frozen):
@@ -29,88 +18,99 @@ class ChatSettings(Frozen):
     thinking: bool | None = None
 
 
-class ChatTurn(Frozen):
-    """One message. A reply with several samples is the one shown, with the rest in `others`."""
-
-    role: Literal["user", "assistant"]
-    text: str = ""
-    reasoning: str = ""
-    model: str | None = None
-    prompt_tokens: int | None = None
-    completion_tokens: int = 0
-    time_to_first_token_ms: float | None = None
-    tokens_per_second: float | None = None
-    finish_reason: FinishReason | None = None
-    error: str | None = None
-    logprobs: tuple[Logprob, ...] = ()
-    others: tuple["ChatTurn", ...] = ()  # the alternatives that are not shown
-    position: int = 0  # this one's index among all the alternatives
-
-    @staticmethod
-    def showing(alternatives: Sequence["ChatTurn"], position: int) -> "ChatTurn":
-        position = max(0, min(position, len(alternatives) - 1))
-        others = *alternatives[:position], *alternatives[position + 1 :]
-        return alternatives[position].model_copy(update={"others": others, "position": position})
-
-    @property
-    def alternatives(self) -> tuple["ChatTurn", ...]:
-        shown = self.model_copy(update={"others": (), "position": 0})
-        return *self.others[: self.position], shown, *self.others[self.position :]
-
-    @property
-    def summary(self) -> str:
-        speed, first_token_ms = self.tokens_per_second, self.time_to_first_token_ms
-        parts = (
-            None if speed is None else f"{speed:.1f} tok/s",
-            None if first_token_ms is None else f"{duration(first_token_ms)} to first token",
-            counted(self.completion_tokens, "token"),
-            "failed" if self.error else _FINISH_TITLES[self.finish_reason],
-        )
-        return join_with_dots(*(part and part.replace(" ", "\N{NO-BREAK SPACE}") for part in parts))
-
-
 class Chat(Frozen):
-    id: str = Field(default_factory=lambda: uuid.uuid4().hex)
+    id: str = Field(default_factory=new_id)
+    name: str = ""  # if the user has given one
+    is_pinned: bool = False
+    updated_s: float = Field(default=0, ge=0, lt=1e11)  # when a reply was last asked for
+    model: str | None = None  # None until one is picked or has answered
     settings: ChatSettings = ChatSettings()
-    turns: tuple[ChatTurn, ...] = ()
+    all_turns: tuple[ChatTurn, ...] = ()  # every version, each after its parent
+    shown: dict[str, str] = Field(default_factory=dict)  # a version by its parent; else the last
+    left_out: int = Field(default=0, ge=0)  # how many of the first turns the model is not sent
+    editing: str = ""  # the id of the message in the composer, if that is not a new one
+    drafts: dict[str, Draft] = Field(default_factory=dict)  # by the value of `editing`
+
+    @property
+    def turns(self) -> tuple[ChatTurn, ...]:
+        """The path that is shown."""
+        child: dict[str, ChatTurn] = {}
+        for turn in self.all_turns:
+            earlier = child.get(turn.parent)
+            if earlier is None or earlier.id != self.shown.get(turn.parent):
+                child[turn.parent] = turn
+        path, at = [], ROOT
+        while at in child:
+            path.append(child[at])
+            at = path[-1].id
+        return tuple(path)
+
+    @property
+    def draft(self) -> Draft:
+        return self.drafts.get(self.editing, Draft())
 
     @property
     def title(self) -> str:
-        opening = (
-            " ".join(self.turns[0].text[: 4 * _TITLE_CHARACTERS].split()) if self.turns else ""
-        )
-        lines = textwrap.wrap(opening, _TITLE_CHARACTERS) or ["New Chat"]
-        return lines[0] + ("…" if len(lines) > 1 else "")
+        first = next(iter(self.turns), self.draft)
+        opening = self.name or first.text.strip() or " ".join(a.name for a in first.attachments)
+        lines = textwrap.wrap(" ".join(opening[: 4 * _TITLE_CHARACTERS].split()), _TITLE_CHARACTERS)
+        return (lines or ["New Chat"])[0] + ("…" if len(lines) > 1 else "")
 
     @property
-    def context_tokens(self) -> int | None:
-        """The prompt and completion tokens of the last reply."""
-        for turn in reversed(self.turns):
-            if turn.prompt_tokens is not None:
-                return turn.prompt_tokens + turn.completion_tokens
-        return None
+    def pending(self) -> list[ChatTurn]:
+        return [turn for turn in self.all_turns if turn.is_pending]
 
-    def with_turns(self, *turns: ChatTurn) -> "Chat":
-        return self.model_copy(update={"turns": turns})
+    def turn(self, turn_id: str) -> ChatTurn | None:
+        return next((turn for turn in reversed(self.all_turns) if turn.id == turn_id), None)
 
-    def with_turn(self, index: int, turn: ChatTurn) -> "Chat":
-        turns = list(self.turns)
-        turns[index] = turn
-        return self.with_turns(*turns)
+    def versions(self, parent: str) -> list[ChatTurn]:
+        return [turn for turn in self.all_turns if turn.parent == parent]
 
-    def request(self) -> Request:
-        messages = [Message(role=turn.role, content=turn.text) for turn in self.turns]
-        if self.settings.system_prompt:
-            messages.insert(0, Message(role="system", content=self.settings.system_prompt))
-        sampling, thinking = self.settings.sampling, self.settings.thinking
-        return Request(messages=tuple(messages), sampling=sampling, thinking=thinking)
+    def path_to(self, turn_id: str) -> list[ChatTurn]:
+        """A turn and all that came before it, whether or not they are shown."""
+        path = []
+        for turn in reversed(self.all_turns):
+            if turn.id == turn_id:
+                path.append(turn)
+                turn_id = turn.parent
+        return path[::-1]
 
-    def as_markdown(self) -> str:
-        parts = [f"# {self.title}"]
-        if self.settings.system_prompt:
-            parts += ["## System", self.settings.system_prompt]
-        for turn in self.turns:
-            parts.append(f"## {model_title(turn.model) if turn.model else 'You'}")
-            quoted = textwrap.indent(turn.reasoning.strip(), "> ", lambda _: True)
-            parts += [quoted, turn.text, f"*{turn.error}*" if turn.error else ""]
-        return "\n\n".join(filter(None, parts)) + "\n"
+    def branch(self, turn_id: str) -> list[ChatTurn]:
+        """A turn and all that came after it, in every version."""
+        inside = {turn_id}
+        for turn in self.all_turns:
+            if turn.parent in inside:
+                inside.add(turn.id)
+        return [turn for turn in self.all_turns if turn.id in inside]
+
+    def changed(self, **fields: object) -> "Chat":
+        return self.model_copy(update=fields)
+
+    def showing(self, turn_id: str) -> "Chat":
+        return self.changed(shown=self.shown | {t.parent: t.id for t in self.path_to(turn_id)})
+
+    def with_added(self, turns: Iterable[ChatTurn]) -> "Chat":
+        """Those of `turns` that it lacks and whose parents it has. The shown versions stay."""
+        known = {turn.id: turn for turn in self.all_turns}
+        for turn in turns:
+            if turn.parent == ROOT or turn.parent in known:
+                known.setdefault(turn.id, turn)
+        shown = self.shown | {turn.parent: turn.id for turn in self.turns}
+        return self.changed(all_turns=tuple(known.values()), shown=shown)
+
+    def with_turn(self, turn: ChatTurn) -> "Chat":
+        turns = [turn if each.id == turn.id else each for each in self.all_turns]
+        return self.changed(all_turns=tuple(turns))
+
+    def without(self, turn_id: str) -> "Chat":
+        """An edit of a removed message stays among the drafts, in case the message returns."""
+        gone = {turn.id for turn in self.branch(turn_id)}
+        return self.changed(
+            all_turns=tuple(turn for turn in self.all_turns if turn.id not in gone),
+            shown={parent: child for parent, child in self.shown.items() if child not in gone},
+            editing="" if self.editing in gone else self.editing,
+        )
+
+    def with_draft(self, draft: Draft, editing: str) -> "Chat":
+        drafts = self.drafts | {editing: draft}
+        return self.changed(drafts={key: each for key, each in drafts.items() if each})

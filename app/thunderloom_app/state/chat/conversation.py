@@ -1,121 +1,287 @@
-"""The open chat, and the reply that is streaming into it."""
+"""The open chat, and what the user can do to it."""
 
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from PySide6.QtCore import QObject, Signal
 
-from thunderloom.domain.problem import Problem
-from thunderloom.domain.request import Finished, Interrupted, Prefill, ReplyEvent, Token
-from thunderloom.domain.sampling import Sampling
-from thunderloom_app.state.agent import AgentState
-from thunderloom_app.state.background import BackgroundJob, Problems, ignore
-from thunderloom_app.state.chat.chat import Chat, ChatSettings, ChatTurn
+from thunderloom.domain.deployment import Deployment
+from thunderloom_app.state.chat.chat import Chat, ChatSettings
 from thunderloom_app.state.chat.history import ChatHistory
+from thunderloom_app.state.chat.replies import Replies, StreamingReply
+from thunderloom_app.state.chat.turn import ROOT, ChatTurn, Draft
 from thunderloom_app.state.deployments import DeploymentList
+from thunderloom_app.state.files import StoredFile
+from thunderloom_app.state.settings.preferences import Preferences
 from thunderloom_app.state.throttle import Throttle
 
 _REDRAW_MS = 40
-_AUTOSAVE_MS = 3000  # a crash loses at most this much of a reply
+_MAX_UNDO = 50
 
 
-@dataclass
-class StreamingReply:
-    deployment_id: str
-    request_id: str
-    job: BackgroundJob
-    sampling: Sampling
-    prefill: Prefill | None = None  # None while it waits in the queue
-    interruption: Problem | None = None  # why it is paused, until it resumes
+@dataclass(frozen=True)
+class Deletion:
+    chat: Chat  # as it was
+    turn_id: str | None = None  # None: the whole chat
 
 
 class Conversation(QObject):
+    """Turns are named by their position in the path that is shown."""
+
     changed = Signal()
+    typed = Signal()  # only the draft's text has changed
 
     def __init__(
         self,
-        agent: AgentState,
         deployments: DeploymentList,
         history: ChatHistory,
-        settings: ChatSettings,
+        replies: Replies,
+        preferences: StoredFile[Preferences],
     ) -> None:
         super().__init__()
-        self.chat = Chat(settings=settings)
-        self.reply: StreamingReply | None = None  # streams into the chat's last turn
-        self._agent = agent
+        self.deletions: list[Deletion] = []
+        self.offers_undo = False  # from a deletion until the user moves on
+        self.replies = replies
         self._deployments = deployments
         self._history = history
+        self._preferences = preferences
+        self._opened = self._blank()  # stands for the open chat until it has something to save
+        self._wanted = ""  # the chat that was last asked for, which may still be loading
         self._redraw = Throttle(self, _REDRAW_MS, self.changed.emit)
-        self._autosave = Throttle(self, _AUTOSAVE_MS, self._save)
-        history.deleted.connect(self._on_chat_deleted)
+        history.open_id = self._opened.id
+        history.chat_changed.connect(self._on_chat_changed)
+        replies.progressed.connect(self._on_progress)
         deployments.changed.connect(self._on_deployments_changed)
 
     @property
-    def can_send(self) -> bool:
-        deployment = self._deployments.active
-        return self.reply is None and deployment is not None and deployment.takes_requests
+    def chat(self) -> Chat:
+        return self._history.get(self._opened.id) or self._opened
 
     @property
-    def _streaming_turn(self) -> ChatTurn:
-        """The alternative that is streaming. They arrive in order, so it is the last."""
-        return self.chat.turns[-1].alternatives[-1]
+    def reply(self) -> StreamingReply | None:
+        return next(iter(self.replies.of(self._opened.id)), None)
+
+    @property
+    def model(self) -> str | None:
+        """The chat's own model. One that has none yet takes the active deployment's."""
+        active = self._deployments.active
+        return self.chat.model or (active.model if active else None)
+
+    @property
+    def deployment(self) -> Deployment | None:
+        return self.replies.deployment_of(self.model)
+
+    @property
+    def can_send(self) -> bool:
+        return self.deployment is not None and self.deployment.takes_requests
+
+    def start(self) -> None:
+        """Reopen the last chat, and take up the replies that quitting cut short."""
+
+        def reopen(chat: Chat) -> None:
+            if not self._wanted and self._history.get(self._opened.id) is None:
+                self.open(chat)
+
+        if last := self._preferences.value.open_chat:
+            self._history.use(last, reopen)
+        self._history.read(
+            lambda store: store.load_pending(), lambda _: self.replies.start_pending()
+        )
+
+    def new(self) -> None:
+        self.open(self._blank())
 
     def open(self, chat: Chat) -> None:
-        if chat.id != self.chat.id:
-            self.interrupt()
-            self.chat = chat
-            self.changed.emit()
+        left = self._history.get(self._opened.id)
+        if left and left.id != chat.id and self._is_blank(left):
+            self._history.delete(left.id)
+        self._opened, self._wanted, self._history.open_id = chat, chat.id, chat.id
+        self._history.save()
+        self._preferences.update(open_chat=chat.id)
+        self.changed.emit()
+
+    def open_saved(
+        self, chat_id: str, turn_id: str = "", done: Callable[[], object] = lambda: None
+    ) -> None:
+        """Open a chat, on the path through `turn_id` if that is given."""
+
+        def show(chat: Chat) -> None:
+            if self._wanted == chat_id:
+                self.open(chat)
+                if turn_id:
+                    self._put(chat.showing(turn_id))
+                done()
+
+        self._wanted = chat_id
+        self._history.use(chat_id, show)
+
+    def update(self, chat_id: str, **fields: object) -> None:
+        """Change any chat, such as to rename it."""
+        if chat_id == self._opened.id:
+            self._put(self.chat.changed(**fields))
+        else:
+            self._history.use(chat_id, lambda chat: self._history.put(chat.changed(**fields)))
 
     def configure(self, settings: ChatSettings) -> None:
-        self.chat = self.chat.model_copy(update={"settings": settings})
-        self._save()
-        self.changed.emit()
+        self._put(self.chat.changed(settings=settings))
 
-    def send(self, text: str, replacing: int | None = None) -> None:
-        """`replacing` is the index of a user turn to replace. All later turns are dropped."""
-        self._generate(*self.chat.turns[:replacing], ChatTurn(role="user", text=text))
+    def choose_model(self, model: str) -> None:
+        """It also answers the messages that are still waiting."""
+        chat = self.chat.changed(model=model)
+        running = {reply.turn.id for reply in self.replies.of(chat.id)}
+        for turn in chat.pending:
+            if turn.id not in running and not turn.has_output:
+                chat = chat.with_turn(turn.changed(model=model))
+        self._put(chat)
 
-    def regenerate(self) -> None:
-        if len(self.chat.turns) > 1:
-            self._generate(*self.chat.turns[:-1])
+    def type(self, text: str) -> None:
+        chat = self.chat
+        if text != chat.draft.text:
+            draft = chat.draft.model_copy(update={"text": text})
+            self._put(chat.with_draft(draft, chat.editing), save_now=False)
+            self.typed.emit()
 
-    def step_alternative(self, index: int, step: int) -> None:
-        """Show another alternative of a reply. The chat continues from the one shown."""
-        turn = self.chat.turns[index]
-        self.chat = self.chat.with_turn(
-            index, ChatTurn.showing(turn.alternatives, turn.position + step)
-        )
-        self._save()
-        self.changed.emit()
+    def change_draft(self, chat_id: str, editing: str, change: Callable[[Draft], Draft]) -> None:
+        """Change a draft that may have left the composer by now."""
+
+        def apply(chat: Chat) -> None:
+            self._put(chat.with_draft(change(chat.drafts.get(editing, Draft())), editing))
+
+        if chat_id == self._opened.id:
+            apply(self.chat)
+        else:
+            self._history.use(chat_id, apply)
+
+    def edit(self, position: int) -> None:
+        """Put a message in the composer, with any changes that were made to it and not sent."""
+        chat = _without_unchanged_edit(self.chat)
+        turn = chat.turns[position]
+        draft = chat.drafts.get(turn.id) or turn.draft
+        self._put(chat.with_draft(draft, turn.id).changed(editing=turn.id))
+
+    def end_edit(self) -> None:
+        self._put(_without_unchanged_edit(self.chat))
+
+    def send(self, draft: Draft | None = None) -> None:
+        """Send the composer's draft. `draft` is the same with its attachments' token counts."""
+        chat = self.chat
+        draft = draft or chat.draft
+        if not (draft.can_be_sent and self.can_send):
+            return
+        edited, turns = chat.turn(chat.editing), chat.turns
+        parent = edited.parent if edited else turns[-1].id if turns else ROOT
+        text = draft.text.strip("\n").rstrip()
+        message = ChatTurn(role="user", parent=parent, text=text, attachments=draft.attachments)
+        chat = chat.with_draft(Draft(), chat.editing).changed(editing="").with_added([message])
+        self._ask(chat, message.id)
+
+    def regenerate(self, position: int = -1) -> None:
+        """Add a version of a reply, or answer a message that has none."""
+        if self.can_send and (turns := self.chat.turns):
+            turn = turns[position]
+            self._ask(self.chat, turn.id if turn.role == "user" else turn.parent)
+
+    def continue_reply(self) -> None:
+        last = self.chat.turns[-1]
+        if last.can_continue:
+            model = last.model or self.model
+            resumed = last.changed(is_pending=True, finish_reason=None, error=None, model=model)
+            self._put(self.chat.with_turn(resumed))
+
+    def step_version(self, position: int, step: int) -> None:
+        chat = self.chat
+        turn = chat.turns[position]
+        versions = [each.id for each in chat.versions(turn.parent)]
+        index = max(0, min(versions.index(turn.id) + step, len(versions) - 1))
+        self._put(chat.showing(versions[index]))
 
     def stop(self) -> None:
-        """Ask the engine to cancel the reply, so that its final timings still arrive."""
-        reply = self.reply
-        if reply and self._streaming_turn.completion_tokens:
-            self._agent.call(
-                lambda client: client.cancel(reply.deployment_id, reply.request_id),
-                ignore,
-                lambda _: self.interrupt() if self.reply is reply else None,
-            )
+        """Stop the chat's running replies, or if there are none, those that wait."""
+        if running := self.replies.of(self._opened.id):
+            for reply in running:
+                self.replies.stop(reply)
         else:
-            self.interrupt()
+            self._end_all(self.chat.id, self.chat.pending)
 
-    def interrupt(self) -> None:
-        """End the reply at once, keeping the text so far."""
-        if self.reply:
-            self._finish(finish_reason="cancelled")
+    def delete_turn(self, position: int) -> None:
+        """Delete this version of a turn, with all that follows it."""
+        turn_id = self.chat.turns[position].id
+        self._end_all(self.chat.id, self.chat.branch(turn_id))
+        if self.chat.turn(turn_id):
+            self._remember(Deletion(self.chat, turn_id))
+            self._put(self.chat.without(turn_id))
 
-    def _generate(self, *turns: ChatTurn) -> None:
-        deployment = self._deployments.active
-        if deployment is None or not self.can_send:
-            return
-        request = self.chat.with_turns(*turns).request()
-        self.chat = self.chat.with_turns(*turns, ChatTurn(role="assistant", model=deployment.model))
-        job = self._agent.stream(
-            lambda client: client.generate(deployment.id, request), self._on_event, self._on_end
-        )
-        self.reply = StreamingReply(deployment.id, request.id, job, request.sampling)
-        self._save()
+    def delete(self, chat_id: str) -> None:
+        def remove(chat: Chat) -> None:
+            self._end_all(chat_id, chat.pending)
+            self._remember(Deletion(self._history.get(chat_id) or chat))
+            self._history.delete(chat_id)
+            if chat_id == self._opened.id:
+                self.new()
+            self.changed.emit()
+
+        self._history.use(chat_id, remove)
+
+    def undo_delete(self) -> None:
+        deletion, self.offers_undo = self.deletions.pop(), False
+        before, turn_id = deletion.chat, deletion.turn_id
+
+        def restore(found: list[Chat]) -> None:
+            turns = before.branch(turn_id) if turn_id else before.all_turns
+            chat = found[0].with_added(turns) if found else before
+            self._history.put(chat.showing(turn_id) if turn_id else chat)
+            self.open(self._history.get(chat.id) or chat)
+
+        if chat := self._history.get(before.id):
+            restore([chat])
+        else:
+            self._history.read(lambda store: filter(None, [store.load(before.id)]), restore)
+
+    def dismiss_undo(self) -> None:
+        self.offers_undo = False
         self.changed.emit()
+
+    def _ask(self, chat: Chat, question_id: str) -> None:
+        self.offers_undo = False
+        reply = ChatTurn(role="assistant", parent=question_id, model=self.model, is_pending=True)
+        left_out = min(chat.left_out, len(chat.path_to(question_id)) - 1)
+        chat = chat.changed(model=self.model, updated_s=time.time(), left_out=left_out)
+        self._put(chat.with_added([reply]).showing(reply.id))
+
+    def _end_all(self, chat_id: str, turns: list[ChatTurn]) -> None:
+        for turn in reversed(turns):  # so that ending one does not start the next
+            if turn.is_pending:
+                self.replies.end(chat_id, turn)
+
+    def _remember(self, deletion: Deletion) -> None:
+        self.deletions = [*self.deletions, deletion][-_MAX_UNDO:]
+        self.offers_undo = True
+
+    def _put(self, chat: Chat, *, save_now: bool = True) -> None:
+        if chat.id == self._opened.id and self._is_blank(chat) and not self._history.get(chat.id):
+            self._opened = chat
+            self.changed.emit()
+        else:
+            self._history.put(chat, save_now=save_now)
+            self._preferences.update(open_chat=self._opened.id)
+
+    def _blank(self) -> Chat:
+        return Chat(settings=self._preferences.value.chat, updated_s=time.time())
+
+    def _is_blank(self, chat: Chat) -> bool:
+        """Whether nothing was typed into it."""
+        usual_prompts = "", self._preferences.value.chat.system_prompt
+        has_own_prompt = chat.settings.system_prompt not in usual_prompts
+        return not (chat.all_turns or chat.drafts or chat.name or has_own_prompt)
+
+    def _on_chat_changed(self, chat_id: str) -> None:
+        if chat_id == self._opened.id:
+            self.changed.emit()
+
+    def _on_progress(self, chat_id: str) -> None:
+        if chat_id == self._opened.id:
+            self._redraw.request()
 
     def _on_deployments_changed(self) -> None:
         if self.reply:
@@ -123,66 +289,9 @@ class Conversation(QObject):
         else:
             self.changed.emit()
 
-    def _on_event(self, event: ReplyEvent) -> None:
-        turn = self._streaming_turn
-        if self.reply:
-            self.reply.interruption = event.problem if isinstance(event, Interrupted) else None
-        match event:
-            case Prefill() if self.reply:
-                self.reply.prefill = event
-                self._update_streaming_turn(prompt_tokens=event.prompt_tokens)
-            case Token():
-                self._update_streaming_turn(
-                    text=turn.text + event.text,
-                    reasoning=turn.reasoning + event.reasoning,
-                    completion_tokens=turn.completion_tokens + 1,
-                    logprobs=(*turn.logprobs, event.logprob) if event.logprob else turn.logprobs,
-                )
-                self._autosave.request()
-            case Finished() if self.reply:
-                self._update_streaming_turn(
-                    **{key: value for key, value in event.result if key in ChatTurn.model_fields}
-                )
-                is_last = event.sequence + 1 >= self.reply.sampling.num_sequences
-                if is_last or event.result.finish_reason == "cancelled":
-                    self._finish()
-                else:
-                    following = ChatTurn(
-                        role="assistant", model=turn.model, prompt_tokens=turn.prompt_tokens
-                    )
-                    self._set_alternatives(*self.chat.turns[-1].alternatives, following)
-        self._redraw.request()
 
-    def _on_end(self, problems: Problems) -> None:
-        self._finish(error="\n".join(map(str, problems)) or "The reply ended early. Try again.")
-
-    def _finish(self, **fields: object) -> None:
-        if self.reply:
-            self.reply.job.cancel()
-        self.reply = None
-        self._update_streaming_turn(**fields)
-        *earlier, last = self.chat.turns[-1].alternatives
-        if last.error:
-            self.chat = self.chat.with_turn(-1, ChatTurn.showing([*earlier, last], len(earlier)))
-        elif earlier and last.finish_reason == "cancelled" and not last.completion_tokens:
-            self._set_alternatives(*earlier)
-        self._save()
-        self.changed.emit()
-
-    def _update_streaming_turn(self, **fields: object) -> None:
-        *earlier, last = self.chat.turns[-1].alternatives
-        self._set_alternatives(*earlier, last.model_copy(update=fields))
-
-    def _set_alternatives(self, *alternatives: ChatTurn) -> None:
-        self.chat = self.chat.with_turn(
-            -1, ChatTurn.showing(alternatives, self.chat.turns[-1].position)
-        )
-
-    def _save(self) -> None:
-        self._autosave.stop()
-        if self.chat.turns:
-            self._history.save(self.chat)
-
-    def _on_chat_deleted(self, chat_id: str) -> None:
-        if chat_id == self.chat.id:
-            self.open(Chat(settings=self.chat.settings))
+def _without_unchanged_edit(chat: Chat) -> Chat:
+    turn = chat.turn(chat.editing)
+    if turn and chat.draft == turn.draft:
+        chat = chat.with_draft(Draft(), turn.id)
+    return chat.changed(editing="")

@@ -10,6 +10,7 @@ from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
 from thunderloom_app.state.chat.markdown_cuts import CODE_TOKEN_TYPES, BlockContext, cut, full_piece
+from thunderloom_app.state.chat.maths import maths_plugin
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class _Parser(MarkdownIt):
 
 
 _PARSER = _Parser("js-default", {"html": False, "breaks": True}).disable(["image", "reference"])
+_PARSER.use(maths_plugin)
 
 
 class MarkdownStream:
@@ -104,5 +106,8 @@ def _segments(tokens: Sequence[Token], hidden_lines: int) -> Iterator[MarkdownSe
 
 
 def _prose(tokens: Sequence[Token]) -> Iterator[Prose]:
+    for token in tokens:  # in Qt, a cell's own style replaces the style sheet's borders
+        if token.type in ("th_open", "td_open") and (style := token.attrs.pop("style", None)):
+            token.attrs["align"] = str(style).removeprefix("text-align:")
     if any(token.nesting == 0 for token in tokens):
         yield Prose(_PARSER.renderer.render(tokens, _PARSER.options, {}))

@@ -20,6 +20,8 @@ class Preferences(Frozen):
     goal: Goal | None = None  # until one is chosen
     improvements: ImprovementPolicy = "offer"  # for new deployments
     chat: ChatSettings = ChatSettings()  # for new chats
+    presets: dict[str, ChatSettings] = Field(default_factory=dict)  # by name
+    open_chat: str | None = None
 
 
 class WindowFrame(Frozen):
@@ -35,6 +37,7 @@ class WindowLayout(Frozen):
     zoomed: bool = False
     screen: str = "placement"
     chat_shown: bool = True
+    chat_fills_window: bool = False
     dividers: dict[str, Annotated[float, Field(gt=0, lt=1)]] = Field(default_factory=dict)
 
 

@@ -1,107 +1,83 @@
-"""The chat's message field, with its Send and Stop buttons."""
+"""The open chat's draft: its attachments, its text, and the buttons that send it."""
 
-from math import ceil
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QTextCursor
+from PySide6.QtWidgets import QWidget
 
-from PySide6.QtCore import Qt, Signal
-from PySide6.QtGui import QKeyEvent, QTextCursor
-from PySide6.QtWidgets import QFrame, QTextEdit, QWidget
-
+from thunderloom_app.state.chat.attaching import Attacher
 from thunderloom_app.state.chat.conversation import Conversation
+from thunderloom_app.state.chat.meter import ContextMeter
+from thunderloom_app.views.chat.attachment_views import DraftAttachments
+from thunderloom_app.views.chat.message_field import MessageField
 from thunderloom_app.views.commands import Command, Commands
 from thunderloom_app.views.controls.button import Button
+from thunderloom_app.views.controls.dialogs import ask_open_paths
 from thunderloom_app.views.controls.layouts import column, row
-from thunderloom_app.views.controls.notice import Notice, NoticeList
 from thunderloom_app.views.controls.surfaces import Surface
-
-_MAX_LINES = 8
-
-
-class _MessageEdit(QTextEdit):
-    submitted = Signal()
-    escaped = Signal()
-
-    def __init__(self) -> None:
-        super().__init__(acceptRichText=False, tabChangesFocus=True, placeholderText="Message")
-        self.setAccessibleName("Message")
-        self.setAccessibleDescription("Return sends. Shift-Return starts a new line.")
-        self.setFrameShape(QFrame.Shape.NoFrame)
-        self.viewport().setAutoFillBackground(False)
-        self.document().documentLayout().documentSizeChanged.connect(self._fit)
-        self._fit()
-
-    def keyPressEvent(self, event: QKeyEvent) -> None:
-        is_return = event.key() in (Qt.Key.Key_Return, Qt.Key.Key_Enter)
-        if is_return and event.modifiers() & Qt.KeyboardModifier.ShiftModifier:
-            self.insertPlainText("\n")
-        elif is_return:
-            self.submitted.emit()
-        elif event.key() == Qt.Key.Key_Escape:
-            self.escaped.emit()
-        else:
-            super().keyPressEvent(event)
-
-    def _fit(self) -> None:
-        line, wanted = self.fontMetrics().lineSpacing(), ceil(self.document().size().height())
-        most = _MAX_LINES * line + 8
-        policy = Qt.ScrollBarPolicy
-        self.setFixedHeight(max(line + 8, min(wanted, most)))
-        self.setVerticalScrollBarPolicy(
-            policy.ScrollBarAlwaysOn if wanted > most else policy.ScrollBarAlwaysOff
-        )
 
 
 class Composer(QWidget):
-    def __init__(self, conversation: Conversation, commands: Commands) -> None:
+    def __init__(
+        self,
+        conversation: Conversation,
+        attacher: Attacher,
+        meter: ContextMeter,
+        commands: Commands,
+    ) -> None:
         super().__init__()
         self._conversation = conversation
+        self._attacher = attacher
+        self._meter = meter
         self._commands = commands
-        self._editing: tuple[str, int] | None = None  # chat id, index of the turn being edited
-        self._saved_text = ""
-        self._notices = NoticeList()
-        self.field = _MessageEdit()
+        self._shown = "", "", ""  # the chat, the message being edited, and the field's text
+        self.attachments = DraftAttachments(attacher, meter)
+        self.field = MessageField(attacher)
+        self.attach = Button.from_action(commands[Command.ATTACH])
         self.send = Button.from_action(commands[Command.SEND], kind="primary")
         self.stop = Button.from_action(commands[Command.STOP_REPLY], kind="primary")
-        layout = row(self.field, gap=4, margins=(7, 6, 6, 6), grow=self.field)
-        for button in (self.send, self.stop):
-            layout.addWidget(button, alignment=Qt.AlignmentFlag.AlignBottom)
-        self.setLayout(column(self._notices, Surface("card", layout, radius=10, bordered=True)))
+        line = row(self.attach, self.field, self.stop, self.send, gap=4, grow=self.field)
+        for button in (self.attach, self.stop, self.send):
+            line.setAlignment(button, Qt.AlignmentFlag.AlignBottom)
+        layout = column(self.attachments, line, gap=6, margins=6)
+        self.setLayout(column(Surface("card", layout, radius=10, bordered=True)))
         self.setFocusProxy(self.field)
 
-        commands.bind({Command.SEND: self._submit, Command.STOP_REPLY: conversation.stop})
+        commands.bind(
+            {
+                Command.SEND: lambda: conversation.send(meter.counted_draft),
+                Command.STOP_REPLY: conversation.stop,
+                Command.ATTACH: lambda: ask_open_paths(self, "Attach", attacher.attach_files),
+            }
+        )
         self.field.submitted.connect(commands[Command.SEND].trigger)
         self.field.escaped.connect(
-            lambda: self._end_edit() if self._editing else conversation.stop()
+            lambda: conversation.end_edit() if conversation.chat.editing else conversation.stop()
         )
-        self.field.textChanged.connect(self._refresh)
-        conversation.changed.connect(self._refresh)
+        self.field.textChanged.connect(self._on_typed)
+        for signal in (conversation.changed, conversation.typed, attacher.changed, meter.changed):
+            signal.connect(self._refresh)
         self._refresh()
 
-    def edit(self, position: int) -> None:
-        chat = self._conversation.chat
-        if self._editing is None:
-            self._saved_text = self.field.toPlainText()
-        self._editing = chat.id, position
-        cause, fix = "Editing an earlier message", "Sending replaces it and all that follows."
-        self._notices.set_items([Notice("accent", cause, fix, dismiss=self._end_edit)])
-        self.field.setPlainText(chat.turns[position].text)
-        self.field.moveCursor(QTextCursor.MoveOperation.End)
-        self.field.setFocus()
-
-    def _end_edit(self) -> None:
-        text, self._saved_text, self._editing = self._saved_text, "", None
-        self._notices.set_items([])
-        self.field.setPlainText(text)
-
-    def _submit(self) -> None:
-        replacing = self._editing[1] if self._editing else None
-        self._conversation.send(self.field.toPlainText().strip(), replacing)
-        self._end_edit()
+    def _on_typed(self) -> None:
+        self._shown = *self._shown[:2], self.field.toPlainText()
+        self._conversation.type(self._shown[2])
 
     def _refresh(self) -> None:
-        conversation = self._conversation
-        if self._editing and self._editing[0] != conversation.chat.id:
-            self._end_edit()
-        self.send.setVisible(conversation.reply is None)
-        self.stop.setVisible(conversation.reply is not None)
-        can_send = conversation.can_send and self.field.toPlainText().strip()
-        self._commands.enable({Command.SEND: can_send, Command.STOP_REPLY: conversation.reply})
+        conversation, chat = self._conversation, self._conversation.chat
+        draft, deployment, usage = chat.draft, conversation.deployment, self._meter.usage
+        if (shown := (chat.id, chat.editing, draft.text)) != self._shown:
+            self._shown = shown
+            self.field.textChanged.disconnect(self._on_typed)
+            self.field.setPlainText(draft.text)
+            self.field.moveCursor(QTextCursor.MoveOperation.End)
+            self.field.textChanged.connect(self._on_typed)
+        self.attachments.present(draft.attachments)
+        is_busy = bool(chat.pending)
+        self.send.setVisible(draft.can_be_sent or not is_busy)
+        self.stop.setVisible(is_busy)
+        is_blind = draft.has_pictures and not (deployment and deployment.sees_pictures)
+        is_full = usage and usage.is_full and not usage.is_estimate
+        is_ready = conversation.can_send and draft.can_be_sent and not self._attacher.readings
+        self._commands.enable(
+            {Command.SEND: is_ready and not (is_blind or is_full), Command.STOP_REPLY: is_busy}
+        )

@@ -18,6 +18,11 @@ class MarkdownView(KeyedList[tuple[int, bool], QWidget]):
         self._shown: list[MarkdownSegment] = []
         self.text = IncrementalText(self, self._show)
 
+    @property
+    def is_behind(self) -> bool:
+        prose = (view for view in self.rows.values() if isinstance(view, ProseView))
+        return self.text.is_behind or any(view.is_behind for view in prose)
+
     def _show(self, text: str) -> None:
         before, self._shown = self._shown, self._stream.segments(text)
         self.set_items((index, isinstance(item, Code)) for index, item in enumerate(self._shown))

@@ -1,4 +1,4 @@
-"""The buttons that switch between a reply's alternatives."""
+"""The buttons that switch between a turn's versions."""
 
 from collections.abc import Callable
 
@@ -16,7 +16,7 @@ class Pager(QWidget):
             "\N{SINGLE LEFT-POINTING ANGLE QUOTATION MARK}",
             lambda: flip(-1),
             kind="quiet",
-            name="Previous alternative",
+            name="Previous version",
             style="strong",
         )
         self._place = Label(style="small", tone="muted")
@@ -25,14 +25,13 @@ class Pager(QWidget):
             "\N{SINGLE RIGHT-POINTING ANGLE QUOTATION MARK}",
             lambda: flip(1),
             kind="quiet",
-            name="Next alternative",
+            name="Next version",
             style="strong",
         )
         self.setLayout(row(self.back, self._place, self.forward, STRETCH, gap=2))
 
-    def present(self, position: int, count: int, expected: int) -> None:
-        """`count` of the `expected` alternatives have started to arrive."""
-        self.setVisible(expected > 1)
-        self._place.setText(f"Alternative {position + 1} of {expected}")
+    def present(self, position: int, count: int) -> None:
+        self.setVisible(count > 1)
+        self._place.setText(f"Version {position + 1} of {count}")
         self.back.setEnabled(position > 0)
         self.forward.setEnabled(position < count - 1)

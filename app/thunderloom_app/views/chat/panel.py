@@ -1,205 +1,246 @@
-"""The chat panel, which shows either the open chat or the list of saved chats."""
+"""The chat panel. The history stands beside the open chat, or in its place if there is no room."""
 
+from collections import Counter
 from functools import partial
-from pathlib import Path
 
-from PySide6.QtGui import QGuiApplication
+from PySide6.QtCore import Qt, QTimer
+from PySide6.QtGui import QDragEnterEvent, QDropEvent, QGuiApplication, QResizeEvent
 from PySide6.QtWidgets import QMenu, QStackedWidget
 
 from thunderloom.models.catalogue import model_title
-from thunderloom_app.state.chat.chat import Chat, ChatSettings
-from thunderloom_app.state.chat.conversation import Conversation
-from thunderloom_app.state.chat.history import ChatHistory
-from thunderloom_app.state.deployments import DeploymentList
-from thunderloom_app.state.files import StoredFile
+from thunderloom_app.state.app_state import AppState
+from thunderloom_app.state.chat.chat import ChatSettings
+from thunderloom_app.state.chat.store import ChatEntry
 from thunderloom_app.state.formatting import deployment_state
-from thunderloom_app.state.settings.preferences import Preferences
 from thunderloom_app.views.chat.composer import Composer
 from thunderloom_app.views.chat.history_list import HistoryList
+from thunderloom_app.views.chat.library_commands import LibraryCommands
+from thunderloom_app.views.chat.message_field import is_attachable
+from thunderloom_app.views.chat.notices import ComposerNotices, undo_notices
 from thunderloom_app.views.chat.settings_sheet import ChatSettingsSheet
-from thunderloom_app.views.chat.transcript import TranscriptView
+from thunderloom_app.views.chat.status import ChatStatus
+from thunderloom_app.views.chat.transcript import TranscriptView, side_margin_px
 from thunderloom_app.views.commands import Command, Commands, Submenu
 from thunderloom_app.views.controls.button import Button
-from thunderloom_app.views.controls.dialogs import ask, ask_save_path, show_problems
-from thunderloom_app.views.controls.empty_state import EmptyState
+from thunderloom_app.views.controls.dialogs import ask
 from thunderloom_app.views.controls.label import ElidedLabel
 from thunderloom_app.views.controls.layouts import STRETCH, as_widget, column, row
 from thunderloom_app.views.controls.menu_items import add_heading, add_item
 from thunderloom_app.views.controls.notice import Notice, NoticeList
-from thunderloom_app.views.controls.progress_bar import ProgressBar
 from thunderloom_app.views.controls.surfaces import Surface
 
-_NEARLY_FULL = 0.85
+_MIN_WIDTH_PX = 300
+_HISTORY_PX = 240
+_PROMPT_CHARACTERS = 300  # of the system prompt, in the line that shows it
 
 
 class ChatPanel(Surface):
-    def __init__(
-        self,
-        conversation: Conversation,
-        history: ChatHistory,
-        deployments: DeploymentList,
-        preferences: StoredFile[Preferences],
-        commands: Commands,
-    ) -> None:
+    def __init__(self, state: AppState, commands: Commands) -> None:
         super().__init__("card")
-        self._conversation = conversation
-        self._history = history
-        self._deployments = deployments
-        self._preferences = preferences
+        self._state = state
+        self._conversation = conversation = state.conversation
         self._commands = commands
-        self.composer = Composer(conversation, commands)
-        self.transcript = TranscriptView(
-            conversation, commands[Command.REGENERATE], self.composer.edit
-        )
-        self.history_list = HistoryList(history)
+        history, meter = state.history, state.context_meter
+        self.library = LibraryCommands(self, conversation, history, state.chat_transfer, commands)
+        self.composer = Composer(conversation, state.attacher, meter, commands)
+        self.offers = ComposerNotices(state, commands)
+        self.transcript = TranscriptView(conversation, commands, self._edit)
+        self.history_list = HistoryList(history, self.library.populate)
+        self.status = ChatStatus(conversation, state.deployments, meter)
         self.notices = NoticeList()
-        self.context = ElidedLabel(style="small", tone="muted")
-        self._empty = EmptyState("chat")
+        self._undo = NoticeList()  # for when the history hides the composer's notices
+        self._undo.setContentsMargins(12, 0, 12, 10)
+        self.system_prompt = ElidedLabel(style="small", tone="muted")
         self._model = Button(kind="quiet", name="Chat with", style="strong")
-        self._meter = ProgressBar("Context used")
         self._pages = QStackedWidget()
         self._build_layout()
         self._bind_commands()
 
+        self.setAcceptDrops(True)
         self._model.with_menu(self._populate_models)
-        self.history_list.chosen.connect(lambda chat_id: history.load(chat_id, self._open))
+        self.history_list.chosen.connect(self._open_saved)
         conversation.changed.connect(self._refresh)
         history.changed.connect(
             lambda: self.notices.set_items(map(Notice.from_problem, history.problems))
         )
-        self._refresh()
+        self._arrange()
+
+    @property
+    def _is_wide(self) -> bool:
+        return self.width() >= _HISTORY_PX + _MIN_WIDTH_PX + 60
+
+    def resizeEvent(self, _: QResizeEvent) -> None:
+        self._arrange()
+
+    def dragEnterEvent(self, event: QDragEnterEvent) -> None:
+        if is_attachable(event.mimeData()):
+            _accept_copy(event)
+
+    def dropEvent(self, event: QDropEvent) -> None:
+        _accept_copy(event)
+        self.composer.field.insertFromMimeData(event.mimeData())
+        self._show_composer()
 
     def _build_layout(self) -> None:
-        for page in (self._empty, self.transcript, self.history_list):
+        def buttons(*commands: Command) -> list[Button]:
+            return [Button.from_action(self._commands[command]) for command in commands]
+
+        for page in (self.status.empty, self.transcript):
             self._pages.addWidget(page)
-        self._meter.setFixedWidth(48)
-        tools = Command.CHAT_SETTINGS, Command.HISTORY, Command.NEW_CHAT
-        buttons = (Button.from_action(self._commands[command]) for command in tools)
-        header = row(self._model, STRETCH, *buttons, gap=2, margins=(10, 12, 10, 8))
+        tools = buttons(Command.CHAT_SETTINGS, Command.NEW_CHAT, Command.FILL_WINDOW)
+        leading = *buttons(Command.HISTORY), self._model
+        header = row(*leading, STRETCH, *tools, gap=2, margins=(10, 12, 10, 6))
         file_commands = Command.EXPORT_CHAT, Command.DELETE_CHAT
-        small = (
-            Button.from_action(self._commands[command], style="small") for command in file_commands
-        )
-        usage = row(self._meter, 6, self.context, STRETCH, *small, gap=0, margins=(3, 0, 0, 0))
-        self._footer = as_widget(column(self.composer, usage, gap=4, margins=(12, 4, 12, 6)))
+        small = (Button.from_action(self._commands[each], style="small") for each in file_commands)
+        usage = row(self.status, *small, gap=0, margins=(3, 0, 0, 0), grow=self.status)
+        self._heading = column(self.system_prompt)
+        self._footer = column(self.offers, self.composer, usage, gap=4)
+        parts = self._heading, self._pages, self._footer
+        self._chat = as_widget(column(*parts, gap=0, grow=self._pages))
+        body = row(self.history_list, self._chat, gap=0)
         notices = column(self.notices, margins=(12, 0, 12, 0))
-        self.setLayout(column(header, notices, self._pages, self._footer, gap=0, grow=self._pages))
-        self.setMinimumWidth(300)
+        self.setLayout(column(header, notices, body, self._undo, gap=0, grow=body))
+        self.setMinimumWidth(_MIN_WIDTH_PX)
 
     def _bind_commands(self) -> None:
         conversation = self._conversation
         self._commands.bind(
             {
-                Command.NEW_CHAT: lambda: self._open(Chat(settings=self._preferences.value.chat)),
+                Command.NEW_CHAT: self._new_chat,
                 Command.REGENERATE: conversation.regenerate,
-                Command.EDIT_MESSAGE: lambda: self.composer.edit(len(conversation.chat.turns) - 2),
-                Command.PREVIOUS_ALTERNATIVE: lambda: conversation.step_alternative(-1, -1),
-                Command.NEXT_ALTERNATIVE: lambda: conversation.step_alternative(-1, 1),
+                Command.CONTINUE_REPLY: conversation.continue_reply,
+                Command.EDIT_MESSAGE: lambda: self._edit(self._last_message()),
+                Command.DELETE_MESSAGE: lambda: conversation.delete_turn(self._last_message()),
+                Command.PREVIOUS_VERSION: partial(self._step_version, -1),
+                Command.NEXT_VERSION: partial(self._step_version, 1),
                 Command.COPY_REPLY: self._copy_reply,
                 Command.CHAT_SETTINGS: self._ask_for_settings,
-                Command.EXPORT_CHAT: self._ask_export_path,
-                Command.DELETE_CHAT: self._ask_to_delete,
             }
         )
         self._commands[Command.HISTORY].toggled.connect(self._show_history)
-        self._commands.bind_menus({Submenu.CHAT_MODEL: self._populate_models})
+        self._commands[Command.FILL_WINDOW].toggled.connect(self._on_fill)
+        self._commands.bind_menus(
+            {Submenu.CHAT_MODEL: self._populate_models, Submenu.CHAT_PRESET: self._populate_presets}
+        )
 
-    def _open(self, chat: Chat) -> None:
-        self._conversation.open(chat)
-        self._commands[Command.HISTORY].setChecked(False)
-        self.composer.setFocus()
+    def _arrange(self) -> None:
+        has_history = self._commands[Command.HISTORY].isChecked()
+        is_beside = has_history and self._is_wide
+        self.history_list.setVisible(has_history)
+        self.history_list.setMinimumWidth(_HISTORY_PX if is_beside else 0)
+        self.history_list.setMaximumWidth(_HISTORY_PX if is_beside else self.maximumWidth())
+        self._chat.setVisible(is_beside or not has_history)
+        self._refresh()
+        side_px = side_margin_px(self.width() - is_beside * _HISTORY_PX, 12)
+        self._heading.setContentsMargins(side_px + 4, 0, side_px, 4)
+        self._footer.setContentsMargins(side_px, 4, side_px, 6)
 
     def _show_history(self, shown: bool) -> None:
-        self._refresh()
-        self.history_list.mark_open(self._conversation.chat.id)
+        self._arrange()
         (self.history_list if shown else self.composer).setFocus()
 
+    def _on_fill(self, fills: bool) -> None:
+        self._commands[Command.HISTORY].setChecked(fills)
+        QTimer.singleShot(0, self.composer, self.composer.setFocus)  # once it has its new size
+
+    def _show_composer(self) -> None:
+        if not self._is_wide:
+            self._commands[Command.HISTORY].setChecked(False)
+        self.composer.setFocus()
+
+    def _new_chat(self) -> None:
+        self._conversation.new()
+        self._show_composer()
+
+    def _open_saved(self, entry: ChatEntry) -> None:
+        def show() -> None:
+            self._show_composer()
+            if entry.match:
+                self.transcript.reveal(entry.match.turn_id, entry.match.term)
+
+        self._conversation.open_saved(entry.id, entry.match.turn_id if entry.match else "", show)
+
+    def _edit(self, position: int) -> None:
+        self._conversation.edit(position)
+        self._show_composer()
+
+    def _last_message(self) -> int:
+        return -1 if self._conversation.chat.turns[-1].role == "user" else -2
+
+    def _last_fork(self) -> tuple[int, int, int]:
+        """The last turn that has several versions: its position, its version and their number."""
+        chat = self._conversation.chat
+        counts = Counter(turn.parent for turn in chat.all_turns)
+        for position, turn in reversed(list(enumerate(chat.turns))):
+            if counts[turn.parent] > 1:
+                versions = [each.id for each in chat.versions(turn.parent)]
+                return position, versions.index(turn.id), len(versions)
+        return 0, 0, 1
+
+    def _step_version(self, step: int) -> None:
+        self._conversation.step_version(self._last_fork()[0], step)
+
     def _copy_reply(self) -> None:
-        QGuiApplication.clipboard().setText(self._conversation.chat.turns[-1].text)
+        turns = reversed(self._conversation.chat.turns)
+        replies = (turn.text for turn in turns if turn.role == "assistant" and turn.text)
+        QGuiApplication.clipboard().setText(next(replies, ""))
 
     def _ask_for_settings(self) -> None:
-        def use(settings: ChatSettings) -> None:
-            self._conversation.configure(settings)
-            self._preferences.update(chat=settings)
-
-        ChatSettingsSheet(self, self._conversation.chat.settings, use).open()
-
-    def _ask_export_path(self) -> None:
-        chat = self._conversation.chat
-
-        def export(path: Path) -> None:
-            self._history.export(chat, path, partial(show_problems, self))
-
-        name = "".join(c for c in chat.title if c.isalnum() or c in " -").strip() or "Chat"
-        ask_save_path(self, name, {"md": "Markdown", "json": "JSON"}, export)
-
-    def _ask_to_delete(self) -> None:
-        chat = self._conversation.chat
-        delete = "Delete", lambda: self._history.delete(chat.id)
-        ask(self, "Delete this chat?", f"“{chat.title}” will be gone for good.", delete)
+        settings, configure = self._conversation.chat.settings, self._conversation.configure
+        ChatSettingsSheet(self, settings, self._state.preferences, configure).open()
 
     def _populate_models(self, menu: QMenu) -> None:
-        active = self._deployments.active
-        if active is None:
+        deployments, own = self._state.deployments.all, self._conversation.model
+        if not deployments:
             add_heading(menu, "No Model Is Running")
-        for deployment in self._deployments.all:
+        for deployment in deployments:
             text = f"{model_title(deployment.model)}  ({deployment_state(deployment).lower()})"
-            choose = partial(self._deployments.activate, deployment.model)
-            add_item(menu, text, choose, checked=deployment is active)
+            choose = partial(self._conversation.choose_model, deployment.model)
+            add_item(menu, text, choose, checked=deployment.model == own)
+
+    def _populate_presets(self, menu: QMenu) -> None:
+        presets, own = self._state.preferences.value.presets, self._conversation.chat.settings
+        for name in sorted(presets, key=str.casefold):
+            use = partial(self._use_preset, presets[name])
+            add_item(menu, name, use, checked=presets[name] == own)
+        if not presets:
+            add_heading(menu, "Save One in System Prompt and Sampling")
+
+    def _use_preset(self, preset: ChatSettings) -> None:
+        """Ask first if that would replace a system prompt that is kept nowhere else."""
+        preferences, own = self._state.preferences.value, self._conversation.chat.settings
+        kept = (each.system_prompt for each in (preferences.chat, *preferences.presets.values()))
+        use = partial(self._conversation.configure, preset)
+        if own.system_prompt in ("", *kept):
+            use()
+        else:
+            ask(self, "Replace this chat's system prompt?", "No preset has it.", ("Replace", use))
 
     def _refresh(self) -> None:
-        conversation, active = self._conversation, self._deployments.active
-        turns, browsing = conversation.chat.turns, self._commands[Command.HISTORY].isChecked()
-        shown = self.history_list if browsing else self.transcript if turns else self._empty
-        self._pages.setCurrentWidget(shown)
-        self._footer.setVisible(not browsing)
-        self._model.set_caption(model_title(active.model) if active else "Chat")
+        conversation, chat = self._conversation, self._conversation.chat
+        turns, model = chat.turns, conversation.model
+        self._pages.setCurrentWidget(self.transcript if turns else self.status.empty)
+        self._model.set_caption(model_title(model) if model else "Chat")
+        prompt = " ".join(chat.settings.system_prompt[:_PROMPT_CHARACTERS].split())
+        self.system_prompt.setText(f"System prompt: {prompt}")
+        self.system_prompt.setVisible(bool(prompt))
+        self.history_list.mark_open(chat.id)
+        self._undo.set_items(undo_notices(conversation) if self._chat.isHidden() else ())
+        _, version, versions = self._last_fork()
         self._commands.enable(
             {
-                Command.REGENERATE: len(turns) > 1 and conversation.can_send,
-                Command.EDIT_MESSAGE: len(turns) > 1,
-                Command.PREVIOUS_ALTERNATIVE: turns and turns[-1].position > 0,
-                Command.NEXT_ALTERNATIVE: turns and turns[-1].position < len(turns[-1].others),
-                Command.COPY_REPLY: turns,
-                Command.EXPORT_CHAT: turns,
-                Command.DELETE_CHAT: turns,
+                Command.REGENERATE: turns and conversation.can_send and not turns[-1].is_pending,
+                Command.CONTINUE_REPLY: turns and turns[-1].can_continue,
+                Command.EDIT_MESSAGE: turns,
+                Command.DELETE_MESSAGE: turns,
+                Command.PREVIOUS_VERSION: version > 0,
+                Command.NEXT_VERSION: version < versions - 1,
+                Command.COPY_REPLY: len(turns) > 1,
             }
         )
-        self._refresh_status()
 
-    def _refresh_status(self) -> None:
-        active = self._deployments.active
-        self._meter.setVisible(active is not None and active.takes_requests)
-        if (phase := self._deployments.phase) == "lost":
-            self._empty.set_message("Not connected", "Your models appear here once the agent runs.")
-            self.context.setText("Not connected")
-        elif active is None and (self._deployments.submitting or phase == "starting"):
-            self._empty.set_message("One moment…")
-            self.context.setText("")
-        elif active is None:
-            self._empty.set_message(
-                "No model is running", "Choose one in Placement, then click Apply."
-            )
-            self.context.setText("No model is running")
-        elif active.takes_requests:
-            self._empty.set_message("Ask anything", "The chat never leaves your Macs.")
-            used, size = self._conversation.chat.context_tokens, active.workload.context_tokens
-            fraction = (used or 0) / size
-            self._meter.show_fraction(fraction, "warning" if fraction > _NEARLY_FULL else "accent")
-            self.context.setText(
-                f"{used:,} of {size:,} tokens" if used else f"{size:,}-token context"
-            )
-        elif active.is_starting:
-            self._empty.set_message(
-                f"Loading {model_title(active.model)}…", "You can start typing."
-            )
-            self.context.setText("The model is loading…")
-        elif active.state == "waiting":
-            why = active.problems[0].cause if active.problems else "The model is waiting."
-            self._empty.set_message(f"{model_title(active.model)} is waiting", why)
-            self.context.setText(why)
-        else:
-            self._empty.set_message(
-                f"{model_title(active.model)} has failed", "Placement shows why."
-            )
-            self.context.setText("The model has failed. Apply it again.")
+
+def _accept_copy(event: QDropEvent) -> None:
+    """Accepting a move would let the source delete the file."""
+    event.setDropAction(Qt.DropAction.CopyAction)
+    event.accept()

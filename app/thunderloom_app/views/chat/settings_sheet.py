@@ -1,9 +1,10 @@
-"""The sheet for a chat's system prompt and sampling parameters."""
+"""The sheet for a chat's system prompt and sampling parameters, and their presets."""
 
 from collections.abc import Callable
+from functools import partial
 
 from PySide6.QtCore import QTimer
-from PySide6.QtWidgets import QWidget
+from PySide6.QtWidgets import QMenu, QWidget
 
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom_app.state.chat.chat import ChatSettings
@@ -16,12 +17,15 @@ from thunderloom_app.state.chat.sampling_form import (
     parse,
     to_form,
 )
+from thunderloom_app.state.files import StoredFile
 from thunderloom_app.state.formatting import join_with_dots
+from thunderloom_app.state.settings.preferences import Preferences
 from thunderloom_app.views.controls.button import Button
-from thunderloom_app.views.controls.dialogs import Sheet
+from thunderloom_app.views.controls.dialogs import Sheet, ask_text, show_problems
 from thunderloom_app.views.controls.disclosure_button import DisclosureButton
 from thunderloom_app.views.controls.label import Label
 from thunderloom_app.views.controls.layouts import STRETCH, as_widget, column, row, scroll_area
+from thunderloom_app.views.controls.menu_items import add_heading, add_item
 from thunderloom_app.views.controls.segmented_control import SegmentedControl
 from thunderloom_app.views.controls.switch import Switch
 from thunderloom_app.views.controls.text_field import TextArea, TextField
@@ -43,8 +47,16 @@ class _TextSwitch(Switch):
 
 class ChatSettingsSheet(Sheet):
     def __init__(
-        self, parent: QWidget, settings: ChatSettings, use: Callable[[ChatSettings], object]
+        self,
+        parent: QWidget,
+        settings: ChatSettings,
+        preferences: StoredFile[Preferences],
+        use: Callable[[ChatSettings], object],
     ) -> None:
+        self._preferences = preferences
+        self._use = use
+        self.presets = Button("Presets").with_menu(self._populate_presets)
+        self.for_new_chats = Switch("Also use for new chats")
         self.prompt = TextArea("System prompt", "How should the model behave?", lines=4)
         self.fields: dict[str, TextField | TextArea | _TextSwitch] = {}
         self.thinking = SegmentedControl[bool | None]("Thinking", _THINKING, None)
@@ -62,14 +74,73 @@ class ChatSettingsSheet(Sheet):
         parts = self.prompt, 4, *common, row(self.advanced_toggle, STRETCH, reset), section, STRETCH
         self._form = as_widget(column(*parts, gap=6, margins=(0, 0, 2, 0)))
         self._scroll_area = scroll_area(self._form)
-        detail = "For this chat, and for new ones. An empty field keeps its default."
-        action = "Save", lambda: use(self._read())
+        detail = "For this chat. An empty field keeps its default."
+        action = "Save", self._save
         body = column(self._scroll_area)
         super().__init__(parent, "System Prompt and Sampling", detail, body, [action], width=640)
-        self._max_height_px = parent.window().height() - _RESERVED_HEIGHT_PX
+        default = row(self.presets, 8, self.for_new_chats, Label("Also use for new chats"))
+        self.footer.insertLayout(0, default)
+        room_px = min(parent.window().height(), parent.screen().availableGeometry().height())
+        self._max_height_px = room_px - _RESERVED_HEIGHT_PX
         self.advanced_toggle.changed.connect(self._refresh)
         self._show(settings)
+        self._opened_with = self._typed()
         self.prompt.setFocus()
+
+    def reject(self) -> None:
+        if self._typed() == self._opened_with:
+            super().reject()
+        else:
+            title, discard = "Discard your changes?", ("Discard", partial(Sheet.reject, self))
+            question = Sheet(self, title, actions=[discard], close_caption="Keep Editing")
+            question.open()
+            question.close_button.setFocus()
+
+    def _typed(self) -> tuple[object, ...]:
+        return self.prompt.text(), self.thinking.value, *(f.text() for f in self.fields.values())
+
+    def _save(self) -> None:
+        self._use(settings := self._read())
+        if self.for_new_chats.isChecked():
+            self._preferences.update(chat=settings)
+
+    def _populate_presets(self, menu: QMenu) -> None:
+        presets = self._preferences.value.presets
+        for name in sorted(presets, key=str.casefold):
+            add_item(menu, name, partial(self._show, presets[name]))
+        menu.addSeparator()
+        add_item(menu, "Save as Preset…", self._ask_preset_name)
+        if presets:
+            add_heading(menu, "Delete")
+        for name in sorted(presets, key=str.casefold):
+            add_item(menu, f"“{name}”…", partial(self._ask_to_delete_preset, name))
+
+    def _ask_preset_name(self) -> None:
+        def save(name: str) -> None:
+            presets = self._preferences.value.presets
+            if not name:
+                raise ThunderloomError.of("input", "A preset needs a name.", "Type one.")
+            if presets.get(name, settings) != settings and name not in warned:
+                warned.add(name)
+                cause = f"There is a preset called “{name}” already."
+                raise ThunderloomError.of("input", cause, "Click Save again to replace it.")
+            self._preferences.update(presets=presets | {name: settings})
+
+        warned: set[str] = set()
+        try:
+            settings = self._read()
+        except ThunderloomError as error:
+            show_problems(self, error.problems)
+        else:
+            ask_text(self, "Name this preset", "Any chat can then use it.", "Save", save)
+
+    def _ask_to_delete_preset(self, name: str) -> None:
+        def delete() -> None:
+            presets = self._preferences.value.presets
+            self._preferences.update(presets={k: v for k, v in presets.items() if k != name})
+
+        detail = "Chats that used it keep their settings."
+        Sheet(self, f"Delete the preset “{name}”?", detail, actions=[("Delete", delete)]).open()
 
     def _build_row(self, key: str, setting: SamplingField) -> QWidget:
         if key == "early_stopping":

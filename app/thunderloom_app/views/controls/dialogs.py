@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from PySide6.QtCore import Qt
-from PySide6.QtGui import QPaintEvent
+from PySide6.QtGui import QPaintEvent, QResizeEvent
 from PySide6.QtWidgets import QDialog, QFileDialog, QLayout, QWidget
 
 from thunderloom.domain.problem import Problem, ThunderloomError
@@ -63,11 +63,17 @@ class Sheet(QDialog):
         buttons[-1].setFocus()
 
     def fit(self) -> None:
-        """Resize to the height that the content now needs, keeping the same centre."""
-        growth_px = self.heightForWidth(self.width()) - self.height()
-        self.resize(self.width(), self.height() + growth_px)
-        if self.isVisible():
-            self.move(self.x(), self.y() - growth_px // 2)
+        """Resize to the height that the content now needs."""
+        self.resize(self.width(), self.heightForWidth(self.width()))
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        """Grow about the centre, and stay on the screen. The layout may also resize a sheet."""
+        super().resizeEvent(event)
+        if self.isVisible() and event.oldSize().isValid():
+            centred = self.y() - (event.size().height() - event.oldSize().height()) // 2
+            room, title_px = self.screen().availableGeometry(), self.geometry().y() - self.y()
+            lowest = room.bottom() + 1 - self.height() - title_px
+            self.move(self.x(), max(room.top(), min(centred, lowest)))
 
     def paintEvent(self, _: QPaintEvent) -> None:
         with Canvas(self) as canvas:
@@ -129,6 +135,13 @@ def ask_open_path(
     dialog.setFileMode(QFileDialog.FileMode.ExistingFile)
     dialog.setNameFilters([f"{kind} (*.{suffix})" for suffix, kind in kinds.items()])
     dialog.fileSelected.connect(lambda path: use(Path(path)))
+    dialog.open()
+
+
+def ask_open_paths(parent: QWidget, title: str, use: Callable[[list[Path]], object]) -> None:
+    dialog = _file_dialog(parent, title)
+    dialog.setFileMode(QFileDialog.FileMode.ExistingFiles)
+    dialog.filesSelected.connect(lambda paths: use([Path(path) for path in paths]))
     dialog.open()
 
 

@@ -18,9 +18,11 @@ from PySide6.QtWidgets import (
 STRETCH = None
 
 _SLIM_SCROLL_BAR = """
-    QScrollBar { width: 10px; margin: 2px; background: transparent; }
-    QScrollBar::handle { min-height: 24px; border-radius: 3px; background: #73808080; }
-    QScrollBar::add-line, QScrollBar::sub-line { height: 0; }
+    QScrollBar { width: 10px; height: 10px; margin: 2px; background: transparent; }
+    QScrollBar::handle { border-radius: 3px; background: #73808080; }
+    QScrollBar::handle:vertical { min-height: 24px; }
+    QScrollBar::handle:horizontal { min-width: 24px; }
+    QScrollBar::add-line, QScrollBar::sub-line { width: 0; height: 0; }
     QScrollBar::add-page, QScrollBar::sub-page { background: transparent; }
 """
 
@@ -56,10 +58,14 @@ def scroll_area(content: QWidget) -> QScrollArea:
     return area
 
 
-def slim_scroll_bar(area: QAbstractScrollArea) -> None:
+def slim_scroll_bar(
+    area: QAbstractScrollArea, orientation: Qt.Orientation = Qt.Orientation.Vertical
+) -> None:
     """Imitate the slim scroll bar of macOS in every other Qt style."""
     if QApplication.style().name() != "macos":
-        area.verticalScrollBar().setStyleSheet(_SLIM_SCROLL_BAR)
+        is_vertical = orientation == Qt.Orientation.Vertical
+        bar = area.verticalScrollBar() if is_vertical else area.horizontalScrollBar()
+        bar.setStyleSheet(_SLIM_SCROLL_BAR)
 
 
 def discard(widget: QWidget) -> None:

@@ -38,7 +38,14 @@ from thunderloom_app.views.window.self_test_sheet import SelfTestSheet
 from thunderloom_app.views.window.sidebar import Sidebar
 from thunderloom_app.views.window.standard_commands import bind_standard_commands
 
-_REVEAL_CHAT = Command.NEW_CHAT, Command.HISTORY, Command.EDIT_MESSAGE, Command.RESET_LAYOUT
+_REVEAL_CHAT = (
+    Command.NEW_CHAT,
+    Command.HISTORY,
+    Command.EDIT_MESSAGE,
+    Command.ATTACH,
+    Command.UNDO_DELETE,
+    Command.RESET_LAYOUT,
+)
 
 
 class MainWindow(QMainWindow):
@@ -78,9 +85,7 @@ class MainWindow(QMainWindow):
         )
         self.api = ApiPage(state.api, agent, commands)
         self.activity = ActivityPage(state.activity, agent, commands)
-        self.chat = ChatPanel(
-            state.conversation, state.history, deployments, state.preferences, commands
-        )
+        self.chat = ChatPanel(state, commands)
         self._build_layout()
         self._bind_commands()
         build_menus(self.menuBar(), commands)
@@ -95,13 +100,14 @@ class MainWindow(QMainWindow):
         self.menu_bar_item.model_chosen.connect(commands[Command.SHOW_WINDOW].trigger)
         agent.changed.connect(self._enable_start_agent)
         self._enable_start_agent()
-        self._last_screen = state.layout.value.screen
+        self._last_layout = state.layout.value
         commands[Command.SHOW_CHAT].setChecked(state.layout.value.chat_shown)
         self.show_screen(Command.SHOW_PLACEMENT)
         self.chat.composer.setFocus()
 
     def show_screen(self, screen: Command) -> None:
         self._root_pages.setCurrentWidget(self._main_view)
+        self.commands[Command.FILL_WINDOW].setChecked(False)
         self._screens.setCurrentIndex(list(self.sidebar.screens).index(screen))
         self.sidebar.set_current(screen)
         is_planner = screen is Command.SHOW_PLANNER
@@ -112,7 +118,8 @@ class MainWindow(QMainWindow):
 
     def show_last_screen(self) -> None:
         screens = {_screen_name(screen): screen for screen in self.sidebar.screens}
-        self.show_screen(screens.get(self._last_screen, Command.SHOW_PLACEMENT))
+        self.show_screen(screens.get(self._last_layout.screen, Command.SHOW_PLACEMENT))
+        self.commands[Command.FILL_WINDOW].setChecked(self._last_layout.chat_fills_window)
 
     def show_welcome(self) -> None:
         self._root_pages.setCurrentWidget(self.first_run)
@@ -157,7 +164,12 @@ class MainWindow(QMainWindow):
             }
         )
         chat = self.commands[Command.SHOW_CHAT]
+        fill = self.commands[Command.FILL_WINDOW]
+        chat.toggled.connect(lambda shown: fill.setChecked(shown and fill.isChecked()))
         chat.toggled.connect(self._show_chat)
+        fill.toggled.connect(lambda fills: chat.setChecked(fills or chat.isChecked()))
+        fill.toggled.connect(self._show_chat)
+        self.commands.bind({Command.RESET_LAYOUT: partial(fill.setChecked, False)})
         self.commands.bind(dict.fromkeys(_REVEAL_CHAT, partial(chat.setChecked, True)))
 
     def _visible_window(self) -> QWidget:
@@ -167,8 +179,11 @@ class MainWindow(QMainWindow):
 
     def _show_chat(self) -> None:
         chat = self.commands[Command.SHOW_CHAT]
-        self.chat.setVisible(chat.isChecked() and chat.isEnabled())
-        self.state.layout.update(chat_shown=chat.isChecked())
+        fills = self.commands[Command.FILL_WINDOW].isChecked()
+        self.chat.setVisible(fills or (chat.isChecked() and chat.isEnabled()))
+        self.sidebar.setVisible(not fills)
+        self._screens.setVisible(not fills)
+        self.state.layout.update(chat_shown=chat.isChecked(), chat_fills_window=fills)
 
     def _open_benchmark(self) -> None:
         state = self.state

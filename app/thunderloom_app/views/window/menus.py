@@ -8,7 +8,8 @@ _C, _S = Command, Submenu
 _MENUS: dict[str, list[list[Command | Submenu]]] = {
     "File": [
         [_C.NEW_CHAT],
-        [_C.EXPORT_CHAT, _C.EXPORT_METRICS, _C.EXPORT_DIAGNOSTICS],
+        [_C.IMPORT_CHATS, _C.EXPORT_CHAT, _C.EXPORT_CHATS],
+        [_C.EXPORT_METRICS, _C.EXPORT_DIAGNOSTICS],
         [_C.SETTINGS, _C.INSTALL_COMMAND],
         [_C.CLOSE, _C.STOP_AND_QUIT, _C.QUIT],
     ],
@@ -22,7 +23,7 @@ _MENUS: dict[str, list[list[Command | Submenu]]] = {
             _C.SHOW_API,
             _C.SHOW_ACTIVITY,
         ],
-        [_C.SHOW_CHAT],
+        [_C.SHOW_CHAT, _C.FILL_WINDOW],
         [_S.LATENCY_PLOT, _S.LINK_PLOT, _C.PAUSE_PLOTS, _C.WHOLE_HISTORY],
     ],
     "Plan": [
@@ -53,10 +54,11 @@ _MENUS: dict[str, list[list[Command | Submenu]]] = {
         [_S.BITS],
     ],
     "Chat": [
-        [_C.SEND, _C.STOP_REPLY, _C.REGENERATE, _C.EDIT_MESSAGE, _C.COPY_REPLY],
-        [_C.PREVIOUS_ALTERNATIVE, _C.NEXT_ALTERNATIVE],
-        [_S.CHAT_MODEL, _C.CHAT_SETTINGS],
-        [_C.HISTORY, _C.DELETE_CHAT],
+        [_C.SEND, _C.ATTACH, _C.STOP_REPLY, _C.CONTINUE_REPLY, _C.REGENERATE, _C.COPY_REPLY],
+        [_C.EDIT_MESSAGE, _C.DELETE_MESSAGE, _C.PREVIOUS_VERSION, _C.NEXT_VERSION],
+        [_S.CHAT_MODEL, _S.CHAT_PRESET, _C.CHAT_SETTINGS],
+        [_C.LENGTHEN_CONTEXT, _C.LEAVE_OUT, _C.INCLUDE_ALL],
+        [_C.HISTORY, _C.RENAME_CHAT, _C.PIN_CHAT, _C.DELETE_CHAT, _C.UNDO_DELETE],
     ],
     "API": [
         [_C.SERVE_API, _C.ALLOW_NETWORK, _C.API_PORT, _C.API_ORIGINS, _S.DEFAULT_MODEL],
