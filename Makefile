@@ -71,6 +71,7 @@ architectures: setup
 conformance: test-setup $(TORCH)/installed
 	$(TORCH)/bin/python -m tests.conformance.record
 	MLX_DISABLE_COMPILE=1 $(BIN)/pytest tests/conformance --sweep -rP
+	$(BIN)/python -m tests.conformance.real_picture
 
 $(TORCH)/installed: tests/conformance/requirements.txt | setup
 	$(BIN)/python -m venv --clear $(TORCH)

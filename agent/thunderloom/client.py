@@ -1,6 +1,7 @@
 """Thunderloom from Python. These names are public: see docs/reference/python.md."""
 
 from thunderloom.domain.deployment import Deployment, DeployRequest
+from thunderloom.domain.picture import Picture
 from thunderloom.domain.problem import Problem, ThunderloomError
 from thunderloom.domain.request import (
     Finished,
@@ -26,6 +27,7 @@ __all__ = [
     "Finished",
     "Interrupted",
     "Message",
+    "Picture",
     "Prefill",
     "Problem",
     "Request",

@@ -8,7 +8,7 @@ import re
 import pytest
 
 from tests.api.clients import CHAT, COMPLETIONS, MESSAGES, PATHS, RESPONSES, body_for
-from thunderloom.api.body import MAX_BODY_BYTES
+from thunderloom.api.body import MAX_TEXT_BYTES
 from thunderloom.serving.router import MAX_REQUESTS
 
 BAD_SCHEMA = {"type": "json_schema", "schema": {"type": "nonsense"}}
@@ -102,7 +102,7 @@ async def test_the_beta_output_format_is_refused_and_its_replacement_is_named(re
         pytest.param(b"[]", 400, "JSON object", id="list"),
         pytest.param(b'{"a":' * 65 + b"1" + b"}" * 65, 400, "64 levels", id="nested"),
         pytest.param(b"[" * 100_000, 400, "not valid JSON", id="bottomless"),
-        pytest.param(b" " * (MAX_BODY_BYTES + 1), 413, "8,388,608 bytes", id="large"),
+        pytest.param(b" " * (MAX_TEXT_BYTES + 1), 413, "8,388,608 bytes", id="large"),
     ],
 )
 async def test_a_bad_body_is_refused_by_every_route(real, body, status, words):

@@ -63,6 +63,7 @@ class Engine:
         replies = [self._parts.pop(Submit(request=request).key) for request in requests]
         assert not [part for parts in replies for part in parts if isinstance(part, Rejected)]
         self.prefills = [next(p for p in parts if isinstance(p, Prefill)) for parts in replies]
+        self.logprobs = [[p.logprob for p in parts if isinstance(p, Token)] for parts in replies]
         return [[part.id for part in parts if isinstance(part, Token)] for parts in replies]
 
     def next_command(self, timeout_s):

@@ -51,7 +51,7 @@ def test_a_model_that_loads_is_reported_with_its_features(folder):
         "model": str(folder), "loads": True, "problems": [],
         "tools": True, "reasoning": False, "vision": True, "drafter": False,
     })  # fmt: skip
-    assert "vision tower, which Thunderloom does not use" in run_check(folder)[1]
+    assert "It has a vision tower." in run_check(folder)[1]
 
 
 @pytest.mark.parametrize(

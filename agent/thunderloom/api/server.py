@@ -26,7 +26,6 @@ from thunderloom.api.request_log import OpenRecord, RequestLog
 from thunderloom.domain.api import ApiSettings
 from thunderloom.domain.deployment import Deployment
 from thunderloom.domain.problem import ThunderloomError
-from thunderloom.domain.request import Request
 from thunderloom.protocol import control
 from thunderloom.protocol.route import Empty, Endpoint
 
@@ -135,9 +134,11 @@ class ApiServer:
         self, dialect: type[ApiRequest], http: web.Request, record: OpenRecord
     ) -> tuple[ApiRequest, Generation]:
         body, translation = await read_body(http), Translation.for_client(http.headers)
-        # In a thread, since the body may have a PDF.
-        api_request, request = await asyncio.to_thread(_translate, dialect, body, translation)
+        api_request = await asyncio.to_thread(dialect.read, body)
         deployment = await self._choose(api_request.model)
+        translation.sees_pictures = deployment.sees_pictures
+        # In a thread, since the body may have a PDF or pictures.
+        request = await asyncio.to_thread(api_request.to_request, translation)
         record.model, record.left_out = deployment.model, translation.left_out
         return api_request, Generation(self._agent, deployment, api_request, request, record)
 
@@ -160,10 +161,3 @@ async def _format_errors(request: web.Request, handler: Handler) -> web.StreamRe
         _log.exception("%s failed", request.path)
         error = ApiError.of(ThunderloomError.unexpected(fault))
     return web.json_response(error.for_client(request.path, request.headers), status=error.status)
-
-
-def _translate(
-    dialect: type[ApiRequest], body: Json, translation: Translation
-) -> tuple[ApiRequest, Request]:
-    api_request = dialect.read(body)
-    return api_request, api_request.to_request(translation)

@@ -8,25 +8,31 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
+from hashlib import sha256
 from io import BytesIO
+from itertools import count
 from math import sqrt
 from pathlib import PurePath
+from threading import Lock
 from typing import TYPE_CHECKING
 
-from thunderloom.domain.picture import MAX_PICTURE_BYTES, MAX_PIXELS
+from thunderloom.domain.picture import KEPT_PIXELS, MAX_PICTURE_BYTES, MAX_PIXELS, Picture
 from thunderloom.domain.problem import ThunderloomError
+from thunderloom.domain.request import Request
 from thunderloom.domain.units import MB, format_bytes
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-KEPT_PIXELS = 2048 * 1536  # a larger picture is scaled down to this area
-
 _KEPT_BYTES = 1 * MB  # a larger file is compressed again
+_CACHE_BYTES = 64 * MB
 _JPEG_QUALITY = 90
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "HEIF", "AVIF", "TIFF", "BMP")
 _SUFFIXES = {".jpg", ".jpeg", ".heic", *(f".{name.lower()}" for name in _FORMATS), ".tif"}
 _FORMAT_FIX = "Use a JPEG, PNG, HEIC, WebP, GIF, AVIF, TIFF or BMP file."
+
+_compacted: dict[bytes, bytes] = {}  # by the original's digest, least recently used first
+_compacting = Lock()  # one at a time, since a large picture takes hundreds of megabytes
 
 
 def is_picture(name: str, data: bytes) -> bool:
@@ -43,13 +49,43 @@ def decode_picture(name: str, data: bytes) -> Image:
 
 
 def compact_picture(name: str, data: bytes) -> bytes:
-    """The same picture in few enough bytes to go with every request. Doing it twice is free."""
+    """The same picture in few enough bytes to go with every request, or itself if it is that small.
+
+    Clients send a chat's pictures with every turn, so recent results are kept.
+    """
+    digest = sha256(data).digest()
+    with _compacting:
+        if digest not in _compacted:
+            _compacted[digest] = _compact(name, data)
+        compact = _compacted[digest] = _compacted.pop(digest)
+        while sum(map(len, _compacted.values())) > _CACHE_BYTES or len(_compacted) > 1024:
+            del _compacted[next(iter(_compacted))]
+    return compact
+
+
+def compact_request(request: Request) -> Request:
+    numbers = count(1)
+
+    def compact(picture: Picture) -> Picture:
+        data = compact_picture(f"Picture {next(numbers)}", picture.data)
+        return picture.model_copy(update={"data": data})
+
+    messages = (
+        m.model_copy(update={"images": tuple(map(compact, m.images))}) for m in request.messages
+    )
+    return request.model_copy(update={"messages": tuple(messages)})
+
+
+def _compact(name: str, data: bytes) -> bytes:
     with _opened(name, data) as image:
-        is_photo = image.format not in ("PNG", "GIF", "BMP")
+        is_photo, is_usual = (
+            image.format not in ("PNG", "GIF", "BMP"),
+            image.format in ("JPEG", "PNG"),
+        )
         is_small = image.width * image.height <= KEPT_PIXELS and len(data) <= _KEPT_BYTES
-        if is_small and image.format in ("JPEG", "PNG"):
-            return data
         picture = _upright(image)
+    if is_small and is_usual:
+        return data
     if not is_photo and len(lossless := _encoded(picture, "PNG")) <= _KEPT_BYTES:
         return lossless
     tries = (_encoded(picture, "JPEG", quality=q) for q in range(_JPEG_QUALITY, 0, -10))

@@ -92,6 +92,7 @@ class DeploymentController:
         return Deployment(
             **state.target.spec_fields,
             state=state.phase,
+            sees_pictures=isinstance(state.target, ResolvedSpec) and bool(state.target.spec.vision),
             sources=tuple(dict.fromkeys(sources)),
             workers=tuple(map(worker_on, state.target.plan.nodes)) if has_workers else (),
             transports=tuple(each.transport for each in replicas if each.transport),

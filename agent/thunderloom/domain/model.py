@@ -131,6 +131,20 @@ def cache_group(vector_size: int) -> int | None:
     return next((group for group in (64, 32) if vector_size and vector_size % group == 0), None)
 
 
+VisionFamily = Literal["smolvlm", "qwen", "gemma3", "gemma4"]
+
+
+class VisionSpec(Frozen):
+    """The vision tower, which each replica's leader runs unsplit, and what the layers do for it."""
+
+    family: VisionFamily
+    weight_bytes: int
+    working_bytes: int  # while it encodes the largest picture
+    is_two_way: bool = False  # a picture's tokens attend to each other in both directions
+    deepstack_layers: int = 0  # this many first layers have further features added to their output
+    rotary_sections: tuple[int, ...] = ()  # the frequencies for time, rows and columns
+
+
 class ModelSpec(Frozen):
     source: ModelSource
     base: ModelSource | None = None  # the model that `source` runs on, if that is only an adapter
@@ -153,6 +167,7 @@ class ModelSpec(Frozen):
     attention: AttentionSpec = AttentionSpec()
     splitting: SplitRules = SplitRules()
     caching: CacheCapabilities = CacheCapabilities()
+    vision: VisionSpec | None = None  # None if it cannot see pictures
     draft: "ModelSpec | None" = None  # the draft model, which each replica's leader runs unsplit
 
     def drafted_by(self, draft: "ModelSpec | None") -> "ModelSpec":

@@ -26,7 +26,7 @@ FEATURES: dict[FeatureName, Feature] = {
     ),
     "vision": Feature(
         "Vision",
-        "It has a vision tower, which Thunderloom does not use: it takes only text.",
+        "It has a vision tower. Pictures work on SmolVLM, Qwen3-VL and later, and Gemma 3 and 4.",
         "It has no vision tower.",
         is_used=False,
     ),

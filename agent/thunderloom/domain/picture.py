@@ -12,6 +12,7 @@ from thunderloom.domain.units import MB
 MAX_PICTURE_BYTES = 64 * MB
 MAX_PIXELS = 210_000_000  # a little over the largest phone cameras'
 MAX_PICTURES = 100  # in one request
+KEPT_PIXELS = 2048 * 1536  # a larger picture is scaled down to this area
 
 
 def _decoded(value: object) -> object:

@@ -16,7 +16,12 @@ from thunderloom.engine.inputs.threads import InputThreads, ProcessedInput
 from thunderloom.engine.inputs.tokenizer_info import TokenizerInfo
 from thunderloom.engine.loop.frame import Lap, Move, RankTiming, Tensor
 from thunderloom.engine.loop.step import Step
-from thunderloom.engine.loop.step_timeout import MIN_TIMEOUT_S, UNMEASURED_TIMEOUT_S, StepTimeout
+from thunderloom.engine.loop.step_timeout import (
+    MIN_TIMEOUT_S,
+    UNMEASURED_TIMEOUT_S,
+    StepTimeout,
+    unmeasured_timeout_s,
+)
 from thunderloom.engine.model_runner import ModelRunner
 from thunderloom.engine.outputs.processor import OutputProcessor, SampledRows
 from thunderloom.engine.outputs.reporter import Reporter
@@ -26,6 +31,8 @@ from thunderloom.engine.schedule.scheduler import Scheduler
 from thunderloom.engine.schedule.speculation import Proposer, ProposerConfig, SpeculationPolicy
 from thunderloom.engine.schedule.state import SchedulerOutput
 from thunderloom.engine.speculative.ngram_proposer import NgramProposer
+from thunderloom.engine.vision.encoder import PictureEncoder
+from thunderloom.engine.vision.tower import VisionTower
 from thunderloom.planner.memory_model.kv_budget import kv_costs
 from thunderloom.planner.prediction.chunk_costs import ChunkCosts
 from thunderloom.protocol import worker
@@ -53,7 +60,9 @@ class EngineCore:
         output_processor: OutputProcessor,
         comparisons: ComparisonQueue,
         reporter: Reporter,
+        tower: VisionTower | None = None,
     ) -> None:
+        self._pictures = tower and PictureEncoder(tower, self._before_encoding)
         self._pipe = pipe
         self._runner = runner
         self._scheduler = scheduler
@@ -178,9 +187,17 @@ class EngineCore:
         step = self._comparisons.next_step() if self._comparison_is_next else None
         started_s = perf_counter()
         if step is None and (scheduler_output := self._schedule()):
-            return _PendingStep(scheduler_output, planning_ms=(perf_counter() - started_s) * 1000)
+            planning_ms = (perf_counter() - started_s) * 1000
+            return _PendingStep(self._with_pictures(scheduler_output), planning_ms=planning_ms)
         step = step or self._comparisons.next_step()
         return _PendingStep(SchedulerOutput(step), is_comparison=True) if step else None
+
+    def _with_pictures(self, output: SchedulerOutput) -> SchedulerOutput:
+        return self._pictures.with_pictures(output) if self._pictures else output
+
+    def _before_encoding(self, tokens: int) -> None:
+        self._reporter.publish(self._scheduler, is_idle=False, may_be_slow=True)
+        self._pipe.heartbeat(unmeasured_timeout_s(tokens))
 
     def _run_ahead(self, pending: _PendingStep, to_evaluate: object) -> bool:
         """Build the next step while this one runs, on tokens that are still lazy.
@@ -191,6 +208,7 @@ class EngineCore:
         following = batch and self._scheduler.schedule_ahead(pending.scheduler_output)
         if not batch or not following:
             return False
+        following = self._with_pictures(following)
         self._runner.evaluate_async(to_evaluate)
         tokens = batch.tokens[:, None]
         self._ahead = _PendingStep(
@@ -213,8 +231,9 @@ def build_engine_core(
     output_processor = OutputProcessor(scheduler, reporter)
     inputs = InputThreads(tokenizer_info, context_tokens, pipe.post)
     comparisons = ComparisonQueue(tokenizer_info, context_tokens, reporter)
+    tower = tokenizer_info.tower if isinstance(tokenizer_info.tower, VisionTower) else None
     return EngineCore(
-        pipe, ring, runner, scheduler, inputs, output_processor, comparisons, reporter
+        pipe, ring, runner, scheduler, inputs, output_processor, comparisons, reporter, tower
     )
 
 

@@ -136,6 +136,8 @@ class ModelRunner:
         if step.tokens:
             cache = store.cache(step.cache)
             shard.vocabulary.gathers = step.needs_logits
+            if shard.pictures:
+                shard.pictures.prepare(step, cache.lengths)
             tokens = mx.array(step.tokens) if tokens is None else tokens
             outputs = shard.model_shard.forward(tokens, received, cache)
             self._unevaluated += cache.arrays()

@@ -19,6 +19,7 @@ from thunderloom.engine.inputs.tokenizer_info import TokenizerInfo
 from thunderloom.engine.loading.adapter_view import model_view
 from thunderloom.engine.loading.model import open_model
 from thunderloom.engine.loading.tokenizer import generation_config, open_tokenizer
+from thunderloom.engine.loading.vision import LazyTower
 from thunderloom.engine.loop.channel import Channel
 from thunderloom.engine.loop.follower import follow
 from thunderloom.engine.loop.frame import FrameError, Move
@@ -59,6 +60,7 @@ def serve(pipe: AgentPipe, openblas: bool) -> NoReturn:
             for stage in filter(None, ring.stages_of(assignment.node))
         }
         tokenizer = open_tokenizer(view, name) if is_leader else None
+        lazy_tower = LazyTower(view, assignment.spec, tokenizer) if tokenizer else None
         defaults = model_defaults(generation_config(view))
 
     join = _await_join(pipe, device)
@@ -81,11 +83,10 @@ def serve(pipe: AgentPipe, openblas: bool) -> NoReturn:
         return lead_warm_up(runner, channel, len(ring.laps))
 
     logits_width = load()
-    if tokenizer:
+    if tokenizer and lazy_tower:
+        info = TokenizerInfo(tokenizer, defaults, logits_width, lazy_tower.load(float32))
         draft_model = open_draft_model(pipe.config, tokenizer, float32)
-        core = build_engine_core(
-            pipe, ring, runner, TokenizerInfo(tokenizer, defaults, logits_width), draft_model
-        )
+        core = build_engine_core(pipe, ring, runner, info, draft_model)
         run_steps: Callable[[], Move] = Leader(ring, channel, core).run
     else:
         assert channel, "a follower has neighbours"

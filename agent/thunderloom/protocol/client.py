@@ -1,10 +1,12 @@
 """The client that the window and the command line share."""
 
+import asyncio
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
 from typing import Self
 
 from thunderloom import __version__
+from thunderloom.attachments.pictures import compact_request
 from thunderloom.domain.activity import ActivityEvent
 from thunderloom.domain.api import ApiSettings, ApiState
 from thunderloom.domain.comparison import CompressionEffect
@@ -243,10 +245,14 @@ class Client:
         """Returns once every worker has exited. Also cancels loading and clears a failure."""
         await self._agent().call(control.STOP, control.DeploymentRef(deployment=deployment_id))
 
-    def generate(self, deployment_id: str, request: Request) -> AsyncGenerator[ReplyEvent, None]:
+    async def generate(
+        self, deployment_id: str, request: Request
+    ) -> AsyncGenerator[ReplyEvent, None]:
         """Each sequence ends with `Finished`, or this raises. Earlier tokens stay valid."""
-        message = control.Generate(deployment=deployment_id, request=request)
-        return self._agent().stream(control.GENERATE, message)
+        message = control.Generate(deployment=deployment_id, request=await _compact(request))
+        async with aclosing(self._agent().stream(control.GENERATE, message)) as events:
+            async for event in events:
+                yield event
 
     async def complete(self, deployment_id: str, request: Request) -> list[Result]:
         """`generate`, without the streaming: a result for each sequence."""
@@ -255,7 +261,7 @@ class Client:
 
     async def count_tokens(self, deployment_id: str, request: Request) -> int:
         """The prompt's length after the chat template, even if it exceeds the context."""
-        message = control.Generate(deployment=deployment_id, request=request)
+        message = control.Generate(deployment=deployment_id, request=await _compact(request))
         return await self._agent().call(control.COUNT_TOKENS, message)
 
     async def compare_compressions(self, deployment_id: str) -> tuple[CompressionEffect, ...]:
@@ -303,3 +309,8 @@ class Client:
             raise ThunderloomError(_NO_AGENT)
         url = f"http://127.0.0.1:{contact.port}"
         return HttpEndpoint(self._session, url, _NO_AGENT, token=contact.token)
+
+
+async def _compact(request: Request) -> Request:
+    """A phone's photo is scaled down here, before it crosses any link."""
+    return await asyncio.to_thread(compact_request, request) if request.pictures else request

@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 from thunderloom.domain.base import Frozen
 from thunderloom.domain.problem import Problem
 
-MAX_MESSAGE_BYTES = 16 << 20
+MAX_MESSAGE_BYTES = 64 << 20  # most of it for pictures, in base64
 KEEP_ALIVE_S = 2.0
 READ_TIMEOUT_S = 10.0  # after this long without a byte, the other end counts as unreachable
 

@@ -24,7 +24,9 @@ def prefix_text(request: Request) -> str:
     """Text that shares a prefix with another request's when their prompts do."""
     if request.prompt is not None:
         return request.prompt if isinstance(request.prompt, str) else str(request.prompt)[:-1]
-    return "".join(f"\0{message.role}\0{message.content}" for message in request.messages)
+    return "".join(
+        f"\0{m.role}\0{[len(p.data) for p in m.images] or ''}{m.content}" for m in request.messages
+    )
 
 
 def choose_replica(candidates: Sequence[ReplicaLoad], max_batch_size: int, text: str) -> int | None:

@@ -10,6 +10,8 @@ from pydantic import BeforeValidator, FailFast
 from thunderloom.api.dialects.translation import Translation
 from thunderloom.api.errors import ApiError, Json
 from thunderloom.attachments.documents import as_prompt_text, document_text
+from thunderloom.attachments.pictures import compact_picture
+from thunderloom.domain.picture import MAX_PICTURES, Picture
 from thunderloom.domain.problem import ThunderloomError
 
 _TEXT = frozenset({"text", "input_text", "output_text", "reasoning_text", "summary_text"})
@@ -71,12 +73,17 @@ class ContentReader:
                 return self._document(file, data)
             case {"type": "input_file", "file_data": str(data)}:
                 return self._document(part, data)
+            case {"type": "image_url" | "input_image" | "image"} if self.translation.sees_pictures:
+                return self._picture(part)
         kind = str(part.get("type"))
         media = kind.removeprefix("input_").removesuffix("_url")
         if media in ("file", "document"):
             return self._unusable(media, "Send the file's data. Addresses and ids are not opened.")
         if media in _MEDIA:
-            return self._unusable(media, f"This model reads only text, so {kind} cannot be used.")
+            reads = "text and pictures" if self.translation.sees_pictures else "text"
+            return self._unusable(
+                media, f"This model reads only {reads}, so {kind} cannot be used."
+            )
         if kind in _TEXT:
             raise ApiError(400, "Input should be a valid string", f"{self.field}.text")
         raise ApiError(400, f"A part of type {kind[:40]!r} cannot be read.", f"{self.field}.type")
@@ -89,6 +96,25 @@ class ContentReader:
             return self._unusable("document", "Its data is not valid base64.")
         except ThunderloomError as error:
             return self._unusable("document", str(error))
+
+    def _picture(self, part: Json) -> str:
+        match part:
+            case {"source": {"type": "base64", "data": str(data)}}:
+                pass
+            case {"image_url": {"url": str(data)} | str(data)} if data[:5].lower() == "data:":
+                pass
+            case _:
+                reason = "Send the image's data in base64. Addresses, paths and ids are not opened."
+                return self._unusable("image", reason)
+        pictures = self.translation.pictures
+        if len(pictures) >= MAX_PICTURES and not self.translation.is_coding_agent:
+            raise ApiError(400, f"A request takes at most {MAX_PICTURES} pictures.", self.field)
+        try:
+            return pictures.mark(compact_picture("The image", Picture.model_validate(data).data))
+        except ValueError:
+            return self._unusable("image", "Its data is not valid base64.")
+        except ThunderloomError as error:
+            return self._unusable("image", str(error))
 
     def _unusable(self, media: str, reason: str) -> str:
         if self.is_latest:

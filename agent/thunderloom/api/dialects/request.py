@@ -71,7 +71,10 @@ class ApiRequest(ApiBaseModel):
     def to_request(self, translation: Translation) -> Request:
         try:
             sampling = Sampling(**self._sampling_fields())
-            return Request(sampling=sampling, **self._request_fields(translation))
+            fields = self._request_fields(translation)
+            if translation.pictures:
+                fields["messages"] = translation.with_pictures(fields["messages"])
+            return Request(sampling=sampling, **fields)
         except ValidationError as error:
             message, field = _first_error(error)
             if not field:  # a rule on two fields: its message starts with the field at fault

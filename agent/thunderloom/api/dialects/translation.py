@@ -1,9 +1,12 @@
 """What a dialect needs to know as it translates a body, and what it had to leave out."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from thunderloom.api.errors import ApiError
+from thunderloom.attachments.marks import PictureMarks
+from thunderloom.domain.picture import MAX_PICTURES
+from thunderloom.domain.request import Message
 
 _CODING_AGENTS = ("claude-cli", "codex", "opencode")
 
@@ -12,6 +15,8 @@ _CODING_AGENTS = ("claude-cli", "codex", "opencode")
 class Translation:
     is_coding_agent: bool = False
     left_out: list[str] = field(default_factory=list)  # never a client's own text
+    sees_pictures: bool = False
+    pictures: PictureMarks = field(default_factory=PictureMarks)
 
     @classmethod
     def for_client(cls, headers: Mapping[str, str]) -> "Translation":
@@ -27,3 +32,17 @@ class Translation:
         if not self.is_coding_agent:
             raise refusal
         self.leave_out(what)
+
+    def with_pictures(self, messages: Iterable[Message]) -> list[Message]:
+        """Turn marks into pictures. Of a coding agent's, the oldest go if there are too many."""
+        fitted, room = [], MAX_PICTURES
+        for message in map(self.pictures.unmarked, reversed(list(messages))):
+            is_allowed = message.role in ("user", "tool")
+            kept = message.images[:room] if is_allowed else ()
+            content, room = message.content, room - len(kept)
+            if len(kept) < len(message.images):
+                why = "only a user's message or a tool's result can have pictures"
+                self.refuse_unless_agent("image", ApiError(400, f"Move the image: {why}."))
+                content += "\n[image left out]"
+            fitted.append(message.model_copy(update={"content": content, "images": kept}))
+        return fitted[::-1]

@@ -38,6 +38,10 @@ def run(
         typer.Option(help="Answer this message and exit. Without it, chat a line at a time."),
     ] = None,
     system: Annotated[str | None, typer.Option(help="The system prompt.")] = None,
+    image: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="A picture to go with the first message. Repeatable."),
+    ] = None,
     raw: Annotated[
         bool, typer.Option("--raw", help="Send the prompt as it is, without the chat template.")
     ] = False,
@@ -183,7 +187,13 @@ def run(
     )
     schema = read_schema(json_schema) if json_schema else None
     settings = Request(prompt="", sampling=sampling, json_schema=schema, thinking=thinking)
-    asyncio.run(chat(request, local_nodes, ChatOptions(prompt, system, raw, as_json, settings)))
+    asyncio.run(
+        chat(
+            request,
+            local_nodes,
+            ChatOptions(prompt, system, raw, as_json, settings, tuple(image or ())),
+        )
+    )
 
 
 @app.command()

@@ -6,11 +6,15 @@ import signal
 import sys
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
+from pathlib import Path
 
+from thunderloom.attachments.files import read_file
+from thunderloom.attachments.pictures import compact_picture
 from thunderloom.cli.deployments.ensure_deployed import ensure_deployed
 from thunderloom.cli.output import note, notes, printable
 from thunderloom.cli.terminal import on_interrupt, read_line
 from thunderloom.domain.deployment import DeployRequest
+from thunderloom.domain.picture import MAX_PICTURE_BYTES, MAX_PICTURES, Picture
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.request import Finished, Interrupted, Message, Request, Result, Token
 from thunderloom.launch.connect import connect
@@ -25,17 +29,28 @@ class ChatOptions:
     raw: bool
     as_json: bool
     settings: Request  # the template for every request, which gets its own id and text
+    images: tuple[Path, ...] = ()  # for the first message
 
 
 async def chat(request: DeployRequest, local_nodes: int, options: ChatOptions) -> None:
     if options.raw and options.system:
         cause = "A raw prompt has no system prompt."
         raise ThunderloomError.of("input", cause, "Leave out --raw or --system.")
+    if options.raw and options.images:
+        raise ThunderloomError.of(
+            "input", "A raw prompt has no pictures.", "Leave out --raw or --image."
+        )
+    pictures = _read_pictures(options.images)
     if task := asyncio.current_task():
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
     async with connect(Home.default(), local_nodes) as connection:
+        if pictures and not (spec := await connection.client.describe(request.model)).vision:
+            cause = f"{spec.name} cannot see pictures."
+            raise ThunderloomError.of(
+                "input", cause, "Choose a model that can, or leave out --image."
+            )
         deployment = await ensure_deployed(connection.client, request)
-        conversation = _Conversation(connection.client, deployment.id, options)
+        conversation = _Conversation(connection.client, deployment.id, options, pictures)
         if options.prompt is None:
             await conversation.converse()
         else:
@@ -44,9 +59,24 @@ async def chat(request: DeployRequest, local_nodes: int, options: ChatOptions) -
             note("The model stays loaded. `thunderloom stop` frees it.")
 
 
+def _read_pictures(paths: tuple[Path, ...]) -> tuple[Picture, ...]:
+    if len(paths) > MAX_PICTURES:
+        cause = f"A request takes at most {MAX_PICTURES} pictures."
+        raise ThunderloomError.of("input", cause, "Give fewer.")
+    files = ((path.name, read_file(path.expanduser(), MAX_PICTURE_BYTES)) for path in paths)
+    return tuple(Picture(data=compact_picture(name, data)) for name, data in files)
+
+
 class _Conversation:
-    def __init__(self, client: Client, deployment_id: str, options: ChatOptions) -> None:
+    def __init__(
+        self,
+        client: Client,
+        deployment_id: str,
+        options: ChatOptions,
+        pictures: tuple[Picture, ...],
+    ) -> None:
         self._client = client
+        self._pictures = pictures
         self._deployment_id = deployment_id
         self._options = options
         self._history = [Message(role="system", content=options.system)] if options.system else []
@@ -64,10 +94,11 @@ class _Conversation:
 
     async def answer(self, text: str) -> None:
         options = self._options
-        messages = (*self._history, Message(role="user", content=text))
+        messages = (*self._history, Message(role="user", content=text, images=self._pictures))
         given = {"prompt": text} if options.raw else {"messages": messages}
         settings = options.settings.model_dump(exclude={"id", "prompt"})
         results = await self._stream(Request.model_validate(settings | given))
+        self._pictures = ()
         self._history = [*messages, Message(role="assistant", content=results[0].text)]
         if options.as_json:
             sequences = [result.model_dump(mode="json") for result in results]

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from thunderloom.domain.problem import ThunderloomError
@@ -10,6 +11,7 @@ from thunderloom.domain.request import REASONING_EFFORTS, Message, Request
 from thunderloom.engine.formats.chat_format import ChatFormat
 from thunderloom.engine.formats.reply import ReplyRules
 from thunderloom.engine.inputs.history import alternating, as_dicts, fit_history
+from thunderloom.engine.inputs.pictures import PromptPictures
 from thunderloom.engine.inputs.template import ChatTemplate
 from thunderloom.engine.inputs.tokenizer_info import TokenizerInfo
 
@@ -25,7 +27,9 @@ class RenderedChat:
     opening: str  # the end of `text` that is also the beginning of the reply
 
 
-def render_chat(request: Request, rules: ReplyRules, info: TokenizerInfo) -> RenderedChat:
+def render_chat(
+    request: Request, rules: ReplyRules, info: TokenizerInfo, pictures: PromptPictures | None = None
+) -> RenderedChat:
     chat_format = info.chat_format
     if info.template is None:
         fix = "Choose an instruction-tuned model, or send a raw prompt (--raw)."
@@ -34,11 +38,12 @@ def render_chat(request: Request, rules: ReplyRules, info: TokenizerInfo) -> Ren
         cause = "This model has no format for tool calls."
         raise ThunderloomError.in_field("tools", cause, "Choose one that has, or send no tools.")
 
-    messages = list(request.messages)
+    messages = pictures.marked(request.messages) if pictures else list(request.messages)
     begun = messages.pop() if request.continue_final_message else Message(role="assistant")
     thinking = _thinking(request, rules, begun)
     variables = _variables(request, thinking, info)
-    text = _render(messages, request, variables, info.template, info)
+    text = _render(messages, request, variables, info.template, info, pictures)
+    text = pictures.expanded(text) if pictures else text
 
     reasoning = chat_format.reasoning
     opened = reasoning.open if reasoning and text.rstrip().endswith(reasoning.open) else ""
@@ -102,18 +107,20 @@ def _render(
     variables: dict[str, Any],
     template: ChatTemplate,
     info: TokenizerInfo,
+    pictures: PromptPictures | None,
 ) -> str:
     tools = info.escaper.escape([tool.declaration for tool in request.tools])
     describes_tools = bool(tools) and not template.shows_tools
     if describes_tools:
         messages = _with_tool_list(messages, request)
+    render = partial(template.render, tools=tools, variables=variables)
     fitted, reason = fit_history(messages, template, info.chat_format), ""
     for history in (fitted, alternating(fitted)):
         dicts = info.escaper.escape(as_dicts(history, template, info.chat_format))
         if describes_tools and info.chat_format.instructions:  # its markers are real ones
             dicts[0]["content"] += f"\n\n{info.chat_format.instructions}"
         try:
-            if text := template.render(dicts, tools, variables):
+            if text := pictures.render(dicts, render) if pictures else render(dicts):
                 return text
         except ModuleNotFoundError as error:
             cause = f"This model's chat format needs {error.name}, which is not installed."

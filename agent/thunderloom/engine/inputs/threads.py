@@ -37,7 +37,8 @@ class InputThreads:
 
     def add(self, command: Submit) -> None:
         request = command.request
-        thread = self._large if request.characters > _LARGE_CHARACTERS else self._small
+        is_large = request.characters > _LARGE_CHARACTERS or request.pictures
+        thread = self._large if is_large else self._small
         pending = ProcessedInput(command, thread.submit(self._process, command))
         self._pending[command.key] = pending
         pending.outcome.add_done_callback(lambda _: self._post(pending))

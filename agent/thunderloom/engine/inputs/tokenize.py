@@ -8,8 +8,10 @@ from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.request import Request
 from thunderloom.engine.formats.chat_format import ChatFormat
 from thunderloom.engine.formats.reply import ReplyRules
+from thunderloom.engine.inputs.pictures import PromptPictures
 from thunderloom.engine.inputs.prompt import render_chat
 from thunderloom.engine.inputs.tokenizer_info import TokenizerInfo
+from thunderloom.engine.vision.spans import PictureSpan
 from thunderloom.planner.memory_model.footprint import USUAL_CHARACTERS_PER_TOKEN
 
 _MAX_CHARACTERS_PER_TOKEN = 64  # far beyond real text
@@ -24,6 +26,7 @@ class Prompt:
     rules: ReplyRules = field(default_factory=ReplyRules)
     opening: str = ""  # the end of the prompt that is also the beginning of the reply
     is_continued: bool = True  # the reply goes on from the prompt's last word
+    pictures: tuple[PictureSpan, ...] = ()
 
 
 class PromptTooLongError(ThunderloomError):
@@ -53,10 +56,16 @@ def tokenize_request(request: Request, info: TokenizerInfo, context_tokens: int)
     for name in ("tools", "json_schema"):
         _require_known_text(name, request.model_dump(include={name}), info)
     rules = ReplyRules.of(request)
-    chat = render_chat(request, rules, info)
+    pictures = PromptPictures(info.tower) if request.pictures else None
+    chat = render_chat(request, rules, info, pictures)
     tokens = _encode(request, chat.text, info, context_tokens, add_special_tokens=False)
+    spans: tuple[PictureSpan, ...] = ()
+    if pictures:
+        soft_token = info.tokenizer.convert_tokens_to_ids(pictures.soft_token)
+        tokens, spans = pictures.placed(tokens, soft_token)
     require_in_vocabulary("messages", tokens, info)
-    return Prompt(tokens, info.chat_format, rules, chat.opening, request.continue_final_message)
+    is_continued = request.continue_final_message
+    return Prompt(tokens, info.chat_format, rules, chat.opening, is_continued, spans)
 
 
 def require_in_vocabulary(field: str, tokens: Sequence[int], info: TokenizerInfo) -> None:

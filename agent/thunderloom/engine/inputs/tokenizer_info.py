@@ -5,6 +5,7 @@ from functools import cached_property
 from llguidance import LLTokenizer
 from mlx_lm.tokenizer_utils import TokenizerWrapper
 
+from thunderloom.domain.problem import Problem
 from thunderloom.domain.request import REASONING_EFFORTS
 from thunderloom.domain.sampling import Sampling
 from thunderloom.engine.formats.encoders import ENCODER_EFFORTS, ENCODERS, jinja_encoder
@@ -13,12 +14,23 @@ from thunderloom.engine.formats.markers import MarkerEscaper, find_markers, spli
 from thunderloom.engine.inputs.template import ChatTemplate
 from thunderloom.engine.inputs.token_bytes import TokenBytes
 from thunderloom.engine.loading.tokenizer import CHAT_ENCODER, TOOL_FAMILY
+from thunderloom.engine.vision.tower import NO_TOWER, VisionTower
 from thunderloom.models.spec.chat_features import lex
 
 
 class TokenizerInfo:
-    def __init__(self, tokenizer: TokenizerWrapper, defaults: Sampling, vocab_size: int) -> None:
-        """`vocab_size` is the width of the logits, which is often padded beyond the tokenizer's."""
+    def __init__(
+        self,
+        tokenizer: TokenizerWrapper,
+        defaults: Sampling,
+        vocab_size: int,
+        tower: VisionTower | Problem = NO_TOWER,
+    ) -> None:
+        """`vocab_size` is the width of the logits, which is often padded beyond the tokenizer's.
+
+        `tower` is the vision tower, or why pictures are refused.
+        """
+        self.tower = tower
         self.tokenizer = tokenizer
         self.defaults = defaults
         self.vocab_size = vocab_size

@@ -23,9 +23,11 @@ _SCALE_ONLY_UNTIED = ("minicpm", "minicpm3")  # mlx-lm omits `dim_model_base` wi
 
 def read_weights(view: Path, config: ModelConfig, name: str) -> tuple[ModelConfig, Arrays]:
     """The tensors to give to a library's `sanitize`, and the config that describes them."""
-    layout, stored = _read_files(view, name)
+    layout, stored = read_files(view, name)
     plan = plan_loading(name, text_tensors(layout, config.dims), config.dims)
     dtype, unused = _FLOATS[plan.dtype], plan.dropped | prediction_layers(layout, config.dims)
+    if config.architecture == "llama":  # it has no `sanitize` that drops SmolVLM's tower
+        unused |= layout.keys() - text_tensors(layout, config.dims).keys()
     weights = {key: array for key, array in stored.items() if key not in unused}
     weights |= {key: weights[key].astype(dtype) for key in plan.recast}
     for conversion in plan.conversions:
@@ -41,7 +43,7 @@ def read_weights(view: Path, config: ModelConfig, name: str) -> tuple[ModelConfi
     return config, weights
 
 
-def _read_files(view: Path, name: str) -> tuple[dict[str, TensorInfo], Arrays]:
+def read_files(view: Path, name: str) -> tuple[dict[str, TensorInfo], Arrays]:
     """Of a tensor that is in two files, the index names the copy to use."""
     layout: dict[str, TensorInfo] = {}
     stored: Arrays = {}

@@ -1,7 +1,7 @@
 """The frames that travel round the ring, and their binary encoding."""
 
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import chain
 from math import prod
@@ -11,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from thunderloom.domain.plan import Replica
 from thunderloom.domain.tuning import Compression, CompressionKind
-from thunderloom.engine.loop.step import Operation, Step
+from thunderloom.engine.loop.step import Operation, Step, StepPictures
 
 ITEM_BYTES = {
     "bool": 1,
@@ -31,7 +31,7 @@ _DTYPES = tuple(ITEM_BYTES)
 _COMPRESSIONS = get_args(CompressionKind)
 _OPERATIONS = TypeAdapter(tuple[Operation, ...])
 
-_PARK, _LAP, _MOVE, _PING = 0, 1, 2, 3
+_PARK, _LAP, _MOVE, _PING, _LAP_WITH_PICTURES = 0, 1, 2, 3, 4
 _PARK_FIELDS = struct.Struct("<BQ")
 # Kind, lap, notice fields, is_timed, cache, needs_logits and compression; then the numbers of rows,
 # columns, timings and tensors, and the bytes of operations, which few steps have and so are JSON.
@@ -115,16 +115,23 @@ def encode(frame: Frame) -> bytes:
     compression = _COMPRESSIONS.index(step.compression.kind), step.compression.amount
     counts = rows, columns, len(frame.timings), len(frame.tensors), len(operations)
     place = frame.number, frame.notice_hops, frame.is_notice, frame.is_timed
+    kind = _LAP_WITH_PICTURES if step.pictures else _LAP
     parts: list[bytes | memoryview] = [
-        _LAP_FIELDS.pack(_LAP, *place, step.cache, step.needs_logits, *compression, *counts),
+        _LAP_FIELDS.pack(kind, *place, step.cache, step.needs_logits, *compression, *counts),
         operations,
         struct.pack(f"<{rows * columns}I", *chain.from_iterable(step.tokens)),
+        *(_encode_pictures(step.pictures, step.features) if step.pictures else ()),
         *(_TIMING.pack(*timing) for timing in frame.timings),
     ]
     for tensor in frame.tensors:
         rank, dtype = len(tensor.shape), _DTYPES.index(tensor.dtype)
         parts += [struct.pack(f"<BB{rank}I", dtype, rank, *tensor.shape), tensor.data]
     return b"".join(parts)
+
+
+def _encode_pictures(pictures: StepPictures, features: bytes) -> list[bytes]:
+    described = pictures.model_dump_json(exclude_defaults=True).encode()
+    return [struct.pack("<2I", len(described), len(features)), described, features]
 
 
 def decode(data: bytes) -> Frame:
@@ -134,7 +141,7 @@ def decode(data: bytes) -> Frame:
             return Ping()
         if data[0] == _MOVE:
             return Move(Replica.model_validate_json(data[1:]))
-        frame = _read_lap(reader) if data[0] == _LAP else _read_park(reader)
+        frame = _read_lap(reader) if data[0] in (_LAP, _LAP_WITH_PICTURES) else _read_park(reader)
     except IndexError as error:
         raise FrameError("a frame is empty or names an unknown kind of data") from error
     except ValidationError as error:
@@ -172,6 +179,11 @@ def _read_lap(reader: _Reader) -> Lap:
     operations = _OPERATIONS.validate_json(bytes(reader.take(size))) if size else ()
     tokens = tuple(reader.integers(columns) for _ in range(rows))
     step = Step(operations, cache, tokens, needs_logits, _compression(kind, amount))
+    if fields[0] == _LAP_WITH_PICTURES:
+        described, features = (bytes(reader.take(size)) for size in reader.integers(2))
+        step = replace(
+            step, pictures=StepPictures.model_validate_json(described), features=features
+        )
     timings = tuple(
         map(RankTiming._make, _TIMING.iter_unpack(reader.take(timing_count * _TIMING.size)))
     )

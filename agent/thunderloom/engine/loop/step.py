@@ -5,7 +5,7 @@ outlive caches: a block is a run of tokens' keys and values, and a state is ever
 be sliced by position (sliding windows, recurrent layers). The leader assigns all their ids.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -92,6 +92,14 @@ Operation = Annotated[
 UNCOMPRESSED = Compression()
 
 
+class StepPictures(Frozen):
+    runs: tuple[tuple[int, int], ...] = ()  # the columns of each tile, in a step of one row
+    dtype: str = ""  # of the step's features
+    shape: tuple[int, ...] = ()  # levels, the runs' tokens, and the hidden size
+    # If positions have three axes: for each row, each picture's start, rows and columns.
+    grids: tuple[tuple[tuple[int, int, int], ...], ...] = ()
+
+
 @dataclass(frozen=True)
 class Step:
     """Apply the operations, then feed `tokens` to `cache`: equally long rows, one a sequence."""
@@ -101,3 +109,5 @@ class Step:
     tokens: tuple[tuple[int, ...], ...] = ()
     needs_logits: bool = False  # at every position
     compression: Compression = UNCOMPRESSED
+    pictures: StepPictures | None = None
+    features: bytes = field(default=b"", repr=False)  # from the vision tower

@@ -27,8 +27,12 @@ class StepTimeout:
         tokens = _tokens(step)
         latest = self._latest.get(step.needs_logits) or self._latest.get(not step.needs_logits)
         if latest is None:
-            return UNMEASURED_TIMEOUT_S + _UNMEASURED_S_PER_TOKEN * tokens
+            return unmeasured_timeout_s(tokens)
         return _MARGINS[step.needs_logits] * latest[1] * max(1, tokens / latest[0])
+
+
+def unmeasured_timeout_s(tokens: int) -> float:
+    return UNMEASURED_TIMEOUT_S + _UNMEASURED_S_PER_TOKEN * tokens
 
 
 def _tokens(step: Step) -> int:

@@ -117,7 +117,9 @@ class OutputProcessor:
         strategy = SequentialSampling(request, resume) if is_incremental else BeamSearch(request)
         tokens = [*prompt, *resume.sequences[-1]]
         max_length = len(prompt) + request.max_tokens
-        state = self._scheduler.add_request(key, tokens, max_length, is_incremental)
+        state = self._scheduler.add_request(
+            key, tokens, max_length, is_incremental, request.prompt.pictures
+        )
         active = self._active[key] = _ActiveRequest(strategy, state, len(prompt))
         if generated := sum(map(len, resume.sequences)):
             active.generated = generated

@@ -16,6 +16,10 @@ _RENAMES = {  # patterns and their replacements
         r"^model\.(?=mm_projector\.)": "",
     },
     "kimi_linear": {r"block_sparse_moe\.(?=(gate|up|down)_proj\.)": "mlp."},
+    "llama": {  # inside SmolVLM
+        r"^language_model\.(?=lm_head\.)": "",
+        r"^(model\.text_model|language_model)\.": "model.",
+    },
     "muse_glimmer": {r"^model\.vision_": "vision_"},
     "olmo_hybrid": {
         r"\.attention_layer_norm\.": ".input_layernorm.",

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from thunderloom.engine.schedule.kv_cache_manager import KVCacheManager
 from thunderloom.engine.schedule.state import RequestState, common_prefix_length
+from thunderloom.engine.vision.spans import uncut
 
 # A chat template's last few tokens, such as an opening of reasoning, often change in the next turn.
 STATE_TAIL_TOKENS = 8
@@ -107,12 +108,13 @@ class Admission:
         has_state = self._kv_manager.capabilities.has_state
         is_alone = not self.waiting and len(self._kv_manager.batches) == 1
         tail = STATE_TAIL_TOKENS if has_state else _LONE_TAIL_TOKENS if is_alone else 1
-        end = len(request.tokens) - tail
+        end = max(len(request.tokens) - tail, request.pictures_end)  # only prefill takes pictures
         # Where this prompt diverges from a cached one, the next is likely to diverge too.
         forks = has_state and match.length + _WORTH_SHARING_TOKENS <= match.shared < end
-        request.chunk_ends = [
-            stop for stop in [match.shared] * forks + [end] if stop > request.num_scheduled
-        ]
+        stops = {end, uncut(match.shared, request.pictures) if forks else 0}
+        if has_state:  # so that another question about the same pictures need not encode them
+            stops.add(request.pictures_end)
+        request.chunk_ends = sorted(stop for stop in stops if stop > request.num_scheduled)
         request.is_prompt_cached = False
         return True
 
@@ -124,7 +126,11 @@ class Admission:
             if other.is_prefilling and self._kv_manager.capabilities.resumes
         )
         return next(
-            (r for r in prefilling if common_prefix_length(r.tokens, request.tokens) >= min_tokens),
+            (
+                r
+                for r in prefilling
+                if common_prefix_length(r.prefix_key, request.prefix_key) >= min_tokens
+            ),
             None,
         )
 

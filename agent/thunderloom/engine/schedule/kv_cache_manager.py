@@ -94,7 +94,7 @@ class KVCacheManager:
 
     def find(self, request: RequestState) -> PrefixMatch:
         """Look up the prefix cache. The last token is left out, since its logits are needed."""
-        return self._prefix_cache.find(request.tokens[:-1])
+        return self._prefix_cache.find(request.prefix_key[:-1])
 
     def open(self, request: RequestState, match: PrefixMatch) -> None:
         request.num_scheduled = request.num_cached_tokens = match.length
@@ -176,7 +176,7 @@ class KVCacheManager:
         (request,) = batch.requests
         if self.capabilities.resumes:
             stop = min(request.num_scheduled, len(request.tokens))
-            start, blocks = self._prefix_cache.keep(request.tokens[:stop], request.states)
+            start, blocks = self._prefix_cache.keep(request.prefix_key[:stop], request.states)
             request.states = {}
             self.recount(batch)
             if blocks:

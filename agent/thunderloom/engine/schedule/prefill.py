@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from thunderloom.engine.schedule.chunk_sizer import ChunkSizer
 from thunderloom.engine.schedule.kv_cache_manager import KVCacheManager
 from thunderloom.engine.schedule.state import MicroBatch
+from thunderloom.engine.vision.spans import uncut
 
 _MAX_CHUNKS_PER_TURN = 4
 _SHORT_TOKENS = 512  # batching prefills copies their caches twice
@@ -45,10 +46,13 @@ class PrefillPolicy:
             uncached, request.num_scheduled, others_decode=decoding_rows > 0
         )
         width = min(size, _tokens_to_chunk_end(first))
+        width = uncut(request.num_scheduled + width, request.pictures) - request.num_scheduled
         others = [
             batch
             for batch in prefilling
-            if batch is not first and _tokens_to_chunk_end(batch) >= width
+            if batch is not first
+            and _tokens_to_chunk_end(batch) >= width
+            and not (_has_pictures_left(first) or _has_pictures_left(batch))
         ]
         batches = [first, *self._batch_with(first, others, size // width - 1)]
         self._chunks_left -= width * len(batches) / size
@@ -86,6 +90,10 @@ class PrefillPolicy:
         return (
             chosen if kv_manager.fits(padded - sum(batch.kv_fraction for batch in together)) else []
         )
+
+
+def _has_pictures_left(batch: MicroBatch) -> bool:
+    return batch.requests[0].num_scheduled < batch.requests[0].pictures_end
 
 
 def _tokens_to_chunk_end(batch: MicroBatch) -> int:

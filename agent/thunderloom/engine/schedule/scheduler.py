@@ -21,6 +21,7 @@ from thunderloom.engine.schedule.state import (
     ScheduledRequest,
     SchedulerOutput,
 )
+from thunderloom.engine.vision.spans import PictureSpan
 
 
 class Scheduler:
@@ -48,10 +49,15 @@ class Scheduler:
         self._round_steps = 0  # decode steps since prefill's last turn began
 
     def add_request(
-        self, request_id: str, prompt: Sequence[int], max_length: int, is_incremental: bool
+        self,
+        request_id: str,
+        prompt: Sequence[int],
+        max_length: int,
+        is_incremental: bool,
+        pictures: Sequence[PictureSpan] = (),
     ) -> RequestState:
         request = RequestState(
-            request_id, next(self._arrivals), list(prompt), max_length, is_incremental
+            request_id, next(self._arrivals), list(prompt), max_length, is_incremental, pictures
         )
         self.admission.enqueue(request)
         return request

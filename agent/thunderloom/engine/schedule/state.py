@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from thunderloom.engine.loop.step import Step
+from thunderloom.engine.vision.spans import PictureSpan, prefix_key
 
 
 @dataclass(eq=False)
@@ -14,6 +15,7 @@ class RequestState:
     tokens: list[int]  # the prompt, and the output so far
     max_length: int  # the length at which it ends, if nothing ends it before
     is_incremental: bool  # grows token by token (unlike beam search), so can be batched or drafted
+    pictures: Sequence[PictureSpan] = ()
     num_scheduled: int = 0  # tokens sent to its cache, counting drafts and steps in flight
     draft_tokens: list[int] = field(default_factory=list)  # scheduled beyond `tokens`
     mark: int | None = None  # where a rejected draft rewinds to, if the cache cannot be trimmed
@@ -23,6 +25,15 @@ class RequestState:
     num_cached_tokens: int = 0  # prefix-cache hit when it last started
     is_prompt_cached: bool = False  # its prompt has been offered to the prefix cache
     waits_for: "RequestState | None" = None  # is prefilling a prompt with the same prefix
+
+    @property
+    def prefix_key(self) -> list[int]:
+        """What the prefix cache knows it by, token for token."""
+        return prefix_key(self.tokens, self.pictures)
+
+    @property
+    def pictures_end(self) -> int:
+        return self.pictures[-1].stop if self.pictures else 0
 
     @property
     def is_prefilling(self) -> bool:

@@ -13,12 +13,14 @@ from thunderloom.engine.tensor.group import TensorParallelGroup
 from thunderloom.engine.tensor.layers import shard_layer
 from thunderloom.engine.tensor.slicing import Sharding
 from thunderloom.engine.tensor.vocabulary import VocabularyShard, shard_vocabulary
+from thunderloom.engine.vision.injection import PictureInjector
 
 
 @dataclass(frozen=True)
 class StageShard:
     model_shard: ModelShard
     vocabulary: VocabularyShard
+    pictures: PictureInjector | None = None
 
     @property
     def modules(self) -> list[Any]:
@@ -46,4 +48,7 @@ def shard_stage(
         )
     if float32:
         model_shard.model.set_dtype(mx.float32)
-    return StageShard(model_shard, vocabulary)
+    pictures = (
+        PictureInjector(model_shard.model, stage.layers, spec.vision) if spec.vision else None
+    )
+    return StageShard(model_shard, vocabulary, pictures)

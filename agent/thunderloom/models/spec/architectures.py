@@ -18,7 +18,7 @@ from thunderloom.models.spec.dimensions import ModelDims
 from thunderloom.models.spec.forbidden_cuts import safe_splitting, shared_indexers
 
 _CHOOSE_ANOTHER = "Choose a model of another architecture: see docs/reference/supported-models.md."
-_INSTALL_VLM = 'Run `pip install ".[vlm]"` in Thunderloom\'s folder on each Mac, and restart it.'
+INSTALL_VLM = 'Run `pip install ".[vlm]"` in Thunderloom\'s folder on each Mac, and restart it.'
 
 Library = Literal["mlx-lm", "mlx-vlm"]
 
@@ -27,6 +27,15 @@ _KNOWN_TYPES = {
     "ministral": "mistral",  # with windows in only some layers
     "qwen3_5_text": "qwen3_5",  # without the vision tower
     "qwen3_5_moe_text": "qwen3_5_moe",
+}
+
+# SmolVLM's text model is a Llama. Its config leaves out the sizes that are transformers' defaults.
+_AROUND_LLAMA = ("idefics3", "smolvlm")
+_LLAMA_SIZES = {
+    "hidden_size": 4096,
+    "intermediate_size": 11008,
+    "num_hidden_layers": 32,
+    "num_attention_heads": 32,
 }
 
 # Checkpoints that mlx-lm's module of their name cannot run, and mlx-vlm's can. Each is an
@@ -62,6 +71,14 @@ def architecture_table() -> ArchitectureTable:
 
 
 def under_known_type(config: Mapping[str, Any]) -> Mapping[str, Any]:
+    if config.get("model_type") in _AROUND_LLAMA and isinstance(config.get("text_config"), dict):
+        return {
+            **config,
+            **_LLAMA_SIZES,
+            **config["text_config"],
+            "text_config": None,
+            "model_type": "llama",
+        }
     known = _KNOWN_TYPES.get(str(config.get("model_type")))
     return {**config, "model_type": known} if known else config
 
@@ -91,7 +108,7 @@ def architecture_of(config: Mapping[str, Any], model_name: str) -> str:
         cause = (
             f"{model_name} is a {model_type!r} model that needs mlx-vlm, which is not installed."
         )
-        raise ThunderloomError.of("model", cause, _INSTALL_VLM)
+        raise ThunderloomError.of("model", cause, INSTALL_VLM)
     return architecture
 
 

@@ -16,6 +16,7 @@ from thunderloom.models.spec.quantisation import quantisation_of
 from thunderloom.models.spec.rotary import rotary_short_context
 from thunderloom.models.spec.safetensors_header import TensorInfo
 from thunderloom.models.spec.tensor_parallel import EXPERTS, with_tensor_parallelism
+from thunderloom.models.spec.vision import describe_vision
 from thunderloom.models.spec.weights import Tensors, Weights, group_weights, total_bytes
 
 _FLOATS = {"BF16": "bfloat16", "F16": "float16", "F32": "float32"}
@@ -69,6 +70,7 @@ def _describe(
             splitting_of(architecture, config.values, count), dims, weights
         ),
         caching=caching_of(architecture, dims.settings),
+        vision=describe_vision(checkpoint.config, checkpoint.tensors),
     )
 
 

@@ -14,6 +14,7 @@ from thunderloom.models.spec.config import read_config
 from thunderloom.models.spec.model_files import CONFIG, INDEX, merge_tensors
 from thunderloom.models.spec.safetensors_header import TensorInfo, parse_header
 from thunderloom.models.spec.tokenizer_files import require_readable_tokenizer
+from thunderloom.models.spec.vision import tower_tensors
 from thunderloom.models.spec.weights import group_tensors, text_tensors
 
 _FINAL_NORM = re.compile(r"(?:^|model\.|transformer\.|backbone\.)(?:norm|norm_f|ln_f)\.\w+$")
@@ -45,8 +46,10 @@ def needed_files(manifest: Manifest, replica: Replica, node: str) -> frozenset[s
     if not weight_files(manifest):
         return manifest.names
     name = manifest.source.name
-    dims = read_config(_document(name, CONFIG, manifest.config), name).dims
-    weights = group_tensors(text_tensors(_located_tensors(manifest), dims), dims)
+    config = _document(name, CONFIG, manifest.config)
+    dims = read_config(config, name).dims
+    located = _located_tensors(manifest)
+    weights = group_tensors(text_tensors(located, dims), dims)
     layers = {index for stage in replica.stages if node in stage.nodes for index in stage.layers}
     is_first, is_last = 0 in layers, len(weights.layers) - 1 in layers
 
@@ -61,6 +64,8 @@ def needed_files(manifest: Manifest, replica: Replica, node: str) -> frozenset[s
         own += weights.embedding.values()
     if is_last:
         own += weights.head.values()
+    if node == replica.leader:
+        own += tower_tensors(config, located).values()
     small = manifest.names - {file.name for file in weight_files(manifest)}
     return small.union(*(info.files for info in own if isinstance(info, _LocatedTensor)))
 

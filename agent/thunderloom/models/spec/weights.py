@@ -21,7 +21,7 @@ Tensors = Mapping[str, TensorInfo]
 
 _LAYER = re.compile(r"(?:^|\.)(layers|h|blocks|kv_reuse_layers)\.(\d+)\.(.+)")
 _NOT_TEXT = re.compile(
-    r"(?:^|[._])(?:vision|visual|image|audio|multi_modal|mm_projector|aligner|patch_merge|mtp)[._]"
+    r"(?:^|[._])(?:vision|visual|image|audio|multi_modal|connector|mm_projector|aligner|patch_merge|mtp)[._]"
 )
 _BUFFER = re.compile(r"inv_freq$|\.(?:attn|attention)\.(?:masked_)?bias$")
 _HEAD = re.compile(r"(?:^|\.)(?:lm_head|embed_out|output|head)(?:\.|$)")

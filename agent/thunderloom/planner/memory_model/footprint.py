@@ -1,12 +1,13 @@
 """The memory that a plan needs on each node: weights, KV cache and working memory."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from math import ceil
 
 from thunderloom.domain.deployment import Workload
 from thunderloom.domain.model import ModelSpec
+from thunderloom.domain.picture import KEPT_PIXELS
 from thunderloom.domain.plan import Plan, Stage
 from thunderloom.domain.shares import apportion, divide_heads
 from thunderloom.domain.units import MB
@@ -19,6 +20,8 @@ RUNTIME_BYTES = 160 * MB  # Python, MLX and mlx-lm
 USUAL_CHARACTERS_PER_TOKEN = 5
 _TOKENIZING_BYTES_PER_CHARACTER = 128
 _TOKENIZER_BYTES_PER_TOKEN = 1024
+PREPROCESSED_PICTURES = 2  # the leader keeps this many ready for its vision tower
+_PREPROCESSED_BYTES_PER_PIXEL = 24  # three float32 channels, of two frames for Qwen
 _SPARE_BYTES = 128 * MB
 _ACTIVATIONS_PER_TOKEN = 32  # float32 vectors of the hidden size that a layer keeps alive
 
@@ -65,8 +68,9 @@ def footprints(spec: ModelSpec, plan: Plan, workload: Workload) -> dict[str, Foo
         for node, share in zip(stage.nodes, _stage_footprints(spec, stage, workload), strict=True):
             totals[node] = totals.get(node, Footprint()) + share
     for leader in {replica.leader for replica in plan.replicas}:
-        own = totals[leader]
-        totals[leader] = replace(own, working_bytes=own.working_bytes + input_bytes(spec, workload))
+        own, vision = totals[leader], vision_footprint(spec)
+        working = own.working_bytes + input_bytes(spec, workload) + vision.working_bytes
+        totals[leader] = Footprint(own.weight_bytes + vision.weight_bytes, own.kv_bytes, working)
         if spec.draft:
             totals[leader] = totals[leader].with_draft(draft_footprint(spec, workload))
     return totals
@@ -79,6 +83,14 @@ def draft_footprint(spec: ModelSpec, workload: Workload) -> Footprint:
     alone = Workload(context_tokens=workload.context_tokens)
     cache = sum(CacheBytes.of(spec.draft, layer, alone).budget for layer in spec.draft.layers)
     return Footprint(spec.draft.weight_bytes, cache)
+
+
+def vision_footprint(spec: ModelSpec) -> Footprint:
+    """A leader's vision tower and the pictures that wait for it. Zero for a text model."""
+    if spec.vision is None:
+        return Footprint()
+    pixels = PREPROCESSED_PICTURES * KEPT_PIXELS * _PREPROCESSED_BYTES_PER_PIXEL
+    return Footprint(spec.vision.weight_bytes, 0, spec.vision.working_bytes + pixels)
 
 
 def cache_fraction(spec: ModelSpec, stage: Stage, member: int, layer: int) -> float:

@@ -15,6 +15,7 @@ from thunderloom.planner.memory_model.cache_bytes import CacheBytes
 from thunderloom.planner.memory_model.footprint import (
     draft_footprint,
     input_bytes,
+    vision_footprint,
     working_bytes,
 )
 from thunderloom.planner.validation import find_problems, why_unusable
@@ -132,6 +133,7 @@ class PlacementQuery:
         overhead = working_bytes(self.spec, self.workload) + self.spec.other_bytes
         leading = (
             input_bytes(self.spec, self.workload)
+            + vision_footprint(self.spec).total_bytes
             + draft_footprint(self.spec, self.workload).total_bytes
         )
         return overhead, overhead + leading

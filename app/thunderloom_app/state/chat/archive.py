@@ -53,7 +53,7 @@ def read_archive(path: Path) -> ChatArchive:
         document = {}
     if "chats" not in document and not {"id", "turns"} <= document.keys():
         raise _refusal(path, "is not an export of Thunderloom's chats")
-    if document.get("version", 1) != 1:
+    if isinstance(version := document.get("version"), int) and version > 1:
         cause = f"{path.name} was exported by a newer Thunderloom."
         raise ThunderloomError.of("input", cause, "Update Thunderloom.")
     try:

@@ -12,7 +12,7 @@ from thunderloom.attachments.documents import MAX_DOCUMENT_BYTES, document_text
 from thunderloom.attachments.files import read_file
 from thunderloom.attachments.pictures import compact_picture, is_picture, thumbnail
 from thunderloom.domain.picture import MAX_PICTURE_BYTES
-from thunderloom.domain.problem import Problem
+from thunderloom.domain.problem import Problem, ThunderloomError
 from thunderloom_app.state.background import BackgroundJob, BackgroundRunner, Problems
 from thunderloom_app.state.chat.conversation import Conversation
 from thunderloom_app.state.chat.turn import Attachment, Draft
@@ -114,6 +114,8 @@ def read_attachment(path: Path) -> Attachment:
 
 
 def attachment_of(name: str, data: bytes) -> Attachment:
+    if not data.strip():
+        raise ThunderloomError.of("input", f"{name} is empty.", "Check that it was saved.")
     if not is_picture(name, data):
         return Attachment(name=name, text=document_text(name, data))
     picture = compact_picture(name, data)

@@ -26,6 +26,7 @@ from thunderloom.models.spec.config import read_config
 from thunderloom.models.spec.describe import describe_checkpoint, main_dtype
 from thunderloom.models.spec.dimensions import ModelDims
 from thunderloom.models.spec.from_manifest import checkpoint_from_manifest
+from thunderloom.models.spec.vision import describe_vision, estimate_vision
 from thunderloom.protocol.home import Home
 
 
@@ -38,7 +39,8 @@ def describe_variant(entry: CatalogueEntry, variant: CatalogueVariant) -> ModelS
     """Describe a variant from the catalogue alone, without the disk or the network."""
     source = ModelSource(ref=variant.ref)
     checkpoint = Checkpoint(_config_of(entry, variant), {})
-    return describe_checkpoint(source, _converted(source, checkpoint, variant.bits), on_disk=False)
+    spec = describe_checkpoint(source, _converted(source, checkpoint, variant.bits), on_disk=False)
+    return _with_vision(spec, checkpoint)
 
 
 def describe_with_config(reference: str, bits: str | None) -> tuple[ModelSpec, dict[str, Any]]:
@@ -49,7 +51,16 @@ def describe_with_config(reference: str, bits: str | None) -> tuple[ModelSpec, d
     except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError) as error:
         cause = f"{source.name}'s config.json does not give the model's size: {error}."
         raise ThunderloomError.of("model", cause, "Use the model's own config.json.") from error
-    return describe_checkpoint(source, wanted, on_disk and wanted is found), wanted.config
+    spec = describe_checkpoint(source, wanted, on_disk and wanted is found)
+    return _with_vision(spec, found), wanted.config
+
+
+def _with_vision(spec: ModelSpec, found: Checkpoint) -> ModelSpec:
+    """A conversion leaves the tower as it is. With no tensors, its size is estimated."""
+    stored = describe_vision(found.config, found.tensors)
+    return spec.model_copy(
+        update={"vision": stored if found.tensors else estimate_vision(found.config)}
+    )
 
 
 def _config_of(entry: CatalogueEntry, variant: CatalogueVariant | None) -> dict[str, Any]:

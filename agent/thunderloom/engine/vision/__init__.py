@@ -1,0 +1,1 @@
+"""Pictures: the leader encodes them, and every stage takes their features from the step."""
