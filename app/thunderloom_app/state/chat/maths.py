@@ -2,7 +2,7 @@
 
 import html
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from markdown_it import MarkdownIt
@@ -25,8 +25,11 @@ _DISPLAY_BRACKETS: RuleDictType = {
     "tag": "\\[",
     "close": "\\]",
 }
-
-_BlockRule = Callable[[StateBlock, int, int, bool], bool]
+_BRACKETS = make_inline_func(rules["brackets"]["inline"][0]), make_inline_func(_DISPLAY_BRACKETS)
+_BLOCKS = {
+    "$$": math_block_dollar(allow_labels=False),
+    "\\[": make_block_func(rules["brackets"]["block"][1]),
+}
 
 
 @dataclass(frozen=True)
@@ -39,16 +42,8 @@ class Typeset:
 
 def maths_plugin(parser: MarkdownIt) -> None:
     """A dollar beside a space or before a digit stays a price."""
-    inline = (
-        _between_dollars,
-        make_inline_func(rules["brackets"]["inline"][0]),
-        make_inline_func(_DISPLAY_BRACKETS),
-    )
-    blocks = math_block_dollar(allow_labels=False), make_block_func(rules["brackets"]["block"][1])
-    for number, inline_rule in enumerate(inline):
-        parser.inline.ruler.before("escape", f"maths_{number}", inline_rule)
-    for number, rule in enumerate(blocks):
-        parser.block.ruler.before("fence", f"maths_{number}", _whole(rule), {"alt": ["paragraph"]})
+    parser.inline.ruler.before("escape", "maths", _inline)
+    parser.block.ruler.before("fence", "maths", _block, {"alt": ["paragraph"]})
     for name in ("math_inline", "math_inline_double", "math_block"):
         parser.add_render_rule(name, _render)
 
@@ -71,29 +66,25 @@ def typeset(latex: str, size_px: float, colour: str, *, is_display: bool) -> Typ
     return Typeset(svg, width, height, -top) if is_drawable else None
 
 
-def _between_dollars(state: StateInline, silent: bool) -> bool:
-    """A price does not pair with a dollar in code further on."""
-    if state.src[state.pos] != "$" or "`" in state.src[state.pos + 1 :].partition("$")[0]:
+def _inline(state: StateInline, silent: bool) -> bool:
+    first = state.src[state.pos]
+    if first == "$":  # a price does not pair with a dollar in code further on
+        return "`" not in state.src[state.pos + 1 :].partition("$")[0] and _DOLLARS(state, silent)
+    return first == "\\" and any(rule(state, silent) for rule in _BRACKETS)
+
+
+def _block(state: StateBlock, first: int, end: int, silent: bool) -> bool:
+    """A block may interrupt a paragraph, and takes no line that has text after the formula."""
+    start, count, line = state.bMarks[first] + state.tShift[first], len(state.tokens), state.line
+    rule = _BLOCKS.get(state.src[start : start + 2])
+    if not (rule and rule(state, first, end, False)):
         return False
-    return _DOLLARS(state, silent)
-
-
-def _whole(rule: _BlockRule) -> _BlockRule:
-    """Let a block interrupt a paragraph, and not take a line that has text after the formula."""
-
-    def checked(state: StateBlock, first: int, end: int, silent: bool) -> bool:
-        count, line = len(state.tokens), state.line
-        if not rule(state, first, end, False):
-            return False
-        last = state.line - 1
-        is_whole = state.src[: state.eMarks[last]].rstrip().endswith(("$$", "\\]"))
-        is_whole = is_whole and "$$" not in state.tokens[-1].content
-        if silent or not is_whole:
-            del state.tokens[count:]
-            state.line = line
-        return is_whole
-
-    return checked
+    is_whole = state.src[: state.eMarks[state.line - 1]].rstrip().endswith(("$$", "\\]"))
+    is_whole = is_whole and "$$" not in state.tokens[-1].content
+    if silent or not is_whole:
+        del state.tokens[count:]
+        state.line = line
+    return is_whole
 
 
 def _render(_: object, tokens: Sequence[Token], index: int, *__: object) -> str:

@@ -126,9 +126,12 @@ class ChatPanel(Surface):
     def _arrange(self) -> None:
         has_history = self._commands[Command.HISTORY].isChecked()
         is_beside = has_history and self._is_wide
-        self.history_list.setVisible(has_history)
+        # One is hidden before the other is shown, or a long chat would be laid out at half width.
+        if has_history and not is_beside:
+            self._chat.hide()
         self.history_list.setMinimumWidth(_HISTORY_PX if is_beside else 0)
         self.history_list.setMaximumWidth(_HISTORY_PX if is_beside else self.maximumWidth())
+        self.history_list.setVisible(has_history)
         self._chat.setVisible(is_beside or not has_history)
         self._refresh()
         side_px = side_margin_px(self.width() - is_beside * _HISTORY_PX, 12)
