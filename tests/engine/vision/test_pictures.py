@@ -1,10 +1,13 @@
 """Pictures through the whole engine of one node."""
 
 import json
+import shutil
 from functools import cache
 
 import mlx.core as mx
+import mlx.nn as nn
 import pytest
+from mlx.utils import tree_flatten
 
 from tests.engine.single_node import Engine
 from tests.support.architectures.weights import describe_folder
@@ -25,6 +28,7 @@ from thunderloom.engine.inputs.tokenize import tokenize_request
 from thunderloom.engine.inputs.tokenizer_info import TokenizerInfo
 from thunderloom.engine.loading.tokenizer import open_tokenizer
 from thunderloom.engine.loading.vision import LazyTower
+from thunderloom.engine.loading.vlm import multimodal_model
 from thunderloom.engine.loop.frame import Lap, decode, encode
 from thunderloom.engine.loop.step import Step, StepPictures
 from thunderloom.engine.sampling.sampler import model_defaults
@@ -144,3 +148,25 @@ def test_the_planner_gives_the_leader_the_tower(model):
     assert describe_for_planning("gemma-3-4b").vision.weight_bytes == pytest.approx(
         0.83e9, rel=0.02
     )
+
+
+@pytest.mark.parametrize("name", sampled(VISION_MODELS, ["qwen3_vl"]))
+def test_a_quantised_tower_in_16_bits_gives_nearly_the_same_features(name, model, tmp_path):
+    folder, info = model(name)
+    (span, *_) = tokenize_request(question(WIDE), info, 512).pictures
+    small = shutil.copytree(folder, tmp_path / name)
+    whole = multimodal_model(json.loads((folder / "config.json").read_text()))
+    whole.load_weights(str(folder / "model.safetensors")).set_dtype(mx.bfloat16)
+    nn.quantize(
+        whole,
+        32,
+        8,
+        class_predicate=lambda path, m: (
+            "mlp" in path and hasattr(m, "to_quantized") and "language" not in path
+        ),
+    )
+    mx.save_safetensors(str(small / "model.safetensors"), dict(tree_flatten(whole.parameters())))
+    tower = LazyTower(small, describe_folder(small), info.tokenizer).load(float32=False)
+    found, expected = tower.encode(span), info.tower.encode(span)
+    assert found.dtype == mx.bfloat16
+    assert mx.abs(found - expected).mean() < 0.05 * mx.abs(expected).mean()

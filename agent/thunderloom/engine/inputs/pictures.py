@@ -30,11 +30,11 @@ class PromptPictures:
         marker, texts = self._family.marker, [d["content"] for d in dicts]
         pieces = (self._marks.split(text) for text in texts if isinstance(text, str))
         self._rendered = [piece for each in pieces for piece in each if isinstance(piece, bytes)]
-        for as_parts in (True, False):
+        for roles in (("user", "tool"), ("user",), ()):
             try:
-                text = render([self._with_pictures(each, as_parts) for each in dicts])
+                text = render([self._with_pictures(each, each["role"] in roles) for each in dicts])
             except Exception:
-                if not as_parts:
+                if not roles:
                     raise
             else:
                 if text.count(marker) == len(self._rendered) and "'type': 'image'" not in text:
@@ -81,7 +81,7 @@ class PromptPictures:
         pieces = self._marks.split(content) if isinstance(content, str) else []
         if all(isinstance(piece, str) for piece in pieces):
             return message
-        if as_parts and message["role"] == "user":
+        if as_parts:
             parts = [
                 {"type": "text", "text": p} if isinstance(p, str) else {"type": "image"}
                 for p in pieces
