@@ -3,12 +3,12 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.request import REASONING_EFFORTS, Message, Request
 from thunderloom.engine.formats.chat_format import ChatFormat
+from thunderloom.engine.formats.encoders import Dicts
 from thunderloom.engine.formats.reply import ReplyRules
 from thunderloom.engine.inputs.history import alternating, as_dicts, fit_history
 from thunderloom.engine.inputs.pictures import PromptPictures
@@ -113,7 +113,10 @@ def _render(
     describes_tools = bool(tools) and not template.shows_tools
     if describes_tools:
         messages = _with_tool_list(messages, request)
-    render = partial(template.render, tools=tools, variables=variables)
+
+    def render(dicts: Dicts) -> str:
+        return template.render(dicts, tools, variables)
+
     fitted, reason = fit_history(messages, template, info.chat_format), ""
     for history in (fitted, alternating(fitted)):
         dicts = info.escaper.escape(as_dicts(history, template, info.chat_format))
