@@ -159,7 +159,7 @@ class Person:
         self.launch()
 
 
-@pytest.mark.parametrize("seed", sampled(range(200), range(3)))
+@pytest.mark.parametrize("seed", sampled(range(200), range(2)))
 def test_no_message_draft_or_finished_reply_is_ever_lost(qapp, tmp_path, seed):
     person = Person(tmp_path, seed)
     for _ in range(150):

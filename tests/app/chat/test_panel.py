@@ -206,3 +206,11 @@ def test_pasted_and_dropped_things_are_attached_and_a_text_model_says_that_it_ca
     (message,) = agent.replies[0].request.messages
     assert message.content == "<document title='notes.py'>\nx = 1\n</document>\n\nLook"
     assert QImage.fromData(message.images[0].data).pixel(0, 0) == image.pixel(0, 0)
+
+
+def test_a_file_that_is_still_being_read_stays_with_the_chat_that_was_left(window, tmp_path):
+    (path := tmp_path / "notes.txt").write_text("Notes")
+    window.state.attacher.attach_files([path])
+    window.commands[Command.NEW_CHAT].trigger()
+    assert [entry.title for entry in until(lambda: window.state.history.entries)] == ["notes.txt"]
+    assert not window.state.conversation.chat.draft

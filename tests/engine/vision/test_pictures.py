@@ -62,9 +62,7 @@ def encoded(monkeypatch):
     return spans
 
 
-@pytest.mark.parametrize(
-    "name", sampled(VISION_MODELS, ["smolvlm", "qwen3_vl", "qwen3_5", "gemma3", "gemma4"])
-)
+@pytest.mark.parametrize("name", sampled(VISION_MODELS, ["smolvlm", "qwen3_vl", "gemma3"]))
 def test_a_batch_in_chunks_that_cut_its_pictures_matches_mlx_vlm(name, model):
     folder, info = model(name)
     engine = Engine(folder, info, chunk_tokens=7)

@@ -14,6 +14,7 @@ from thunderloom.attachments.pictures import compact_picture, is_picture, thumbn
 from thunderloom.domain.picture import MAX_PICTURE_BYTES
 from thunderloom.domain.problem import Problem, ThunderloomError
 from thunderloom_app.state.background import BackgroundJob, BackgroundRunner, Problems
+from thunderloom_app.state.chat.chat import Chat
 from thunderloom_app.state.chat.conversation import Conversation
 from thunderloom_app.state.chat.turn import Attachment, Draft
 
@@ -25,8 +26,7 @@ _THUMBNAIL_PX = 320
 @dataclass(eq=False)
 class Reading:
     name: str
-    chat_id: str
-    editing: str
+    chat: Chat  # as it was when this was attached
     read: Callable[[], Attachment]
     job: BackgroundJob = field(default_factory=BackgroundJob)
 
@@ -47,7 +47,7 @@ class Attacher(QObject):
     def readings(self) -> list[Reading]:
         """Those for the draft in the composer."""
         chat = self._conversation.chat
-        return [r for r in self._queue if (r.chat_id, r.editing) == (chat.id, chat.editing)]
+        return [r for r in self._queue if (r.chat.id, r.chat.editing) == (chat.id, chat.editing)]
 
     def attach_files(self, paths: list[Path]) -> None:
         self.dismiss()
@@ -69,8 +69,7 @@ class Attacher(QObject):
             kept = tuple(each for each in draft.attachments if each.id != attachment.id)
             return draft.model_copy(update={"attachments": kept})
 
-        chat = self._conversation.chat
-        self._conversation.change_draft(chat.id, chat.editing, without)
+        self._conversation.change_draft(self._conversation.chat, without)
 
     def cancel(self, reading: Reading) -> None:
         reading.job.cancel()
@@ -86,7 +85,7 @@ class Attacher(QObject):
             cause = f"A message takes at most {MAX_ATTACHMENTS} attachments."
             self.problems = (Problem(code="input", cause=cause, fix="Send the rest in another."),)
         else:
-            self._queue.append(Reading(name, chat.id, chat.editing, read))
+            self._queue.append(Reading(name, chat, read))
             self._read_next()
         self.changed.emit()
 
@@ -99,7 +98,7 @@ class Attacher(QObject):
         def add(draft: Draft) -> Draft:
             return draft.model_copy(update={"attachments": (*draft.attachments, attachment)})
 
-        self._conversation.change_draft(reading.chat_id, reading.editing, add)
+        self._conversation.change_draft(reading.chat, add)
         self._end(reading)
 
     def _end(self, reading: Reading, problems: Problems = ()) -> None:

@@ -142,16 +142,19 @@ class Conversation(QObject):
             self._put(chat.with_draft(draft, chat.editing), save_now=False)
             self.typed.emit()
 
-    def change_draft(self, chat_id: str, editing: str, change: Callable[[Draft], Draft]) -> None:
-        """Change a draft that may have left the composer by now."""
+    def change_draft(self, then: Chat, change: Callable[[Draft], Draft]) -> None:
+        """Change the draft that `then` had in the composer. It may have been left since."""
 
-        def apply(chat: Chat) -> None:
-            self._put(chat.with_draft(change(chat.drafts.get(editing, Draft())), editing))
+        def apply(found: list[Chat]) -> None:
+            if found or self._is_blank(then):  # a blank chat is never saved
+                chat = found[0] if found else then
+                draft = change(chat.drafts.get(then.editing, Draft()))
+                self._put(chat.with_draft(draft, then.editing))
 
-        if chat_id == self._opened.id:
-            apply(self.chat)
+        if then.id == self._opened.id:
+            apply([self.chat])
         else:
-            self._history.use(chat_id, apply)
+            self._history.find(then.id, apply)
 
     def edit(self, position: int) -> None:
         """Put a message in the composer, with any changes that were made to it and not sent."""
@@ -233,10 +236,7 @@ class Conversation(QObject):
             self._history.put(chat.showing(turn_id) if turn_id else chat)
             self.open(self._history.get(chat.id) or chat)
 
-        if chat := self._history.get(before.id):
-            restore([chat])
-        else:
-            self._history.read(lambda store: filter(None, [store.load(before.id)]), restore)
+        self._history.find(before.id, restore)
 
     def dismiss_undo(self) -> None:
         self.offers_undo = False

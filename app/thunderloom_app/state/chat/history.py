@@ -73,14 +73,15 @@ class ChatHistory(QObject):
             self._autosave.request()
 
     def use(self, chat_id: str, done: Callable[[Chat], object]) -> None:
-        """Call `done` with the chat, at once if it is in memory, and never if it does not exist."""
+        """Call `done` with the chat, unless it does not exist."""
+        self.find(chat_id, lambda found: done(found[0]) if found else self.search(self.query))
+
+    def find(self, chat_id: str, done: Callable[[list[Chat]], object]) -> None:
+        """Call `done` with a list of the chat or of none, and at once if it is in memory."""
         if chat := self.get(chat_id):
-            done(chat)
+            done([chat])
         else:
-            self.read(
-                lambda store: filter(None, [store.load(chat_id)]),
-                lambda chats: done(chats[0]) if chats else self.search(self.query),
-            )
+            self.read(lambda store: filter(None, [store.load(chat_id)]), done)
 
     def read(
         self, load: Callable[[ChatStore], Iterable[Chat]], done: Callable[[list[Chat]], object]
