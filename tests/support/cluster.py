@@ -66,6 +66,9 @@ async def deploy(client, model, plan=None, **options):
 async def stop_all(client):
     for deployment in (await client.status()).deployments:
         await client.stop(deployment.id)
+    history = (await client.status()).history  # which would change the next test's plans
+    for model in {*history.deployments, *(item.model for item in history.measurements)}:
+        await client.forget_model(model)
 
 
 def request_for(*turns, **sampling):

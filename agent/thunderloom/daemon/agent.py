@@ -17,6 +17,7 @@ from thunderloom.cluster.peers import Peers
 from thunderloom.daemon.background import keep_running
 from thunderloom.daemon.diagnostics import Diagnostics
 from thunderloom.daemon.events.feed import ActivityFeed
+from thunderloom.daemon.history import HistoryService, sending_history_once
 from thunderloom.daemon.profiling import ClusterProfiler
 from thunderloom.daemon.status import PeerState, build_status
 from thunderloom.deploy.commands import DeploymentCommands
@@ -124,8 +125,10 @@ class Agent:
         self._assistant = SetupAssistant(home, self.machine, self.status)
         self._profiler = Profiler(home, self.machine, self.status, changes)
         self._cluster_profiler = ClusterProfiler(self.status, self._peers, changes)
+        self._history = HistoryService(home.history, self.status, self._peers, changes)
         self._bind_peer_routes()
         self._bind_control_routes()
+        self._history.bind(self.peer_routes, self.control_routes)
 
     async def run(self) -> None:
         """Run the background tasks until `stopping` is set, then suspend the deployments."""
@@ -141,6 +144,7 @@ class Agent:
                     partial(stay_awake, self.machine.system, self._is_serving, self.changes),
                     self._peers.follow_roster,
                     self._library.run,
+                    self._history.run,
                     partial(self._links.measure_new_links, lambda: self.status().is_idle),
                     self._reconciler.run,
                 )
@@ -165,15 +169,21 @@ class Agent:
         peer_states[self.identity.id] = PeerState(report, next(iter(report.addresses), None), None)
         is_new = not self.roster.own.joined_ms
         reminder = self._folder_origin.reminder(self.machine.name, time.time()) if is_new else None
-        return build_status(
+        status = build_status(
             self.identity.id,
             self.roster.names(),
             peer_states,
             self._discovery.found,
             self._pairing.code,
-            (self._discovery.problem, reminder, *self._peers.version_mismatches),
+            (
+                self._discovery.problem,
+                reminder,
+                self._history.problem,
+                *self._peers.version_mismatches,
+            ),
             self._reconciler.witnessed,
         )
+        return status.model_copy(update={"history": self._history.value})
 
     def is_idle(self) -> bool:
         """Whether restarting this agent now would cut no reply short."""
@@ -277,7 +287,9 @@ class Agent:
 
         routes = self.control_routes
         routes.on_call(control.STATUS, status)
-        routes.on_stream(control.WATCH, lambda _: self.changes.snapshots(self.status))
+        routes.on_stream(
+            control.WATCH, lambda _: sending_history_once(self.changes.snapshots(self.status))
+        )
         routes.on_call(control.NEW_CODE, new_code)
         routes.on_call(control.PAIR, pair)
         routes.on_call(control.UNPAIR, lambda message: self._membership.unpair(message.node))

@@ -58,6 +58,7 @@ class DeployRequest(Frozen):
     device: DevicePin = "auto"  # other than auto, this overrides each node's own setting
     allow_slow_device: bool = False
     improvements: ImprovementPolicy = "offer"
+    remember: bool = True  # once it is ready, this is how the model is deployed by default
 
 
 class WorkerStatus(Frozen):

@@ -8,6 +8,7 @@ from thunderloom.domain.base import Frozen
 
 Goal = Literal["reply", "throughput", "context"]  # fastest reply, most throughput, longest context
 
+Basis = Literal["presets", "profiles", "running", "measured"]
 _Rate = Annotated[float, Field(gt=0)]
 
 
@@ -32,4 +33,5 @@ class Prediction(Frozen):
     # that were not measured.
     hopeful_decode_tokens_per_second: float | None = None
     throughput_tokens_per_second: float  # of all the streams that the workload allows
-    basis: Literal["presets", "profiles", "running"]  # the weakest source among its inputs
+    # The weakest source among its inputs. Running: other plans' timings. Measured: this plan's.
+    basis: Basis

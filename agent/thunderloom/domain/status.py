@@ -2,6 +2,7 @@
 
 from thunderloom.domain.base import Frozen
 from thunderloom.domain.deployment import Deployment
+from thunderloom.domain.history import History
 from thunderloom.domain.node import Link, NearbyNode, Node
 from thunderloom.domain.problem import Problem
 
@@ -14,6 +15,7 @@ class Status(Frozen):
     deployments: tuple[Deployment, ...] = ()
     warnings: tuple[Problem, ...] = ()
     pairing_code: str | None = None  # this Mac's, while it accepts one
+    history: History = History()
 
     @property
     def this_mac(self) -> Node:

@@ -69,7 +69,9 @@ def fit_of(spec: ModelSpec, status: Status) -> Fit:
 def same_for_fit(one: Status, other: Status) -> bool:
     """Whether two statuses are close enough that a fit for one holds for the other."""
     one, other = _without_deployments(one), _without_deployments(other)
-    if one.links != other.links or len(one.nodes) != len(other.nodes):
+    if (one.links, one.history) != (other.links, other.history) or len(one.nodes) != len(
+        other.nodes
+    ):
         return False
     return all(
         node.model_copy(update={"usable_bytes": twin.usable_bytes}) == twin
@@ -87,7 +89,9 @@ def _without_deployments(status: Status) -> Status:
             update={"usable_bytes": usable_bytes, "reserved_bytes": {}, "load": Load()}
         )
 
-    return Status(nodes=tuple(map(rested, status.nodes)), links=status.links)
+    return Status(
+        nodes=tuple(map(rested, status.nodes)), links=status.links, history=status.history
+    )
 
 
 def _fastest(query: PlacementQuery) -> AssessedPlan:

@@ -11,6 +11,7 @@ from thunderloom.domain.activity import ActivityEvent
 from thunderloom.domain.api import ApiSettings, ApiState
 from thunderloom.domain.comparison import CompressionEffect
 from thunderloom.domain.deployment import Deployment, DeployRequest, ImprovementPolicy
+from thunderloom.domain.history import PlanMeasurement
 from thunderloom.domain.inventory import (
     Inventory,
     ModelUpdate,
@@ -30,6 +31,7 @@ from thunderloom.domain.setup import Remedy, Undo
 from thunderloom.domain.status import Status
 from thunderloom.protocol import control, model_store
 from thunderloom.protocol.activity import ACTIVITY, DIAGNOSTICS
+from thunderloom.protocol.history import FORGET_MODEL, RECORD_MEASUREMENT, ForgetModel
 from thunderloom.protocol.home import Home
 from thunderloom.protocol.http_client import HttpEndpoint, new_session
 from thunderloom.protocol.lock_holder import find_agent
@@ -77,9 +79,14 @@ class Client:
     async def status(self) -> Status:
         return await self._agent().call(control.STATUS, Empty())
 
-    def watch(self) -> AsyncGenerator[Status, None]:
+    async def watch(self) -> AsyncGenerator[Status, None]:
         """The status now, and again after each change, at most ten times a second."""
-        return self._agent().stream(control.WATCH, Empty())
+        history = None
+        async with aclosing(self._agent().stream(control.WATCH, Empty())) as statuses:
+            async for status in statuses:
+                if history is None or status.history.revision != history.revision:
+                    history = status.history  # which the agent sends only when it has changed
+                yield status.model_copy(update={"history": history})
 
     async def wait_for(self, condition: Callable[[Status], object]) -> Status:
         async with aclosing(self.watch()) as statuses:
@@ -283,6 +290,13 @@ class Client:
         """
         message = control.WatchSamples(deployment=deployment_id, after_s=after_s)
         return self._agent().stream(control.SAMPLES, message)
+
+    async def record_measurement(self, measurement: PlanMeasurement) -> None:
+        await self._agent().call(RECORD_MEASUREMENT, measurement)
+
+    async def forget_model(self, model: str) -> None:
+        """Clear a model's measurements and its remembered plan. `model` is `source.ref`."""
+        await self._agent().call(FORGET_MODEL, ForgetModel(model=model))
 
     async def api(self) -> ApiState:
         return await self._agent().call(control.API, Empty())

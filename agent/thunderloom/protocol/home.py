@@ -63,6 +63,10 @@ class Home:
         return self.path / "logs"
 
     @property
+    def history(self) -> Path:
+        return self.path / "history.json"
+
+    @property
     def self_test_report(self) -> Path:
         return self.path / "self-test.txt"
 

@@ -30,6 +30,17 @@ class RouteTable:
     ) -> None:
         self.by_path[route.path] = Binding(route, handler)
 
+    def after_call(self, route: Call[In, Out], observer: Callable[[In, Out], None]) -> None:
+        """Show `observer` each request to a bound route that succeeds, with its response."""
+        handler = self.by_path[route.path].handler
+
+        async def respond_and_tell(message: In) -> AsyncGenerator[Out, None]:
+            async for response in handler(message):
+                observer(message, response)
+                yield response
+
+        self.by_path[route.path] = Binding(route, respond_and_tell)
+
     async def call(self, route: Call[In, Out], message: In) -> Out:
         responses: list[Out] = [
             response async for response in self.by_path[route.path].handler(message)

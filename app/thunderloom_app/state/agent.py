@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
-from typing import TYPE_CHECKING, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from PySide6.QtCore import Signal
 
@@ -155,5 +155,9 @@ class AgentState(MacSource):
 
 def _without_load(status: Status) -> str:
     """The status without loads and engine stats, which change many times a second when busy."""
-    volatile = {"nodes": {"__all__": {"load"}}, "deployments": {"__all__": {"tallies"}}}
+    volatile: dict[str, Any] = {
+        "nodes": {"__all__": {"load"}},
+        "deployments": {"__all__": {"tallies"}},
+    }
+    volatile["history"] = {"deployments": True, "measurements": True}  # it has a revision
     return status.model_dump_json(exclude=volatile)

@@ -14,6 +14,7 @@ from thunderloom.cli.commands.options import (
     Device,
     Json,
     LocalNodes,
+    Model,
     PlanGoal,
     PlanText,
 )
@@ -222,3 +223,25 @@ def bench(
         compressions=compressions,
     )
     asyncio.run(run_benchmark(request, local_nodes, settings, as_json))
+
+
+@app.command()
+@with_tuning_flags
+def tune(
+    model: Model,
+    as_json: Json = False,
+    local_nodes: LocalNodes = 0,
+    context: Context = None,
+    concurrency: Concurrency = None,
+    allow_slow: AllowSlow = False,
+    *,
+    tuning: Tuning,
+) -> None:
+    """Time the best few plans, the best single Mac among them, and keep the fastest.
+
+    Each is loaded in turn. Ctrl-C puts the model back as it was.
+    """
+    from thunderloom.cli.performance.tune import run_tune
+
+    request = deploy_request(model, AUTO, context, concurrency, "auto", allow_slow, tuning, None)
+    asyncio.run(run_tune(request, local_nodes, as_json))

@@ -10,17 +10,20 @@ from thunderloom.cli.terminal import read_line
 from thunderloom.domain.deployment import Deployment, DeployRequest, WorkerStatus
 from thunderloom.domain.engine_summary import describe_tuning
 from thunderloom.domain.problem import ThunderloomError
+from thunderloom.domain.status import Status
 from thunderloom.planner.decision import choose_plan
+from thunderloom.planner.history import remembered_request
 from thunderloom.protocol.client import Client
 
 
 async def ensure_deployed(client: Client, request: DeployRequest) -> Deployment:
     """Use the running deployment if it suits the request, and otherwise replace it."""
-    running = found = (await client.status()).deployment_of(request.model)
+    status = await client.status()
+    running = found = status.deployment_of(request.model)
     is_outdated = running is not None and await has_new_revision(client, running)
     try:
         if running is None or running.state == "failed":
-            running = await client.deploy(request)
+            running = await _deploy_as_remembered(client, status, request)
         elif request.goal:
             running = await _redeploy_for_goal(client, running, request, is_outdated)
         elif is_outdated or not _satisfies(running, request):
@@ -80,9 +83,30 @@ def _satisfies(running: Deployment, request: DeployRequest) -> bool:
     )
 
 
+async def _deploy_as_remembered(
+    client: Client, status: Status, request: DeployRequest
+) -> Deployment:
+    """Fill in what the request leaves open as the model last ran, if that still works."""
+    if request.model in status.history.deployments and not request.goal:
+        amended = with_remembered(status, request)
+        try:
+            return await client.deploy(amended)
+        except ThunderloomError as error:
+            if amended == request or error.code not in ("plan", "memory", "model"):
+                raise
+            if not request.plan:
+                note(f"It cannot run as it last did. {error.problems[0].cause}")
+    return await client.deploy(request)
+
+
+def with_remembered(status: Status, request: DeployRequest) -> DeployRequest:
+    last = remembered_request(status, request.model)
+    return _merged_request(last, request).model_copy(update={"plan": request.plan or last.plan})
+
+
 async def _redeploy(client: Client, running: Deployment, request: DeployRequest) -> Deployment:
     """Redeploy, keeping every setting that the request leaves open, and the plan if it is valid."""
-    amended = _merged_request(running, request)
+    amended = _merged_request(running.request(None), request)
     try:
         plan = request.plan or running.plan
         return await client.deploy(amended.model_copy(update={"plan": plan}))
@@ -96,7 +120,7 @@ async def _redeploy_for_goal(
     client: Client, running: Deployment, request: DeployRequest, is_outdated: bool
 ) -> Deployment:
     """Redeploy for the request's goal, unless that gives the plan and workload already running."""
-    amended = _merged_request(running, request)
+    amended = _merged_request(running.request(None), request)
     if request.goal == "context":
         amended = amended.model_copy(update={"context_tokens": request.context_tokens})
     draft = amended.tuning.draft_model
@@ -109,14 +133,14 @@ async def _redeploy_for_goal(
     return await client.deploy(amended)
 
 
-def _merged_request(running: Deployment, request: DeployRequest) -> DeployRequest:
-    workload, given = running.workload, request.model_fields_set
+def _merged_request(last: DeployRequest, request: DeployRequest) -> DeployRequest:
+    given = request.model_fields_set
     kept = {
-        "context_tokens": request.context_tokens or workload.context_tokens,
-        "concurrency": (request if "concurrency" in given else workload).concurrency,
-        "tuning": request.tuning.over(workload.tuning),
-        "improvements": (request if "improvements" in given else running).improvements,
-        "allow_slow_device": request.allow_slow_device or running.allow_slow_device,
+        "context_tokens": request.context_tokens or last.context_tokens,
+        "concurrency": (request if "concurrency" in given else last).concurrency,
+        "tuning": request.tuning.over(last.tuning),
+        "improvements": (request if "improvements" in given else last).improvements,
+        "allow_slow_device": request.allow_slow_device or last.allow_slow_device,
     }
     return request.model_copy(update=kept)
 

@@ -15,7 +15,8 @@ from thunderloom.planner.search import AssessedPlan, Strategy
 _BASES = {
     "presets": "the chips' presets",
     "profiles": "the Macs' profiles",
-    "running": "the running deployment",
+    "running": "other plans' measurements",
+    "measured": "these plans' measurements",
 }
 
 

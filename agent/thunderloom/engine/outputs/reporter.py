@@ -59,11 +59,13 @@ class Reporter:
         self._time_prefill(span)
 
     def forget_speeds(self) -> None:
-        """The layers are about to move."""
+        """The layers are about to move. Say so now, or the next plan would get these speeds."""
         self.speed_meter.clear()
         self._recent.clear()
         self._prefill = None
-        self._stats.forget_speeds()
+        self._pipe.send(
+            worker.EngineOutput(replies=(), samples=(), stats=self._stats.forget_speeds())
+        )
 
     def begin_work(self) -> None:
         """Start the busy clock: a step is being sent, and no other is in flight."""

@@ -55,9 +55,10 @@ class StatsCollector:
         self._reported = self._reported.model_copy(update={"running": running, "links": ()})
         return self._reported
 
-    def forget_speeds(self) -> None:
+    def forget_speeds(self) -> EngineStats:
         speeds = dict.fromkeys(("pace", "prefill", "token_time"))
-        self._reported = self._reported.model_copy(update=speeds)
+        self._reported = self._reported.model_copy(update=speeds | {"links": ()})
+        return self._reported
 
     def take(
         self,

@@ -20,7 +20,14 @@ from thunderloom.protocol.stored import read_stored, stored_as, write_stored
 
 REMINDER_S = 7 * 24 * 3600
 
-_PER_MAC_FILES = (ROSTER_FILE, JOURNAL_FILE, "deployments.json", "setup.json", "profiles")
+_PER_MAC_FILES = (
+    ROSTER_FILE,
+    JOURNAL_FILE,
+    "deployments.json",
+    "setup.json",
+    "profiles",
+    "history.json",
+)
 
 
 @stored_as("origin.json")

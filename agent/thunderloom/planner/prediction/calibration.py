@@ -1,4 +1,4 @@
-"""Calibrates the cost model against the step times that a running deployment has measured."""
+"""Calibrates the cost model against the step times that deployments have measured."""
 
 from dataclasses import dataclass, field
 from math import isfinite
@@ -10,6 +10,8 @@ from thunderloom.planner.prediction.op_counts import StepShape
 from thunderloom.planner.prediction.ring_time import time_ring
 from thunderloom.planner.prediction.stage_costs import StageCosts
 
+_LEAST_FACTOR = 0.01
+
 
 @dataclass
 class Calibration:
@@ -20,7 +22,10 @@ class Calibration:
     def learn(
         self, ring: Ring, pace: DecodeTiming, stages: StageCosts, link_costs: LinkCosts
     ) -> None:
-        """Fit the factors so that the running plan is predicted at its measured speed."""
+        """Correct the factors so that this plan is predicted at its measured speed.
+
+        `stages` must have the factors learnt so far.
+        """
         if len(ring.nodes) == 1:  # its steps overlap, so only the time between them is reliable
             pace = pace.model_copy(update={"compute_ms": {ring.leader: pace.latency_ms}})
         measured = [pace.compute_ms.get(group[-1], 0.0) for group in ring.groups]
@@ -45,12 +50,17 @@ class Calibration:
         if not isfinite(compute_ms + collectives_ms):
             return
         factor = measured_ms / (compute_ms + collectives_ms)
+        if collectives_ms > 0 and self.compute.keys() >= set(group):
+            # Each member's own speed is known from another plan, and `compute_ms` includes it.
+            excess_ms = max(measured_ms - compute_ms, collectives_ms * _LEAST_FACTOR)
+            self.all_reduces[frozenset(group)] = excess_ms / collectives_ms
+            return
         if collectives_ms > 0:
             factor = min(factor, 1.0)
             self.all_reduces[frozenset(group)] = (
                 measured_ms - factor * compute_ms
             ) / collectives_ms
-        self.compute |= dict.fromkeys(group, factor)
+        self.compute |= {node: self.compute.get(node, 1.0) * factor for node in group}
 
     def _learn_hops(self, ring: Ring, measured_ms: float, link_costs: LinkCosts) -> None:
         expected = time_ring(ring, lambda _: 0.0, link_costs.hop_ms)

@@ -1,16 +1,17 @@
 """Predicts time to first token, decode speed and throughput for any plan of one model."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from math import ceil, isfinite
-from typing import Literal
 
 from thunderloom.domain.deployment import Workload
+from thunderloom.domain.history import PlanMeasurement
 from thunderloom.domain.metrics import DecodeTiming
 from thunderloom.domain.model import ModelSpec
 from thunderloom.domain.plan import Plan, Replica, Stage
 from thunderloom.domain.ring import Ring
-from thunderloom.domain.speed import Prediction
+from thunderloom.domain.speed import Basis, Prediction
 from thunderloom.domain.status import Status
+from thunderloom.planner.history import current_measurements
 from thunderloom.planner.prediction.calibration import Calibration
 from thunderloom.planner.prediction.chunk_costs import ChunkCosts
 from thunderloom.planner.prediction.link_costs import LinkCosts
@@ -21,6 +22,7 @@ from thunderloom.planner.prediction.stage_costs import StageCosts
 
 _REPLY_ROOM_TOKENS = 128  # of KV cache, which the scheduler reserves for each running sequence
 _TRIAL_CHUNK_TOKENS = 128
+_SHORT_TOKENS = 1024  # up to this context, a measured decode rate is taken as it is
 
 
 class Predictor:
@@ -33,11 +35,14 @@ class Predictor:
         self._prompt_tokens = max(1, min(prompt_tokens, workload.context_tokens))
         rates = {node.name: rate for node in status.nodes if (rate := rates_of(node, spec))}
         self._calibration = Calibration()
-        for ring, pace, running in _measured_replicas(spec, status):
+        measurements = current_measurements(spec, status)
+        self._rates = rates
+        for ring, pace, running in _measured_replicas(spec, status, measurements):
             link_costs = LinkCosts(spec, status, running.tuning.compression)
-            self._calibration.learn(ring, pace, StageCosts(spec, running, rates), link_costs)
-        factors = self._calibration.compute
-        self._rates = {node: rate.slowed(factors.get(node, 1)) for node, rate in rates.items()}
+            self._calibration.learn(ring, pace, StageCosts(spec, running, self._rates), link_costs)
+            factors = self._calibration.compute
+            self._rates = {node: rate.slowed(factors.get(node, 1)) for node, rate in rates.items()}
+        self.measurements = {m.plan: m for m in measurements if m.workload.tuning == self._tuning}
         self._stage_costs = StageCosts(spec, workload, self._rates)
         self._chunk_costs = ChunkCosts(spec, workload)
         self._link_costs = LinkCosts(spec, status, self._tuning.compression)
@@ -54,25 +59,8 @@ class Predictor:
 
     def predict(self, plan: Plan) -> Prediction | None:
         """None if a node's speed or a link is unknown. Latencies are the slowest replica's."""
-        rings = [ring for replica in plan.replicas if (ring := self._ring(replica))]
-        step = StepShape(1, 1, self._prompt_tokens)
-        decodes_ms = [self._ring_time(ring, step).total_ms for ring in rings]
-        if len(rings) < len(plan.replicas) or not isfinite(sum(decodes_ms)):
-            return None
-        decode_ms, first_token_ms = max(decodes_ms), max(map(self._first_token_ms, rings))
-        fast_sync_ms = max(
-            ms - self._fast_sync_saving_ms(r) for r, ms in zip(rings, decodes_ms, strict=True)
-        )
-        return Prediction(
-            first_token_ms=first_token_ms,
-            prefill_tokens_per_second=1e3 * self._prompt_tokens / first_token_ms,
-            decode_tokens_per_second=1e3 / decode_ms,
-            hopeful_decode_tokens_per_second=1e3 / fast_sync_ms
-            if fast_sync_ms < decode_ms
-            else None,
-            throughput_tokens_per_second=sum(map(self._throughput, rings)),
-            basis=self._basis(plan.nodes),
-        )
+        modelled, measured = self._modelled(plan), self.measurements.get(plan)
+        return self._as_measured(measured, modelled) if measured else modelled
 
     def stage_ms(self, stage: Stage, rows: int = 1) -> float:
         """A stage's decode step, with its output head and all-reduces. Infinite if unknown."""
@@ -92,6 +80,51 @@ class Predictor:
         batches = self._batches(groups)
         tokens = min(self._streams, batches * self.batch_rows(groups))
         return 1e3 * tokens / ring_time.cycle_ms(batches, self._tuning)
+
+    def _as_measured(
+        self, measured: PlanMeasurement, modelled: Prediction | None
+    ) -> Prediction | None:
+        """The measured speeds. The model carries them over to or from a long context."""
+        decode, prefill = measured.decode_tokens_per_second, measured.prefill
+        if modelled and max(measured.context_tokens, self._prompt_tokens) > _SHORT_TOKENS:
+            rings = filter(None, map(self._ring, measured.plan.replicas))
+            then = StepShape(1, 1, measured.context_tokens)
+            then_ms = max(self._ring_time(ring, then).total_ms for ring in rings)
+            decode *= then_ms * modelled.decode_tokens_per_second / 1e3
+        if modelled:
+            speeds = {"decode_tokens_per_second": decode, "hopeful_decode_tokens_per_second": None}
+            return modelled.model_copy(update=speeds | {"basis": "measured"})
+        if prefill is None:
+            return None
+        total = measured.throughput.tokens_per_second if measured.throughput else 0.0
+        return Prediction(
+            first_token_ms=1e3 * self._prompt_tokens / prefill.tokens_per_second,
+            prefill_tokens_per_second=prefill.tokens_per_second,
+            decode_tokens_per_second=decode,
+            throughput_tokens_per_second=max(total, decode * len(measured.plan.replicas)),
+            basis="measured",
+        )
+
+    def _modelled(self, plan: Plan) -> Prediction | None:
+        rings = [ring for replica in plan.replicas if (ring := self._ring(replica))]
+        step = StepShape(1, 1, self._prompt_tokens)
+        decodes_ms = [self._ring_time(ring, step).total_ms for ring in rings]
+        if len(rings) < len(plan.replicas) or not isfinite(sum(decodes_ms)):
+            return None
+        decode_ms, first_token_ms = max(decodes_ms), max(map(self._first_token_ms, rings))
+        fast_sync_ms = max(
+            ms - self._fast_sync_saving_ms(r) for r, ms in zip(rings, decodes_ms, strict=True)
+        )
+        return Prediction(
+            first_token_ms=first_token_ms,
+            prefill_tokens_per_second=1e3 * self._prompt_tokens / first_token_ms,
+            decode_tokens_per_second=1e3 / decode_ms,
+            hopeful_decode_tokens_per_second=1e3 / fast_sync_ms
+            if fast_sync_ms < decode_ms
+            else None,
+            throughput_tokens_per_second=sum(map(self._throughput, rings)),
+            basis=self._basis(plan.nodes),
+        )
 
     def _ring(self, replica: Replica) -> Ring | None:
         """None unless the replica holds every layer once, in an order that can run."""
@@ -167,19 +200,25 @@ class Predictor:
             if stage and frozenset(stage.nodes) not in self._calibration.all_reduces
         )
 
-    def _basis(self, nodes: tuple[str, ...]) -> Literal["presets", "profiles", "running"]:
+    def _basis(self, nodes: tuple[str, ...]) -> Basis:
         rest = {self._rates[node].basis for node in nodes if node not in self._calibration.compute}
         return "presets" if "presets" in rest else "profiles" if rest else "running"
 
 
 def _measured_replicas(
-    spec: ModelSpec, status: Status
-) -> Iterator[tuple[Ring, DecodeTiming, Workload]]:
+    spec: ModelSpec, status: Status, measurements: Sequence[PlanMeasurement]
+) -> list[tuple[Ring, DecodeTiming, Workload]]:
+    """Replicas with a tensor stage come last, so that their members' own speeds are known."""
+    runs = [(item.plan, item.paces, item.workload) for item in measurements]
     running = status.deployment_of(spec.source.ref)
-    if running is None or running.state != "ready":
-        return
-    paces = {tally.leader: tally.pace for tally in running.tallies}
-    for replica in running.plan.replicas:
-        pace, ring = paces.get(replica.leader), Ring.of(replica)
-        if ring and pace and pace.fingerprint == spec.fingerprint:
-            yield ring, pace, running.workload
+    if running and running.state == "ready" and all(m.plan != running.plan for m in measurements):
+        paces = tuple(stats.pace for stats in running.tallies if stats.pace)
+        runs.append((running.plan, paces, running.workload))
+    found = [
+        (ring, pace, workload)
+        for plan, paces, workload in runs
+        for ring in filter(None, map(Ring.of, plan.replicas))
+        for pace in paces
+        if pace.fingerprint == spec.fingerprint and ring.leader in pace.compute_ms
+    ]
+    return sorted(found, key=lambda item: len(item[0].groups) < len(item[0].nodes))

@@ -2,6 +2,20 @@
 
 from thunderloom.domain.strategy import Strategy
 from thunderloom.planner.search.assessed_plan import AssessedPlan
-from thunderloom.planner.search.ranking import PROMPT_TOKENS, assess, best_plans, spread_plan
+from thunderloom.planner.search.ranking import (
+    MIN_GAIN,
+    PROMPT_TOKENS,
+    assess,
+    best_plans,
+    spread_plan,
+)
 
-__all__ = ["PROMPT_TOKENS", "AssessedPlan", "Strategy", "assess", "best_plans", "spread_plan"]
+__all__ = [
+    "MIN_GAIN",
+    "PROMPT_TOKENS",
+    "AssessedPlan",
+    "Strategy",
+    "assess",
+    "best_plans",
+    "spread_plan",
+]

@@ -20,6 +20,10 @@ class AssessedPlan:
         return not self.problems
 
     @property
+    def is_measured(self) -> bool:
+        return self.prediction is not None and self.prediction.basis == "measured"
+
+    @property
     def structural_problems(self) -> tuple[Problem, ...]:
         """The problems that neither a shorter context nor more memory would fix."""
         return tuple(p for p in self.problems if p.code != "memory" and p.field != "context_tokens")

@@ -72,6 +72,8 @@ class PlacementSearch:
         yield from (plan for plan in plans if plan and self._query.fits(plan))
 
     def _split_by_memory(self, pool: Nodes, strategy: Strategy | None) -> Iterator[Plan]:
+        if strategy is None and self._query.goal == "reply" and (alone := self._alone(pool)):
+            yield alone  # a pipeline's Macs take turns, so one that holds the model is as fast
         ring, order = pool, self._order
         if order.ring_ms(order.best(pool)) < order.ring_ms(pool) - _WORTH_REORDERING_MS:
             ring = order.best(pool)
@@ -79,6 +81,12 @@ class PlacementSearch:
         for kind in [strategy] if strategy else usual:
             if plan := self._finalised(self._balancer.plan(ring, kind)):
                 yield plan
+
+    def _alone(self, pool: Nodes) -> Plan | None:
+        """The model on the Mac with the most memory, which is usually the fastest, if it fits."""
+        query = self._query
+        plan = self._finalised(self._balancer.plan(query.by_memory(pool)[:1], Strategy.PIPELINE))
+        return plan if plan and not self._interleaves and query.fits(plan) else None
 
     def _searched_exhaustively(self, pool: Nodes) -> bool:
         """Whether the search by speed tried every plan. Links may be unmeasured until deploy."""

@@ -1,6 +1,6 @@
 """The search's entry points: the ranked best plans, a plan over all nodes, and assessing a plan."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from types import MappingProxyType
 
@@ -10,6 +10,7 @@ from thunderloom.domain.plan import Plan
 from thunderloom.domain.speed import Goal
 from thunderloom.domain.status import Status
 from thunderloom.domain.strategy import Strategy
+from thunderloom.planner.history import conditions_of, is_conclusive
 from thunderloom.planner.prediction import Predictor
 from thunderloom.planner.search import reasons
 from thunderloom.planner.search.assessed_plan import AssessedPlan
@@ -19,6 +20,7 @@ from thunderloom.planner.search.query import PlacementQuery
 from thunderloom.planner.validation import find_problems
 
 PROMPT_TOKENS = 1024
+MIN_GAIN = 0.1  # a smaller gain is within the prediction's error
 
 _NO_PINS: Mapping[int, str] = MappingProxyType({})
 
@@ -42,8 +44,20 @@ def best_plans(
     predictor = Predictor(spec, status, workload, prompt_tokens)
     plans, by_speed = PlacementSearch(query, predictor).plans(strategy)
     options = [assess(spec, status, workload, plan, predictor, replacing) for plan in plans]
+    measured = [
+        assess(spec, status, workload, plan, predictor, replacing)
+        for plan in predictor.measurements
+        if plan not in plans and _is_allowed(query, strategy, plan, plans)
+    ]
+    options += [option for option in measured if option.fits and option.prediction]
+    conditions = conditions_of(status)
+    timed = {plan for plan, m in predictor.measurements.items() if is_conclusive(m, conditions)}
+    by_speed = by_speed or any(each.plan in timed for each in options)
+    by_speed = by_speed or (options[0].plan in predictor.measurements and options[0].fits)
     if by_speed:
-        options.sort(key=lambda option: option.score(goal), reverse=True)
+        options.sort(key=lambda option: _rank(option, goal, option.plan in timed), reverse=True)
+    if by_speed and goal == "reply":
+        options = _measured_first(options)
     kinds: dict[tuple[Strategy, bool], AssessedPlan] = {}
     for option in options:
         kinds.setdefault((Strategy.of(option.plan), len(option.plan.nodes) == 1), option)
@@ -64,6 +78,7 @@ def best_plans(
         if (
             strategy
             or not by_speed
+            or option.is_measured
             or all(reasons.is_worth_listing(option, kept) for kept in offered)
         ):
             offered.append(option)
@@ -98,3 +113,31 @@ def assess(
     free_bytes = {node.name: node.free_bytes(replacing) for node in status.nodes}
     longest = longest_context(spec, plan, workload, free_bytes)
     return AssessedPlan(plan, predictor.predict(plan), problems, longest, "")
+
+
+def _is_allowed(
+    query: PlacementQuery, strategy: Strategy | None, plan: Plan, found: Sequence[Plan]
+) -> bool:
+    """Whether the search could have chosen this plan, given the pins and the Macs' roles."""
+    needed = {node for each in found for node in each.nodes}
+    usable = {node for node in query.nodes if node not in query.if_needed or node in needed}
+    is_kind = strategy in (None, Strategy.of(plan))
+    return is_kind and usable.issuperset(plan.nodes) and query.keeps_pins(plan)
+
+
+def _rank(
+    option: AssessedPlan, goal: Goal, is_timed: bool
+) -> tuple[bool, bool, tuple[bool, int, float, int]]:
+    """`tune` looked for the fastest reply among all plans, so no estimate overrules it."""
+    return option.fits, is_timed and goal == "reply", option.score(goal)
+
+
+def _measured_first(ranked: list[AssessedPlan]) -> list[AssessedPlan]:
+    """Put the best measured plan before an estimate that beats it by less than its error."""
+    best = next((option for option in ranked if option.is_measured and option.fits), None)
+    if best is None:
+        return ranked
+    is_close = ranked[0].tokens_per_second("reply") < (1 + MIN_GAIN) * best.tokens_per_second(
+        "reply"
+    )
+    return [best, *(option for option in ranked if option is not best)] if is_close else ranked

@@ -31,6 +31,12 @@ def why_first(
         if best.longest_context == query.spec.max_context:
             return "The fastest plan that has room for the model's whole context."
         return f"No plan has room for a longer context than its {best.longest_context:,} tokens."
+    if best.is_measured and goal == "reply" and (rivals := [o for o in others if o.is_measured]):
+        own, next_best = (option.tokens_per_second(goal) for option in (best, rivals[0]))
+        return (
+            f"It is the fastest of the plans that were measured, at {own:,.1f} tokens/s. "
+            f"The next gives {next_best:,.1f}."
+        )
     if len(plan.nodes) == 1:
         return _why_one_mac(query, best, others)
     too_large = not any(query.has_memory([node]) for node in query.nodes)
@@ -60,7 +66,8 @@ def why_by_memory(option: AssessedPlan, knows: Callable[[str], bool], pool: Sequ
     if option.structural_problems:
         return "No plan can run on these Macs at present. This one comes closest."
     if unknown := [node for node in pool if not knows(node)]:
-        how = "It is chosen by memory alone" if len(pool) == 1 else "It is divided by memory"
+        is_alone = len(option.plan.nodes) == 1
+        how = "It is chosen by memory alone" if is_alone else "It is divided by memory"
         return (
             f"{how}, because the speed of {_and_list(unknown)} is not known. "
             "A profile of the model measures it."
@@ -89,6 +96,14 @@ def _why_one_mac(query: PlacementQuery, best: AssessedPlan, others: Sequence[Ass
     if not splits:
         return f"It fits on {node} alone."
     speeds = [option.tokens_per_second(query.goal) for option in (splits[0], best)]
+    hopes = (o.prediction.hopeful_decode_tokens_per_second or 0 for o in splits if o.prediction)
+    if query.goal == "reply" and (hoped := max(hopes, default=0)) > speeds[1]:
+        return (
+            f"With default settings one Mac is fastest, at {speeds[1]:,.1f} tokens/s on {node}. "
+            f"With fast synchronisation on, a split may reach {hoped:,.1f}."
+        )
+    if speeds[0] > speeds[1]:
+        return f"It was measured on {node} alone, and no split is expected to be clearly faster."
     return (
         f"One Mac is fastest: it fits on {node}, and links cost more time than other Macs save. "
         f"The best split would give {speeds[0]:,.1f} tokens/s instead of {speeds[1]:,.1f}."

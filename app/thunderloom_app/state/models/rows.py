@@ -15,11 +15,12 @@ from thunderloom.domain.problem import Problem
 from thunderloom.domain.units import format_bytes
 from thunderloom.models.catalogue import matches_query
 from thunderloom.models.hub.search import group_variants, variant_of
+from thunderloom.planner.comparison import plan_title
 from thunderloom.planner.fit import Fit
 from thunderloom_app.state.formatting import UNKNOWN, context_size
 from thunderloom_app.state.models.fits import ModelFits
 from thunderloom_app.state.models.store import ModelStoreState
-from thunderloom_app.state.placement.prediction_text import about_rate, decode_rate, plan_title
+from thunderloom_app.state.placement.prediction_text import about_rate, decode_rate
 
 COLUMNS = ("Model", "Size", "Fit", "Context", "Est. speed", "Stored on")
 

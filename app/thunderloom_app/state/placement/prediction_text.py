@@ -1,10 +1,9 @@
 """Text for predicted speeds and for ranked plans."""
 
 from thunderloom.domain.deployment import Workload
-from thunderloom.domain.plan import Plan
 from thunderloom.domain.speed import Goal, Prediction
-from thunderloom.planner.search import PROMPT_TOKENS, AssessedPlan, Strategy
-from thunderloom_app.state.formatting import context_size, counted, duration, join_with_dots
+from thunderloom.planner.search import PROMPT_TOKENS, AssessedPlan
+from thunderloom_app.state.formatting import context_size, duration, join_with_dots
 
 GOAL_TITLES: dict[Goal, str] = {
     "reply": "Fastest reply",
@@ -16,7 +15,8 @@ FIGURE_TITLES = ("Decode", "Prefill", "First token", "Throughput")
 _BASES = {
     "presets": "presets for these chips",
     "profiles": "profiles measured on these Macs",
-    "running": "the deployment that is running",
+    "running": "other plans that ran on these Macs",
+    "measured": "this plan's own measurements",
 }
 
 
@@ -59,14 +59,6 @@ def prediction_basis(prediction: Prediction, workload: Workload) -> str:
     if "–" in decode_rate(prediction):
         sentences.append("The higher speed needs fast synchronisation between the Macs.")
     return " ".join(sentences)
-
-
-def plan_title(plan: Plan) -> str:
-    if len(plan.nodes) == 1:
-        return f"{plan.nodes[0]} alone"
-    copies = len(plan.replicas)
-    kind = f"{copies} copies" if copies > 1 else Strategy.of(plan).title()
-    return f"{kind} on {counted(len(plan.nodes), 'Mac')}"
 
 
 def goal_score(option: AssessedPlan, goal: Goal) -> str:

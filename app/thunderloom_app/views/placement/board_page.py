@@ -7,10 +7,11 @@ from functools import partial
 from PySide6.QtCore import QEvent, QObject
 from PySide6.QtWidgets import QStackedWidget, QWidget
 
+from thunderloom.planner.comparison import plan_title
 from thunderloom.planner.search import AssessedPlan
 from thunderloom_app.state.formatting import context_size
 from thunderloom_app.state.placement.plan_editor import PlanEditor
-from thunderloom_app.state.placement.prediction_text import GOAL_TITLES, plan_title
+from thunderloom_app.state.placement.prediction_text import GOAL_TITLES
 from thunderloom_app.views.controls.button import Button
 from thunderloom_app.views.controls.empty_state import EmptyState
 from thunderloom_app.views.controls.layouts import as_widget, column, scroll_area

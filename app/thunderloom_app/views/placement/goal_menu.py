@@ -4,9 +4,10 @@ from functools import partial
 
 from PySide6.QtWidgets import QMenu
 
+from thunderloom.planner.comparison import plan_title
 from thunderloom_app.state.formatting import join_with_dots, plan_summary
 from thunderloom_app.state.placement.plan_editor import PlanEditor
-from thunderloom_app.state.placement.prediction_text import GOAL_TITLES, goal_score, plan_title
+from thunderloom_app.state.placement.prediction_text import GOAL_TITLES, goal_score
 from thunderloom_app.views.controls.label import plain_tooltip
 from thunderloom_app.views.controls.menu_items import add_heading, add_item
 

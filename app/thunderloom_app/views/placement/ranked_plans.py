@@ -7,6 +7,7 @@ from PySide6.QtGui import QPaintEvent, QPen
 from PySide6.QtWidgets import QSizePolicy, QWidget
 
 from thunderloom.domain.plan import Plan
+from thunderloom.planner.comparison import plan_title
 from thunderloom.planner.search import AssessedPlan
 from thunderloom_app.state.formatting import join_with_dots, plan_summary
 from thunderloom_app.state.placement.plan_draft import PlanDraft
@@ -14,7 +15,6 @@ from thunderloom_app.state.placement.prediction_text import (
     GOAL_TITLES,
     goal_score,
     other_scores,
-    plan_title,
 )
 from thunderloom_app.views.controls.button import Button
 from thunderloom_app.views.controls.keyed_list import KeyedList

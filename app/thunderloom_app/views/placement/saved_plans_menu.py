@@ -5,10 +5,10 @@ from functools import partial
 from PySide6.QtWidgets import QMenu, QWidget
 
 from thunderloom.domain.problem import ThunderloomError
+from thunderloom.planner.comparison import plan_title
 from thunderloom_app.state.files import StoredFile
 from thunderloom_app.state.formatting import plan_summary
 from thunderloom_app.state.placement.plan_draft import PlanDraft
-from thunderloom_app.state.placement.prediction_text import plan_title
 from thunderloom_app.state.settings.preferences import SavedPlan, SavedPlans
 from thunderloom_app.views.controls.dialogs import ask_text
 from thunderloom_app.views.controls.label import plain_tooltip
