@@ -5,7 +5,7 @@ import pytest
 from PySide6.QtCore import QEvent
 
 from tests.app.driving import until
-from tests.support.cluster import running_agents
+from tests.support.cluster import forget_models, running_agents
 from thunderloom.protocol.client import Client
 from thunderloom_app.state.app_state import AppState
 from thunderloom_app.views.window.main_window import MainWindow
@@ -55,9 +55,15 @@ def open_window(qapp):
     qapp.sendPostedEvents(None, QEvent.Type.DeferredDelete)
 
 
+async def forget(home):
+    async with Client(home) as client:
+        await forget_models(client)
+
+
 @pytest.fixture
 def window(open_window, cluster):
     """A window on the module's cluster, which remembers nothing from earlier tests."""
     for name in ("window.json", "layout.json", "plans.json", "planner.json", "chats.sqlite"):
         (cluster.path / name).unlink(missing_ok=True)
+    asyncio.run(forget(cluster))
     return open_window(cluster)

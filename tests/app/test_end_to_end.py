@@ -12,6 +12,7 @@ from tests.app.driving import (
     click,
     drag_layers,
     menu_item,
+    press,
     until,
     visible_text,
 )
@@ -44,11 +45,15 @@ def test_find_pair_place_chat_and_plot(start_agents, open_window, smollm, tmp_pa
     person.click(found.button)
     until(
         lambda: (
-            "Paired" in visible_text(pairing)
-            and "over your 2 Macs" in visible_text(window.first_run)
+            "Paired" in visible_text(pairing) and "of your 2 Macs" in visible_text(window.first_run)
         )
     )
     person.click(window.first_run.start)
+    until(lambda: state.deployments.active)
+    assert len(state.deployments.active.plan.nodes) == 1, "which has room for all of it"
+    press(window.placement, "Spread It")
+    person.click(window.placement.toolbar.apply)
+    until(lambda: len(state.deployments.active.plan.nodes) == 2)
     person.type("What is the capital of France?")
     person.click(window.chat.composer.send)
     until(lambda: state.conversation.reply is None)
@@ -63,16 +68,13 @@ def test_find_pair_place_chat_and_plot(start_agents, open_window, smollm, tmp_pa
     until(lambda: len(state.metrics.capacities) == 2)
     state.metrics.changed.emit()
     tokens = timeline.series.tokens
-    _, studio_compute, _, mini_compute, rest = plots.latency.bars
+    studio_compute, mini_compute, _, rest = plots.latency.bars
     for column, bars in enumerate((studio_compute, mini_compute)):
         assert np.allclose(bars.tops - bars.floors, tokens.timings_ms[:, column, 0])
         assert np.all(bars.tops > bars.floors)
     assert np.all(rest.tops >= tokens.latency_ms - 1e-6)
-    until(lambda: len(plots.links.legend.entries) == 2)
-    assert {entry.name for entry in plots.links.legend.entries} == {
-        "Studio → mini",
-        "mini → Studio",
-    }
+    until(lambda: [entry.name for entry in plots.links.legend.entries] == ["Studio ↔ mini"])
+    assert plots.caption.text().startswith("SmolLM2 135M")
     for curve in plots.links.curves:
         assert set(tokens.ended_s[1:]) <= set(curve.ends_s)
         assert curve.values.max() > 0

@@ -66,7 +66,12 @@ async def deploy(client, model, plan=None, **options):
 async def stop_all(client):
     for deployment in (await client.status()).deployments:
         await client.stop(deployment.id)
-    history = (await client.status()).history  # which would change the next test's plans
+    await forget_models(client)
+
+
+async def forget_models(client):
+    """Remembered plans and measurements would change the next test's plans."""
+    history = (await client.status()).history
     for model in {*history.deployments, *(item.model for item in history.measurements)}:
         await client.forget_model(model)
 

@@ -17,7 +17,7 @@ from thunderloom.protocol.client import Client
 
 MIN_CONTEXT_TOKENS = 128
 
-_WARM_UP_TOKENS, _REPLY_TOKENS, _REPLIES = 6, 32, 3
+_WARM_UP_TOKENS, _REPLY_TOKENS, _REPLIES = 6, 33, 3
 _PROMPT_WORDS = 400
 _STREAMS = 4
 _TOO_SLOW = 1 / 3  # of the best decode rate so far. A longer test of such a plan may take hours.
@@ -30,12 +30,14 @@ async def time_plan(
     timer = RequestTimer(client, deployment)
     yield BenchmarkProgress("warming up", 0)
     runs = [await timer.time(decode_request(0, _WARM_UP_TOKENS))]
+    medians_ms = [await _median_ms(client, deployment)]
     prefill = throughput = None
-    if decode_rate(runs[0].results[0].token_latencies_ms[1:]) >= _TOO_SLOW * best_rate:
-        runs = []
+    if decode_rate(medians_ms) >= _TOO_SLOW * best_rate:
+        runs, medians_ms = [], []
         for number in range(_REPLIES):
             yield BenchmarkProgress("timing decode", (1 + number) / (_REPLIES + 3))
             runs.append(await timer.time(decode_request(number, _REPLY_TOKENS)))
+            medians_ms.append(await _median_ms(client, deployment))
         yield BenchmarkProgress("timing prefill", (1 + _REPLIES) / (_REPLIES + 3))
         run = await timer.time(
             prefill_request(min(_PROMPT_WORDS, deployment.workload.context_tokens // 4))
@@ -59,9 +61,7 @@ async def time_plan(
         workload=deployment.workload,
         measured_s=time(),
         conditions=conditions_of(status),
-        decode_tokens_per_second=decode_rate(
-            ms for r in results for ms in r.token_latencies_ms[1:]
-        ),
+        decode_tokens_per_second=decode_rate(medians_ms),
         context_tokens=median_low(r.prompt_tokens + r.completion_tokens // 2 for r in results),
         paces=tuple(stats.pace for stats in tallies if stats.pace),
         prefill=prefill
@@ -69,3 +69,11 @@ async def time_plan(
         throughput=throughput,
         is_timed=True,
     )
+
+
+async def _median_ms(client: Client, deployment: Deployment) -> float:
+    """The engine's time for a token of the latest reply, as `status` and the plots show it."""
+    now = (await client.status()).deployment(deployment.id) or deployment
+    if times_ms := [stats.token_time.median_ms for stats in now.tallies if stats.token_time]:
+        return max(times_ms)
+    raise ThunderloomError.of("worker", "The plan reported no timings.", "Try again.")

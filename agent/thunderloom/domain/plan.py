@@ -121,6 +121,16 @@ class Plan(Frozen):
         return {"replicas": _parse_replicas(value)} if isinstance(value, str) else value
 
 
+def describe_plan(plan: Plan) -> str:
+    """The plan in words, for people who do not know its notation."""
+
+    def words(stage: Stage) -> str:
+        span = f"{stage.first}–{stage.last}" if stage.layers[1:] else str(stage.first)
+        return f"{span} on {' + '.join(stage.nodes)}"
+
+    return "; ".join(", ".join(map(words, replica.stages)) for replica in plan.replicas)
+
+
 def format_layers(layers: range) -> str:
     return f"layer {layers[0]}" if len(layers) == 1 else f"layers {layers[0]}-{layers[-1]}"
 

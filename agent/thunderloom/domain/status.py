@@ -2,9 +2,11 @@
 
 from thunderloom.domain.base import Frozen
 from thunderloom.domain.deployment import Deployment
+from thunderloom.domain.figures import Pair, pair_of
 from thunderloom.domain.history import History
 from thunderloom.domain.node import Link, NearbyNode, Node
 from thunderloom.domain.problem import Problem
+from thunderloom.domain.ring import Ring
 
 
 class Status(Frozen):
@@ -36,6 +38,14 @@ class Status(Frozen):
     def storage_warnings(self) -> tuple[Problem, ...]:
         """The warnings about running models whose files lack a second copy."""
         return tuple(warning for warning in self.warnings if warning.code == "disk")
+
+    @property
+    def pairs_in_use(self) -> set[Pair]:
+        """The neighbours in the rings of the deployments that have workers."""
+        replicas = (
+            each for item in self.deployments if item.workers for each in item.plan.replicas
+        )
+        return {pair_of(*hop) for ring in filter(None, map(Ring.of, replicas)) for hop in ring.hops}
 
     def node(self, name: str) -> Node | None:
         return next((node for node in self.nodes if node.name == name), None)

@@ -11,6 +11,7 @@ from thunderloom.domain.model import ModelSource
 
 STARTER_MODEL = "smollm2-135m"
 
+_SIZE = re.compile(r"\d+(?:\.\d+)?[bm]", re.IGNORECASE)
 _HEADROOM = 1.25  # for the KV cache and activations, where a full plan search is too slow
 
 
@@ -48,9 +49,14 @@ def model_title(model: str) -> str:
 
 def matches_query(query: str, *names: str) -> bool:
     """Whether each word of the query is in one of the names, ignoring case and punctuation."""
-    return all(
-        any(_normalised(word) in _normalised(name) for name in names) for word in query.split()
-    )
+    return all(any(_has_word(name, word) for name in names) for word in query.split())
+
+
+def _has_word(name: str, word: str) -> bool:
+    """A size such as 8B must be whole: it is not the start of 8bit, nor the end of 0.8B."""
+    if _SIZE.fullmatch(word):
+        return bool(re.search(rf"(?<![\d.]){re.escape(word)}(?![a-z])", name, re.IGNORECASE))
+    return _normalised(word) in _normalised(name)
 
 
 def likely_to_fit(weight_bytes: int, free_bytes: int) -> bool:

@@ -4,15 +4,18 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from difflib import get_close_matches
+from itertools import chain, islice
 from pathlib import Path
 from urllib.parse import unquote
 
-from thunderloom.domain.problem import ThunderloomError
+from thunderloom.domain.problem import Problem, ThunderloomError
 from thunderloom.models.catalogue import catalogue
 from thunderloom.models.pasted_paths import existing_path, strip_quotes
 from thunderloom.models.spec.adapter_files import ADAPTER_CONFIG
 from thunderloom.models.spec.model_files import refuse_other_formats
 
+SEVERAL_MODELS = "folder"  # the field of the problem with a folder that holds several
+_MAX_MODELS_INSIDE = 200
 _HUB = re.compile(
     r"(?:(?i:(?:https?://)?(?:www\.)?(?:huggingface\.co|hf\.co)/|hf://))?"
     r"(?P<id>\w[\w.-]{0,95}/\w[\w.-]{0,95}?)(?:\.git)?"
@@ -20,6 +23,14 @@ _HUB = re.compile(
     r"(?:[?#].*)?",
     re.ASCII,
 )
+
+
+class SeveralModelsError(ThunderloomError):
+    def __init__(self, folder: Path, folders: Sequence[Path]) -> None:
+        names = ", ".join(str(path.relative_to(folder)) for path in folders[:3])
+        cause, fix = f"{folder} holds {len(folders)} models.", f"Choose one, such as {names}."
+        super().__init__(Problem(code="model", cause=cause, fix=fix, field=SEVERAL_MODELS))
+        self.folders = folders
 
 
 def resolve_reference(text: str) -> str:
@@ -45,6 +56,21 @@ def nearest_names(text: str, names: Sequence[str]) -> str:
     return ", ".join(get_close_matches(text[:200].casefold(), names, cutoff=0.5) or names[:1])
 
 
+def models_inside(folder: Path) -> list[Path]:
+    """The models in a folder that is not one itself, down to LM Studio's owner and name."""
+    if (folder / "config.json").exists() or any(folder.glob("*.safetensors")):
+        return []
+    configs = chain(folder.glob("*/config.json"), folder.glob("*/*/config.json"))
+    found = (config.parent for config in configs if any(config.parent.glob("*.safetensors")))
+    return sorted(islice(found, _MAX_MODELS_INSIDE))
+
+
+def _only_model(folder: Path, inside: Sequence[Path]) -> Path:
+    if not inside[1:]:
+        return inside[0]
+    raise SeveralModelsError(folder, inside)
+
+
 def _model_folder(path: Path) -> Path:
     try:
         if (path / "config.json").exists() or (path / ADAPTER_CONFIG).exists():
@@ -52,6 +78,8 @@ def _model_folder(path: Path) -> Path:
         if (snapshots := path if path.name == "snapshots" else path / "snapshots").is_dir():
             return _current_snapshot(snapshots)
         if path.is_dir():
+            if inside := models_inside(path):
+                return _only_model(path, inside)
             refuse_other_formats(path, [file.name for file in path.iterdir()])
             return path
         refuse_other_formats(path, [path.name])

@@ -18,7 +18,7 @@ from thunderloom.planner.search.context_length import longest_context
 _NOISE = 0.05  # two measurements of one plan differ by about this much
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ComparedPlan:
     """Each prediction is for the lengths that were measured, and knows of no measurement."""
 

@@ -48,8 +48,7 @@ def fit_of(spec: ModelSpec, status: Status) -> Fit:
     """The fit at the default context, with no other model running. Raises if no Mac is usable."""
     status, workload = _without_deployments(status), Workload.default_for(spec)
     query = PlacementQuery(spec, status, workload, "reply", {}, None)
-    widest = spread_plan(spec, status, workload)
-    longest = longest_context(spec, widest, workload, query.free_bytes)
+    longest = _longest_context(query)
     best = _fastest(query)
     if not best.fits:
         needs = footprints(spec, best.plan, workload).items()
@@ -92,6 +91,24 @@ def _without_deployments(status: Status) -> Status:
     return Status(
         nodes=tuple(map(rested, status.nodes)), links=status.links, history=status.history
     )
+
+
+def _longest_context(query: PlacementQuery) -> int | None:
+    """On all the Macs, or on the largest few: one small Mac in a pipeline limits all of it."""
+    spec, status, largest = query.spec, query.status, query.by_memory(query.nodes)
+    enough = [largest[:n] for n in range(1, len(largest)) if query.has_memory(largest[:n])]
+    longest = 0
+    for names in dict.fromkeys([largest, *enough[:2], *enough[-1:]]):
+        only = Status(nodes=tuple(node for node in status.nodes if node.name in names))
+        workload = query.workload
+        for _ in range(2):  # the cuts that suit a longer context may allow a longer one still
+            plan = spread_plan(spec, only, workload)
+            tokens = longest_context(spec, plan, query.workload, query.free_bytes) or 0
+            longest = max(longest, tokens)
+            if longest == spec.max_context:
+                return longest
+            workload = workload.model_copy(update={"context_tokens": max(tokens, 16)})
+    return longest or None
 
 
 def _fastest(query: PlacementQuery) -> AssessedPlan:

@@ -101,7 +101,8 @@ def placement_inputs(status: Status) -> object:
 
 def why_plan_works_again(wanted: Plan, running: Plan) -> str:
     back = [name for name in wanted.nodes if name not in running.nodes]
-    news = f"{', '.join(back)} {'are' if back[1:] else 'is'} back. " if back else ""
+    # Of several, some may only have been left out of the stopgap plan.
+    news = f"{back[0]} is back. " if len(back) == 1 else "All its Macs are available. " * bool(back)
     return f"{news}The plan that was applied can run again."
 
 

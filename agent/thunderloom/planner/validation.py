@@ -51,7 +51,7 @@ def why_unusable(name: str, nodes: Sequence[Node]) -> Problem | None:
         return _problem(f"{name} is offline.", fix, name)
     if node.settings.paused:
         fix = f"Leave it out of the plan, or share it again: thunderloom share '{name}'."
-        return _problem(f"{name} has paused sharing.", fix, name)
+        return _problem(f"{name} has been freed.", fix, name)
     if node.role == "never":
         fix = f"Leave it out of the plan, or change that: thunderloom role '{name}' dedicated."
         return _problem(f"{name} is set never to run a model.", fix, name)

@@ -3,6 +3,7 @@
 from functools import partial
 
 from thunderloom.domain.deployment import DeployRequest
+from thunderloom.planner.history import remembered_request
 from thunderloom.protocol.home import Home
 from thunderloom_app.state.agent import AgentState
 from thunderloom_app.state.background import BackgroundRunner, Problems
@@ -19,6 +20,7 @@ from thunderloom_app.state.cluster.sharing import MacSharing
 from thunderloom_app.state.deployments import DeploymentList
 from thunderloom_app.state.files import StoredFile
 from thunderloom_app.state.metrics.benchmark import BenchmarkRunner
+from thunderloom_app.state.metrics.comparison import PlanComparison
 from thunderloom_app.state.metrics.live_metrics import LiveMetrics
 from thunderloom_app.state.metrics.plan_advice import PlanAdviser
 from thunderloom_app.state.metrics.profiles import ProfileRunner
@@ -60,11 +62,12 @@ class AppState:
         self.plan_draft = PlanDraft(self.agent, self.agent.describe, background, goal)
         self.editor = PlanEditor(self.plan_draft)
         self.planner = PlannerState(background, home.path / "planner.json", self.agent)
-        self.metrics = LiveMetrics(self.agent, self.deployments, self.activity, background)
+        self.metrics = LiveMetrics(self.agent, self.plan_draft, self.activity, background)
         self.benchmark = BenchmarkRunner(self.agent)
         self.self_test = SelfTestRunner(background, home)
         self.profiles = ProfileRunner(self.agent)
-        self.adviser = PlanAdviser(self.agent, self.deployments, self.profiles, background)
+        self.adviser = PlanAdviser(self.plan_draft, self.deployments)
+        self.comparison = PlanComparison(self.agent, self.plan_draft, background)
         self.history = ChatHistory(background, ChatStore(home.path / "chats.sqlite"))
         self.replies = Replies(self.agent, self.deployments, self.history)
         self.conversation = Conversation(
@@ -85,11 +88,9 @@ class AppState:
         self.conversation.start()
         self.installation.start()
 
-    def run_model(self, model: str, *, spread: bool = False) -> None:
-        """Once the agent is up, deploy `model` on the automatic plan unless it already runs."""
-        self._pending_request = DeployRequest(
-            model=model, goal=self.preferences.value.goal, spread=spread
-        )
+    def run_model(self, model: str) -> None:
+        """Once the agent is up, deploy `model` as it last ran, unless it already runs."""
+        self._pending_request = DeployRequest(model=model, goal=self.preferences.value.goal)
         if self.agent.phase == "connected":
             self._choose_model()
 
@@ -116,4 +117,7 @@ class AppState:
         if any(deployment.model == model for deployment in self.deployments.live):
             self.deployments.activate(model)
         else:
+            status = self.agent.status
+            is_known = model in status.history.deployments
+            request = remembered_request(status, model) if is_known else request
             self.deployments.deploy(request.model_copy(update={"model": model}))

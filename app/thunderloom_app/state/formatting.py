@@ -4,7 +4,8 @@ import re
 
 from thunderloom.domain.deployment import Deployment, WorkerStatus
 from thunderloom.domain.node import DEVICE_TITLES, DeviceChoice
-from thunderloom.domain.plan import Plan, Stage
+from thunderloom.domain.plan import Stage
+from thunderloom.domain.units import format_duration
 
 UNKNOWN = "—"
 
@@ -38,15 +39,6 @@ def stage_nodes_title(stage: Stage) -> str:
     return " + ".join(stage.nodes)
 
 
-def plan_summary(plan: Plan) -> str:
-    return "; ".join(
-        ", ".join(
-            f"{layer_span(stage.layers)} on {stage_nodes_title(stage)}" for stage in replica.stages
-        )
-        for replica in plan.replicas
-    )
-
-
 def device_title(choice: DeviceChoice | None) -> str | None:
     return DEVICE_TITLES[choice.device] if choice else None
 
@@ -69,6 +61,8 @@ def validation_phrase(message: str) -> str:
 
 
 def duration(ms: float) -> str:
+    if ms >= 120_000:
+        return format_duration(ms / 1000)
     if ms >= 1000:
         return f"{ms / 1000:.1f} s"
     return f"{ms:.0f} ms" if ms >= 10 else f"{ms:.1f} ms" if ms >= 1 else f"{ms:.2f} ms"

@@ -51,10 +51,12 @@ class Command(Enum):
     SHOW_CHAT = _CommandSpec("Show Chat", "Ctrl+Alt+0", checkable=True)
     FILL_WINDOW = _CommandSpec("Chat Fills the Window", "Ctrl+Shift+0", "expand", checkable=True)
     FOLLOW_ADVICE = _CommandSpec("Follow the Advice")
+    COMPARE = _CommandSpec("Compare Plans", "Ctrl+Shift+K", checkable=True)
     PAUSE_PLOTS = _CommandSpec("Pause Plots", "Ctrl+Shift+P", "pause", checkable=True)
     WHOLE_HISTORY = _CommandSpec("Show the Plots' Whole History", "Ctrl+Shift+H", "history")
 
     AUTO_PLACE = _CommandSpec("Auto-place", "Ctrl+Shift+A")
+    SPREAD = _CommandSpec("Spread Over All Macs")
     NEXT_STAGE = _CommandSpec("Select Next Stage", "Ctrl+L")
     SELECT_LAYERS = _CommandSpec("Select Layers…", "Ctrl+Shift+L")
     BOUNDARY_LEFT = _CommandSpec("Move Boundary Left", "Ctrl+[")
@@ -71,6 +73,9 @@ class Command(Enum):
     APPLY = _CommandSpec("Apply", "Ctrl+Shift+Return")
     USE_IMPROVEMENTS = _CommandSpec("Use Returning Macs and Better Links Unasked", checkable=True)
     STOP_MODEL = _CommandSpec("Stop Model")
+    FIND_FASTEST = _CommandSpec("Find the Fastest…", "Ctrl+Shift+T")
+    CANCEL_MEASURING = _CommandSpec("Cancel Measuring")
+    FORGET_MEASUREMENTS = _CommandSpec("Forget This Model's Measurements…", icon="trash")
     BENCHMARK = _CommandSpec("Benchmark…", "Ctrl+Shift+B", "gauge")
 
     ADD_MAC = _CommandSpec("Add a Mac…", "Ctrl+Shift+N")
@@ -88,6 +93,7 @@ class Command(Enum):
     FIND_MODEL = _CommandSpec("Find a Model", "Ctrl+Shift+M")
     MODEL_FOLDER = _CommandSpec("Open a Model's Folder…", "Ctrl+Shift+O")
     STORED_MODELS = _CommandSpec("Models on Your Macs")
+    ONLY_FITTING = _CommandSpec("Only Models That Fit", checkable=True)
     STORAGE = _CommandSpec("Storage")
     USE_MODEL = _CommandSpec("Use Model", "Ctrl+U")
     DOWNLOAD = _CommandSpec("Download", "Ctrl+D")
@@ -102,6 +108,7 @@ class Command(Enum):
     FORGET_TOKEN = _CommandSpec("Forget Token")
 
     OPEN_CLUSTER = _CommandSpec("Open Cluster File…", _Key.Open)
+    RAISE_GPU_LIMIT = _CommandSpec("Raise the Simulated GPU Limits", checkable=True)
     SAVE_CLUSTER = _CommandSpec("Save Cluster File…", "Ctrl+Shift+S")
 
     SEND = _CommandSpec("Send", icon="send")

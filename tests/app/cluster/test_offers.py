@@ -27,14 +27,14 @@ def show(window, *deployments, **laptop):
 def test_a_declined_offer_to_free_a_mac_returns_only_with_a_new_reason(window):
     show(window, reason_to_free="battery")
     until(lambda: "MacBook holds layers, and runs on its battery" in visible_text(window.notices))
-    accept, dismiss = window.notices.findChildren(Button)
+    _, accept, dismiss = window.notices.findChildren(Button)
     assert accept.caption == "Free MacBook"
     dismiss.click()
     show(window, reason_to_free="battery")
-    assert not window.notices.isVisible()
+    assert not window.notices.items
     show(window)
     show(window, reason_to_free="battery")
-    assert window.notices.isVisible()
+    assert window.notices.items
 
 
 def test_the_internet_is_used_only_once_a_person_agrees(window, monkeypatch):

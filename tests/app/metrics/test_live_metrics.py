@@ -8,15 +8,19 @@ from PySide6.QtCore import QRectF
 
 from tests.app.metrics.test_timeline import sample, timeline_of
 from tests.support.specs import make_node, make_spec
-from thunderloom.domain.deployment import Deployment, Workload
+from thunderloom.domain.deployment import Workload
 from thunderloom.domain.metrics import EngineStats, NodeLoad
 from thunderloom.domain.node import Link
 from thunderloom.domain.plan import Plan
 from thunderloom.domain.speed import NodeSpeed
 from thunderloom.domain.status import Status
+from thunderloom.domain.units import format_bytes
+from thunderloom.planner.prediction import Predictor
+from thunderloom.planner.search import best_plans
 from thunderloom_app.state.metrics.figures import live_figures
 from thunderloom_app.state.metrics.marks import PlotMark
 from thunderloom_app.state.metrics.plan_advice import advise
+from thunderloom_app.state.metrics.plan_in_view import PlanInView
 from thunderloom_app.state.metrics.trace import as_trace
 from thunderloom_app.views.plots.mark_layer import MarkLayer
 
@@ -37,29 +41,26 @@ def test_figures_come_from_samples_and_engine_stats_and_unknowns_have_no_value()
     ]
     stats = EngineStats(leader="b", busy_ms=200, compute_ms=90, nodes=loads)
 
-    def values(stats, capacities):
-        return {
-            f.title: f.value for f in live_figures(timeline, timeline.series, stats, capacities)
-        }
+    def values(stats):
+        figures = live_figures(timeline.series, PlanInView.of(timeline, timeline.series), stats)
+        return {f.title: f.value and f"{f.value} {f.whose}".strip() for f in figures}
 
-    known = values([stats], {("a", "b"): 100_000})
-    assert known.pop("Memory").startswith("20")
-    assert known == {
-        "Prefill": "400 ms",
-        "Decode": "100 ms",
-        "Tokens/s": "10.0",
-        "Compute": "60%",
-        "Link": "10%",
+    assert values([stats]) == {
+        "Prefill": "400 ms 100 tokens",
+        "Decode": "100 ms 10.0 tok/s",
+        "Tokens/s": "10.0 in all",
+        "Compute": "60% b",
+        "Memory": f"{format_bytes(20)} b",
+        "Link": "1% a ↔ b",
         "Bubbles": "55%",
     }
-    unknown = {title for title, value in values([], {}).items() if value is None}
-    assert unknown == {"Compute", "Memory", "Link", "Bubbles"}
+    assert {title for title, value in values([]).items() if value is None} == {"Memory", "Bubbles"}
 
 
 def test_a_trace_shows_each_batch_once_and_no_mac_doing_two_things():
     rows = sorted([*reply("one"), *reply("two")], key=lambda item: item.ended_s)
     timeline = timeline_of("a:0-14,b:15-29", rows)
-    events = json.loads(as_trace(timeline.plan, timeline.series, [PlotMark(999, "Fault")]))[
+    events = json.loads(as_trace("m", timeline.plan, timeline.series, [PlotMark(999, "Fault")]))[
         "traceEvents"
     ]
     names = {(e["pid"], e["tid"]): e["args"]["name"] for e in events if e["name"] == "thread_name"}
@@ -91,7 +92,7 @@ def test_crowded_marks_keep_their_labels_apart_and_all_show_in_the_tooltip(qapp)
         ("fast:0-14,slow:15-29", 64, True, "Use Only fast"),
         ("fast:0-4,slow:5-29", 28, True, "Move "),
         ("fast:0-29", 64, True, None),
-        ("fast:0-14,slow:15-29", 64, False, "Measure Macs"),
+        ("fast:0-14,slow:15-29", 64, False, None),
     ],
 )
 def test_advice_names_a_change_that_is_worth_making(plan, fast_gb, known, action):
@@ -110,7 +111,8 @@ def test_advice_names_a_change_that_is_worth_making(plan, fast_gb, known, action
     }
     links = [Link(source=a, target=b, **wifi) for a, b in (("fast", "slow"), ("slow", "fast"))]
     status = Status(nodes=[node("fast", fast_gb, 4e11), node("slow", 64, 1e11)], links=links)
-    names = {"id": "d", "epoch": 1, "model": "m", "coordinator": "fast", "state": "ready"}
-    running = Deployment(plan=Plan.parse(plan), workload=Workload(), workers=(), **names)
-    advice = advise(make_spec(), status, running)
+    inputs = make_spec(), status, Workload()
+    best = best_plans(*inputs)[0]
+    advice = advise(Plan.parse(plan), best, Predictor(*inputs), "reply")
     assert advice.action.startswith(action) if action else advice is None
+    assert advice is None or advice.plan == best.plan, "which is what Auto-place chooses"

@@ -7,11 +7,13 @@ import numpy as np
 import pytest
 
 from thunderloom.domain.activity import ActivityEvent
+from thunderloom.domain.figures import token_time
 from thunderloom.domain.metrics import MAX_SAMPLES, LinkBytes, NodeTiming, StepSample
 from thunderloom.domain.plan import Plan
+from thunderloom_app.state.metrics.csv_export import as_csv
 from thunderloom_app.state.metrics.marks import PlotMark, event_marks
+from thunderloom_app.state.metrics.plan_in_view import PlanInView
 from thunderloom_app.state.metrics.timeline import SampleTimeline
-from thunderloom_app.state.metrics.timeline_report import as_csv, bottleneck
 
 
 def sample(index, compute_ms, latency_ms=100, request="r", ended_s=None, links=()):
@@ -25,8 +27,32 @@ def sample(index, compute_ms, latency_ms=100, request="r", ended_s=None, links=(
             NodeTiming(node=node, compute_ms=ms, transfer_ms=1, wait_ms=latency_ms - ms - 1)
             for node, ms in compute_ms.items()
         ],
-        links=[LinkBytes(source=source, target=target, bytes=1000) for source, target in links],
+        links=[
+            LinkBytes(source=source, target=target, bytes=1000, ms=1) for source, target in links
+        ],
     )
+
+
+def tensor_sample(index, a_ms, b_ms, link_ms, request="r"):
+    """Both Macs share every layer, so the faster waits for the other."""
+    stage_ms = max(a_ms, b_ms) + link_ms
+    nodes = [
+        NodeTiming(
+            node=node,
+            compute_ms=ms,
+            transfer_ms=0,
+            wait_ms=0,
+            all_reduce_ms=link_ms,
+            peer_wait_ms=stage_ms - link_ms - ms,
+        )
+        for node, ms in (("a", a_ms), ("b", b_ms))
+    ]
+    links = [LinkBytes(source=x, target=y, bytes=1000, ms=link_ms / 2) for x, y in ("ab", "ba")]
+    return sample(index, {}, stage_ms, request).model_copy(update={"nodes": nodes, "links": links})
+
+
+def bottleneck(timeline, series):
+    return PlanInView.of(timeline, series).headline(has_draft_model=False)
 
 
 def timeline_of(plan, samples):
@@ -36,7 +62,7 @@ def timeline_of(plan, samples):
 def extend(timeline, plan, samples, epoch=1):
     """Add samples under `plan`, as if its last replica had run them."""
     timeline.plan = Plan.parse(plan)
-    origin = {"replica": timeline.replicas[-1], "epoch": epoch}
+    origin = {"replica": str(timeline.plan.replicas[-1]), "epoch": epoch}
     timeline.extend([item.model_copy(update=origin) for item in samples])
     return timeline
 
@@ -44,25 +70,59 @@ def extend(timeline, plan, samples, epoch=1):
 @pytest.mark.parametrize(
     ("plan", "compute_ms", "sentence"),
     [
-        ("a:0-9,b:10-29", {"a": 30, "b": 60}, "b takes 60% of each token."),
-        ("a:0-14,b:15-29", {"a": 60, "b": 30}, "a takes 60% of each token; b is 2.0× as fast"),
+        ("a:0-9,b:10-29", {"a": 30, "b": 60}, "b computes for 60% of each token."),
+        (
+            "a:0-14,b:15-29",
+            {"a": 60, "b": 30},
+            "a computes for 60% of each token; b is 2.0× as fast",
+        ),
         (
             "a:0-14,b:15-29",
             {"a": 30, "b": 60},
-            "b takes 60% of each token, including the output head;",
+            "b computes for 60% of each token, including the output head;",
         ),
-        (
-            "a+b:0-29",
-            {"a": 80, "b": 90},
-            "a + b take 90% of each token, including their all-reduces",
-        ),
-        ("a:0-14,b:15-29", {"a": 10, "b": 20}, "Links and scheduling take 70% of each token"),
-        ("a:0-29;b:0-29", {"b": 95}, "b takes 95% of each token."),
+        ("a:0-14,b:15-29", {"a": 10, "b": 20}, "Scheduling takes 68% of each token"),
+        ("a:0-29;b:0-29", {"b": 95}, "Tokens by copy: b 100% at 10.0 tok/s."),
     ],
 )
 def test_the_bottleneck_is_named(plan, compute_ms, sentence):
     timeline = timeline_of(plan, (sample(index, compute_ms) for index in range(5)))
     assert bottleneck(timeline, timeline.series).startswith(sentence)
+
+
+@pytest.mark.parametrize(
+    ("times_ms", "sentence", "share"),
+    [
+        ((92, 8, 8), "a computes for 92% of each token, and b waits for 84%.", 0.08),
+        ((10, 10, 90), "The link between a and b takes 90% of each token.", 0.9),
+    ],
+)
+def test_a_tensor_stages_time_goes_to_its_slow_member_or_its_link(times_ms, sentence, share):
+    timeline = timeline_of("a+b:0-29", (tensor_sample(index, *times_ms) for index in range(5)))
+    assert bottleneck(timeline, timeline.series) == sentence
+    *_, row = csv.DictReader(io.StringIO(as_csv("m", timeline.series, {}, [])))
+    assert (float(row["a compute_ms"]), float(row["b compute_ms"])) == times_ms[:2]
+    assert float(row["a and b share_of_time"]) == pytest.approx(share)
+
+
+def test_the_window_and_status_summarise_the_same_tokens_alike():
+    samples = [tensor_sample(index, 16 * index, 8, 32) for index in (1, 2, 4)]
+    samples[1] = samples[1].model_copy(update={"yielded": 2})
+    assert timeline_of("a+b:0-29", samples).series.token_time() == token_time(samples)
+
+
+def test_each_copy_is_credited_with_its_own_tokens():
+    timeline = timeline_of("a:0-29;b:0-29", [sample(n, {"b": 95}) for n in range(4)])
+    own = {"replica": "a:0-29", "request_id": "other"}
+    timeline.extend([sample(n, {"a": 45}, 50).model_copy(update=own) for n in range(4)])
+    expected = "Tokens by copy: a 50% at 20.0 tok/s, b 50% at 10.0 tok/s."
+    assert bottleneck(timeline, timeline.series) == expected
+
+
+def test_the_rate_of_tokens_leaves_out_the_time_between_replies():
+    later = [sample(n, {"a": 90}, request="later", ended_s=2000 + n / 10) for n in range(5)]
+    series = timeline_of("a:0-29", [*(sample(n, {"a": 90}) for n in range(5)), *later]).series
+    assert series.steady_tokens.tokens_per_second == pytest.approx(10)
 
 
 def test_overlapping_requests_add_up_on_a_link():
@@ -89,7 +149,7 @@ def test_overlapping_requests_are_drawn_side_by_side_and_not_blamed_on_links():
     assert len(bars) == 10
     assert (bars.started_s[1:] >= bars.ended_s[:-1]).all()
     assert np.allclose(bars.latency_ms, 100)
-    assert bottleneck(timeline, timeline.series).startswith("Other requests and links take 60%")
+    assert bottleneck(timeline, timeline.series).startswith("Other requests take 58%")
 
 
 def test_a_step_that_gives_several_tokens_divides_its_time_among_them():
@@ -116,7 +176,7 @@ def test_a_long_run_is_bounded_and_downsampled_without_changing_its_mean():
 
 def test_the_export_leaves_unknowns_empty_and_cannot_hold_a_formula():
     timeline = timeline_of("=cmd():0-14,b:15-29", [sample(0, {"b": 50}, links=[("b", "=cmd()")])])
-    (row,) = csv.DictReader(io.StringIO(as_csv(timeline.series, {}, [])))
+    (row,) = csv.DictReader(io.StringIO(as_csv("m", timeline.series, {}, [])))
     assert not any(heading.startswith("=") for heading in row)
     assert row["'=cmd() compute_ms"] == ""
     assert float(row["b to =cmd() bytes_per_s"]) == pytest.approx(10_000)
@@ -148,12 +208,23 @@ def test_one_history_spans_changes_of_plan_and_of_macs():
     assert [mark.label for mark in timeline.marks] == ["Prefill", "First token"]
 
 
-def test_the_bottleneck_is_that_of_the_current_plan():
+def test_the_figures_are_those_of_one_plan_the_latest_in_view():
     timeline, before = changing_history()
-    assert bottleneck(timeline, timeline.series).startswith("c + a take 70% of each token")
-    assert bottleneck(timeline, before) is None
-    timeline.plan = Plan.parse("a:0-19,b:20-29")
-    assert bottleneck(timeline, timeline.series) is None
+    shown = PlanInView.of(timeline, timeline.series)
+    assert (str(shown.plan), len(shown.steps), shown.has_others) == ("c+a:0-29", 4, True)
+    assert bottleneck(timeline, timeline.series).startswith("c computes for 70% of each token")
+    assert str(PlanInView.of(timeline, before).plan) == "a:0-14,b:15-29"
+    assert bottleneck(timeline, before).startswith("b computes for 80% of each token")
+
+
+def test_the_loss_of_a_mac_has_one_mark_though_two_report_it():
+    events = [
+        ActivityEvent(time_s=1, level="error", title="Mac lost", deployment="d", node="b"),
+        ActivityEvent(time_s=3, level="warning", title="b went offline", cause="Asleep.", node="b"),
+    ]
+    (mark,) = event_marks(events, {"d"}, {"b"})
+    assert (mark.time_s, mark.label, mark.level) == (1, "b went offline", "error")
+    assert "Mac lost" in mark.detail
 
 
 def test_events_of_the_deployment_and_its_macs_are_exported_in_time_order():
@@ -165,9 +236,9 @@ def test_events_of_the_deployment_and_its_macs_are_exported_in_time_order():
         ActivityEvent(time_s=1002, title="z was paired", node="z"),
         ActivityEvent(time_s=1009, title="Recovered", deployment="d"),
     ]
-    marks = event_marks(events, "d", {"a", "b"})
+    marks = event_marks(events, {"d"}, {"a", "b"})
     assert marks[1:] == [PlotMark(1009, "Recovered", level="info")]
-    rows = list(csv.DictReader(io.StringIO(as_csv(changing_history()[0].series, {}, marks))))
+    rows = list(csv.DictReader(io.StringIO(as_csv("m", changing_history()[0].series, {}, marks))))
     order = [row["event"] or row["token_index"] for row in rows]
     assert order == [*"0123", "'=b went offline", *"4567", "Recovered"]
     assert rows[4]["event_detail"] == "No cable. Plug."

@@ -82,5 +82,5 @@ def test_a_reply_waits_for_freed_macs_and_a_returning_mac_is_offered(window, sta
     until(lambda: "mini is back" in visible_text(window.notices))
     window.commands[Command.USE_IMPROVEMENTS].trigger()
     until(lambda: state.deployments.active.plan == applied)
-    assert not window.notices.isVisible()
+    assert not window.notices.items
     assert state.preferences.value.improvements == "use"

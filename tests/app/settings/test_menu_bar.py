@@ -52,11 +52,11 @@ def test_the_menu_bar_shows_who_uses_this_mac_and_can_pause_sharing(
     until(lambda: re.search(r"Answering · [\d,.]+ tok/s", lines(window)))
     asking.cancel()
 
-    menu_item(menu, "Pause Sharing").trigger()
+    menu_item(menu, "Free This Mac").trigger()
     until(lambda: "Sharing is paused\n\nNo model is using this Mac" in lines(window))
     assert state.deployments.active.plan.nodes == ("Studio",)
     until(window.this_mac_commands.pause.isEnabled)
-    menu_item(menu, "Pause Sharing").trigger()
+    menu_item(menu, "Free This Mac").trigger()
     until(lambda: "Idle" in lines(window))
     assert not window.isVisible()
 

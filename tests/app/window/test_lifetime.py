@@ -100,7 +100,7 @@ def test_local_nodes_are_started_again_and_say_that_they_end_with_the_window(
     until(lambda: "has stopped" in visible_text(window.notices))
     press(window.notices, "Start Again")
     until(lambda: agent.phase == "connected")
-    assert not window.notices.isVisible()
+    assert not window.notices.items
 
     window.state.run_model(str(tiny_model))
     until(lambda: window.state.deployments.live)

@@ -50,7 +50,9 @@ class PlanReport:
         ]
         for rank, option in enumerate(self.options, 1):
             blocks.append("\n   ".join([f"{rank}. {option.plan}", *self._lines(option)]))
-        if bases := {option.prediction.basis for option in self.options if option.prediction}:
+        if bases := {
+            option.prediction.basis for option in self.options if option.prediction and option.fits
+        }:
             blocks.append(
                 f"Speeds are estimates, for a prompt of {self.prompt_tokens:,} tokens, "
                 f"from {' and '.join(_BASES[basis] for basis in sorted(bases))}."
@@ -82,7 +84,7 @@ class PlanReport:
 
     def _lines(self, option: AssessedPlan) -> Iterator[str]:
         yield option.reason
-        if speed := option.prediction:
+        if option.fits and (speed := option.prediction):
             fast_sync = speed.hopeful_decode_tokens_per_second
             fast = f", or up to {_rate(fast_sync)} with fast synchronisation" if fast_sync else ""
             yield f"Decode      {_rate(speed.decode_tokens_per_second)}{fast}"

@@ -8,7 +8,7 @@ from thunderloom.domain.catalogue import ModelListing, ModelVariant
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.units import format_duration
 from thunderloom.models.hub.errors import proxy_error
-from thunderloom.models.references import resolve_reference
+from thunderloom.models.references import SeveralModelsError, resolve_reference
 
 MAX_QUERY_CHARACTERS = 200
 MAX_REPOSITORIES = 100
@@ -32,10 +32,17 @@ class _Repository(Frozen):
 
 
 def find_models(text: str) -> tuple[ModelListing, ...]:
-    """The one model that an id, a URL or a folder names, or else the results of a search."""
+    """The model that an id, a URL or a folder names, those in a folder, or a search's results."""
     if "/" in text or text.lstrip().startswith("~"):
-        return group_variants([variant_of(resolve_reference(text))])
+        return group_variants(map(variant_of, _references(text)))
     return search_hub(text)
+
+
+def _references(text: str) -> list[str]:
+    try:
+        return [resolve_reference(text)]
+    except SeveralModelsError as error:
+        return list(map(str, error.folders))
 
 
 def search_hub(query: str) -> tuple[ModelListing, ...]:

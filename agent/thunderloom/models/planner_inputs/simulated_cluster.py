@@ -35,12 +35,15 @@ def simulate_cluster(cluster: ClusterFile) -> Status:
     return Status(nodes=tuple(nodes), links=tuple(links), warnings=tuple(warnings))
 
 
+def default_ceiling_gb(memory_gb: float) -> float:
+    return memory_gb * (2 / 3 if memory_gb <= _SMALL_MAC_GB else 3 / 4)
+
+
 def _node(node: SimulatedNode, chip: Chip, is_first: bool) -> Node:
-    default_gb = node.memory_gb * (2 / 3 if node.memory_gb <= _SMALL_MAC_GB else 3 / 4)
     if node.usable_gb and node.usable_gb > node.memory_gb:
         cause = f"{node.name} has {node.memory_gb:g} GB, so {node.usable_gb:g} cannot be usable."
         raise ThunderloomError.of("input", cause, "Lower its usable_gb, or leave that out.")
-    ceiling = int((node.usable_gb or default_gb) * GB)
+    ceiling = int((node.usable_gb or default_ceiling_gb(node.memory_gb)) * GB)
     hardware = Hardware(
         chip=f"Apple {chip.name}",
         memory_bytes=int(node.memory_gb * GB),

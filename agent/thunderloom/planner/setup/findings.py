@@ -31,6 +31,10 @@ def setup_findings(nodes: Iterable[Node]) -> list[Finding]:
     return [finding for node in online for finding in findings if finding.node == node.name]
 
 
+def raised_ceiling_bytes(memory_bytes: int) -> int:
+    return memory_bytes - max(_LEAST_LEFT_BYTES, int(memory_bytes * _FRACTION_LEFT))
+
+
 def _denied(node: Node) -> Finding:
     cause = f"macOS keeps Thunderloom on {node.name} off the local network."
     fix = "Other Macs can reach it, but it cannot find or reach them."
@@ -42,8 +46,8 @@ def _low_ceiling(node: Node) -> Iterator[Finding]:
     if not (hardware and hardware.device and hardware.device.device == "metal"):
         return
     memory, ceiling = hardware.memory_bytes, hardware.gpu_ceiling_bytes
-    left = max(_LEAST_LEFT_BYTES, int(memory * _FRACTION_LEFT))
-    wanted = memory - left
+    wanted = raised_ceiling_bytes(memory)
+    left = memory - wanted
     usable = min(wanted, node.settings.memory_limit_bytes or wanted)
     if ceiling and usable - ceiling >= _WORTHWHILE_BYTES:
         yield Finding(

@@ -8,11 +8,11 @@ from PySide6.QtCore import QObject, Signal
 
 from thunderloom.domain.deployment import Deployment, PlanOffer
 from thunderloom.domain.node import REASONS_TO_FREE
+from thunderloom.domain.plan import describe_plan
 from thunderloom.models.catalogue import model_title
 from thunderloom_app.state.agent import AgentState
 from thunderloom_app.state.cluster.sharing import MacSharing
 from thunderloom_app.state.deployments import DeploymentList
-from thunderloom_app.state.formatting import plan_summary
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Offers(QObject):
 
     def _other_plan(self, deployment: Deployment, offer: PlanOffer) -> PendingOffer:
         accept = partial(self._deployments.take_offer, deployment.model)
-        title, plan = model_title(deployment.model), plan_summary(offer.plan)
+        title, plan = model_title(deployment.model), describe_plan(offer.plan)
         if deployment.state == "waiting":
             offline = ", ".join(node.name for node in self._agent.status.nodes if not node.online)
             waits = f"{title} waits for {offline}" if offline else f"{title} waits"

@@ -1,5 +1,6 @@
 """The text of the Cluster screen: the rows of its tables, and a Mac's details."""
 
+from thunderloom.domain.figures import pair_of
 from thunderloom.domain.node import LINK_TITLES, Link, Node, Role
 from thunderloom.domain.status import Status
 from thunderloom.domain.units import format_bytes, format_rate
@@ -53,7 +54,7 @@ def link_cells(link: Link, status: Status) -> tuple[str, ...]:
         format_rate(link.capacity_bytes_per_s),
         duration(link.rtt_ms),
         UNKNOWN if link.all_reduce_ms is None else duration(link.all_reduce_ms),
-        _link_use(link) if status.uses(link) else "Spare",
+        _link_use(link, status),
     )
 
 
@@ -83,8 +84,13 @@ def node_details(node: Node, status: Status) -> dict[str, str]:
     return {title: text for title, text in details.items() if text}
 
 
-def _link_use(link: Link) -> str:
-    return f"Via {', '.join(link.via)}" if link.via else "RDMA" if link.rdma else "In use"
+def _link_use(link: Link, status: Status) -> str:
+    """Best: the path that tensors would take, if a plan used both Macs."""
+    if not status.uses(link):
+        return "Spare"
+    if link.via or link.rdma:
+        return f"Via {', '.join(link.via)}" if link.via else "RDMA"
+    return "In use" if pair_of(link.source, link.target) in status.pairs_in_use else "Best"
 
 
 def _transports(node: Node, status: Status) -> list[str]:

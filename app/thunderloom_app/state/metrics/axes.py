@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import permutations
 
 from thunderloom.domain.plan import Plan
 from thunderloom.domain.ring import Ring
@@ -26,8 +27,10 @@ class Axes:
         nodes = tuple(dict.fromkeys(node for group in groups for node in group))
         rings = (Ring.of(replica) for name in names for replica in Plan.parse(name).replicas)
         hops = [hop for ring in rings if ring for hop in (*ring.hops[1:], *ring.hops[:1])]
-        # Workers talk only to their ring neighbours, but all-reduces use both directions.
-        links = tuple(dict.fromkeys([*hops, *((target, source) for source, target in hops)]))
+        # All-reduces use both directions, and in an RDMA mesh every pair of a stage's nodes.
+        back = ((target, source) for source, target in hops)
+        within = (hop for group in groups for hop in permutations(group, 2))
+        links = tuple(dict.fromkeys([*hops, *back, *within]))
         return cls(names, nodes, groups, links)
 
     @staticmethod

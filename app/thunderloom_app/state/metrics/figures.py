@@ -1,17 +1,17 @@
 """The live figures above the plots. Pure. A figure that is not measured has the value None."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from thunderloom.domain.engine_summary import bubble_ratio
-from thunderloom.domain.metrics import EngineStats, NodeLoad
+from thunderloom.domain.figures import compute_shares, decode_rate, link_shares
+from thunderloom.domain.metrics import EngineStats
 from thunderloom.domain.units import format_bytes
 from thunderloom_app.state.formatting import duration, percent
-from thunderloom_app.state.metrics.axes import Capacities
+from thunderloom_app.state.metrics.plan_in_view import PlanInView
 from thunderloom_app.state.metrics.series import Series
-from thunderloom_app.state.metrics.timeline import SampleTimeline
 
 
 @dataclass(frozen=True)
@@ -19,41 +19,37 @@ class LiveFigure:
     title: str
     value: str | None
     detail: str
+    whose: str = ""  # the Mac or link that has the value, or a second reading of it
 
 
 def live_figures(
-    timeline: SampleTimeline,
-    series: Series,
-    replica_stats: Sequence[EngineStats],
-    capacities: Capacities,
+    history: Series, shown: PlanInView, replica_stats: Sequence[EngineStats]
 ) -> list[LiveFigure]:
-    """`series` is the part in view. Prefill uses the whole timeline, as it may be out of view."""
+    """Prefill comes from `history`, as it may be out of view. The stats must be the plan's own."""
     loads = [load for stats in replica_stats for load in stats.nodes]
-    bubbles = bubble_ratio(replica_stats)
-    busy = {load.node: _busy(stats, load) for stats in replica_stats for load in stats.nodes}
-    all_reduce = _highest_load(
-        "All-reduce", "Time per all-reduce", loads, lambda load: load.all_reduce_ms, duration
-    )
-    return [
-        _prefill(timeline.series, series.request[-1]),
-        *_decode(series.steady_tokens),
-        _highest_of("Compute", "Share of active time spent computing", busy, percent),
-        _highest_load(
-            "Memory", "Allocated by MLX", loads, lambda load: load.memory_bytes, format_bytes
+    bubbles, time = bubble_ratio(replica_stats), shown.time
+    links = {" ↔ ".join(pair): share for pair, share in link_shares(time).items()} if time else {}
+    figures = [
+        _prefill(history, shown.steps.request[-1]),
+        *_decode(shown),
+        _highest(
+            "Compute", "Share of each token's time", compute_shares(time) if time else {}, percent
         ),
-        _link(series, capacities),
+        _highest(
+            "Memory", "Allocated by MLX", {x.node: x.memory_bytes for x in loads}, format_bytes
+        ),
+        _highest("Link", "Share of each token's time", links, percent),
         LiveFigure(
             "Bubbles",
             None if bubbles is None else f"{bubbles:.0%}",
-            "Share of the stages' time spent idle while requests were running.",
+            "Share of the Macs' time not spent computing while requests were running.",
         ),
-        *[all_reduce] * any(len(stage.nodes) > 1 for stage in timeline.plan.stages),
     ]
-
-
-def _busy(stats: EngineStats, load: NodeLoad) -> float:
-    """The recent value while requests run, and the whole run's value when idle."""
-    return load.recent_busy if stats.running else load.busy
+    if any(stage.members[1:] for stage in shown.plan.stages):
+        times_ms = {load.node: load.all_reduce_ms for load in loads if load.all_reduce_ms}
+        figure = _highest("All-reduce", "Time on the links for each", times_ms, duration)
+        figures.append(LiveFigure(figure.title, figure.value, figure.detail, "each"))
+    return figures
 
 
 def _prefill(series: Series, request: float) -> LiveFigure:
@@ -64,46 +60,33 @@ def _prefill(series: Series, request: float) -> LiveFigure:
     steps = series[: firsts[0] + 1][in_request[: firsts[0] + 1]]
     ms, tokens = float(steps.latency_ms.sum()), int(steps.input_tokens.sum())
     detail = f"To the first token: {tokens:,} new tokens, at {1000 * tokens / ms:,.0f} a second."
-    return LiveFigure("Prefill", duration(ms), detail)
+    return LiveFigure("Prefill", duration(ms), detail, f"{tokens:,} tokens")
 
 
-def _decode(tokens: Series) -> list[LiveFigure]:
-    latency = rate = None
-    if len(tokens) and (span_s := tokens.ended_s.max() - tokens.started_s.min()) > 0:
-        latency = duration(float(np.median(tokens.token_latencies_ms)))
-        rate = f"{tokens.yielded.sum() / span_s:,.1f}"
+def _decode(shown: PlanInView) -> list[LiveFigure]:
+    time, total = shown.time, shown.tokens.tokens_per_second
     return [
-        LiveFigure("Decode", latency, "The median time per token, over the time shown."),
-        LiveFigure("Tokens/s", rate, "The total of all requests, over the time shown."),
+        LiveFigure(
+            "Decode",
+            duration(time.median_ms) if time else None,
+            "The median time per token, of this plan's tokens in view.",
+            f"{decode_rate([time.median_ms]):,.1f} tok/s" if time and time.median_ms else "",
+        ),
+        LiveFigure(
+            "Tokens/s",
+            f"{total:,.1f}" if total else None,
+            "The total of all requests, while at least one of them was decoding.",
+            "in all",
+        ),
     ]
 
 
-def _link(series: Series, capacities: Capacities) -> LiveFigure:
-    rates = series.averaged().link_bytes_per_s[0]
-    shares = {
-        f"{source} → {target}": rate / capacities[source, target]
-        for (source, target), rate in zip(series.axes.links, rates, strict=True)
-        if (source, target) in capacities and np.isfinite(rate)
-    }
-    return _highest_of("Link", "Share of capacity", shares, percent)
-
-
-def _highest_load(
-    title: str,
-    what: str,
-    loads: Sequence[NodeLoad],
-    read: Callable[[NodeLoad], float | None],
-    format_value: Callable[[float], str],
+def _highest(
+    title: str, what: str, values: Mapping[str, float], format_value: Callable[[float], str]
 ) -> LiveFigure:
-    values = {load.node: value for load in loads if (value := read(load)) is not None}
-    return _highest_of(title, what, values, format_value)
-
-
-def _highest_of(
-    title: str, what: str, values: dict[str, float], format_value: Callable[[float], str]
-) -> LiveFigure:
+    if not values:
+        return LiveFigure(title, None, f"{what}; not measured.")
     lines = [f"{name}: {format_value(value)}" for name, value in values.items()]
-    heading = f"{what}; the highest is shown." if values else f"{what}; not measured."
-    return LiveFigure(
-        title, format_value(max(values.values())) if values else None, "\n".join([heading, *lines])
-    )
+    whose = max(values, key=values.__getitem__)
+    detail = "\n".join([f"{what}; the highest is shown.", *lines])
+    return LiveFigure(title, format_value(values[whose]), detail, whose)

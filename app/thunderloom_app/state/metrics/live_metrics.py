@@ -1,5 +1,6 @@
-"""Streams the active deployment's samples and events, for the plots."""
+"""Streams the samples and events of the model on the board, for the plots."""
 
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -10,17 +11,28 @@ from thunderloom.domain.metrics import EngineStats, StepSample
 from thunderloom_app.state.agent import AgentState
 from thunderloom_app.state.background import BackgroundJob, BackgroundRunner, OnProblems, Problems
 from thunderloom_app.state.cluster.activity import ActivityState
-from thunderloom_app.state.deployments import DeploymentList
 from thunderloom_app.state.files import export
 from thunderloom_app.state.metrics.axes import Capacities
+from thunderloom_app.state.metrics.csv_export import as_csv
 from thunderloom_app.state.metrics.marks import PlotMark, event_marks
 from thunderloom_app.state.metrics.timeline import SampleTimeline
-from thunderloom_app.state.metrics.timeline_report import as_csv
 from thunderloom_app.state.metrics.trace import as_trace
+from thunderloom_app.state.placement.plan_draft import PlanDraft
 from thunderloom_app.state.throttle import Throttle
 
 _REDRAW_MS = 100
 _RETRY_MS = 2000
+_KEPT_MODELS = 4
+
+
+@dataclass
+class _ModelMetrics:
+    """What is known of one model. It outlasts the model's deployments."""
+
+    timeline: SampleTimeline
+    tallies: tuple[EngineStats, ...] = ()
+    deployment_ids: set[str] = field(default_factory=set)
+    nodes: set[str] = field(default_factory=set)  # every node that it has used
 
 
 class LiveMetrics(QObject):
@@ -29,74 +41,89 @@ class LiveMetrics(QObject):
     def __init__(
         self,
         agent: AgentState,
-        deployments: DeploymentList,
+        plan_draft: PlanDraft,
         activity: ActivityState,
         background: BackgroundRunner,
     ) -> None:
         super().__init__()
-        self.timeline: SampleTimeline | None = None
+        self.model: str | None = None
+        self.is_running = False
         self.events: list[PlotMark] = []
         self.problems: Problems = ()
         self.capacities: Capacities = {}  # kept after a link is lost, as the history still shows it
-        self.tallies: tuple[EngineStats, ...] = ()
         self._agent = agent
-        self._deployments = deployments
+        self._plan_draft = plan_draft
         self._activity = activity
         self._background = background
-        self._deployment_id = ""
-        self._nodes: set[str] = set()  # every node that the deployment has used
-        self._job: BackgroundJob | None = None
+        self._models: dict[str | None, _ModelMetrics] = {}  # the latest shown last
+        self._streamed_id: str | None = None
+        self._job = BackgroundJob()
         self._redraw = Throttle(self, _REDRAW_MS, self.changed.emit)
-        self._retry = Throttle(self, _RETRY_MS, self._follow)
+        self._retry = Throttle(self, _RETRY_MS, self._resume)
         background.closed.connect(self._retry.stop)
-        deployments.changed.connect(self._follow)
+        plan_draft.changed.connect(self._follow)
         agent.changed.connect(self._read_capacities)
         activity.changed.connect(self._read_events)
 
+    @property
+    def timeline(self) -> SampleTimeline | None:
+        return known.timeline if (known := self._models.get(self.model)) else None
+
+    @property
+    def tallies(self) -> tuple[EngineStats, ...]:
+        """Those of the timeline's plan. They are the last reported ones once it has stopped."""
+        return known.tallies if (known := self._models.get(self.model)) else ()
+
     def export(self, path: Path, failed: OnProblems) -> None:
-        if timeline := self.timeline:
-            text = partial(as_csv, timeline.series, self.capacities, self.events)
+        if (timeline := self.timeline) and (model := self.model):
+            text = partial(as_csv, model, timeline.series, self.capacities, self.events)
             if path.suffix.lower() == ".json":
-                text = partial(as_trace, timeline.plan, timeline.series, self.events)
+                text = partial(as_trace, model, timeline.plan, timeline.series, self.events)
             export(self._background, path, text, failed)
 
     def _follow(self) -> None:
-        deployment = self._deployments.active
-        if (deployment.id if deployment else "") != self._deployment_id:
-            self._reset(deployment)
-        if deployment and (timeline := self.timeline):
-            if (deployment.plan, deployment.tallies) != (timeline.plan, self.tallies):
-                timeline.plan, self.tallies = deployment.plan, deployment.tallies
-                self._redraw.request()
-            timeline.has_draft_model = bool(deployment.workload.tuning.draft_model)
-            self._add_nodes(deployment.plan.nodes)
-            if self._job is None and deployment.is_live:
-                after_s = float(timeline.series.ended_s[-1]) if len(timeline.series) else 0.0
-                self._job = self._agent.stream(
-                    lambda client: client.samples(deployment.id, after_s),
-                    self._on_samples,
-                    self._on_end,
-                )
-
-    def _reset(self, deployment: Deployment | None) -> None:
-        if self._job:
+        model = self._plan_draft.model
+        deployment = self._agent.status.deployment_of(model or "")
+        is_running = deployment is not None and deployment.is_live
+        is_other = (model, is_running) != (self.model, self.is_running)
+        if model != self.model:
             self._job.cancel()
-        self._deployment_id, self._nodes, self._job = (
-            deployment.id if deployment else "",
-            set(),
-            None,
-        )
-        self.timeline = SampleTimeline(deployment.plan) if deployment else None
-        self.events, self.problems, self.tallies = [], (), ()
-        self.changed.emit()
-
-    def _add_nodes(self, nodes: tuple[str, ...]) -> None:
-        if not self._nodes.issuperset(nodes):
-            self._nodes.update(nodes)
+            self.model, self._streamed_id, self.problems = model, None, ()
+            if known := self._models.pop(model, None):
+                self._models[model] = known
             self._read_events()
+        self.is_running = is_running
+        if deployment:
+            self._track(deployment)
+        if is_other:
+            self.changed.emit()
+
+    def _track(self, deployment: Deployment) -> None:
+        if (known := self._models.get(self.model)) is None:
+            known = self._models[self.model] = _ModelMetrics(SampleTimeline(deployment.plan))
+            self._models = dict(list(self._models.items())[-_KEPT_MODELS:])
+        timeline = known.timeline
+        if (deployment.plan, deployment.tallies) != (timeline.plan, known.tallies):
+            timeline.plan, known.tallies = deployment.plan, deployment.tallies
+            self._redraw.request()
+        timeline.has_draft_model = bool(deployment.workload.tuning.draft_model)
+        if deployment.id not in known.deployment_ids or not known.nodes >= {*deployment.plan.nodes}:
+            known.deployment_ids.add(deployment.id)
+            known.nodes.update(deployment.plan.nodes)
+            self._read_events()
+        if deployment.is_live and deployment.id != self._streamed_id:
+            after_s = float(timeline.series.ended_s[-1]) if len(timeline.series) else 0.0
+            self._job.cancel()
+            self._streamed_id = deployment.id
+            self._job = self._agent.stream(
+                lambda client: client.samples(deployment.id, after_s),
+                partial(self._on_samples, known),
+                self._on_end,
+            )
 
     def _read_events(self) -> None:
-        self.events = event_marks(self._activity.events, self._deployment_id, self._nodes)
+        known, events = self._models.get(self.model), self._activity.events
+        self.events = event_marks(events, known.deployment_ids, known.nodes) if known else []
         self._redraw.request()
 
     def _read_capacities(self) -> None:
@@ -109,15 +136,20 @@ class LiveMetrics(QObject):
             self.capacities = {**self.capacities, **measured}
             self._redraw.request()
 
-    def _on_samples(self, samples: tuple[StepSample, ...]) -> None:
-        if self.timeline:
-            self.timeline.extend(samples)
-            self._add_nodes(self.timeline.series.axes.nodes)
-            self.problems = ()
-            self._redraw.request()
+    def _on_samples(self, known: _ModelMetrics, samples: tuple[StepSample, ...]) -> None:
+        known.timeline.extend(samples)
+        if not known.nodes.issuperset(nodes := known.timeline.series.axes.nodes):
+            known.nodes.update(nodes)
+            self._read_events()
+        self.problems = ()
+        self._redraw.request()
 
     def _on_end(self, problems: Problems) -> None:
         """Retry the stream: the deployment may continue, as when its coordinator comes back."""
-        self.problems, self._job = problems, None
+        self.problems = problems
         self._retry.request()
         self.changed.emit()
+
+    def _resume(self) -> None:
+        self._streamed_id = None
+        self._follow()

@@ -1,55 +1,46 @@
-"""Suggests a faster plan than the running one, if the planner finds any."""
+"""Suggests a faster plan than the running one. It is always the plan that Auto-place chooses."""
 
 from dataclasses import dataclass
 
 from PySide6.QtCore import QObject, Signal
 
 from thunderloom.domain.deployment import Deployment
-from thunderloom.domain.model import ModelSpec
-from thunderloom.domain.plan import Plan
+from thunderloom.domain.plan import Plan, describe_plan
 from thunderloom.domain.speed import Goal
-from thunderloom.domain.status import Status
 from thunderloom.planner.prediction import Predictor
-from thunderloom.planner.search import Strategy, best_plans
-from thunderloom.protocol.client import Client
-from thunderloom_app.state.agent import AgentState
-from thunderloom_app.state.background import BackgroundJob, BackgroundRunner, ignore
+from thunderloom.planner.search import MIN_GAIN, AssessedPlan, Strategy
 from thunderloom_app.state.deployments import DeploymentList
-from thunderloom_app.state.formatting import counted, plan_summary
-from thunderloom_app.state.metrics.profiles import ProfileRunner
-
-_MIN_GAIN = 0.1  # a smaller gain is within the prediction's error
+from thunderloom_app.state.formatting import counted
+from thunderloom_app.state.placement.plan_draft import PlanDraft
 
 
 @dataclass(frozen=True)
 class PlanAdvice:
     action: str
     detail: str
-    plan: Plan | None = None  # None if the Macs must be profiled first
-    gain: float = 0.0
+    plan: Plan
+    gain: float
+    is_measured: bool
+
+    def __str__(self) -> str:
+        return f"Another plan {'was' if self.is_measured else 'may be'} {self.gain:.0%} faster."
 
 
-def advise(spec: ModelSpec, status: Status, running: Deployment) -> PlanAdvice | None:
-    """A plan with several replicas is judged by throughput, any other by decode speed."""
-    predictor = Predictor(spec, status, running.workload)
-    if sum(node.online for node in status.nodes) < 2:
-        return None
-    if not all(map(predictor.knows_speed, running.plan.nodes)):
-        return PlanAdvice("Measure Macs", "Time this model on each Mac, to look for a faster plan.")
-    goal: Goal = "throughput" if running.plan.replicas[1:] else "reply"
-    now = predictor.predict(running.plan)
-    best = best_plans(spec, status, running.workload, goal, replacing=running.id)[0]
-    if now is None or not best.fits:
-        return None
-    before = now.decode_tokens_per_second if goal == "reply" else now.throughput_tokens_per_second
+def advise(
+    running: Plan, best: AssessedPlan, predictor: Predictor, goal: Goal
+) -> PlanAdvice | None:
+    before = AssessedPlan(running, predictor.predict(running), (), None, "").tokens_per_second(goal)
     after = best.tokens_per_second(goal)
-    if after < before * (1 + _MIN_GAIN):
+    if goal == "context" or not (best.fits and before) or after < before * (1 + MIN_GAIN):
         return None
+    is_measured = best.is_measured and goal == "reply"
     detail = (
-        f"An estimated {after:,.1f} tokens/s instead of {before:,.1f}: {plan_summary(best.plan)}. "
-        "Replies continue during the change."
+        f"{'A measured' if is_measured else 'An estimated'} {after:,.1f} tokens/s instead of "
+        f"{before:,.1f}: {describe_plan(best.plan)}. Replies continue during the change."
     )
-    return PlanAdvice(_action_title(running.plan, best.plan), detail, best.plan, after / before - 1)
+    return PlanAdvice(
+        _action_title(running, best.plan), detail, best.plan, after / before - 1, is_measured
+    )
 
 
 def _action_title(old: Plan, new: Plan) -> str:
@@ -66,78 +57,39 @@ def _action_title(old: Plan, new: Plan) -> str:
 
 
 class PlanAdviser(QObject):
-    """Searches again whenever the active deployment is idle and has new measurements."""
+    """Reads the board's own search, while that is for the workload which is running."""
 
     changed = Signal()
 
-    def __init__(
-        self,
-        agent: AgentState,
-        deployments: DeploymentList,
-        profiles: ProfileRunner,
-        background: BackgroundRunner,
-    ) -> None:
+    def __init__(self, plan_draft: PlanDraft, deployments: DeploymentList) -> None:
         super().__init__()
         self.advice: PlanAdvice | None = None
-        self._agent = agent
+        self._plan_draft = plan_draft
         self._deployments = deployments
-        self._profiles = profiles
-        self._background = background
-        self._deployment: Deployment | None = None
-        self._inputs: object = None
-        self._job = BackgroundJob()
-        agent.changed.connect(self._refresh)
-        deployments.changed.connect(self._refresh)
-        profiles.changed.connect(self.changed)
-
-    @property
-    def is_measuring(self) -> bool:
-        return self._profiles.is_running
+        self._inputs: tuple[Plan, AssessedPlan] | None = None
+        plan_draft.changed.connect(self._refresh)
 
     def accept(self) -> None:
-        running, advice = self._deployment, self.advice
-        if running and advice and advice.plan:
-            self._deployments.deploy((self._deployments.active or running).request(advice.plan))
-        elif running and advice:
-            self._profiles.profile(running.model)
+        if (running := self._plan_draft.running) and self.advice:
+            self._plan_draft.edit(self.advice.plan)
+            self._deployments.deploy(running.request(self.advice.plan))
 
     def _refresh(self) -> None:
-        running, status = self._deployments.active, self._agent.status
-        if running is None or running.state != "ready" or not running.tallies:
-            self._job.cancel()
+        running, search = self._plan_draft.running, self._plan_draft.search
+        if not (running and search.query and search.ranked and self._is_advisable(running)):
             self._inputs = None
-            self._set_advice(None, None)
-            return
-        if self._deployment and (self._deployment.id, self._deployment.epoch) != (
-            running.id,
-            running.epoch,
-        ):
-            self._set_advice(None, None)
-        nodes = [(node.name, node.online, node.role, node.speeds) for node in status.nodes]
-        inputs = running.id, running.epoch, [stats.pace for stats in running.tallies], nodes
-        if inputs != self._inputs and not any(stats.running for stats in running.tallies):
-            self._inputs = inputs
-            self._job.cancel()
-            self._job = self._agent.call(
-                lambda client: _describe(client, running),
-                lambda spec: self._search(spec, status, running),
-                ignore,
-            )
+            self._set_advice(None)
+        elif None not in search.pending and self._inputs != (running.plan, search.ranked[0]):
+            self._inputs = running.plan, search.ranked[0]
+            constraints, goal = search.query
+            self._set_advice(advise(*self._inputs, constraints.predictor, goal))
 
-    def _search(self, spec: ModelSpec, status: Status, running: Deployment) -> None:
-        self._job = self._background.compute(
-            lambda: advise(spec, status, running),
-            lambda advice: self._set_advice(running, advice),
-            lambda _: self._set_advice(running, None),
-        )
+    def _is_advisable(self, running: Deployment) -> bool:
+        placement = self._plan_draft.placement
+        is_same = placement is not None and placement.config.workload == running.workload
+        return is_same and running.state == "ready" and bool(running.tallies)
 
-    def _set_advice(self, deployment: Deployment | None, advice: PlanAdvice | None) -> None:
-        self._deployment = deployment
+    def _set_advice(self, advice: PlanAdvice | None) -> None:
         if advice != self.advice:
             self.advice = advice
             self.changed.emit()
-
-
-async def _describe(client: Client, running: Deployment) -> ModelSpec:
-    spec, draft_model = await client.describe(running.model), running.workload.tuning.draft_model
-    return spec.drafted_by(await client.describe(draft_model) if draft_model else None)

@@ -38,6 +38,11 @@ class ProfileRunner(QObject):
         failures: list[Problem] = [news.problem for news in self.news.values() if news.problem]
         return (*self._refusal, *failures)
 
+    @property
+    def fraction(self) -> float:
+        done = [1.0 if news.is_last else news.fraction or 0.0 for news in self.news.values()]
+        return sum(done) / max(1, sum(node.online for node in self._agent.status.nodes))
+
     def profile(self, model: str, *, again: bool = False) -> None:
         """Profile on every online Mac. Unless `again` is set, cached profiles return at once."""
         self.choose(model, self.context_tokens)

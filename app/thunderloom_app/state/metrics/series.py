@@ -1,18 +1,21 @@
 """Samples as NumPy columns, ready to plot. NaN means that a node or link took no part in a row."""
 
+from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, fields, replace
-from math import ceil, log2
+from math import ceil, isnan, log2
 
 import numpy as np
 import numpy.ma  # or the first `np.unique` would import it in the middle of a frame
 from numpy.typing import NDArray
 
+from thunderloom.domain.figures import TIMING_PARTS, Pair, pair_of
+from thunderloom.domain.metrics import LinkBytes, NodeTiming, TokenTime
 from thunderloom_app.state.metrics.axes import Axes
 
 Floats = NDArray[np.float64]
 
-COMPUTE, TRANSFER, WAIT = range(3)
+COMPUTE, TRANSFER, WAIT, ALL_REDUCE, PEER_WAIT = range(len(TIMING_PARTS))
 
 
 @dataclass(frozen=True)
@@ -29,17 +32,20 @@ class Series:
     started_s: Floats
     ended_s: Floats
     latency_ms: Floats
-    timings_ms: Floats  # by row, node and COMPUTE, TRANSFER or WAIT
-    stages_ms: Floats  # by row, group and COMPUTE or TRANSFER; 0 for a group that had no part
+    timings_ms: Floats  # by row, node and each of `TIMING_PARTS`
+    # By row and group: its time at work, and on its links. 0 for a group that had no part.
+    stages_ms: Floats
     link_bytes: Floats  # by row and link
     link_s: Floats  # by row and link: the time in which those bytes were sent
+    link_ms: Floats  # by row and link: the part of the row's latency that was spent on it
 
     @classmethod
     def allocate(cls, axes: Axes, rows: int) -> "Series":
         shapes = {
-            "timings_ms": (len(axes.nodes), 3),
+            "timings_ms": (len(axes.nodes), len(TIMING_PARTS)),
             "link_bytes": (len(axes.links),),
             "link_s": (len(axes.links),),
+            "link_ms": (len(axes.links),),
         }
         columns = {name: np.full((rows, *shapes.get(name, ())), np.nan) for name in _COLUMNS}
         return cls(axes, **columns | {"stages_ms": np.zeros((rows, len(axes.groups), 2))})
@@ -105,6 +111,7 @@ class Series:
             latency_ms=self.latency_ms / self.yielded,
             timings_ms=self.timings_ms / self.yielded[:, None, None],
             stages_ms=self.stages_ms / self.yielded[:, None, None],
+            link_ms=self.link_ms / self.yielded[:, None],
         )
 
     @property
@@ -115,6 +122,49 @@ class Series:
     @property
     def link_bytes_per_s(self) -> Floats:
         return _ratio(self.link_bytes, self.link_s)
+
+    @property
+    def link_shares(self) -> dict[Pair, Floats]:
+        """By row: the fraction of its latency that was spent on each link, in either direction."""
+        columns: dict[Pair, list[int]] = defaultdict(list)
+        for column in np.flatnonzero(np.isfinite(self.link_ms).any(axis=0)):
+            columns[pair_of(*self.axes.links[column])].append(int(column))
+        shares = {}
+        for pair, both in columns.items():
+            times_ms = self.link_ms[:, both]
+            total_ms = np.where(np.isnan(times_ms).all(axis=1), np.nan, np.nansum(times_ms, axis=1))
+            shares[pair] = np.minimum(_ratio(total_ms, self.latency_ms), 1)
+        return shares
+
+    @property
+    def tokens_per_second(self) -> float | None:
+        """The total of all requests, over the time in which at least one of them was decoding."""
+        order = np.argsort(self.started_s)
+        starts_s, covered_s = self.started_s[order], np.maximum.accumulate(self.ended_s[order])
+        before_s = np.concatenate([[-np.inf], covered_s])[:-1]
+        busy_s = float((covered_s - np.maximum(starts_s, before_s)).sum())
+        return float(self.yielded.sum()) / busy_s if busy_s > 0 else None
+
+    def token_time(self) -> TokenTime:
+        """`domain.figures.token_time`, by columns. The series must not be empty."""
+        mean = self.averaged().per_token
+        sizes = mean.link_bytes[0] / self.yielded.sum()
+        nodes = zip(self.axes.nodes, mean.timings_ms[0].tolist(), strict=True)
+        links = zip(self.axes.links, sizes.tolist(), mean.link_ms[0].tolist(), strict=True)
+        return TokenTime(
+            median_ms=float(np.median(self.token_latencies_ms)),
+            mean_ms=float(mean.latency_ms[0]),
+            nodes=tuple(
+                NodeTiming(node=node, **dict(zip(TIMING_PARTS, parts, strict=True)))
+                for node, parts in nodes
+                if not isnan(parts[COMPUTE])
+            ),
+            links=tuple(
+                LinkBytes(source=source, target=target, bytes=round(size), ms=ms)
+                for (source, target), size, ms in links
+                if not isnan(ms)
+            ),
+        )
 
     def between(self, first_s: float, last_s: float) -> "Series":
         return self[(self.ended_s >= first_s) & (self.started_s <= last_s)]
@@ -168,11 +218,13 @@ class Series:
             mean(self.stages_ms),
             total(self.link_bytes),
             total(self.link_s),
+            mean(self.link_ms),
         )
 
 
 _COLUMNS = [field.name for field in fields(Series)][1:]
-_AXES = {"timings_ms": "nodes", "stages_ms": "groups", "link_bytes": "links", "link_s": "links"}
+_AXES = {"timings_ms": "nodes", "stages_ms": "groups"}
+_AXES |= dict.fromkeys(("link_bytes", "link_s", "link_ms"), "links")
 
 
 def _ratio(top: Floats, bottom: Floats) -> Floats:

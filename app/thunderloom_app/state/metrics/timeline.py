@@ -1,28 +1,32 @@
-"""A bounded history of one deployment's samples, across changes of plan."""
+"""A bounded history of one model's samples, across changes of plan."""
 
 from collections import deque
 from collections.abc import Sequence
 from math import nan
+from operator import attrgetter
 from zlib import crc32
 
 import numpy as np
 
+from thunderloom.domain.figures import TIMING_PARTS
 from thunderloom.domain.metrics import MAX_SAMPLES, StepSample
 from thunderloom.domain.plan import Plan
 from thunderloom_app.state.metrics.axes import Axes, Hop
 from thunderloom_app.state.metrics.marks import PlotMark
-from thunderloom_app.state.metrics.series import COMPUTE, TRANSFER, Series
+from thunderloom_app.state.metrics.series import ALL_REDUCE, COMPUTE, PEER_WAIT, TRANSFER, Series
 
 _SPARE_ROWS = 6000
 _MAX_MARKS = 200
-_UNTIMED = nan, nan, nan
+_MAX_PLANS = 50
+_UNTIMED = (nan,) * len(TIMING_PARTS)
+_PARTS_OF = attrgetter(*TIMING_PARTS)
 
 
 class SampleTimeline:
     """A row never changes once it is in `series`, so any thread may keep and read that."""
 
     def __init__(self, plan: Plan, has_draft_model: bool = False) -> None:
-        self.plan = plan  # the current plan
+        self._plans = deque([plan], maxlen=_MAX_PLANS)
         self.has_draft_model = has_draft_model  # its time is not in any node's compute time
         self.marks: deque[PlotMark] = deque(maxlen=_MAX_MARKS)
         self.series = self._buffer = Series.allocate(Axes.of(()), 0)
@@ -32,8 +36,19 @@ class SampleTimeline:
         self._producers: dict[int, tuple[str, int] | None] = {}
 
     @property
-    def replicas(self) -> list[str]:
-        return list(map(str, self.plan.replicas))
+    def plan(self) -> Plan:
+        """The current plan, or the last one that ran."""
+        return self._plans[-1]
+
+    @plan.setter
+    def plan(self, plan: Plan) -> None:
+        if plan != self.plan:
+            self._plans.append(plan)
+
+    def plan_of(self, replica: str) -> Plan:
+        """The latest plan that had this replica."""
+        having = (plan for plan in reversed(self._plans) if replica in map(str, plan.replicas))
+        return next(having, None) or Plan.parse(replica)
 
     def extend(self, samples: Sequence[StepSample]) -> None:
         samples = samples[-MAX_SAMPLES:]
@@ -73,7 +88,8 @@ class SampleTimeline:
             self._producers[request] = producer
             rows.token_index[row] = sample.token_index
         if is_resumed:  # the pause is drawn as a gap, and only the work as a bar
-            busy_ms = sum(timing.compute_ms + timing.transfer_ms for timing in sample.nodes)
+            enders = {group[-1] for group in Axes.groups_of(sample.replica)}
+            busy_ms = sum(t.stage_ms * (t.node in enders) + t.transfer_ms for t in sample.nodes)
             started_s = max(started_s, sample.ended_s - busy_ms / 1000)
         rows.request[row], rows.replica[row] = request, rows.axes.replicas.index(sample.replica)
         rows.is_steady[row] = bool(sample.token_index) and not is_resumed
@@ -82,13 +98,12 @@ class SampleTimeline:
         rows.latency_ms[row] = sample.latency_ms
 
     def _write_costs(self, rows: Series, row: int, sample: StepSample) -> None:
-        timings = {
-            timing.node: (timing.compute_ms, timing.transfer_ms, timing.wait_ms)
-            for timing in sample.nodes
-        }
+        timings = {timing.node: _PARTS_OF(timing) for timing in sample.nodes}
         rows.timings_ms[row] = [timings.get(node, _UNTIMED) for node in rows.axes.nodes]
         sizes = {(sent.source, sent.target): sent.bytes for sent in sample.links}
         rows.link_bytes[row] = [sizes.get(link, nan) for link in rows.axes.links]
+        times_ms = {(sent.source, sent.target): sent.ms for sent in sample.links}
+        rows.link_ms[row] = [times_ms.get(link, nan) for link in rows.axes.links]
         # Requests that overlap share a link, so no moment may be counted twice.
         started_s, ended_s = float(rows.started_s[row]), sample.ended_s
         until_s = self._link_counted_until_s
@@ -100,14 +115,14 @@ class SampleTimeline:
 
 
 def _time_stages(rows: Series) -> None:
-    """Fill in `stages_ms`. A stage's members run in parallel, so the slowest sets its times."""
+    """Fill in `stages_ms`. A stage's members run in parallel, and share its all-reduces."""
     axes = rows.axes
     for replica in rows.replicas:
         in_replica = rows.replica == axes.replicas.index(replica)
         timings_ms = np.nan_to_num(rows.timings_ms[in_replica])
         for group in axes.groups_of(replica):
             members = timings_ms[:, axes.columns_of(group)]
-            compute = members[..., COMPUTE].max(axis=1)
-            busy = (members[..., COMPUTE] + members[..., TRANSFER]).max(axis=1)
-            rows.stages_ms[in_replica, axes.groups.index(group), COMPUTE] = compute
-            rows.stages_ms[in_replica, axes.groups.index(group), TRANSFER] = busy - compute
+            working = (members[..., COMPUTE] + members[..., PEER_WAIT]).max(axis=1)
+            linked = members[..., TRANSFER].sum(axis=1) + members[..., ALL_REDUCE].max(axis=1)
+            rows.stages_ms[in_replica, axes.groups.index(group), COMPUTE] = working
+            rows.stages_ms[in_replica, axes.groups.index(group), TRANSFER] = linked

@@ -1,7 +1,8 @@
 """Exports a timeline in the Chrome trace format, which Perfetto reads.
 
 Each Mac times its own part of a step, and the leader records when the step ended. So durations are
-measured, but start times are inferred, working backwards from that end through the stages.
+measured, but start times are inferred, working backwards from that end through the stages. A
+tensor stage's compute, waiting and all-reduces alternate in truth, and are drawn as their totals.
 """
 
 import json
@@ -13,14 +14,20 @@ import numpy as np
 
 from thunderloom.domain.plan import Plan
 from thunderloom_app.state.metrics.marks import PlotMark
-from thunderloom_app.state.metrics.series import COMPUTE, TRANSFER, Series
+from thunderloom_app.state.metrics.series import ALL_REDUCE, COMPUTE, PEER_WAIT, TRANSFER, Series
 
 _Event = dict[str, Any]
 
 _MACS, _REQUESTS, _LINKS = 1, 2, 3
+_LAST_FIRST = {
+    ALL_REDUCE: "all-reduce",
+    PEER_WAIT: "wait",
+    COMPUTE: "compute",
+    TRANSFER: "transfer",
+}
 
 
-def as_trace(plan: Plan, series: Series, marks: Sequence[PlotMark]) -> str:
+def as_trace(model: str, plan: Plan, series: Series, marks: Sequence[PlotMark]) -> str:
     """Times are in microseconds since the first sample began, or the first event."""
     zero_s = min([*series.started_s.tolist(), *(mark.time_s for mark in marks)], default=0.0)
     events = [
@@ -33,7 +40,7 @@ def as_trace(plan: Plan, series: Series, marks: Sequence[PlotMark]) -> str:
         *_links(series, zero_s),
         *(_instant(mark, zero_s) for mark in marks),
     ]
-    notes = {"plan": str(plan), "started_unix_s": zero_s}
+    notes = {"model": model, "plan": str(plan), "started_unix_s": zero_s}
     trace = {"traceEvents": events, "displayTimeUnit": "ms", "otherData": notes}
     return "".join(json.JSONEncoder().iterencode(trace))  # in pieces, to release the GIL
 
@@ -54,7 +61,7 @@ def _macs(series: Series, zero_s: float) -> Iterator[_Event]:
             columns = [c for c in axes.columns_of(group) if not isnan(timings_ms[c, COMPUTE])]
             for column in columns:
                 at_us = min(end_us, free_until_us[column])
-                for name, part in (("compute", COMPUTE), ("transfer", TRANSFER)):
+                for part, name in _LAST_FIRST.items():
                     start_us = at_us - timings_ms[column, part] * 1e3
                     if round(start_us) < round(at_us):
                         yield _slice(_MACS, column + 1, name, start_us, at_us)

@@ -5,6 +5,7 @@ from functools import partial
 
 from PySide6.QtCore import QObject, Signal
 
+from thunderloom.domain.catalogue import CatalogueVariant, ModelVariant
 from thunderloom.domain.model import ModelSpec
 from thunderloom.domain.problem import Problem
 from thunderloom.domain.status import Status
@@ -44,6 +45,13 @@ class ModelFits(QObject):
         self._job = BackgroundJob()
         agent.changed.connect(self._check_next)
         model_store.token_changed.connect(self.retry)
+
+    def may_fit(self, variant: ModelVariant) -> bool:
+        """False if it is known not to, or its weights alone are larger than all the memory."""
+        if result := self.results.get(variant.ref):
+            return result.fits if isinstance(result, Fit) else result.code == "token"
+        usable_bytes = sum(node.usable_bytes or 0 for node in self._agent.status.nodes)
+        return not isinstance(variant, CatalogueVariant) or variant.about_bytes < usable_bytes
 
     def set_models(self, refs: Iterable[str]) -> None:
         """Check these models, in this order, and stop checking any others."""

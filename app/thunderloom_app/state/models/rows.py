@@ -11,7 +11,9 @@ from thunderloom.domain.catalogue import (
     ModelVariant,
 )
 from thunderloom.domain.deployment import DEFAULT_CONTEXT_TOKENS
+from thunderloom.domain.model import ModelSource
 from thunderloom.domain.problem import Problem
+from thunderloom.domain.status import Status
 from thunderloom.domain.units import format_bytes
 from thunderloom.models.catalogue import matches_query
 from thunderloom.models.hub.search import group_variants, variant_of
@@ -20,7 +22,7 @@ from thunderloom.planner.fit import Fit
 from thunderloom_app.state.formatting import UNKNOWN, context_size
 from thunderloom_app.state.models.fits import ModelFits
 from thunderloom_app.state.models.store import ModelStoreState
-from thunderloom_app.state.placement.prediction_text import about_rate, decode_rate
+from thunderloom_app.state.placement.prediction_text import decode_rate
 
 COLUMNS = ("Model", "Size", "Fit", "Context", "Est. speed", "Stored on")
 
@@ -49,8 +51,11 @@ class ModelRow:
         return ". ".join((f"{self.title}, {label}", *labelled)).replace(UNKNOWN, "unknown")
 
 
-def stored_listings(model_store: ModelStoreState) -> tuple[ModelListing, ...]:
-    return group_variants(map(variant_of, model_store.copies))
+def stored_listings(model_store: ModelStoreState, status: Status) -> tuple[ModelListing, ...]:
+    """The downloaded models, and the folders that are running or have run."""
+    deployed = [*(item.model for item in status.deployments), *status.history.deployments]
+    folders = (ref for ref in deployed if ModelSource(ref=ref).is_folder)
+    return group_variants(map(variant_of, dict.fromkeys([*model_store.copies, *folders])))
 
 
 def rows_of(
@@ -58,9 +63,11 @@ def rows_of(
     query: str,
     fits: ModelFits,
     model_store: ModelStoreState,
+    only_fitting: bool = False,
 ) -> Iterator[ModelHeading | ModelRow]:
     for model in models:
         shown = [each for each in model.variants if matches_query(query, model.title, each.ref)]
+        shown = [each for each in shown if not only_fitting or fits.may_fit(each)]
         if shown:
             yield ModelHeading(model.title, model.note if isinstance(model, CatalogueEntry) else "")
             yield from (_row(model.title, variant, fits, model_store) for variant in shown)
@@ -76,7 +83,9 @@ def explain_fit(fit: Fit) -> str:
         return short + more * bool(fit.macs_wanted)
     held = f"{fit.verdict}: {', '.join(fit.macs)}." if len(fit.macs) > 1 else f"{fit.verdict}."
     if fit.plan and fit.prediction:
-        return f"{held} Estimated at {about_rate(fit.prediction)}, with {plan_title(fit.plan)}."
+        return (
+            f"{held} Estimated at about {decode_rate(fit.prediction)}, with {plan_title(fit.plan)}."
+        )
     return f"{held} Its speed is unknown until you measure your Macs, on Placement."
 
 
@@ -110,4 +119,6 @@ def _stored(ref: str, model_store: ModelStoreState) -> str:
         return f"{int(100 * fraction)}%"
     if ref in model_store.requested:
         return "Starting…"
-    return copies.where if (copies := model_store.copies.get(ref)) else ""
+    if copies := model_store.copies.get(ref):
+        return copies.where
+    return "A folder" if ModelSource(ref=ref).is_folder else ""

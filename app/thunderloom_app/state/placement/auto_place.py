@@ -32,6 +32,10 @@ class AutoPlace(QObject):
             self.placed = self.refusal = None
             self._on_plan_draft_changed()
 
+    def spread(self) -> None:
+        """Use every Mac, whether or not that is faster."""
+        self._plan_draft.edit(self._plan_draft.search.spread)
+
     def choose_goal(self, goal: Goal) -> None:
         self._plan_draft.set_goal(goal)
         self.goal_chosen.emit(goal)

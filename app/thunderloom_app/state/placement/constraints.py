@@ -8,7 +8,7 @@ from typing import Literal
 from thunderloom.domain.deployment import Workload
 from thunderloom.domain.model import ModelSpec
 from thunderloom.domain.node import Load, Node
-from thunderloom.domain.plan import Plan
+from thunderloom.domain.plan import Plan, describe_plan
 from thunderloom.domain.problem import Problem
 from thunderloom.domain.speed import Goal, Prediction
 from thunderloom.domain.status import Status
@@ -17,6 +17,7 @@ from thunderloom.planner.edits import nearest_ring
 from thunderloom.planner.interleaving import interleave, lap_problems
 from thunderloom.planner.memory_model.footprint import Footprint, footprints
 from thunderloom.planner.prediction import Predictor
+from thunderloom.planner.prediction.node_rates import computes_on_cpu
 from thunderloom.planner.search import (
     PROMPT_TOKENS,
     AssessedPlan,
@@ -25,15 +26,15 @@ from thunderloom.planner.search import (
     spread_plan,
 )
 from thunderloom.planner.validation import find_problems
-from thunderloom_app.state.formatting import plan_summary
 from thunderloom_app.state.placement.pins import Pins, pin_violation
 
 _MEMORY_DRIFT = 0.05  # of a Mac's free memory, which other apps change all the time
+_UNEVEN_STAGES = 8
 
 EditVerdict = Literal[
     "fits",
     "short",  # of memory; allowed while editing, as a step towards a plan that fits
-    "offered",  # not a valid ring; the outcome holds the nearest valid plan
+    "adjusted",  # not a valid ring, so the outcome holds the nearest plan that is
     "refused",
 ]
 
@@ -76,12 +77,22 @@ class PlanConstraints:
         return find_problems(self.spec, plan, self.nodes, self.workload, self.replacing)
 
     def footprints(self, plan: Plan) -> dict[str, Footprint]:
-        return footprints(self.spec, plan, self.workload)
+        """What each node will use. A stage of CPUs computes in float32 if they all have room."""
+        needs, free_bytes = footprints(self.spec, plan, self.workload), self._free_bytes
+        on_cpu = (node.name for node in self.nodes if node.name in needs and computes_on_cpu(node))
+        wide = {name: needs[name].widened(self.spec) for name in on_cpu}
+        roomy = {name for name, need in wide.items() if need.total_bytes <= free_bytes[name]}
+        widened = (stage.nodes for stage in plan.stages if roomy.issuperset(stage.nodes))
+        return needs | {name: wide[name] for names in widened for name in names}
 
     def best(self, goal: Goal, strategy: Strategy | None) -> tuple[AssessedPlan, ...]:
         """The best plans, ranked. Like `spread`, this is too slow for the UI thread."""
         inputs = self.spec, self.status, self.workload
-        return best_plans(*inputs, goal, strategy, self.pins, self.replacing)
+        options = best_plans(*inputs, goal, strategy, self.pins, self.replacing)
+        if strategy is Strategy.HYBRID and _has_token_stage(options[0].plan):
+            # Whoever asks for this kind wants it used, and the most throughput balances the stages.
+            return best_plans(*inputs, "throughput", strategy, self.pins, self.replacing)
+        return options
 
     def spread(self) -> Plan:
         inputs = self.spec, self.status, self.workload
@@ -109,7 +120,6 @@ class PlanConstraints:
         refusals = (str(problem) for problem in added if problem.code != "memory")
         if refusal := pin_violation(plan, self.pins) or next(refusals, None):
             return EditOutcome(current, self.footprints(current), "refused", refusal)
-        prediction = self.predictor.predict(plan)
         spare = {
             node.name: node.free_bytes(self.replacing) - needs[node.name].total_bytes
             for node in self.nodes
@@ -117,14 +127,14 @@ class PlanConstraints:
         }
         name, least = min(spare.items(), key=lambda item: item[1], default=("", 0))
         shortfall = f"{name} would be {format_bytes(-least)} short." if least < 0 else ""
-        if plan != edited:
-            explanation = (
-                "Every lap of the ring must visit the same groups of Macs in the same order.\n"
-                f"The nearest plan that does: {plan_summary(plan)}. {shortfall}"
-            )
-            return EditOutcome(plan, needs, "offered", explanation.strip(), prediction, least >= 0)
+        regrouped = f"Each Mac's layers are kept together: {describe_plan(plan)}." * (
+            plan != edited
+        )
         if shortfall:
-            return EditOutcome(plan, needs, "short", shortfall, prediction)
+            return EditOutcome(plan, needs, "short", f"{regrouped} {shortfall}".strip())
+        prediction = self.predictor.predict(plan)
+        if regrouped:
+            return EditOutcome(plan, needs, "adjusted", regrouped, prediction, fits=True)
         explanation = f"Fits. {name} has the least free memory, {format_bytes(least)}."
         return EditOutcome(plan, needs, "fits", explanation, prediction, fits=True)
 
@@ -133,4 +143,11 @@ class PlanConstraints:
         nodes = tuple(node.model_copy(update={"load": Load()}) for node in self.nodes)
         running = self.status.deployment_of(self.spec.source.ref)
         paced = [stats.leader for stats in running.tallies if stats.pace] if running else []
-        return replace(self, status=Status(nodes=nodes, links=self.status.links)), paced
+        stable = Status(nodes=nodes, links=self.status.links, history=self.status.history)
+        return replace(self, status=stable), paced
+
+
+def _has_token_stage(plan: Plan) -> bool:
+    """Whether a stage has next to none of the layers."""
+    sizes = [len(stage.layers) for stage in plan.stages]
+    return min(sizes) * _UNEVEN_STAGES < max(sizes)

@@ -41,6 +41,8 @@ class MacSummary:
     footprint: Footprint
     available_bytes: int | None  # for this model, after other deployments' reservations
     other_apps_bytes: int  # already subtracted from `available_bytes`
+    other_models_bytes: int  # likewise
+    limit: str | None  # why models may use less than all its memory
     worker: WorkerStatus | None
     fallback: str | None
     next_hop: str | None  # describes the link to the next Mac in the ring
@@ -67,13 +69,23 @@ class MacSummary:
             "Weights": self.footprint.weight_bytes,
             "KV cache": self.footprint.kv_bytes,
             "Working memory": self.footprint.working_bytes,
+            "Other models": self.other_models_bytes,
             "Other apps": self.other_apps_bytes,
         }
         memory = join_with_dots(
             *(f"{name} {format_bytes(size)}" for name, size in parts.items() if size)
         )
         layers = ", ".join(held.label for held in self.held_layers) or "No layers"
-        lines = self.hardware, self.role, layers, memory, self.spare, self.next_hop, self.fallback
+        lines = (
+            self.hardware,
+            self.role,
+            layers,
+            memory,
+            self.spare,
+            self.limit,
+            self.next_hop,
+            self.fallback,
+        )
         return "\n".join(filter(None, lines))
 
 
@@ -106,25 +118,36 @@ def summarise_mac(
         footprint=footprint,
         available_bytes=node.free_bytes(running.id if running else None) if known else None,
         other_apps_bytes=node.other_apps_bytes if known else 0,
+        other_models_bytes=sum(
+            size
+            for owner, size in node.reserved_bytes.items()
+            if not running or owner != running.id
+        ),
+        limit=_limit(node),
         worker=worker if running and running.state != "failed" else None,
         fallback=(device.fallback if device else None) if node.online else node.offline_reason,
         next_hop=_next_hop(node.name, status, plan),
     )
 
 
-def as_running(summary: MacSummary, spec: ModelSpec) -> MacSummary:
-    """The summary with the worker's real memory use. A CPU with spare memory uses float32."""
+def as_running(summary: MacSummary, spec: ModelSpec, stored: Footprint) -> MacSummary:
+    """The summary with the worker's real memory use. `stored` is that in the model's own dtype."""
     worker = summary.worker
     if worker is None or worker.device is None:
         return summary
-    if (
-        worker.device.dtype == "float32"
-        and (wide := summary.footprint.widened(spec)) != summary.footprint
-    ):
+    summary = replace(summary, footprint=stored)
+    if worker.device.dtype == "float32" and (wide := stored.widened(spec)) != stored:
         hardware = summary.hardware.replace("CPU", "CPU in float32", 1)
         summary = replace(summary, footprint=wide, hardware=hardware)
     weight_bytes = worker.weight_bytes or summary.footprint.weight_bytes
     return replace(summary, footprint=replace(summary.footprint, weight_bytes=weight_bytes))
+
+
+def _limit(node: Node) -> str | None:
+    hardware, usable = node.hardware, node.usable_bytes
+    if hardware is None or usable is None or usable != hardware.gpu_ceiling_bytes:
+        return None
+    return f"GPU limit {format_bytes(usable)} of {format_bytes(hardware.memory_bytes)}"
 
 
 def _held_layers(replica: int, stage: Stage, node: str, pins: Pins) -> HeldLayers:

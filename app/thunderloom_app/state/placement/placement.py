@@ -7,7 +7,8 @@ from thunderloom.domain.deployment import DeployRequest
 from thunderloom.domain.model import ModelSpec
 from thunderloom.domain.plan import Plan
 from thunderloom.domain.speed import Prediction
-from thunderloom.planner.memory_model.footprint import Footprint
+from thunderloom.planner.history import remembered_request
+from thunderloom.planner.memory_model.footprint import Footprint, footprints
 from thunderloom_app.state.background import Problems
 from thunderloom_app.state.placement.constraints import PlanConstraints
 from thunderloom_app.state.placement.edit_history import PlanConfig
@@ -24,9 +25,7 @@ class Placement:
     @classmethod
     def of(cls, plan: Plan, constraints: PlanConstraints, earlier: Problems = ()) -> "Placement":
         problems = (*earlier, *constraints.problems(plan))
-        # A plan that only lacks memory still gets a prediction, to show what more would give.
-        is_sound = all(problem.code == "memory" for problem in problems)
-        prediction = constraints.predictor.predict(plan) if is_sound else None
+        prediction = None if problems else constraints.predictor.predict(plan)
         return cls(plan, constraints, constraints.footprints(plan), problems, prediction)
 
     def is_valid_for(self, constraints: PlanConstraints, *, roughly: bool) -> bool:
@@ -50,15 +49,22 @@ class Placement:
         return PlanConfig(self.plan, self.constraints.workload, self.constraints.pins)
 
     @cached_property
+    def stored_footprints(self) -> dict[str, Footprint]:
+        """The footprints if no node widens its weights to float32."""
+        return footprints(self.spec, self.plan, self.constraints.workload)
+
+    @cached_property
     def unmeasured(self) -> tuple[str, ...]:
         """The plan's Macs that have neither a preset nor a profile."""
         knows, macs = self.constraints.predictor.knows_speed, self.constraints.nodes
         used = (node for node in macs if node.online and node.name in self.plan.nodes)
-        return tuple(node.name for node in used if not knows(node.name))
+        return () if self.prediction else tuple(n.name for n in used if not knows(n.name))
 
     @property
     def why_no_prediction(self) -> str:
         """Why there is no prediction."""
+        if self.problems and all(problem.code == "memory" for problem in self.problems):
+            return "There is no speed to estimate, since this plan does not fit."
         if self.unmeasured:
             return f"The speed is unknown until these are measured: {', '.join(self.unmeasured)}."
         if any(problem.code != "memory" for problem in self.problems):
@@ -76,4 +82,5 @@ class Placement:
         workload, model = self.constraints.workload, self.spec.source.ref
         if (running := self.constraints.status.deployment_of(model)) and running.is_live:
             return running.model_copy(update={"workload": workload}).request(self.plan)
-        return DeployRequest(model=model, plan=self.plan, **workload.model_dump())
+        last = remembered_request(self.constraints.status, model)
+        return last.model_copy(update={"plan": self.plan, **dict(workload)})

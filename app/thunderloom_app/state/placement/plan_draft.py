@@ -6,11 +6,17 @@ from dataclasses import replace
 
 from PySide6.QtCore import QObject, Signal
 
-from thunderloom.domain.deployment import Deployment, Workload
+from thunderloom.domain.deployment import (
+    DEFAULT_CONTEXT_TOKENS,
+    Deployment,
+    DeployRequest,
+    Workload,
+)
 from thunderloom.domain.model import ModelSpec
 from thunderloom.domain.plan import Plan
 from thunderloom.domain.speed import Goal
 from thunderloom.domain.tuning import Tuning
+from thunderloom.planner.history import remembered_request
 from thunderloom_app.state.background import BackgroundJob, BackgroundRunner, Problems, ignore
 from thunderloom_app.state.mac_source import MacSource, SpecReader
 from thunderloom_app.state.placement.constraints import PlanConstraints
@@ -22,7 +28,10 @@ from thunderloom_app.state.placement.plan_search import PlanSearch
 
 
 class PlanDraft(QObject):
-    """Follows the running plan or the search until edited. Each model has its own undo history."""
+    """Follows the running plan, the remembered one or the search until edited.
+
+    Each model has its own undo history.
+    """
 
     changed = Signal()
     spec_read = Signal(str)  # carries the model's full reference
@@ -153,7 +162,8 @@ class PlanDraft(QObject):
         ):
             history.edited = None
         elif self.running and not running and not history.edited:
-            history.edited = _config_of(self.running)
+            is_remembered = self.model in self.macs.status.history.deployments
+            history.edited = None if is_remembered else _config_of(self.running)
         self.running = running
 
     def _with_shown_plan(self, config: PlanConfig) -> PlanConfig:
@@ -163,7 +173,16 @@ class PlanDraft(QObject):
     def _config(self) -> PlanConfig:
         if config := self.history.edited or (self.running and _config_of(self.running)):
             return config
+        if self.model in self.macs.status.history.deployments:
+            return self._remembered(remembered_request(self.macs.status, self.model))
         return PlanConfig(None, Workload.default_for(self.spec) if self.spec else Workload())
+
+    def _remembered(self, request: DeployRequest) -> PlanConfig:
+        tokens = request.context_tokens or DEFAULT_CONTEXT_TOKENS
+        workload = Workload(
+            context_tokens=tokens, concurrency=request.concurrency, tuning=request.tuning
+        )
+        return PlanConfig(request.plan, workload)
 
     def _check(self, spec: ModelSpec) -> Placement | None:
         config = self._config()

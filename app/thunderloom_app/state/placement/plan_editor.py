@@ -31,7 +31,7 @@ class PlanEditor(QObject):
         self.plan_draft = plan_draft
         self.selection: LayerSelection | None = None
         self.preview: EditOutcome | None = None
-        self.rejected_edit: EditOutcome | None = None  # refused, or offered another plan instead
+        self.rejected_edit: EditOutcome | None = None
         self._previewed_plan: Plan | None = None
         self._last_seen: tuple[str | None, Plan | None] = (None, None)
         self.auto_place = AutoPlace(plan_draft)
@@ -43,6 +43,14 @@ class PlanEditor(QObject):
     def shown_plan(self) -> Plan | None:
         shown = self.preview or self.plan_draft.placement
         return shown.plan if shown else None
+
+    @property
+    def is_preview_adjusted(self) -> bool:
+        """Whether the dragged layers will not stay where they are selected."""
+        preview = self.preview
+        return bool(
+            preview and preview.verdict != "refused" and preview.plan != self._previewed_plan
+        )
 
     @property
     def shown_prediction(self) -> Prediction | None:
@@ -155,16 +163,12 @@ class PlanEditor(QObject):
     def commit(self, plan: Plan | None) -> None:
         outcome = self._evaluate(plan)
         self._previewed_plan = self.preview = self.rejected_edit = None
-        if outcome and outcome.verdict in ("fits", "short"):
+        if outcome and outcome.verdict != "refused":
             self.selection = None
             self.plan_draft.edit(outcome.plan)
         else:
             self.rejected_edit = outcome
         self.changed.emit()
-
-    def accept_offer(self) -> None:
-        if self.rejected_edit:
-            self.commit(self.rejected_edit.plan)
 
     def dismiss_rejected_edit(self) -> None:
         self.commit(None)

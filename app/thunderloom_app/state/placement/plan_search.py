@@ -32,9 +32,9 @@ class PlanSearch(QObject):
         # Old results stay visible until their replacements are ready.
         self.results: dict[Strategy | None, SearchResult] = {}
         self.pending: set[Strategy | None] = set()
-        self._spread: Plan | None = None
+        self.spread: Plan | None = None  # a pipeline over all the Macs, if there are several
         self._background = background
-        self._query: tuple[PlanConstraints, Goal] | None = None
+        self.query: tuple[PlanConstraints, Goal] | None = None
         self._job = BackgroundJob()
 
     @property
@@ -45,7 +45,9 @@ class PlanSearch(QObject):
     @property
     def initial_plan(self) -> Plan | None:
         """The plan to show before the user has made any edit."""
-        return self._spread or next((option.plan for option in self.ranked), None)
+        if self.spread and self.query and self.query[0].status.is_local:
+            return self.spread  # local nodes exist to demonstrate a split
+        return next((option.plan for option in self.ranked), None)
 
     def problem_for(self, strategy: Strategy | None) -> Problem | None:
         result = self.results.get(strategy)
@@ -53,7 +55,7 @@ class PlanSearch(QObject):
 
     def update(self, constraints: PlanConstraints, goal: Goal) -> None:
         """Start a search, unless the last one was for nearly the same constraints."""
-        last = self._query
+        last = self.query
         if not (last and last[1] == goal and last[0].is_close_to(constraints)):
             self._start(constraints, goal, first=None)
 
@@ -61,22 +63,22 @@ class PlanSearch(QObject):
         self, constraints: PlanConstraints, goal: Goal, strategy: Strategy | None
     ) -> None:
         """Like `update`, but allows no drift in free memory: the result is about to be used."""
-        if self._query != (constraints, goal):
+        if self.query != (constraints, goal):
             self._start(constraints, goal, strategy)
 
     def clear(self) -> None:
         self._job.cancel()
-        self._query, self._spread, self.results, self.pending = None, None, {}, set()
+        self.query, self.spread, self.results, self.pending = None, None, {}, set()
 
     def _start(self, constraints: PlanConstraints, goal: Goal, first: Strategy | None) -> None:
         order = list(dict.fromkeys([first, None, *Strategy]))
         self._job.cancel()
-        self._query, self.pending = (constraints, goal), set(order)
+        self.query, self.pending = (constraints, goal), set(order)
         results = partial(_results, constraints, goal, order)
         self._job = self._background.stream(results, self._on_update, self._on_end)
 
     def _on_update(self, update: _SearchUpdate) -> None:
-        self.results[update.strategy], self._spread = update.result, update.spread
+        self.results[update.strategy], self.spread = update.result, update.spread
         self.pending.discard(update.strategy)
         self.changed.emit()
 
@@ -92,7 +94,7 @@ async def _results(
 ) -> AsyncGenerator[_SearchUpdate, None]:
     """Run one search at a time, so that a newer query waits for at most one."""
     spread = None
-    if constraints.status.is_local:  # local nodes exist to demonstrate a split, so use them all
+    if constraints.status.is_local or constraints.nodes[1:]:
         with suppress(ThunderloomError):  # the search reports the same problem
             spread = await asyncio.to_thread(constraints.spread)
     for strategy in order:

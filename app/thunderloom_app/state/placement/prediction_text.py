@@ -13,15 +13,15 @@ GOAL_TITLES: dict[Goal, str] = {
 FIGURE_TITLES = ("Decode", "Prefill", "First token", "Throughput")
 
 _BASES = {
-    "presets": "presets for these chips",
-    "profiles": "profiles measured on these Macs",
-    "running": "other plans that ran on these Macs",
-    "measured": "this plan's own measurements",
+    "presets": "An estimate from presets for these chips",
+    "profiles": "An estimate from profiles measured on these Macs",
+    "running": "An estimate from other plans that ran on these Macs",
+    "measured": "Decode was measured. The rest are estimates",
 }
 
 
 def about_rate(prediction: Prediction) -> str:
-    return f"about {decode_rate(prediction)}"
+    return f"{'measured' if prediction.basis == 'measured' else 'about'} {decode_rate(prediction)}"
 
 
 def rate_change(prediction: Prediction, before: Prediction | None) -> str:
@@ -35,6 +35,8 @@ def rate_change(prediction: Prediction, before: Prediction | None) -> str:
 def decode_rate(prediction: Prediction) -> str:
     """The decode speed, as a range if fast synchronisation could raise it."""
     rates = prediction.decode_tokens_per_second, prediction.hopeful_decode_tokens_per_second
+    if prediction.basis == "measured":
+        return f"{prediction.decode_tokens_per_second:,.1f} tok/s"
     ends = dict.fromkeys(_rounded(rate) for rate in rates if rate)
     return f"{'–'.join(ends)} tok/s"
 
@@ -53,7 +55,7 @@ def predicted_figures(prediction: Prediction) -> dict[str, str]:
 def prediction_basis(prediction: Prediction, workload: Workload) -> str:
     prompt = min(PROMPT_TOKENS, workload.context_tokens)
     sentences = [
-        f"An estimate from {_BASES[prediction.basis]}, for a prompt of {prompt:,} tokens.",
+        f"{_BASES[prediction.basis]}, for a prompt of {prompt:,} tokens.",
         "Throughput assumes as many such chats at once as fit in the KV cache.",
     ]
     if "–" in decode_rate(prediction):

@@ -6,9 +6,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from thunderloom.domain.plan import describe_plan
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.tuning import SPARSE_KINDS, Tuning
-from thunderloom_app.state.formatting import plan_summary, validation_phrase
+from thunderloom_app.state.formatting import validation_phrase
 from thunderloom_app.state.placement.placement import Placement
 
 AUTOMATIC = "Automatic"
@@ -130,7 +131,7 @@ def field_note(key: str, values: Values, placement: Placement) -> FieldNote | No
     if key == "schedule" and chosen == "interleaved":
         interleaved = placement.constraints.interleaved(placement.plan)
         return (
-            FieldNote(f"The layers become {plan_summary(interleaved)}.")
+            FieldNote(f"The layers become {describe_plan(interleaved)}.")
             if interleaved != placement.plan
             else None
         )

@@ -17,7 +17,6 @@ from thunderloom.domain.speed import Goal
 from thunderloom.domain.status import Status
 from thunderloom.models.planner_inputs.cluster_files import read_cluster
 from thunderloom.models.planner_inputs.config_only import describe_for_planning
-from thunderloom.models.planner_inputs.presets import cluster_presets
 from thunderloom_app.state.background import BackgroundJob, BackgroundRunner, OnProblems
 from thunderloom_app.state.files import StoredFile, export
 from thunderloom_app.state.mac_source import MacSource
@@ -29,8 +28,7 @@ from thunderloom_app.state.planner.simulated_macs import SimulatedMacs
 
 class PlannerFile(Frozen):
     version: Literal[1] = 1
-    # None stands for the real Macs.
-    cluster: ClusterFile | None = Field(default_factory=lambda: cluster_presets()[0].cluster)
+    cluster: ClusterFile | None = None  # None stands for the real Macs
     model: str | None = None
     bits: str | None = None  # None keeps the published quantisation
     goal: Goal = "reply"

@@ -10,7 +10,8 @@ from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.status import Status
 from thunderloom.domain.units import GB
 from thunderloom.models.planner_inputs.presets import link_presets
-from thunderloom.models.planner_inputs.simulated_cluster import simulate_cluster
+from thunderloom.models.planner_inputs.simulated_cluster import default_ceiling_gb, simulate_cluster
+from thunderloom.planner.setup.findings import raised_ceiling_bytes
 from thunderloom_app.state.background import Problems
 from thunderloom_app.state.mac_source import MacSource
 
@@ -45,6 +46,21 @@ class SimulatedMacs(MacSource):
     def set_topology(self, topology: TopologyKind) -> None:
         self._change(lambda _: {"topology": topology})
 
+    @property
+    def has_raised_limits(self) -> bool:
+        nodes = self.cluster.nodes if self.cluster else ()
+        return any(node.usable_gb for node in nodes) and all(
+            node.usable_gb == _raised_gb(node) for node in nodes
+        )
+
+    def raise_limits(self, raised: bool) -> None:
+        """Let each GPU use as much as the set-up assistant offers, or else macOS's default."""
+
+        def changed(node: SimulatedNode) -> SimulatedNode:
+            return node.model_copy(update={"usable_gb": _raised_gb(node) if raised else None})
+
+        self._change(lambda cluster: {"nodes": tuple(map(changed, cluster.nodes))})
+
     def as_file(self) -> ClusterFile:
         """The cluster as a file. Raises if it mirrors a real Mac whose chip has no preset."""
         return self.cluster or _to_cluster_file(self.status)
@@ -76,6 +92,12 @@ class SimulatedMacs(MacSource):
             self.changed.emit()
 
 
+def _raised_gb(node: SimulatedNode) -> float | None:
+    """None for a small Mac, whose default limit is already higher."""
+    raised_gb = raised_ceiling_bytes(round(node.memory_gb * GB)) / GB
+    return raised_gb if raised_gb > default_ceiling_gb(node.memory_gb) else None
+
+
 def _without_this_mac(status: Status) -> Status:
     nodes = tuple(node.model_copy(update={"this_mac": False}) for node in status.nodes)
     return status.model_copy(update={"nodes": nodes})
@@ -84,7 +106,7 @@ def _without_this_mac(status: Status) -> Status:
 def _idle(status: Status) -> Status:
     unloaded = {"load": Load(), "reserved_bytes": {}}
     nodes = tuple(node.model_copy(update=unloaded) for node in status.nodes if node.online)
-    return Status(nodes=nodes, links=status.links)
+    return Status(nodes=nodes, links=status.links, history=status.history)
 
 
 def _to_cluster_file(status: Status) -> ClusterFile:

@@ -6,9 +6,10 @@ from PySide6.QtWidgets import QLayout, QWidget
 from thunderloom.bench.tables import ReportTable, as_text, tables
 from thunderloom.domain.deployment import Deployment
 from thunderloom.domain.engine_summary import describe_tuning
+from thunderloom.domain.plan import describe_plan
 from thunderloom.models.catalogue import model_title
 from thunderloom_app.state.deployments import DeploymentList
-from thunderloom_app.state.formatting import join_with_dots, plan_summary
+from thunderloom_app.state.formatting import join_with_dots
 from thunderloom_app.state.metrics.benchmark import BenchmarkRunner
 from thunderloom_app.views.benchmark.table import BenchmarkTableView
 from thunderloom_app.views.controls.button import Button
@@ -48,7 +49,7 @@ class BenchmarkSheet(Sheet):
         body = column(self._progress, self._tables, self._notices, gap=12)
         title = f"Benchmark of {model_title(deployment.model)}"
         detail = join_with_dots(
-            plan_summary(deployment.plan), *describe_tuning(deployment.workload.tuning)
+            describe_plan(deployment.plan), *describe_tuning(deployment.workload.tuning)
         )
         super().__init__(parent, title, detail, body, width=_WIDTH_PX)
         if layout := self.layout():  # stop Qt from growing the sheet before `fit` centres it

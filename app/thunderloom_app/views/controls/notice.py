@@ -18,7 +18,7 @@ from thunderloom_app.views.theme.painting import Canvas
 
 Severity = Literal["accent", "warning", "danger"]
 
-_ICONS: dict[Severity, str] = {"accent": "info", "warning": "warning", "danger": "error"}
+ICONS: dict[Severity, str] = {"accent": "info", "warning": "warning", "danger": "error"}
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class NoticeBox(QWidget):
         if notice.fix:
             labels.addWidget(Label(notice.fix, "small", "muted", wrap=True).selectable())
         layout = row(margins=(10, 8, 8, 8))
-        icon = IconWidget(_ICONS[notice.severity], notice.severity)
+        icon = IconWidget(ICONS[notice.severity], notice.severity)
         layout.addWidget(icon, alignment=Qt.AlignmentFlag.AlignTop)
         layout.addLayout(labels, 1)
         if notice.button:

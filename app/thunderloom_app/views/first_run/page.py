@@ -143,7 +143,11 @@ class FirstRunPage(QWidget):
         self.start.setEnabled(entry is not None)
         if entry:
             count = len(self._online())
-            where = "run on this Mac" if count == 1 else f"be spread over your {count} Macs"
+            where = (
+                "run on this Mac"
+                if count == 1
+                else f"use only as many of your {count} Macs as is fastest"
+            )
             self.model.set_caption(model_title(entry.ref))
             self._note.setText(f"{entry.note}\nIt will {where}.")
         else:

@@ -26,6 +26,9 @@ class ModelsEmptyState(EmptyState):
         detail = "Press Return to look it up on Hugging Face, or on this Mac if it is a folder."
         self._show(f"Nothing here matches “{query[:60]}”", detail, "Look It Up", search)
 
+    def show_none_fits(self, show_all: Callable[[], object]) -> None:
+        self._show("Nothing here fits your Macs", "Only what fits is shown.", "Show All", show_all)
+
     def show_search_state(self) -> None:
         search = self._search
         if search.problems:

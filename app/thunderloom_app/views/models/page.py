@@ -59,6 +59,8 @@ class ModelsPage(QWidget):
         self._fits = fits
         self._checks = checks
         self._search = search
+        self._agent = agent
+        self._only_fitting = commands[Command.ONLY_FITTING]
         self.tab = SegmentedControl[Tab]("Models tab", _TABS, "catalogue")
         self.field = TextField("Find a model", "Search, or paste an id, a URL or a folder")
         folder = Button.from_action(commands[Command.MODEL_FOLDER], "Folder…")
@@ -68,7 +70,9 @@ class ModelsPage(QWidget):
         self.storage = StorageView(model_store, agent, commands)
         self.details = ModelDetails(model_store, fits, checks, commands)
         self.transfers = TransferList(model_store, commands)
-        self._search_bar = as_widget(row(self.field, folder))
+        self._search_bar = as_widget(
+            row(self.field, Button.from_action(self._only_fitting, "Only What Fits"), folder)
+        )
         self._table = card(column(ColumnTitles(), self.list, gap=0, margins=(1, 1, 1, 4)))
         self._storage_page = scroll_area(self.storage)
         self._pages = pages = QStackedWidget()
@@ -116,6 +120,7 @@ class ModelsPage(QWidget):
         self.list.currentRowChanged.connect(self._on_list_changed)
         self.list.visible_rows_changed.connect(self._on_list_changed)
         self._model_store.needs_token.connect(partial(ask_for_token, self, self._model_store))
+        self._only_fitting.toggled.connect(self._refresh)
         for changed in (self.tab.changed, self.field.textChanged, self._search.changed):
             changed.connect(self._refresh)
         redraw = Throttle(self, _REDRAW_MS, self._refresh)
@@ -136,12 +141,19 @@ class ModelsPage(QWidget):
         self.look_up(self.field.text())
 
     def _lines(self) -> list[ModelHeading | ModelRow]:
-        rows = partial(rows_of, fits=self._fits, model_store=self._model_store)
+        rows = partial(
+            rows_of,
+            fits=self._fits,
+            model_store=self._model_store,
+            only_fitting=self._only_fitting.isChecked(),
+        )
         match self.tab.value:
             case "catalogue":
                 return list(rows(catalogue(), self.field.text()))
             case "stored":
-                return list(rows(stored_listings(self._model_store), self.field.text()))
+                return list(
+                    rows(stored_listings(self._model_store, self._agent.status), self.field.text())
+                )
             case "found":
                 return list(rows(self._search.listings or (), ""))
             case "storage":
@@ -160,7 +172,9 @@ class ModelsPage(QWidget):
             self._pages.setCurrentWidget(self._storage_page)
         else:
             self._pages.setCurrentWidget(self._table if lines else self.empty_state)
-        if tab == "found":
+        if not lines and self._only_fitting.isChecked() and tab != "storage":
+            self.empty_state.show_none_fits(self._only_fitting.trigger)
+        elif tab == "found":
             self.empty_state.show_search_state()
         elif tab == "catalogue" or (tab == "stored" and model_store.copies):
             self.empty_state.show_no_matches(self.field.text().strip(), self._look_up_typed)

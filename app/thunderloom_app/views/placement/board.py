@@ -22,7 +22,7 @@ from thunderloom_app.views.shared_commands import CommandScope
 class Board(QWidget):
     def __init__(self, editor: PlanEditor, commands: CommandScope) -> None:
         super().__init__()
-        content = QWidget()
+        self.content = content = QWidget()
         scroller = scroll_area(content)
         self.drag: DragOverlay = DragOverlay(
             editor, scroller, lambda pointer: self.grid.target_at(pointer)
@@ -54,6 +54,10 @@ class Board(QWidget):
         for widget in (self.strip, self.grid):
             self._attach_context_menu(widget)
         editor.changed.connect(self._refresh)
+
+    def content_height(self) -> int:
+        wrapped_px = self.content.heightForWidth(self.content.width())  # -1 if no label wraps
+        return max(wrapped_px, self.content.minimumSizeHint().height())
 
     def _attach_context_menu(self, widget: QWidget) -> None:
         def open_at(point: QPoint) -> None:

@@ -42,7 +42,10 @@ class BoardPage(QWidget):
         self._notice_content = as_widget(column(self.notices, margins=(16, 4, 16, 10)))
         self._notice_area = scroll_area(self._notice_content)
         self._notice_content.installEventFilter(self)
-        self.setLayout(column(toolbar, self._pages, self._notice_area, gap=0, grow=self._pages))
+        self.footer = column(gap=0)
+        self.setLayout(
+            column(toolbar, self._pages, self.footer, self._notice_area, gap=0, grow=self._pages)
+        )
         self._layer_commands = LayerCommands(self, editor, commands)
         editor.changed.connect(self.refresh)
 
@@ -52,6 +55,12 @@ class BoardPage(QWidget):
             wanted = self._notice_content.heightForWidth(self._notice_area.viewport().width())
             self._notice_area.setFixedHeight(max(0, min(wanted, _MAX_NOTICES_PX)))
         return False
+
+    def preferred_height(self) -> int | None:
+        """The height that shows the whole board and its notices. None if there is no board."""
+        if self._pages.currentWidget() is not self.board:
+            return None
+        return self.height() - self._pages.height() + self.board.content_height()
 
     def refresh(self) -> None:
         plan_draft, has_board = self._plan_draft, self._plan_draft.placement is not None
@@ -78,13 +87,7 @@ class BoardPage(QWidget):
 
     def _collect_notices(self) -> Iterator[Notice]:
         editor, plan_draft, auto = self._editor, self._plan_draft, self._editor.auto_place
-        if (setback := editor.rejected_edit) and setback.verdict == "offered":
-            cause, _, fix = setback.explanation.partition("\n")
-            button = "Use This Plan"
-            yield Notice(
-                "accent", cause, fix, button, editor.accept_offer, editor.dismiss_rejected_edit
-            )
-        elif setback:
+        if setback := editor.rejected_edit:
             yield Notice("warning", setback.explanation, dismiss=editor.dismiss_rejected_edit)
         if auto.refusal:
             yield replace(Notice.from_problem(auto.refusal, "accent"), dismiss=auto.dismiss)

@@ -8,6 +8,7 @@ from PySide6.QtWidgets import QWidget
 
 from thunderloom.planner.memory_model.footprint import Footprint
 from thunderloom_app.state.placement.mac_summary import as_running, summarise_mac
+from thunderloom_app.state.placement.placement import Placement
 from thunderloom_app.state.placement.plan_editor import PlanEditor
 from thunderloom_app.views.controls.layouts import discard
 from thunderloom_app.views.placement.drag import DragOverlay, DropTarget
@@ -51,8 +52,9 @@ class CardGrid(QWidget):
         for node in status.nodes:
             need = shown.footprints.get(node.name, Footprint())
             summary = summarise_mac(node, status, shown.plan, need, plan_draft.running, pins)
-            if shown is plan_draft.placement and plan_draft.is_applied:
-                summary = as_running(summary, plan_draft.placement.spec)
+            if isinstance(shown, Placement) and plan_draft.is_applied:
+                stored = shown.stored_footprints.get(node.name, Footprint())
+                summary = as_running(summary, shown.spec, stored)
             card = stale.pop(node.name, None) or MacCard(self._editor, self._drag, summary)
             card.present(summary, mac_colour(status, node.name))
             self.cards[node.name] = card

@@ -24,7 +24,7 @@ from thunderloom_app.views.theme.painting import Canvas
 _TONES: dict[EditVerdict, Tone] = {
     "fits": "good",
     "short": "danger",
-    "offered": "warning",
+    "adjusted": "warning",
     "refused": "danger",
 }
 _MAX_WIDTH_PX = 380

@@ -4,8 +4,9 @@ from functools import partial
 
 from PySide6.QtWidgets import QMenu
 
+from thunderloom.domain.plan import describe_plan
 from thunderloom.planner.comparison import plan_title
-from thunderloom_app.state.formatting import join_with_dots, plan_summary
+from thunderloom_app.state.formatting import join_with_dots
 from thunderloom_app.state.placement.plan_editor import PlanEditor
 from thunderloom_app.state.placement.prediction_text import GOAL_TITLES, goal_score
 from thunderloom_app.views.controls.label import plain_tooltip
@@ -24,9 +25,9 @@ def populate_goal_menu(menu: QMenu, editor: PlanEditor) -> None:
     if None in plan_draft.search.pending:
         add_heading(menu, "Searching…")
     elif plan_draft.search.ranked:
-        add_heading(menu, "The best plans, by estimate")
+        add_heading(menu, "The best plans, measured or estimated")
         for option in plan_draft.search.ranked:
             text = join_with_dots(plan_title(option.plan), goal_score(option, plan_draft.goal))
             is_shown = option.plan == editor.shown_plan
             item = add_item(menu, text, partial(plan_draft.edit, option.plan), checked=is_shown)
-            item.setToolTip(plain_tooltip(plan_summary(option.plan)))
+            item.setToolTip(plain_tooltip(describe_plan(option.plan)))

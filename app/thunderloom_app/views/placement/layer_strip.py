@@ -7,9 +7,9 @@ from PySide6.QtCore import QPoint, QPointF, QRectF, Qt
 from PySide6.QtGui import QKeyEvent, QMouseEvent, QPaintEvent, QPen
 from PySide6.QtWidgets import QApplication, QWidget
 
-from thunderloom.domain.plan import Plan
+from thunderloom.domain.plan import Plan, describe_plan
 from thunderloom.planner import edits
-from thunderloom_app.state.formatting import join_with_dots, layer_span, plan_summary
+from thunderloom_app.state.formatting import join_with_dots, layer_span
 from thunderloom_app.state.placement.pins import pinned_ranges
 from thunderloom_app.state.placement.plan_editor import LayerSelection, PlanEditor
 from thunderloom_app.views.placement import strip_painting as painting
@@ -197,7 +197,7 @@ class LayerStrip(QWidget):
 
     def _paint_selection(self, canvas: Canvas, geometry: StripGeometry) -> None:
         chosen, theme = self._editor.selection, colours()
-        is_rearranged = self._editor.preview and self._editor.preview.verdict == "offered"
+        is_rearranged = self._editor.is_preview_adjusted
         if chosen and chosen.replica < geometry.row_count and not is_rearranged:
             area = geometry.rect(chosen.replica, chosen.layers)
             canvas.box(area.adjusted(-1, -3, 1, 3), 7, faded(WHITE, 0.24), QPen(theme.text, 2))
@@ -213,6 +213,6 @@ class LayerStrip(QWidget):
         row_px = 46 if count == 1 else 30 if count <= 4 else 22
         self.setFixedHeight(count * row_px + _MARGIN_PX + _RULER_PX)
         pinned = ", ".join(layer_span(layers) for layers, _ in pinned_ranges(placement.config.pins))
-        summary = join_with_dots(plan_summary(placement.plan), pinned and f"pinned: {pinned}")
+        summary = join_with_dots(describe_plan(placement.plan), pinned and f"pinned: {pinned}")
         self.setAccessibleDescription(summary)
         self.update()

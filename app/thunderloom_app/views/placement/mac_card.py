@@ -109,7 +109,7 @@ class MacCard(QWidget):
     def _notes(self, width: int) -> list[tuple[str | None, str]]:
         """Return (icon, text) for each line of notes. A device fallback's reason may take two."""
         summary, metrics = self.summary, QFontMetrics(font("small"))
-        brief = ("sliders", summary.role), ("right", summary.next_hop)
+        brief = ("sliders", summary.role), ("gauge", summary.limit), ("right", summary.next_hop)
         notes: list[tuple[str | None, str]] = [(icon, text) for icon, text in brief if text]
         if reason := summary.fallback:
             room = width - 2 * _PADDING_PX - _NOTE_INDENT_PX

@@ -24,14 +24,17 @@ def paint_memory(
         ("KV", need.kv_bytes, blend(theme.card, colour, 0.5)),
         ("Working", need.working_bytes, blend(theme.card, theme.text, 0.3)),
     ]
-    others = "Other apps", summary.other_apps_bytes, blend(theme.card, theme.text, 0.6)
+    others = [
+        ("Other models", summary.other_models_bytes, blend(theme.card, theme.text, 0.8)),
+        ("Other apps", summary.other_apps_bytes, blend(theme.card, theme.text, 0.55)),
+    ]
     text_colour = theme.danger if is_short else theme.muted
     taken = max(canvas.text(area, summary.spare, text_colour, "small", RIGHT), _SPARE_PX)
     if summary.spare_bytes is not None:
         free = "Free", max(0, summary.spare_bytes), theme.well
-        _paint_bar(canvas, area.adjusted(0, 5, -taken - 8, -4), [*parts, free, others])
-    # Working memory goes last, so a narrow card drops it from the legend before other apps.
-    _paint_legend(canvas, legend, [*parts[:2], others, parts[2]])
+        _paint_bar(canvas, area.adjusted(0, 5, -taken - 8, -4), [*parts, free, *others])
+    # Working memory goes last, so a narrow card drops it from the legend first.
+    _paint_legend(canvas, legend, [parts[0], others[0], parts[1], others[1], parts[2]])
 
 
 def _paint_bar(canvas: Canvas, area: QRectF, parts: list[_Part]) -> None:

@@ -6,10 +6,10 @@ from PySide6.QtCore import QRectF, QSize
 from PySide6.QtGui import QPaintEvent, QPen
 from PySide6.QtWidgets import QSizePolicy, QWidget
 
-from thunderloom.domain.plan import Plan
+from thunderloom.domain.plan import Plan, describe_plan
 from thunderloom.planner.comparison import plan_title
 from thunderloom.planner.search import AssessedPlan
-from thunderloom_app.state.formatting import join_with_dots, plan_summary
+from thunderloom_app.state.formatting import join_with_dots
 from thunderloom_app.state.placement.plan_draft import PlanDraft
 from thunderloom_app.state.placement.prediction_text import (
     GOAL_TITLES,
@@ -34,7 +34,7 @@ class PlanRow(Button):
         self._fits = True
         self._plan_draft = plan_draft
         self._plan = plan
-        self.setToolTip(plain_tooltip(plan_summary(plan)))
+        self.setToolTip(plain_tooltip(describe_plan(plan)))
         self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
 
     def present(self, option: AssessedPlan) -> None:
@@ -42,7 +42,7 @@ class PlanRow(Button):
         self.merit, self.others = goal_score(option, goal), other_scores(option, goal)
         self._fits = not option.problems
         self.setAccessibleDescription(
-            join_with_dots(self.merit, self.others, plan_summary(self._plan))
+            join_with_dots(self.merit, self.others, describe_plan(self._plan))
         )
         self.update()
 

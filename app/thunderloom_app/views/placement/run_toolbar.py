@@ -1,13 +1,17 @@
 """The Placement screen's toolbar, which adds Measure, Apply, Stop and Benchmark."""
 
+from functools import partial
+
 from PySide6.QtWidgets import QMenu
 
+from thunderloom.models.catalogue import model_title
 from thunderloom_app.state.deployments import DeploymentList
 from thunderloom_app.state.metrics.profiles import ProfileRunner
 from thunderloom_app.state.models.store import ModelStoreState
 from thunderloom_app.state.placement.plan_editor import PlanEditor
 from thunderloom_app.views.commands import Command, Submenu
 from thunderloom_app.views.controls.button import Button
+from thunderloom_app.views.controls.dialogs import ask
 from thunderloom_app.views.placement.model_menu import populate_model_menu
 from thunderloom_app.views.placement.toolbar import BoardToolbar
 from thunderloom_app.views.shared_commands import CommandScope
@@ -39,9 +43,7 @@ class PlacementToolbar(BoardToolbar):
         self.apply = Button.from_action(commands[Command.APPLY], "Apply", "primary")
         self.stop = Button.from_action(commands[Command.STOP_MODEL], "Stop")
         self.benchmark = Button.from_action(commands[Command.BENCHMARK])
-        self.measure = Button.from_action(
-            commands[Command.MEASURE_MACS], "Measure these Macs", "quiet"
-        )
+        self.measure = Button.from_action(commands[Command.MEASURE_MACS], "Measure These Macs")
         self.details = Button.from_action(commands[Command.PREDICTED_SPEED])
         self._plans = Button(kind="quiet", icon="bookmark", name="Saved plans")
         self._plans.setMenu(QMenu(self))
@@ -70,7 +72,6 @@ class PlacementToolbar(BoardToolbar):
         self.model.setEnabled(bool(plan_draft.macs.status.nodes))
         self._plans.setEnabled(placement is not None)
         is_measuring = self._profiles.is_running
-        self.measure.set_caption("Measuring…" if is_measuring else "Measure these Macs")
         self.measure.setVisible(bool(placement and placement.unmeasured))
         self.details.setVisible(bool(placement and not placement.unmeasured))
         self.benchmark.setVisible(running is not None and running.state == "ready")
@@ -116,5 +117,11 @@ class PlacementToolbar(BoardToolbar):
             self._deployments.deploy(placement.request)
 
     def _stop(self) -> None:
-        if running := self._plan_draft.running:
-            self._deployments.stop(running)
+        if (running := self._plan_draft.running) is None:
+            return
+        stop = partial(self._deployments.stop, running)
+        if running.is_answering:
+            detail = "Its unfinished replies end where they are."
+            ask(self, f"{model_title(running.model)} is answering", detail, ("Stop Model", stop))
+        else:
+            stop()

@@ -5,9 +5,9 @@ from dataclasses import replace
 from functools import partial
 
 from thunderloom.domain.deployment import Deployment
+from thunderloom.domain.plan import describe_plan
 from thunderloom.domain.problem import Problem
 from thunderloom_app.state.cluster.sharing import MacSharing
-from thunderloom_app.state.formatting import plan_summary
 from thunderloom_app.views.controls.notice import Notice
 
 _REPLIES_RESUME = "Replies pause, and then resume where they stopped."
@@ -16,7 +16,7 @@ _REPLIES_RESUME = "Replies pause, and then resume where they stopped."
 def running_notices(running: Deployment, sharing: MacSharing) -> Iterator[Notice]:
     match running.state:
         case "changing":
-            yield Notice("accent", f"Changing to {plan_summary(running.plan)}.", _REPLIES_RESUME)
+            yield Notice("accent", f"Changing to {describe_plan(running.plan)}.", _REPLIES_RESUME)
         case "recovering":
             causes = (problem.cause for problem in running.problems)
             yield Notice("warning", " ".join(("Recovering.", *causes)), _REPLIES_RESUME)

@@ -5,7 +5,7 @@ from PySide6.QtGui import QPaintEvent
 from PySide6.QtWidgets import QWidget
 
 from thunderloom.domain.engine_summary import describe_tuning
-from thunderloom_app.state.formatting import plan_summary
+from thunderloom.domain.plan import describe_plan
 from thunderloom_app.state.placement.plan_draft import PlanDraft
 from thunderloom_app.views.controls.label import ElidedLabel
 from thunderloom_app.views.controls.layouts import column
@@ -42,6 +42,6 @@ class RunningStrip(QWidget):
             settings = ", ".join([context, *describe_tuning(running.workload.tuning)])
             # The line is short, so spell out the plan only if it differs from the board's.
             is_same = self._plan_draft.placement and self._plan_draft.placement.plan == running.plan
-            plan = "this plan" if is_same else plan_summary(running.plan)
+            plan = "this plan" if is_same else describe_plan(running.plan)
             self._caption.setText(f"Running now: {plan}, with {settings}")
             self.update()

@@ -4,10 +4,10 @@ from functools import partial
 
 from PySide6.QtWidgets import QMenu, QWidget
 
+from thunderloom.domain.plan import describe_plan
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.planner.comparison import plan_title
 from thunderloom_app.state.files import StoredFile
-from thunderloom_app.state.formatting import plan_summary
 from thunderloom_app.state.placement.plan_draft import PlanDraft
 from thunderloom_app.state.settings.preferences import SavedPlan, SavedPlans
 from thunderloom_app.views.controls.dialogs import ask_text
@@ -35,7 +35,7 @@ class SavedPlansMenu:
             is_shown = saved.plan == placement.plan and saved.workload == placement.config.workload
             use = partial(self._plan_draft.edit, saved.plan, saved.workload)
             item = add_item(menu, saved.name, use, checked=is_shown)
-            item.setToolTip(plain_tooltip(plan_summary(saved.plan)))
+            item.setToolTip(plain_tooltip(describe_plan(saved.plan)))
             if is_shown:
                 add_item(menu, f"    Delete “{saved.name}”", partial(self._delete, saved))
 
@@ -43,7 +43,7 @@ class SavedPlansMenu:
         if placement := self._plan_draft.placement:
             plan = placement.plan
             name = plan_title(plan)
-            detail = f"{plan_summary(plan)}. A plan of the same name is replaced."
+            detail = f"{describe_plan(plan)}. A plan of the same name is replaced."
             ask_text(self._parent, "Save Plan", detail, "Save", self._save, name)
 
     def _save(self, name: str) -> None:

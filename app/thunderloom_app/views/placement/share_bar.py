@@ -8,7 +8,7 @@ from PySide6.QtWidgets import QWidget
 
 from thunderloom.domain.plan import Plan, Stage
 from thunderloom.planner import edits
-from thunderloom_app.state.formatting import layer_span
+from thunderloom_app.state.formatting import layers_title
 from thunderloom_app.state.placement.plan_editor import PlanEditor
 from thunderloom_app.views.placement.drag import DragOverlay
 from thunderloom_app.views.placement.strip_painting import paint_grip
@@ -44,7 +44,7 @@ class ShareBar(QWidget):
         theme, edges = colours(), self.edges(stage)
         with Canvas(self) as canvas:
             caption = QRectF(4, 0, _CAPTION_PX - 8, self.height())
-            canvas.text(caption, f"Shares of {layer_span(stage.layers)}", theme.muted, "small")
+            canvas.text(caption, f"{layers_title(stage.layers)}, shared", theme.muted, "small")
             for member, (left, right) in zip(stage.members, pairwise(edges), strict=True):
                 area = QRectF(left + 1, 1, right - left - 2, self.height() - 2)
                 colour = mac_colour(self._editor.plan_draft.macs.status, member.node)

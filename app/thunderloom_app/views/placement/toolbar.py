@@ -34,7 +34,7 @@ class BoardToolbar(QWidget):
         self.strategies = StrategyPicker(editor)
         self.verdict = Label(style="caption")
         self.model = Button(icon="model", name="Model", style="strong").with_menu(populate_models)
-        self.advanced = Button.from_action(commands[Command.TUNING], "Advanced…", "quiet")
+        self.advanced = Button.from_action(commands[Command.TUNING], "Advanced…")
         self.auto_place = Button.from_action(commands[Command.AUTO_PLACE], "Auto-place")
         self.goal = Button(icon="down", name="Goal and other plans").with_menu(self._populate_goals)
 
@@ -53,6 +53,7 @@ class BoardToolbar(QWidget):
                 Command.UNDO: plan_draft.undo,
                 Command.REDO: plan_draft.redo,
                 Command.AUTO_PLACE: editor.auto_place.place,
+                Command.SPREAD: editor.auto_place.spread,
                 Command.TUNING: self._tune,
                 Command.COPY_PLAN: self._copy_plan,
             }
@@ -83,6 +84,7 @@ class BoardToolbar(QWidget):
                 Command.UNDO: placement and plan_draft.history.past,
                 Command.REDO: placement and plan_draft.history.future,
                 Command.AUTO_PLACE: placement,
+                Command.SPREAD: placement and plan_draft.search.spread,
                 Command.TUNING: placement,
                 Command.COPY_PLAN: placement,
             }

@@ -48,7 +48,13 @@ class ClusterBar(Surface):
         self.topology = Button(name="Topology").with_menu(self._populate_topologies)
         parts = self.cluster, self.add, self.remove, STRETCH, self.link, self.topology
         self.setLayout(row(*parts, gap=6, margins=(16, 10, 16, 10)))
-        commands.bind({Command.OPEN_CLUSTER: self._open, Command.SAVE_CLUSTER: self._save})
+        commands.bind(
+            {
+                Command.OPEN_CLUSTER: self._open,
+                Command.SAVE_CLUSTER: self._save,
+                Command.RAISE_GPU_LIMIT: self._toggle_limits,
+            }
+        )
         commands.bind_menus(
             {
                 Submenu.READY_MADE: self._populate_presets,
@@ -69,10 +75,12 @@ class ClusterBar(Surface):
         self.topology.set_caption(_TOPOLOGIES[cluster.topology][0] if cluster else "As cabled")
         for button in (self.remove, self.link, self.topology):
             button.setEnabled(count > 1)
-        self._commands.enable({Command.SAVE_CLUSTER: count})
+        self._commands.enable({Command.SAVE_CLUSTER: count, Command.RAISE_GPU_LIMIT: count})
+        self._commands[Command.RAISE_GPU_LIMIT].setChecked(self._macs.has_raised_limits)
 
     def _populate_sources(self, menu: QMenu) -> None:
         self._populate_presets(menu)
+        self._commands.add_to(menu, Command.RAISE_GPU_LIMIT)
         menu.addSeparator()
         add_item(menu, self._commands[Command.OPEN_CLUSTER].text(), self._open)
         save = self._commands[Command.SAVE_CLUSTER]
@@ -125,6 +133,9 @@ class ClusterBar(Surface):
             item = add_item(menu, title, use, checked=title == self.topology.caption)
             item.setToolTip(plain_tooltip(note))
             item.setEnabled(self.topology.isEnabled())
+
+    def _toggle_limits(self) -> None:
+        self._macs.raise_limits(not self._macs.has_raised_limits)
 
     def _open(self) -> None:
         ask_open_path(self, "Open a Cluster File", _FILE_KINDS, self._planner.open_cluster)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QWidget
@@ -25,6 +26,7 @@ class PlannerBoardPage(BoardPage):
     def __init__(self, planner: PlannerState, commands: CommandScope) -> None:
         toolbar = PlannerToolbar(planner, commands)
         super().__init__(planner.editor, toolbar, commands)
+        self._macs = planner.macs
         self.toolbar = toolbar
         commands.add_to(self.board.menu, Submenu.REMOVE_SIMULATED)
         planner.file.changed.connect(toolbar.refresh)
@@ -37,12 +39,14 @@ class PlannerBoardPage(BoardPage):
 
     def _collect_notices(self) -> Iterator[Notice]:
         yield from super()._collect_notices()
-        status = self._plan_draft.macs.status
-        if warnings := [each for each in status.warnings if each not in status.storage_warnings]:
-            first, *others = warnings
-            alike = ", ".join(problem.node for problem in others if problem.node)
-            also = f" The same goes for {alike}." if alike else ""
-            yield Notice("warning", first.cause + also, first.fix)
+        placement, macs = self._plan_draft.placement, self._macs
+        is_short = placement and any(problem.code == "memory" for problem in placement.problems)
+        if is_short and macs.cluster and not any(node.usable_gb for node in macs.cluster.nodes):
+            cause = "By default, macOS lets the GPU use at most three quarters of a Mac's memory."
+            raised = partial(macs.raise_limits, True)
+            yield Notice(
+                "accent", cause, "The set-up assistant can raise that.", "Simulate It", raised
+            )
 
     def _auto_place_notice(self, option: AssessedPlan) -> Notice | None:
         """Show a notice only if it has a button, since the side panel gives the reason."""
@@ -74,6 +78,12 @@ class PlannerPage(QWidget):
 
     def _refresh(self) -> None:
         macs = self._planner.macs
-        notices = map(Notice.from_problem, macs.problems[:1])
-        self.notices.set_items(replace(each, dismiss=lambda: macs.report(())) for each in notices)
+        refusals = map(Notice.from_problem, macs.problems[:1])
+        notices = [replace(each, dismiss=lambda: macs.report(())) for each in refusals]
+        if macs.status.warnings:  # such as RDMA between chips that lack it
+            first, *others = macs.status.warnings
+            alike = ", ".join(problem.node for problem in others if problem.node)
+            also = f" The same goes for {alike}." if alike else ""
+            notices.append(Notice("warning", first.cause + also, first.fix))
+        self.notices.set_items(notices)
         self._side_panel.setVisible(self._planner.plan_draft.model is not None)

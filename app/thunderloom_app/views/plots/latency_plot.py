@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from math import isnan
+from typing import NamedTuple
 
 import numpy as np
 from PySide6.QtCore import Signal
@@ -11,10 +12,18 @@ from PySide6.QtWidgets import QMenu, QWidget
 
 from thunderloom_app.state.formatting import UNKNOWN, duration, join_with_dots
 from thunderloom_app.state.metrics.axes import Axes, StageNodes
-from thunderloom_app.state.metrics.series import COMPUTE, TRANSFER, WAIT, Floats, Series
-from thunderloom_app.state.metrics.timeline import SampleTimeline
+from thunderloom_app.state.metrics.plan_in_view import PlanInView
+from thunderloom_app.state.metrics.series import (
+    ALL_REDUCE,
+    COMPUTE,
+    PEER_WAIT,
+    TRANSFER,
+    WAIT,
+    Floats,
+    Series,
+)
 from thunderloom_app.views.controls.button import Button
-from thunderloom_app.views.controls.label import ElidedLabel
+from thunderloom_app.views.controls.label import ElidedLabel, plain_tooltip
 from thunderloom_app.views.controls.layouts import column, row
 from thunderloom_app.views.controls.menu_items import add_item
 from thunderloom_app.views.plots.chart import Chart
@@ -27,8 +36,21 @@ _MAX_BARS = 1000  # over all bands, which keeps a frame to a few milliseconds
 _MAX_COLUMNS = 160
 _SEPARATE_BARS = 28
 
-# One layer of the stack: heights and colours. A tensor-parallel group's Macs are side by side.
-_Band = tuple[Floats, list[QColor]]
+_SAMPLED = (
+    "Every step's time is measured. Where Macs share layers, it is divided between their compute, "
+    "their waiting and the links as in the latest timed step, which comes every few seconds."
+)
+
+
+class _Band(NamedTuple):
+    """One layer of the stack. A tensor stage's Macs are side by side, each with its own height."""
+
+    heights: Floats
+    bars: list[tuple[Floats, QColor]]
+
+    @classmethod
+    def plain(cls, heights: Floats, colour: QColor) -> "_Band":
+        return cls(heights, [(heights, colour)])
 
 
 class LatencyPlot(QWidget):
@@ -52,18 +74,19 @@ class LatencyPlot(QWidget):
 
     def populate_menu(self, menu: QMenu) -> None:
         for node in (None, *self._nodes):
-            text = f"Compute, Transfer and Wait on {node}" if node else "Stacked by Mac"
+            text = f"Compute, Links and Wait on {node}" if node else "Stacked by Mac"
             add_item(menu, text, partial(self._choose, node), checked=node == self._only_node)
 
     def draw(self, series: Series, times_s: tuple[float, float]) -> None:
         self._nodes = series.axes.nodes
         self._only_node = self._only_node if self._only_node in self._nodes else None
-        self._title.set_caption(
-            f"Time on {self._only_node}" if self._only_node else "Token latency"
-        )
         tokens = series.steady_tokens
         groups = _groups(series)
-        columns = min(_MAX_COLUMNS, _MAX_BARS // (2 * sum(map(len, groups)) + 1))
+        is_sampled = any(group[1:] for group in groups)
+        title = f"Time on {self._only_node}" if self._only_node else "Token latency"
+        self._title.set_caption(f"{title}, split by timed steps" if is_sampled else title)
+        self._title.setToolTip(plain_tooltip(_SAMPLED * is_sampled))
+        columns = min(_MAX_COLUMNS, _MAX_BARS // (sum(map(len, groups)) + 2))
         if (widest := max(map(len, groups), default=1)) > 1:  # thin slices would blur
             columns = min(columns, _MAX_COLUMNS // (2 * widest))
         bars = series.tokens.downsampled(times_s[1] - times_s[0], columns).per_token
@@ -84,10 +107,10 @@ class LatencyPlot(QWidget):
         )
 
     def update_legend(
-        self, timeline: SampleTimeline, series: Series, hovered: Series | None
+        self, shown: PlanInView, hovered: Series | None, has_draft_model: bool
     ) -> None:
-        """Show the timings of the token under the crosshair, or the mean of those in view."""
-        tokens = series.steady_tokens if hovered is None else hovered
+        """Show the timings of the token under the crosshair, or the mean of the plan's in view."""
+        tokens = shown.tokens if hovered is None else hovered
         if hovered is not None:
             self.summary.setText(_step_title(hovered))
         elif len(tokens):
@@ -96,59 +119,70 @@ class LatencyPlot(QWidget):
         else:
             self.summary.setText("")
         mean = tokens.averaged().per_token
-        self.legend.present(self._entries(timeline, mean, _groups(series)) if len(mean) else [])
+        self.legend.present(
+            self._entries(mean, _groups(tokens), has_draft_model) if len(mean) else []
+        )
 
     def _choose(self, node: str | None) -> None:
         self._only_node = node
         self.mode_changed.emit()
 
     def _bands(self, bars: Series, groups: Sequence[StageNodes]) -> list[_Band]:
-        bands: list[_Band] = []
+        bands = []
         for group in groups:
-            compute, transfer = bars.stages_ms[:, bars.axes.groups.index(group)].T
-            band_colours = [self._colour_of(node) for node in group]
-            bands += [(transfer, [_pale(band_colours[0])]), (compute, band_colours)]
-        return [*bands, (_rest_ms(bars), [_grey()])]
+            working = bars.stages_ms[:, bars.axes.groups.index(group), COMPUTE]
+            own = np.minimum(bars.timings_ms[:, bars.axes.columns_of(group), COMPUTE].T, working)
+            bands.append(_Band(working, list(zip(own, map(self._colour_of, group), strict=True))))
+        links = _Band.plain(bars.stages_ms[..., TRANSFER].sum(axis=1), _link_colour())
+        return [*bands, links, _Band.plain(_rest_ms(bars), _grey())]
 
     def _node_bands(self, bars: Series, node: str) -> list[_Band]:
-        own = bars.timings_ms[:, self._nodes.index(node)]
-        return [(own[:, part], [colour]) for part, (_, colour) in self._parts(node).items()]
+        parts = _parts(bars.timings_ms[:, self._nodes.index(node)])
+        return list(map(_Band.plain, parts, self._part_colours(node).values()))
 
-    def _parts(self, node: str) -> dict[int, tuple[str, QColor]]:
-        colour = self._colour_of(node)
-        return {
-            COMPUTE: ("Compute", colour),
-            TRANSFER: ("Transfer", _pale(colour)),
-            WAIT: ("Wait", _grey()),
-        }
+    def _part_colours(self, node: str) -> dict[str, QColor]:
+        return {"Compute": self._colour_of(node), "Links": _link_colour(), "Wait": _grey()}
 
     def _entries(
-        self, timeline: SampleTimeline, mean: Series, groups: Sequence[StageNodes]
+        self, mean: Series, groups: Sequence[StageNodes], has_draft_model: bool
     ) -> list[LegendEntry]:
-        timings_ms = dict(zip(mean.axes.nodes, mean.timings_ms[0], strict=True))
-        if self._only_node:
-            own = timings_ms[self._only_node]
+        parts_ms = dict(zip(mean.axes.nodes, np.transpose(_parts(mean.timings_ms[0])), strict=True))
+        if node := self._only_node:
+            named = zip(self._part_colours(node).items(), parts_ms[node], strict=True)
             return [
-                LegendEntry(colour, name, (UNKNOWN if isnan(own[part]) else duration(own[part]),))
-                for part, (name, colour) in self._parts(self._only_node).items()
+                LegendEntry(colour, name, (UNKNOWN if isnan(ms) else duration(ms),))
+                for (name, colour), ms in named
             ]
         entries = [
-            LegendEntry(self._colour_of(node), node, _value_texts(*timings_ms[node]))
+            LegendEntry(self._colour_of(node), node, _value_texts(*parts_ms[node]))
             for node in dict.fromkeys(node for group in groups for node in group)
         ]
-        rest = "Draft model, other" if timeline.has_draft_model else "Links, other"
+        if entries[1:]:
+            links_ms = float(mean.stages_ms[0, :, TRANSFER].sum())
+            entries.append(LegendEntry(_link_colour(), "Links", (duration(links_ms),)))
+        rest = "Draft model, other" if has_draft_model else "Other"
         return [*entries, LegendEntry(_grey(), rest, (duration(_rest_ms(mean)[0]),))]
 
 
+def _parts(timings_ms: Floats) -> list[Floats]:
+    """A Mac's compute, its time on the links, and its wait for others."""
+    return [
+        timings_ms[..., COMPUTE],
+        timings_ms[..., TRANSFER] + timings_ms[..., ALL_REDUCE],
+        timings_ms[..., WAIT] + timings_ms[..., PEER_WAIT],
+    ]
+
+
 def _stack(bars: Series, bands: Sequence[_Band]) -> Iterator[BarSeries]:
+    """The gap above a Mac's bar, within its stage's band, is its wait for the others."""
     drawn_s = (bars.ended_s - bars.started_s) * (0.8 if len(bars) < _SEPARATE_BARS else 1)
     floor = np.zeros(len(bars))
-    for heights, band_colours in bands:
-        top, each_s = floor + np.fmax(heights, 0), drawn_s / len(band_colours)
-        for place, colour in enumerate(band_colours):
+    for band in bands:
+        each_s = drawn_s / len(band.bars)
+        for place, (heights, colour) in enumerate(band.bars):
             left = bars.ended_s - drawn_s + place * each_s
-            yield BarSeries(left, left + each_s, floor, top, colour)
-        floor = top
+            yield BarSeries(left, left + each_s, floor, floor + np.fmax(heights, 0), colour)
+        floor = floor + np.fmax(band.heights, 0)
 
 
 def _groups(series: Series) -> list[StageNodes]:
@@ -170,18 +204,18 @@ def _step_title(step: Series) -> str:
     return join_with_dots("Prefill" if isnan(index) else f"Token {index + 1:,.0f}", duration(each))
 
 
-def _value_texts(compute_ms: float, transfer_ms: float, wait_ms: float) -> tuple[str, ...]:
+def _value_texts(compute_ms: float, links_ms: float, wait_ms: float) -> tuple[str, ...]:
     if isnan(compute_ms):
         return (UNKNOWN,)
-    compute, transfer, wait = map(duration, (compute_ms, transfer_ms, wait_ms))
-    whole = f"compute {compute} · transfer {transfer} · wait {wait}"
+    compute, links, wait = map(duration, (compute_ms, links_ms, wait_ms))
+    whole = f"compute {compute} · links {links} · wait {wait}"
     brief = f"compute {compute} · wait {wait}"
     return whole, whole.replace(" ms ", " "), brief, compute
 
 
-def _pale(colour: QColor) -> QColor:
-    return blend(colours().window, colour, 0.45)
+def _link_colour() -> QColor:
+    return blend(colours().window, colours().text, 0.6)
 
 
 def _grey() -> QColor:
-    return blend(colours().window, colours().text, 0.25)
+    return blend(colours().window, colours().text, 0.2)

@@ -15,7 +15,8 @@ class _Tile(QWidget):
         super().__init__()
         self._figure: LiveFigure | None = None
         self.title, self.value = ElidedLabel(style="small", tone="muted"), ElidedLabel()
-        self.setLayout(column(self.title, self.value, gap=0))
+        self.whose = ElidedLabel(style="small", tone="muted")
+        self.setLayout(column(self.title, self.value, self.whose, gap=0))
 
     def show_figure(self, figure: LiveFigure) -> None:
         if figure == self._figure:
@@ -23,8 +24,11 @@ class _Tile(QWidget):
         self._figure = figure
         self.title.setText(figure.title)
         self.value.setText(figure.value or UNKNOWN)
+        self.whose.setText(figure.whose if figure.value else "")
         self.setToolTip(plain_tooltip(figure.detail))
-        self.setAccessibleName(f"{figure.title}: {figure.value or 'unknown'}")
+        self.setAccessibleName(
+            f"{figure.title}: {figure.value or 'unknown'} {figure.whose}".strip()
+        )
         self.setAccessibleDescription(figure.detail)
 
 

@@ -5,19 +5,21 @@ from functools import partial
 
 import numpy as np
 from PySide6.QtCore import QEvent
-from PySide6.QtGui import QColor, QShowEvent
+from PySide6.QtGui import QColor, QResizeEvent, QShowEvent
 from PySide6.QtWidgets import QStackedWidget, QWidget
 
 from thunderloom.domain.engine_summary import describe_engine_stats
+from thunderloom.domain.plan import describe_plan
+from thunderloom.models.catalogue import model_title
 from thunderloom_app.state.agent import AgentState
 from thunderloom_app.state.formatting import join_with_dots
 from thunderloom_app.state.metrics.figures import live_figures
 from thunderloom_app.state.metrics.live_metrics import LiveMetrics
 from thunderloom_app.state.metrics.marks import PlotMark
 from thunderloom_app.state.metrics.plan_advice import PlanAdviser
+from thunderloom_app.state.metrics.plan_in_view import PlanInView
 from thunderloom_app.state.metrics.series import Series
 from thunderloom_app.state.metrics.timeline import SampleTimeline
-from thunderloom_app.state.metrics.timeline_report import bottleneck
 from thunderloom_app.state.throttle import Throttle
 from thunderloom_app.views.commands import Command, Commands, Submenu
 from thunderloom_app.views.controls.button import Button
@@ -35,7 +37,7 @@ _MAX_SPAN_S = 30.0
 _TEXT_REFRESH_MS = 300  # numbers that change faster cannot be read
 _MAX_ROWS = 1000
 _TRAILING_EVENT_S = 10.0  # an event this soon after the last sample stays in view with it
-_NO_TOKENS = "No tokens in view yet."
+_ROOMY_PX = 250  # a shorter panel has legends of two lines
 _TOOLS = Command.WHOLE_HISTORY, Command.PAUSE_PLOTS, Command.EXPORT_METRICS
 
 
@@ -55,9 +57,10 @@ class PlotsPanel(QWidget):
         self._series: Series | None = None  # not updated while paused
         self._times_s = (0.0, 1.0)
         self._hovered_s: float | None = None
+        self._shown: PlanInView | None = None
         self._text_refresh = Throttle(self, _TEXT_REFRESH_MS, self._refresh_text)
         self.sentence = ElidedLabel()
-        self.load = ElidedLabel(style="small", tone="muted")
+        self.caption = ElidedLabel(style="small", tone="muted")
         self.advice = Button.from_action(
             commands[Command.FOLLOW_ADVICE], "Follow Advice", style="small"
         )
@@ -67,19 +70,22 @@ class PlotsPanel(QWidget):
         self._empty = EmptyState("chart")
 
         tools = (Button.from_action(commands[command]) for command in _TOOLS)
-        sentence = row(6, self.sentence, self.advice, 4, *tools, gap=0, grow=self.sentence)
-        heading = column(sentence, row(6, self.load, gap=0, grow=self.load), self.figures, gap=0)
+        sentence = row(6, self.sentence, self.advice, gap=0, grow=self.sentence)
+        heading = column(
+            sentence, row(6, self.caption, gap=0, grow=self.caption), self.figures, gap=0
+        )
         plots = row(gap=14, margins=(0, 0, 6, 0))
         for plot in (self.latency, self.links):
             plots.addWidget(plot, 1)
             plot.mode_changed.connect(self._draw)
             plot.chart.hovered.connect(self._hover)
             plot.chart.panned.connect(self._pan)
-        self._plots = as_widget(column(heading, plots, gap=0, margins=(10, 6, 10, 8), grow=plots))
+        self._plots = as_widget(column(heading, plots, gap=0, margins=(10, 0, 10, 6), grow=plots))
         self._pages = QStackedWidget()
         self._pages.addWidget(self._empty)
         self._pages.addWidget(self._plots)
         self.setLayout(column(self._pages))
+        self.tools = as_widget(row(*tools, gap=0))
 
         commands.bind(
             {
@@ -103,6 +109,9 @@ class PlotsPanel(QWidget):
     def showEvent(self, _: QShowEvent) -> None:
         self._draw()
 
+    def resizeEvent(self, _: QResizeEvent) -> None:
+        self._draw()
+
     def changeEvent(self, event: QEvent) -> None:
         if event.type() == QEvent.Type.PaletteChange:
             self._draw()
@@ -113,20 +122,16 @@ class PlotsPanel(QWidget):
     def _refresh(self) -> None:
         timeline = self._metrics.timeline
         if timeline is not self._timeline:
-            self._timeline, self._series = timeline, None
+            self._timeline, self._series, self._shown = timeline, None, None
             self._pause.setChecked(False)
             self.sentence.setText("")
         has_samples = timeline is not None and len(timeline.series) > 0
         self._pages.setCurrentWidget(self._plots if has_samples else self._empty)
         self._commands.enable(dict.fromkeys(_TOOLS, has_samples))
-        self.load.setText(
-            join_with_dots(*describe_engine_stats(self._metrics.tallies, with_bubbles=False))
-        )
-        self.load.setVisible(bool(self._metrics.tallies))
         if timeline is None:
-            self._empty.set_message(
-                "Live plots", "Once a model runs, see what each token and link costs."
-            )
+            model = model_title(self._metrics.model) if self._metrics.model else "a model"
+            detail = f"Once {model} runs, see what each token and link costs."
+            self._empty.set_message("Live plots", detail)
         elif not has_samples:
             problems = self._metrics.problems
             detail = str(problems[0]) if problems else "Send a message to see where its time goes."
@@ -135,13 +140,15 @@ class PlotsPanel(QWidget):
             self._series = timeline.series
             self._times_s = _latest_span(timeline.series, self._metrics.events)
             self._draw()
+        else:
+            self._text_refresh.request()
 
     def _show_advice(self) -> None:
-        advice, is_measuring = self._adviser.advice, self._adviser.is_measuring
-        self._commands.enable({Command.FOLLOW_ADVICE: advice is not None and not is_measuring})
+        advice = self._adviser.advice
+        self._commands.enable({Command.FOLLOW_ADVICE: advice is not None})
         self.advice.setVisible(advice is not None)
         if advice:
-            self.advice.set_caption("Measuring…" if is_measuring else advice.action)
+            self.advice.set_caption(advice.action)
             self.advice.setToolTip(plain_tooltip(advice.detail))
         self._draw()
 
@@ -170,7 +177,7 @@ class PlotsPanel(QWidget):
         series = self._series.between(first_s, last_s)
         marks = [*timeline.marks, *self._metrics.events]
         for plot in (self.latency, self.links):
-            plot.legend.reserve(len(series.axes.nodes) + 1)
+            plot.legend.reserve(len(series.axes.nodes) + 2 if self.height() > _ROOMY_PX else 2)
             plot.chart.show_marks(marks)
         self.latency.draw(series, self._times_s)
         self.links.draw(series, self._times_s, self._metrics.capacities)
@@ -182,24 +189,34 @@ class PlotsPanel(QWidget):
     def _refresh_text(self) -> None:
         if (timeline := self._timeline) is None or self._series is None:
             return
-        series = self._series.between(*self._times_s)
-        sentence, advice = bottleneck(timeline, series), self._adviser.advice
-        gain = f" Another plan may be {advice.gain:.0%} faster." if advice and advice.gain else ""
-        fallback = "These tokens ran under an earlier plan." if len(series.tokens) else _NO_TOKENS
-        self.sentence.setText(sentence + gain if sentence else fallback)
-        if len(series):
-            metrics = self._metrics
-            self.figures.show_figures(
-                live_figures(timeline, series, metrics.tallies, metrics.capacities)
+        metrics, advice = self._metrics, self._adviser.advice
+        self._shown = shown = PlanInView.of(timeline, self._series.between(*self._times_s))
+        is_current = shown.plan == timeline.plan
+        sentence = shown.headline(timeline.has_draft_model)
+        self.sentence.setText(f"{sentence} {advice}" if advice and is_current else sentence)
+        tallies = metrics.tallies if is_current else ()
+        state = (
+            describe_engine_stats(tallies, with_bubbles=False)
+            if metrics.is_running
+            else ["stopped"]
+        )
+        self.caption.setText(
+            join_with_dots(
+                model_title(metrics.model or ""),
+                f"layers {describe_plan(shown.plan)}",
+                *(state if is_current else ["an earlier plan"]),
+                "the figures leave out other plans in view" * shown.has_others,
             )
+        )
+        if len(shown.steps):
+            self.figures.show_figures(live_figures(timeline.series, shown, tallies))
         self._refresh_legends()
 
     def _refresh_legends(self) -> None:
-        if self._timeline and self._series is not None:
-            series = self._series.between(*self._times_s)
-            hovered = None if self._hovered_s is None else series.at(self._hovered_s) or None
-            self.latency.update_legend(self._timeline, series, hovered)
-            self.links.update_legend(series, hovered, self._metrics.capacities)
+        if self._timeline and self._series is not None and self._shown:
+            hovered = None if self._hovered_s is None else self._series.at(self._hovered_s) or None
+            self.latency.update_legend(self._shown, hovered, self._timeline.has_draft_model)
+            self.links.update_legend(self._shown, hovered, self._metrics.capacities)
 
     def _ask_export_path(self) -> None:
         export = partial(self._metrics.export, failed=partial(show_problems, self))

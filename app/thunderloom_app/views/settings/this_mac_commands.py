@@ -1,4 +1,4 @@
-"""This Mac's commands: Pause Sharing, memory limit, Start at Login and installing the CLI."""
+"""This Mac's commands: Free This Mac, memory limit, Start at Login and installing the CLI."""
 
 import shlex
 from collections.abc import Callable
@@ -26,7 +26,7 @@ class ThisMacCommands(QObject):
         self._sharing = state.sharing
         self._installation = state.installation
         self._dialog_parent = dialog_parent
-        self.pause = self._switch("Pause Sharing", self._set_paused)
+        self.pause = self._switch("Free This Mac", self._set_paused)
         self.login = self._switch("Start at Login", state.installation.start_at_login)
         commands.bind({Command.INSTALL_COMMAND: self._ask_to_install})
         state.sharing.changed.connect(self._show_sharing)

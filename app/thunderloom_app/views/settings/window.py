@@ -39,7 +39,7 @@ class SettingsWindow(QDialog):
         self._name = Label(style="caption", tone="muted")
         folder = Button("Show", partial(reveal, state.home.path), name="State folder")
         files = SettingRow("Pairings, plans and chats", folder, str(state.home.path))
-        sharing = self._limit, SettingRow("Pause sharing", self.pause, _PAUSING)
+        sharing = self._limit, SettingRow("Free this Mac", self.pause, _PAUSING)
         self.setLayout(
             column(
                 *(self._name, _group(*sharing), 8),

@@ -7,7 +7,9 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QCloseEvent
 from PySide6.QtWidgets import QMainWindow, QStackedWidget, QWidget
 
+from thunderloom.models.references import SEVERAL_MODELS
 from thunderloom_app.state.app_state import AppState
+from thunderloom_app.state.background import Problems
 from thunderloom_app.views.activity.page import ActivityPage
 from thunderloom_app.views.api.page import ApiPage
 from thunderloom_app.views.benchmark.sheet import open_benchmark
@@ -15,6 +17,7 @@ from thunderloom_app.views.chat.panel import ChatPanel
 from thunderloom_app.views.cluster.page import ClusterPage
 from thunderloom_app.views.cluster.tabs import ClusterTabs
 from thunderloom_app.views.commands import Command, Commands
+from thunderloom_app.views.compare.panel import ComparePanel
 from thunderloom_app.views.controls.desktop import bring_forward, reveal
 from thunderloom_app.views.controls.layouts import column
 from thunderloom_app.views.controls.surfaces import Splitter, Surface
@@ -24,12 +27,14 @@ from thunderloom_app.views.models.page import ModelsPage
 from thunderloom_app.views.placement.page import PlacementPage
 from thunderloom_app.views.planner.page import PlannerPage
 from thunderloom_app.views.plots.panel import PlotsPanel
+from thunderloom_app.views.plots.tabs import SpeedTabs
 from thunderloom_app.views.profile.page import ProfilePage
 from thunderloom_app.views.settings.rows import LoginRow
 from thunderloom_app.views.settings.this_mac_commands import ThisMacCommands
 from thunderloom_app.views.settings.window import SettingsWindow
 from thunderloom_app.views.shared_commands import CommandScope, SharedCommands
 from thunderloom_app.views.window.about import open_about
+from thunderloom_app.views.window.board_splitter import BoardSplitter
 from thunderloom_app.views.window.menus import build_menus
 from thunderloom_app.views.window.notices import WindowNotices
 from thunderloom_app.views.window.quit_handler import QuitHandler
@@ -69,6 +74,7 @@ class MainWindow(QMainWindow):
             state.editor,
             deployments,
             state.profiles,
+            state.comparison,
             state.model_store,
             state.sharing,
             agent,
@@ -77,6 +83,8 @@ class MainWindow(QMainWindow):
         )
         self.planner = PlannerPage(state.planner, CommandScope(board_commands))
         self.plots = PlotsPanel(state.metrics, state.adviser, agent, commands)
+        self.compare = ComparePanel(state.comparison, state.plan_draft, commands)
+        self.speed_tabs = SpeedTabs(self.plots, self.compare, commands)
         self.cluster = ClusterPage(agent, state.sharing, commands)
         self.profile = ProfilePage(state.profiles, agent, state.plan_draft, commands)
         self.cluster_tabs = ClusterTabs(self.cluster, self.profile)
@@ -98,6 +106,7 @@ class MainWindow(QMainWindow):
         self.models.show_requested.connect(partial(self.show_screen, Command.SHOW_MODELS))
         self.menu_bar_item.model_chosen.connect(self._show_model)
         self.menu_bar_item.model_chosen.connect(commands[Command.SHOW_WINDOW].trigger)
+        state.plan_draft.spec_failed.connect(self._list_models_in_folder)
         agent.changed.connect(self._enable_start_agent)
         self._enable_start_agent()
         self._last_layout = state.layout.value
@@ -128,8 +137,8 @@ class MainWindow(QMainWindow):
         event.setAccepted(self.quit_handler.close())
 
     def _build_layout(self) -> None:
-        board = Splitter(Qt.Orientation.Vertical, self.placement, self.plots, grow=self.placement)
-        board.setStretchFactor(1, 1)
+        self._board = board = BoardSplitter(self.placement, self.speed_tabs)
+        board.is_automatic = "plots" not in self.state.layout.value.dividers
         others = self.cluster_tabs, self.models, self.planner, self.api, self.activity
         self._screens = _stack(board, *others)
         self._screens.setMinimumWidth(570)
@@ -138,7 +147,7 @@ class MainWindow(QMainWindow):
         self._main_view.setStretchFactor(2, 1)
         self._root_pages = _stack(self._main_view, self.first_run)
         self.setCentralWidget(
-            Surface("window", column(self.notices, self._root_pages, gap=0, grow=self._root_pages))
+            Surface("window", column(self._root_pages, self.notices, gap=0, grow=self._root_pages))
         )
         self.setWindowTitle("Thunderloom")
         dividers = {"plots": (board, 0.39), "chat": (self._main_view, 0.35)}
@@ -155,7 +164,9 @@ class MainWindow(QMainWindow):
                 Command.START_AGENT: self.state.agent.start,
                 Command.WELCOME: self.show_welcome,
                 Command.SETTINGS: partial(bring_forward, self.settings),
-                Command.RESET_LAYOUT: self._layout.reset,
+                Command.RESET_LAYOUT: self._reset_layout,
+                Command.COMPARE: partial(self.show_screen, Command.SHOW_PLACEMENT),
+                Command.FIND_FASTEST: partial(self.show_screen, Command.SHOW_PLACEMENT),
                 Command.SHOW_LOGS: partial(reveal, self.state.home.logs),
                 Command.ABOUT: lambda: open_about(self._visible_window(), self.state.this_mac.node),
                 Command.STOP_AND_QUIT: self.quit_handler.stop_agent_and_quit,
@@ -171,6 +182,11 @@ class MainWindow(QMainWindow):
         fill.toggled.connect(self._show_chat)
         self.commands.bind({Command.RESET_LAYOUT: partial(fill.setChecked, False)})
         self.commands.bind(dict.fromkeys(_REVEAL_CHAT, partial(chat.setChecked, True)))
+
+    def _reset_layout(self) -> None:
+        self._layout.reset()
+        self._board.is_automatic = True
+        self._board.fit()
 
     def _visible_window(self) -> QWidget:
         window = self.settings if self.settings.isActiveWindow() else self
@@ -193,7 +209,8 @@ class MainWindow(QMainWindow):
         self.state.preferences.update(welcomed=True)
         self.show_screen(Command.SHOW_PLACEMENT)
         if model:
-            self.state.run_model(model, spread=True)
+            self.state.run_model(model)
+            self.placement.explain_spreading(model)
             self.commands[Command.SHOW_CHAT].setChecked(True)
             self.chat.composer.setFocus()
 
@@ -210,6 +227,10 @@ class MainWindow(QMainWindow):
         if model != self.state.plan_draft.model:
             self.state.plan_draft.choose(model)
         self.show_screen(Command.SHOW_PLACEMENT)
+
+    def _list_models_in_folder(self, problems: Problems) -> None:
+        if problems[0].field == SEVERAL_MODELS and (folder := self.state.plan_draft.model):
+            self.models.look_up(folder)
 
     def _enable_start_agent(self) -> None:
         self.commands.enable({Command.START_AGENT: self.state.agent.phase == "lost"})

@@ -69,7 +69,7 @@ class QuitHandler(QObject):
             bring_forward(self._window)
             detail = (
                 "It may have to wait until you open Thunderloom again. To move it to your other "
-                "Macs, pause sharing first."
+                "Macs, free this Mac first."
             )
             ask(self._window, "A model is using this Mac", detail, ("Stop Agent and Quit", stop))
         else:
