@@ -20,6 +20,7 @@ from tests.support.cluster import until
 from tests.support.in_process import agents_in
 from thunderloom.api import service
 from thunderloom.deploy import records
+from thunderloom.domain.history import History
 from thunderloom.domain.manifest import Manifest
 from thunderloom.models.hub import token_storage
 from thunderloom.models.local.store import StoreSettings
@@ -98,7 +99,12 @@ def test_every_versioned_format_has_a_sample():
         for path in Path(package.__file__).parent.rglob("*.py")
     )
     declared = sum(len(re.findall(r"^ +version: Literal\[", text, re.M)) for text in sources)
-    assert declared == len(FORMATS) + 2  # a cluster file, inside planner.json, and chat-export.json
+    assert declared == len(FORMATS) + 3  # a cluster file, chat-export.json and history.json
+
+
+def test_the_history_of_models_keeps_every_value():
+    path = SAMPLES / "history.json"
+    assert not lost(json.loads(path.read_bytes()), read_stored(path, History))
 
 
 def test_the_chats_keep_every_value_and_are_found(home):

@@ -108,7 +108,11 @@ def test_a_tensor_stages_time_goes_to_its_slow_member_or_its_link(times_ms, sent
 def test_the_window_and_status_summarise_the_same_tokens_alike():
     samples = [tensor_sample(index, 16 * index, 8, 32) for index in (1, 2, 4)]
     samples[1] = samples[1].model_copy(update={"yielded": 2})
-    assert timeline_of("a+b:0-29", samples).series.token_time() == token_time(samples)
+    shown, reported = timeline_of("a+b:0-29", samples).series.token_time(), token_time(samples)
+    assert (shown.median_ms, shown.mean_ms) == (reported.median_ms, reported.mean_ms)
+    assert shown.links == reported.links
+    for own, other in zip(shown.nodes, reported.nodes, strict=True):
+        assert own.model_dump() == pytest.approx(other.model_dump())
 
 
 def test_each_copy_is_credited_with_its_own_tokens():

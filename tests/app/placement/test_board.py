@@ -79,11 +79,10 @@ def test_a_cards_layers_can_be_dragged_to_another_card(window, board):
     assert plan(window) == "Studio:0-5"
 
 
-def test_a_drop_that_breaks_the_ring_is_offered_the_nearest_plan(window, board):
-    drag_layers(window, range(3), "mini", "share").release()
-    assert plan(window) == HALVES
-    assert "0–5 on Studio + mini" in visible_text(window.placement.notices)
-    press(window.placement.notices, "Use This Plan")
+def test_a_drop_that_breaks_the_ring_gives_the_nearest_plan_as_previewed(window, board):
+    pointer = drag_layers(window, range(3), "mini", "share")
+    assert "0–5 on Studio + mini" in visible_text(board.drag)
+    pointer.release()
     assert plan(window) == "Studio+mini*3:0-5"
 
 
@@ -122,11 +121,10 @@ def test_an_unknown_speed_shows_an_offer_to_measure_instead_of_a_number(window, 
     assert "unknown until these are measured: Studio, mini" in visible_text(sheet(window))
     press(sheet(window), "Done")
     toolbar.measure.click()
-    assert (toolbar.measure.caption, profiles.model) == (
-        "Measuring…",
-        window.state.plan_draft.model,
-    )
-    profiles.cancel()
+    assert profiles.model == window.state.plan_draft.model
+    assert not toolbar.measure.isEnabled()
+    press(window.placement, "Cancel")
+    until(lambda: toolbar.measure.isEnabled())
 
 
 def test_the_goal_of_auto_place_is_explained_and_remembered(window, board, open_window, cluster):
@@ -172,7 +170,7 @@ def test_a_saved_plan_survives_reopening_the_window(window, board, open_window, 
     window.state.close()
     later = open_window(cluster)
     until(lambda: later.state.plan_draft.placement)
-    choose(later, Submenu.REMOVE, "mini")
+    assert plan(later) != HALVES
     choose(later, Submenu.SAVED_PLANS, "Halves")
     assert plan(later) == HALVES
 
@@ -193,9 +191,10 @@ def test_layers_shared_by_mouse_run_with_the_dragged_shares(window, board):
     state.conversation.configure(ChatSettings(sampling=Sampling(temperature=0, max_tokens=5)))
     send_message(window, "Hello")
     until(lambda: state.metrics.timeline and len(state.metrics.timeline.series.tokens) == 5)
-    _, studio, mini, _ = until(lambda: window.plots.latency.bars)
+    studio, mini, _, _ = until(lambda: window.plots.latency.bars)
     assert list(studio.floors) == list(mini.floors), "members work at once, so are not stacked"
 
+    until(lambda: not state.deployments.all[0].is_answering)
     click(window.placement.toolbar.stop)
     until(lambda: not state.deployments.all)
     assert plan(window) == "Studio*2+mini:0-5"

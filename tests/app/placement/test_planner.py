@@ -180,7 +180,7 @@ def test_everything_is_remembered(window, open_planner):
 
 
 def test_a_model_that_cannot_be_read_says_so(open_planner, tmp_path):
-    window = open_planner(model=str(tmp_path))
+    window = open_planner(cluster=PAIR, model=str(tmp_path))
     until(lambda: "config.json" in visible_text(window.planner.placement.empty))
 
 
