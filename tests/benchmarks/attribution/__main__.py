@@ -1,0 +1,199 @@
+"""`make attribution`: whether the figures put a known delay where it is, and `tune` picks well.
+
+Three agents run in network namespaces, with a cable between each pair.
+"""
+
+import argparse
+import os
+import tempfile
+from contextlib import aclosing, contextmanager, nullcontext
+from itertools import combinations
+from math import nan
+from pathlib import Path
+from statistics import median
+from unittest.mock import patch
+
+from tests.support.cluster import STORY, deploy, request_for, stop_all, until
+from tests.support.network import can_make_namespaces, network
+from thunderloom.bench.tune import tune
+from thunderloom.domain.deployment import DeployRequest
+from thunderloom.domain.figures import token_time
+from thunderloom.domain.node import NodeSettings
+from thunderloom.domain.tuning import Tuning
+from thunderloom.protocol.client import Client
+
+MODEL, LAYERS = "smollm2-135m", 30
+FAST_MEGABITS, SLOW_MEGABITS = 10_000, 8
+DELAY_MS = 4  # in each layer
+TOKENS = 48
+LARGER_MODEL = "smollm2-360m"
+PLAIN = Tuning(speculation="off")
+PIPELINE, TENSOR, TENSOR_OF_THREE = "b:0-14,a:15-29", "b+a:0-29", "c+b+a:0-29"
+
+
+class Bench:
+    def __init__(self, hosts):
+        self.hosts = {host.name: host for host in hosts}
+
+    def call(self, work):
+        async def connected():
+            async with Client(self.hosts["a"].home) as client:
+                return await work(client)
+
+        return self.hosts["a"].run(connected())
+
+    def deploy(self, plan, model=MODEL):
+        self.id = self.call(lambda c: deploy(c, model, plan, context_tokens=1024, tuning=PLAIN)).id
+
+    def reply(self, prompt=STORY, tokens=TOKENS):
+        """The samples of one reply."""
+
+        async def ask(client):
+            request, samples = request_for(prompt, min_tokens=tokens, max_tokens=tokens), []
+            await client.complete(self.id, request)
+            async with aclosing(client.samples(self.id)) as batches:
+                async for batch in batches:
+                    samples += batch
+                    own = [each for each in samples if each.request_id == samples[-1].request_id]
+                    if own and own[-1].token_index == tokens - 1:
+                        return own
+            raise RuntimeError("The samples ended early.")
+
+        return self.call(ask)
+
+    def token_time(self):
+        """Without the first half, which may be divided as before a delay began."""
+        return token_time(self.reply()[-TOKENS // 2 :])
+
+    @contextmanager
+    def setting(self, node, name, value):
+        (path := self.hosts[node].home.path / name).write_text(str(value))
+        yield
+        path.unlink()
+
+    @contextmanager
+    def slow_link(self, one, other):
+        ends = (self.hosts[one], f"to-{other}"), (self.hosts[other], f"to-{one}")
+        for host, interface in ends:
+            host.limit_rate(interface, SLOW_MEGABITS, burst="1600")
+        yield
+        for host, interface in ends:
+            host.limit_rate(interface, FAST_MEGABITS, burst="1mb")
+
+
+@contextmanager
+def three_agents():
+    with tempfile.TemporaryDirectory() as folder, network(Path(folder)) as net:
+        hosts = [net.host(name) for name in "abc"]
+        for number, (one, other) in enumerate(combinations(hosts, 2)):
+            net.cable(one, other, f"10.78.{number}", FAST_MEGABITS)
+        for host in hosts:
+            hooks = {
+                "PYTHONPATH": Path(__file__).with_name("hooks"),
+                "ATTRIBUTION_SETTINGS": host.home.path,
+            }
+            with patch.dict(os.environ, {key: str(value) for key, value in hooks.items()}):
+                net.start_agents(host)
+        bench = Bench(hosts)
+
+        async def code_of(host):
+            async with Client(host.home) as client:
+                return (await client.status()).pairing_code
+
+        for number, host in enumerate(hosts[1:]):
+            code = host.run(code_of(host))
+            bench.call(lambda client: client.pair(f"10.78.{number}.2", code))  # noqa: B023
+        bench.call(lambda client: until(client, lambda status: len(status.links) == 6, 60))
+        yield bench
+
+
+def delays(bench):
+    def compute_ms(time):
+        return next(own.compute_ms for own in time.nodes if own.node == "b")
+
+    def link_ms(time):
+        return sum(link.ms for link in time.links if {link.source, link.target} == {"a", "b"})
+
+    def report(what, figure, before, slowed):
+        added, found = slowed.mean_ms - before.mean_ms, figure(slowed) - figure(before)
+        print(f"{what}: {added:.0f} ms added, {found:.0f} ms shown there, {found / added:.0%}")
+
+    for plan in (TENSOR, TENSOR_OF_THREE):
+        bench.deploy(plan)
+        before = bench.token_time()
+        with bench.setting("b", "delay_ms", DELAY_MS):
+            slowed = bench.token_time()
+        report(f"{plan}, b sleeps {DELAY_MS * LAYERS} ms", compute_ms, before, slowed)
+        before = bench.token_time()
+        with bench.slow_link("a", "b"):
+            slowed = bench.token_time()
+        report(f"{plan}, a to b at {SLOW_MEGABITS} Mbit/s", link_ms, before, slowed)
+
+
+def counted_bytes(bench):
+    def sent():
+        return {(a, b): bench.hosts[a].sent_bytes(f"to-{b}") for a, b in ("ab", "ba")}
+
+    for plan in (PIPELINE, TENSOR):
+        bench.deploy(plan)
+        for lines in (1, 36):
+            before = sent()
+            samples = bench.reply(
+                f"{lines}. " + "The keeper climbed the stairs and lit the lamp. " * lines, 32
+            )
+            for ends, size in sent().items():
+                links = (link for sample in samples for link in sample.links)
+                shown = sum(link.bytes for link in links if (link.source, link.target) == ends)
+                counted = size - before[ends]
+                tokens = sum(sample.tokens for sample in samples)
+                what = f"{plan}, {tokens} tokens, {' to '.join(ends)}"
+                print(f"{what}: {shown:,} of {counted:,} bytes, {shown / counted:.1%}")
+
+
+def cost_of_timing(bench):
+    def step_ms(timed):
+        with bench.setting("a", "timed", timed):
+            return token_time(bench.reply(tokens=12)[-10:]).median_ms
+
+    bench.deploy(TENSOR)
+    pairs = [(step_ms("never"), step_ms("always")) for _ in range(7)]
+    plain_ms, extra_ms = median(a for a, _ in pairs), median(b - a for a, b in pairs)
+    print(f"A step takes {plain_ms:.0f} ms, and a timed one {extra_ms:.1f} ms more.")
+
+
+def tuning(bench):
+    """On two of the agents. Afterwards each plan is timed again, twice, in turn."""
+    plans = "a:0-31", "b:0-15,a:16-31", "b+a:0-31"
+
+    async def find_fastest(client):
+        await stop_all(client)
+        await client.configure("c", NodeSettings(role="never"))
+        request = DeployRequest(model=LARGER_MODEL, context_tokens=1024, tuning=PLAIN)
+        return [event async for event in tune(client, request)][-1]
+
+    for title, link in ("Fast", nullcontext()), ("Slow", bench.slow_link("a", "b")):
+        with link:
+            report = bench.call(find_fastest)
+            found = {str(r.measured.plan): r.measured.decode_tokens_per_second for r in report.rows}
+            print(f"{title} link: tune chose {report.winner}")
+            rates = {plan: [] for plan in (*found, *plans)}
+            for plan in 2 * list(rates):
+                bench.deploy(plan, LARGER_MODEL)
+                rates[plan].append(
+                    f"{1000 / token_time(bench.reply(tokens=14)[-12:]).median_ms:.2f}"
+                )
+            for plan, again in rates.items():
+                print(f"  {plan}: {found.get(plan, nan):.2f} tokens/s, then {', '.join(again)}")
+
+
+PARTS = {"delays": delays, "bytes": counted_bytes, "cost": cost_of_timing, "tune": tuning}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", default=",".join(PARTS), help=", ".join(PARTS))
+    chosen = parser.parse_args().only.split(",")
+    if not can_make_namespaces():
+        raise SystemExit("This needs root on Linux, with ip and tc.")
+    with three_agents() as agents:
+        for name in chosen:
+            PARTS[name](agents)
