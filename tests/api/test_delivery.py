@@ -10,7 +10,7 @@ from tests.api.scripted import STARTED, reply_of, token
 from thunderloom.api.delivery import KeepAliveTiming
 from thunderloom.domain.problem import ThunderloomError
 
-LOST = ThunderloomError.of("worker", "node2 was lost.", "Deploy again.")
+LOST = ThunderloomError.of("worker", "node2 was lost.", "Run the model again.")
 ENDINGS = {
     "node2 was lost": [STARTED, token("Hi"), LOST],
     "cancelled": reply_of(token("Hi"), reason="cancelled"),

@@ -13,7 +13,7 @@ def samples(times_s):
 
 def watched(feed, after_s=0):
     async def watch():
-        feed.close(Problem(code="stopped", cause="It was stopped.", fix="Deploy again."))
+        feed.close(Problem(code="stopped", cause="It was stopped.", fix="Run the model again."))
         return [batch async for batch in feed.watch(after_s)]
 
     return asyncio.run(watch())

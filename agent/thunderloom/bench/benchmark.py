@@ -24,7 +24,7 @@ async def benchmark(
     """Yield progress, and the report last. Cancelling this cancels its requests."""
     if (await client.status()).deployment(deployment_id) is None:
         raise ThunderloomError.of(
-            "stopped", "The model was stopped.", "Deploy it again to benchmark it."
+            "stopped", "The model was stopped.", "Run it again to benchmark it."
         )
     deployment = await client.wait_ready(deployment_id)
     prompt_tokens, max_tokens = settings.lengths(deployment.workload.context_tokens)

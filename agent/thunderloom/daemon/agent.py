@@ -12,6 +12,7 @@ from thunderloom.api.service import ApiService
 from thunderloom.cluster.advertiser import Advertiser
 from thunderloom.cluster.links.paths import LinkManager
 from thunderloom.cluster.links.relays import RelayServer
+from thunderloom.cluster.links.watch import LinkWatcher
 from thunderloom.cluster.membership import Membership
 from thunderloom.cluster.peers import Peers
 from thunderloom.daemon.background import keep_running
@@ -146,6 +147,7 @@ class Agent:
                     self._library.run,
                     self._history.run,
                     partial(self._links.measure_new_links, lambda: self.status().is_idle),
+                    LinkWatcher(self.status, self._peers, self.changes).run,
                     self._reconciler.run,
                 )
             ]
@@ -251,6 +253,7 @@ class Agent:
         routes.on_call(peer.SET_SETTINGS, set_settings)
         routes.on_call(peer.FIND_LINK, self._links.find)
         routes.on_call(peer.FIND_PATHS, self._links.paths)
+        routes.on_call(peer.CHECK_PATH, self._links.check)
         routes.on_call(peer.TIME_ALL_REDUCE, self._links.time_all_reduce)
         routes.on_stream(peer.OPEN_PROBE, self._links.prober.receive)
         routes.on_stream(peer.OPEN_ALL_REDUCE_PROBE, self._links.prober.join_all_reduce)

@@ -9,6 +9,7 @@ from thunderloom.deploy.records import Records
 from thunderloom.domain.activity import ActivityEvent
 from thunderloom.domain.deployment import Deployment, DeploymentSpec, DeployRequest
 from thunderloom.domain.model import ModelSpec
+from thunderloom.domain.plan import describe_plan
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.record import DeploymentRecord, next_deployment_id
 from thunderloom.domain.status import Status
@@ -54,7 +55,7 @@ class DeploymentCommands:
         if deployment := started or shown():
             return deployment
         cause = f"{model.name} was stopped at another Mac at the same moment."
-        raise ThunderloomError.of("stopped", cause, "Deploy it again.")
+        raise ThunderloomError.of("stopped", cause, "Run the model again.")
 
     async def _record_for(self, request: DeployRequest, model: ModelSpec) -> DeploymentRecord:
         peers, status, ref = self._context.peers, self._context.status(), model.source.ref
@@ -87,7 +88,7 @@ class DeploymentCommands:
         context = self._context
         if deployment := context.status().deployment(message.deployment):
             self._records.put(self._revised(deployment.model, applied=None, pending=None, nodes={}))
-            cause = f"{deployment.name}, as {deployment.plan}."
+            cause = f"{deployment.name}: {describe_plan(deployment.plan)}."
             context.note(
                 ActivityEvent(
                     time_s=time.time(),

@@ -13,6 +13,7 @@ from thunderloom.deploy.runner import OperationRunner
 from thunderloom.deploy.state import Event, Faulted, Note, Settle, State, Unsuccessful, step
 from thunderloom.domain.activity import ActivityEvent
 from thunderloom.domain.deployment import Deployment, DeploymentSpec, WorkerStatus
+from thunderloom.domain.plan import describe_plan
 from thunderloom.domain.problem import Problem, ThunderloomError
 from thunderloom.protocol.peer import ResolvedSpec
 from thunderloom.protocol.worker import Failed
@@ -70,7 +71,7 @@ class DeploymentController:
     def note(self, note: Note) -> None:
         target, problem = self.state.target, note.problem
         details = problem.model_dump(include={"cause", "fix", "node"}) if problem else {}
-        fields = {"cause": f"{target.name}, as {target.plan}."} | details
+        fields = {"cause": f"{target.name}: {describe_plan(target.plan)}."} | details
         event = ActivityEvent(
             time_s=time.time(), level=note.level, title=note.title, deployment=target.id, **fields
         )

@@ -72,7 +72,6 @@ class RunningReplica:
         self._worker_ref = peer.WorkerRef(
             deployment=resolved.id, epoch=resolved.epoch, coordinator=peers.own_id
         )
-        self._links: dict[tuple[str, str], Link] = {}
         self._ports: dict[str, int | None] = {}
         self._outbox: asyncio.Queue[worker.WorkerCommand] = (
             asyncio.Queue()
@@ -94,7 +93,11 @@ class RunningReplica:
         planned, best = self._planned_transport, self._best_transport(status)
         if planned and best and best.fabric and not planned.fabric:
             return f"RDMA is now ready between {', '.join(self._ring.nodes)}."
-        return better_link(self._links, status)
+        return better_link(self.links, status)
+
+    @property
+    def links(self) -> tuple[Link, ...]:
+        return self.transport.links if self.transport else ()
 
     async def try_reshard(self, wanted: Replica) -> bool:
         """Start moving these workers to `wanted`'s layers. False if that needs new workers."""
@@ -149,7 +152,9 @@ class RunningReplica:
             ) as events:
                 async for event in events:
                     await self._handle_event(node, event)
-            raise ThunderloomError.of("worker", f"{node} ended its worker.", "Deploy again.", node)
+            raise ThunderloomError.of(
+                "worker", f"{node} ended its worker.", "Run the model again.", node
+            )
         except ThunderloomError as error:
             raise _WorkerError(worker.Failed(problem=error.problems[0])) from error
 
@@ -191,8 +196,9 @@ class RunningReplica:
                 self.transport = self.transport.fallen_back(problem.cause)
             self.workers, self._ports = {node: WorkerStatus(node=node) for node in self.workers}, {}
             self._changes.notify()
-        self._links = await find_links(self._peers, self._ring, self._options.remeasure_links)
-        await run_over_tcp(self, self._ring, self._links, self._peers)
+        links = await find_links(self._peers, self._ring, self._options.remeasure_links)
+        self.transport = self.transport.over(links) if self.transport else None
+        await run_over_tcp(self, self._ring, links, self._peers)
 
     async def _send_commands(self) -> None:
         while True:

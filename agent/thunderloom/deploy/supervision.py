@@ -55,11 +55,16 @@ class Supervision:
         offer = revision.offer if revision else self._find_offer(state, state.last_good)
         if offer != state.offer:
             self._on_offer(offer)
-        is_automatic = state.target.improvements == "use" and not state.rollback_problems
+        is_wanted = state.target.improvements == "use" or (offer and self._has_collapsed_link())
+        is_automatic = is_wanted and not state.rollback_problems
         if offer and (is_automatic or (revision and revision.is_automatic)):
             running = revision.resolved if revision else state.last_good
             return running.model_copy(update={"plan": offer.plan})
         return None
+
+    def _has_collapsed_link(self) -> bool:
+        used = (link for replica in self._replica_set.replicas for link in replica.links)
+        return recovery.must_change_link(used, self._context.status())
 
     def _new_revision(self, last_good: ResolvedSpec) -> NewRevision | None:
         """The watcher's finding, unless the deployment has changed over to it since."""

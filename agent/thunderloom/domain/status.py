@@ -12,7 +12,7 @@ from thunderloom.domain.ring import Ring
 class Status(Frozen):
     nodes: tuple[Node, ...] = ()  # in the order that they joined, the same on every Mac
     nearby: tuple[NearbyNode, ...] = ()
-    links: tuple[Link, ...] = ()  # the paths that tensors take: one in each direction
+    links: tuple[Link, ...] = ()  # the best paths, which new workers take: one in each direction
     paths: tuple[Link, ...] = ()  # every measured path, including the links
     deployments: tuple[Deployment, ...] = ()
     warnings: tuple[Problem, ...] = ()
@@ -54,7 +54,16 @@ class Status(Frozen):
         ends = (source, target)
         return next((link for link in self.links if (link.source, link.target) == ends), None)
 
+    def latest(self, path: Link) -> Link | None:
+        """The latest measurement of the same path."""
+        return next((each for each in self.paths if _route(each) == _route(path)), None)
+
     def uses(self, path: Link) -> bool:
+        """Whether tensors take this path: running workers' do, or else new workers' would."""
+        transports = (each for item in self.deployments for each in item.transports)
+        used = [_route(link) for transport in transports for link in transport.links]
+        if any(route[:2] == (path.source, path.target) for route in used):
+            return _route(path) in used
         link = self.link(path.source, path.target)
         return link is not None and link.path_key == path.path_key
 
@@ -63,3 +72,7 @@ class Status(Frozen):
 
     def deployment_of(self, model: str) -> Deployment | None:
         return next((item for item in self.deployments if item.model == model), None)
+
+
+def _route(path: Link) -> tuple[str, str, str | None, str | None]:
+    return path.source, path.target, path.interface, path.target_interface

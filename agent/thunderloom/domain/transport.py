@@ -1,9 +1,11 @@
 """How a replica's workers reach each other: over RDMA, through MLX's JACCL, or over TCP."""
 
 import json
+from collections.abc import Mapping
 from typing import Literal
 
 from thunderloom.domain.base import Frozen
+from thunderloom.domain.node import Link
 from thunderloom.domain.thunderbolt import RdmaDevice
 
 MESH_IN_PARTS_BYTES = 32 * 1024  # beyond this, a mesh does a reduce-scatter and an all-gather
@@ -51,6 +53,14 @@ class Transport(Frozen):
     reason: str
     fabric: JacclConfig | None = None
     fell_back: bool = False  # RDMA looked ready, and then failed
+    links: tuple[Link, ...] = ()  # over TCP: the paths between its workers, as they were then
+
+    def over(self, links: Mapping[tuple[str, str], Link]) -> "Transport":
+        """`links` is keyed by the names of each link's ends."""
+        named = (
+            link.model_copy(update={"source": a, "target": b}) for (a, b), link in links.items()
+        )
+        return self.model_copy(update={"links": tuple(named)})
 
     def fallen_back(self, cause: str) -> "Transport":
         reason = f"RDMA looked ready, but its group did not form. {cause}"

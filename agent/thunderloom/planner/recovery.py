@@ -1,6 +1,6 @@
 """Decides what a deployment does when its plan stops working, or a better one becomes possible."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Iterator
 
 from thunderloom.domain.deployment import DeployRequest, Workload
 from thunderloom.domain.model import ModelSpec
@@ -9,6 +9,7 @@ from thunderloom.domain.plan import Plan
 from thunderloom.domain.problem import Problem, ThunderloomError
 from thunderloom.domain.status import Status
 from thunderloom.planner.decision import choose_plan
+from thunderloom.planner.network.collapse import describe_fall, has_collapsed
 from thunderloom.planner.validation import find_problems
 
 LONGEST_BACKOFF_S = 30.0
@@ -106,16 +107,33 @@ def why_plan_works_again(wanted: Plan, running: Plan) -> str:
     return f"{news}The plan that was applied can run again."
 
 
-def better_link(used: Mapping[tuple[str, str], Link], status: Status) -> str | None:
-    """Describe a much faster link than one in use, if any. `used` is keyed by (source, target)."""
-    for (source, target), old in used.items():
-        new = status.link(source, target)
-        is_other = new and (new.interface, new.address) != (old.interface, old.address)
-        if new and is_other and new.capacity_bytes_per_s > _BETTER_LINK * old.capacity_bytes_per_s:
-            times = new.capacity_bytes_per_s / old.capacity_bytes_per_s
-            kind = LINK_TITLES[new.kind]
-            return f"{source} and {target} now have a link {times:.1f} times as fast ({kind})."
+def better_link(used: Iterable[Link], status: Status) -> str | None:
+    """Describe a much faster path than one of those in use, if there is one."""
+    for old, now, best in _outrun(used, status):
+        if has_collapsed(now, old.capacity_bytes_per_s):
+            return f"{describe_fall(now, old.capacity_bytes_per_s)} Another path is faster."
+        times, kind = best.capacity_bytes_per_s / now.capacity_bytes_per_s, LINK_TITLES[best.kind]
+        return f"{old.source} and {old.target} now have a link {times:.1f} times as fast ({kind})."
     return None
+
+
+def must_change_link(used: Iterable[Link], status: Status) -> bool:
+    """Whether a path in use has collapsed, and another is faster."""
+    pairs = ((old, now) for old, now, _ in _outrun(used, status))
+    return any(has_collapsed(now, old.capacity_bytes_per_s) for old, now in pairs)
+
+
+def _outrun(used: Iterable[Link], status: Status) -> Iterator[tuple[Link, Link, Link]]:
+    """Each path that a much faster one could replace: as it was, as it is, and that one."""
+    for old in used:
+        now, best = status.latest(old) or old, status.link(old.source, old.target)
+        is_other = best and (best.interface, best.address) != (old.interface, old.address)
+        if (
+            best
+            and is_other
+            and best.capacity_bytes_per_s > _BETTER_LINK * now.capacity_bytes_per_s
+        ):
+            yield old, now, best
 
 
 def _no_longer_fits(spec: ModelSpec, plan: Plan, status: Status) -> Problem:

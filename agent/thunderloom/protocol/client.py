@@ -238,7 +238,7 @@ class Client:
         deployment = (await self.wait_for(settled)).deployment(deployment_id)
         if deployment is None:
             cause = "The deployment was stopped while it loaded."
-            raise ThunderloomError.of("stopped", cause, "Deploy it again.")
+            raise ThunderloomError.of("stopped", cause, "Run the model again.")
         if deployment.problems:
             raise ThunderloomError(*deployment.problems)
         return deployment

@@ -73,6 +73,13 @@ class FindLink(Frozen):
     remeasure: bool = False  # even if a measurement is cached
 
 
+class CheckPath(Frozen):
+    """Asks a node whether its path to this address of `target`'s has collapsed."""
+
+    target: str  # a node id
+    address: str
+
+
 class OpenProbe(Frozen):
     """Asks a node to listen for a link probe on one of its addresses."""
 
@@ -192,6 +199,7 @@ SET_SETTINGS = Call[NodeSettings, None]("set-settings", NodeSettings, None)
 FIND_LINK = Call[FindLink, Link]("find-link", FindLink, Link)
 OPEN_PROBE = Stream[OpenProbe, ProbeUpdate]("open-probe", OpenProbe, ProbeUpdate)
 FIND_PATHS = Call[FindLink, tuple[Link, ...]]("find-paths", FindLink, tuple[Link, ...])
+CHECK_PATH = Call[CheckPath, bool]("check-path", CheckPath, bool)  # whether it was found sound
 TIME_ALL_REDUCE = Call[FindLink, None]("time-all-reduce", FindLink, None)
 OPEN_ALL_REDUCE_PROBE = Stream[OpenAllReduceProbe, int](
     "open-all-reduce-probe", OpenAllReduceProbe, int

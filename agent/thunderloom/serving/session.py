@@ -15,7 +15,7 @@ from thunderloom.serving.results import ResultBuilder
 from thunderloom.serving.router import MAX_CRASHES
 
 NOT_DEPLOYED = Problem(
-    code="stopped", cause="The model was stopped.", fix="Deploy it again to continue."
+    code="stopped", cause="The model was stopped.", fix="Run it again to continue."
 )
 
 

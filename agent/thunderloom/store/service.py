@@ -176,7 +176,7 @@ class StoreService:
         copy = await asyncio.to_thread(self._find, source)
         if copy is None:
             cause = f"The files of {source.name} were changed or removed after they were fetched."
-            raise ThunderloomError.of("model", cause, "Deploy again to fetch them.")
+            raise ThunderloomError.of("model", cause, "Run the model again to fetch them.")
         if copy.place == "store":
             self._given_to_workers.add(copy.source)
         await self.share(source)
@@ -203,7 +203,7 @@ class StoreService:
         checkpoint = await asyncio.to_thread(ResolvedModel(own, True, *base).checkpoint)
         if checkpoint.fingerprint != spec.fingerprint:
             cause = f"{spec.source.ref} is a different model from the one that was planned."
-            raise ThunderloomError.of("model", cause, "Deploy it again.")
+            raise ThunderloomError.of("model", cause, "Run the model again.")
         orders = []
         for manifest in manifests:
             source, names = manifest.source, manifest.names

@@ -98,7 +98,7 @@ class TransferManager:
                     raise ThunderloomError(job.problem)
                 if job.id not in self._jobs and not job.is_done:
                     cause = f"The transfer of {job.order.source.name} was cancelled."
-                    raise ThunderloomError.of("stopped", cause, "Deploy it again.")
+                    raise ThunderloomError.of("stopped", cause, "Run the model again.")
             if all(job.is_done for job in jobs):
                 return 1.0
             done_bytes = sum(job.meter.done_bytes for job in jobs)

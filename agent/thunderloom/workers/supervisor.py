@@ -106,7 +106,7 @@ class Supervisor:
         """Prepare for a move. If this raises, the coordinator starts new workers instead."""
         lease = self._lease_of(message)
         if lease is None:
-            raise ThunderloomError.of("stopped", "The worker has ended.", "Deploy again.")
+            raise ThunderloomError.of("stopped", "The worker has ended.", "Run the model again.")
         await asyncio.to_thread(require_unchanged, lease.folders, lease.assignment.node)
         need = lease.footprint(message.replica)
         peak = reshard_peak_bytes(lease.footprint(lease.replica), need)
@@ -146,7 +146,7 @@ class Supervisor:
             is_own = earlier.assignment.coordinator == assignment.coordinator
             if is_own and earlier.assignment.epoch > assignment.epoch:
                 cause = f"{assignment.node} already runs a later plan of this deployment."
-                raise ThunderloomError.of("stopped", cause, "Deploy again.", assignment.node)
+                raise ThunderloomError.of("stopped", cause, "Run the model again.", assignment.node)
             earlier.end()
             await self._changes.until_other(
                 partial(self._leases.get, assignment.deployment), earlier

@@ -16,10 +16,12 @@ from thunderloom.domain.problem import Problem, ThunderloomError
 from thunderloom.domain.rdma import carries_rdma
 from thunderloom.node.changes import ChangeNotifier
 from thunderloom.node.pairing.roster import Roster
+from thunderloom.planner.network.collapse import has_collapsed
 from thunderloom.planner.network.paths import choose_links
-from thunderloom.protocol.peer import FIND_PATHS, TIME_ALL_REDUCE, FindLink, Leg
+from thunderloom.protocol.peer import FIND_PATHS, TIME_ALL_REDUCE, CheckPath, FindLink, Leg
 
 _TRIES_WHILE_BUSY = 200
+_PROBES_OF_A_COLLAPSE = 2
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,28 @@ class LinkManager:
         cause = f"{self._name(own)} cannot open a data link to {self._name(peer_id)}."
         fix = "Allow incoming connections for Thunderloom in that Mac's firewall."
         raise ThunderloomError.of("unreachable", cause, fix, self._name(peer_id))
+
+    async def check(self, request: CheckPath) -> bool:
+        """Probe a path that is in use. Other traffic slows a probe, so only a collapse is kept."""
+        peer_id, paths = request.target, self._paths.get(request.target, ())
+        if not (old := next((path for path in paths if path.address == request.address), None)):
+            return False
+        legs = await legs_of(self._peers, old)
+        rates: list[float] = []
+        with suppress(ProbeBusyError, OSError):
+            async with self.prober.lock:
+                while len(rates) < _PROBES_OF_A_COLLAPSE:
+                    found = await self.prober.measure(legs, [old.kind])
+                    if not has_collapsed(found, old.capacity_bytes_per_s):
+                        return True
+                    rates.append(found.capacity_bytes_per_s)
+                fallen = old.model_copy(update={"capacity_bytes_per_s": max(rates)})
+                self._paths[peer_id] = tuple(
+                    _with_best_earlier_rate(fallen, (old,)) if path == old else path
+                    for path in self._paths[peer_id]
+                )
+            self._changes.notify()
+        return False
 
     async def time_all_reduce(self, request: FindLink) -> None:
         own, peer_id = self._roster.own_id, request.target

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from itertools import combinations
 
-from thunderloom.domain.node import LINK_TITLES, Interface, Link, Node
+from thunderloom.domain.node import Interface, Link, Node
 from thunderloom.domain.problem import Problem
 from thunderloom.domain.status import Status
 from thunderloom.domain.units import format_rate
+from thunderloom.planner.network.collapse import describe_fall, has_collapsed, link_title
 from thunderloom.planner.network.topology import thunderbolt_cables
 
 _WIRED = ("thunderbolt", "ethernet")
@@ -35,6 +36,7 @@ def link_warnings(status: Status) -> Iterator[Problem]:
                 or _below_rated_speed(links[0], source, target)
                 or next(filter(None, map(_degraded, links)), None)
                 or _asymmetric(links[0], links[-1])
+                or _abandoned(status, links[0])
             )
             if finding:
                 yield Problem(code="link", node=source.name, cause=finding[0], fix=finding[1])
@@ -78,7 +80,7 @@ def _idle_interfaces(status: Status, node: Node) -> list[Interface]:
 def _below_rated_speed(link: Link, source: Node, target: Node) -> _Finding | None:
     if link.via:
         return None
-    start = f"{_title(link)} carries {format_rate(link.capacity_bytes_per_s)}"
+    start = f"{link_title(link)} carries {format_rate(link.capacity_bytes_per_s)}"
     rates = _negotiated(source, link.interface), _negotiated(target, link.target_interface)
     negotiated = min(filter(None, rates), default=None)
     if link.kind == "thunderbolt":
@@ -99,24 +101,30 @@ def _degraded(link: Link) -> _Finding | None:
     earlier = link.earlier_bytes_per_s
     if earlier is None or link.capacity_bytes_per_s >= _DEGRADED * earlier:
         return None
-    now = format_rate(link.capacity_bytes_per_s)
-    cause = f"{_title(link)} has fallen from {format_rate(earlier)} to {now}."
-    return cause, "Stop other transfers and measure again. If it stays slow, check the connection."
+    fix = "Stop other transfers and measure again. If it stays slow, check the connection."
+    return describe_fall(link, earlier), fix
+
+
+def _abandoned(status: Status, best: Link) -> _Finding | None:
+    """A path that was better than the best one, until it collapsed."""
+    for path in status.paths:
+        earlier = path.earlier_bytes_per_s or 0
+        is_between = {path.source, path.target} == {best.source, best.target}
+        if is_between and earlier > best.capacity_bytes_per_s and has_collapsed(path, earlier):
+            rate = format_rate(best.capacity_bytes_per_s)
+            cause = f"{describe_fall(path, earlier)} Their best path now carries {rate}."
+            return cause, f"Check the connection at {path.interface}, then measure again."
+    return None
 
 
 def _asymmetric(slower: Link, faster: Link) -> _Finding | None:
     if slower.capacity_bytes_per_s >= _ASYMMETRIC * faster.capacity_bytes_per_s:
         return None
     there, back = (format_rate(link.capacity_bytes_per_s) for link in (slower, faster))
-    cause = f"{_title(slower)} carries {there}, against {back} the other way."
+    cause = f"{link_title(slower)} carries {there}, against {back} the other way."
     return cause, f"Stop other transfers from {slower.source}, check the connection, and measure."
 
 
 def _negotiated(node: Node, interface: str | None) -> float | None:
     rates = (item.negotiated_bytes_per_s for item in node.interfaces if item.name == interface)
     return next(rates, None)
-
-
-def _title(link: Link) -> str:
-    kind = "" if link.kind == "other" else f"{LINK_TITLES[link.kind]} "
-    return f"The {kind}link from {link.source} to {link.target}"
