@@ -7,7 +7,7 @@ CODING_AGENTS := .tools/coding-agents
 BUNDLER := PYTHONPATH=packaging:$(APP_TOOLS) $(BIN)/python -m bundler
 
 .PHONY: run test sweep lint setup app check-app linux-app pins architectures check-install cabling
-.PHONY: coding-agents catalogue conformance real-configs check-upgrade pytest test-setup
+.PHONY: attribution coding-agents catalogue conformance real-configs check-upgrade pytest test-setup
 .PHONY: simulation links transfers soak recovery figures bench accuracy tour smoothness
 
 run: setup
@@ -137,6 +137,10 @@ bench: setup
 # Predicted against measured speed and memory, for docs/dev/benchmarks.md.
 accuracy: setup
 	@$(BIN)/python -m tests.benchmarks.accuracy
+
+# Where the figures put a known delay, and what `tune` picks. It needs root on Linux.
+attribution: setup
+	@$(BIN)/python -m tests.benchmarks.attribution
 
 # Every screen, sheet and state, in light and dark at both scales. It renews docs/images.
 tour: setup

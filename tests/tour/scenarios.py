@@ -12,6 +12,7 @@ from tests.app.driving import (
     click,
     drag_layers,
     menu_item,
+    press,
     send_message,
     sheet,
     until,
@@ -34,6 +35,7 @@ from thunderloom_app.views.commands import Command, Submenu
 MANUAL_IMAGES = {
     "welcome.png": "welcome-found-light.png",
     "window.png": "running-placement-light.png",
+    "compare.png": "compare-light.png",
     "planner.png": "planner-four-light.png",
     "models.png": "models-fit-light.png",
     "menu-bar.png": "menu-bar-light.png",
@@ -104,12 +106,19 @@ def two_macs(folder):
         click(window.first_run.start)
         until(lambda: state.deployments.active)
         yield "loading", window
+        until(lambda: state.plan_draft.search.spread and state.conversation.can_send)
+        yield "first-run", window
+        window.commands[Command.SPREAD].trigger()
+        click(window.placement.toolbar.apply)
+        until(lambda: state.deployments.active.plan.nodes[1:] and state.plan_draft.is_applied)
+        until(lambda: state.deployments.active.state == "ready")
         yield from _chatting(window)
         yield from screens(window, "running")
         window.show_screen(Command.SHOW_PLACEMENT)
         yield from _editing(window)
         yield from _other_tabs(window)
         yield from sheets(window, _SHEETS)
+        yield from _comparing(window)
         yield from menu_bar(window, "menu-bar")
         window.commands[Command.SETTINGS].trigger()
         yield "settings", window.settings
@@ -220,7 +229,7 @@ def _editing(window):
     pointer = drag_layers(window, range(4), placement.plan.nodes[-1], "share")
     yield "dragging", window
     pointer.release()
-    yield "offered", window
+    yield "adjusted", window
     drag_layers(window, range(10, 30), placement.plan.nodes[-1]).release()
     yield "edited", window
     window.commands[Command.REVERT].trigger()
@@ -233,6 +242,21 @@ def _editing(window):
     yield "unknown-model", window
     window.state.plan_draft.choose(running)
     until(lambda: window.state.plan_draft.placement)
+
+
+def _comparing(window):
+    comparison = window.state.comparison
+    window.commands[Command.FIND_FASTEST].trigger()
+    yield "sheet-find-fastest", sheet(window)
+    press(sheet(window), "Start")
+    until(lambda: comparison.progress)
+    yield "finding-fastest", window
+    while comparison.progress:
+        QTest.qWait(100)
+    until(lambda: comparison.rows)
+    yield "compare", window
+    yield from sheets(window, [Command.FORGET_MEASUREMENTS])
+    window.commands[Command.COMPARE].trigger()
 
 
 def _other_tabs(window):

@@ -5,14 +5,18 @@ Three agents run in network namespaces, with a cable between each pair.
 
 import argparse
 import os
+import signal
 import tempfile
 from contextlib import aclosing, contextmanager, nullcontext
+from functools import partial
 from itertools import combinations
 from math import nan
 from pathlib import Path
 from statistics import median
 from unittest.mock import patch
 
+from tests.benchmarks.versus.models import smollm
+from tests.support.checkpoints import TINY_LLAMA, write_checkpoint
 from tests.support.cluster import STORY, deploy, request_for, stop_all, until
 from tests.support.network import can_make_namespaces, network
 from thunderloom.bench.tune import tune
@@ -22,17 +26,20 @@ from thunderloom.domain.node import NodeSettings
 from thunderloom.domain.tuning import Tuning
 from thunderloom.protocol.client import Client
 
-MODEL, LAYERS = "smollm2-135m", 30
-FAST_MEGABITS, SLOW_MEGABITS = 10_000, 8
-DELAY_MS = 4  # in each layer
-TOKENS = 48
+LAYERS = 6
+# As wide as SmolLM2, but with little to compute, so that other work on the machine matters less.
+CONFIG = TINY_LLAMA | {"hidden_size": 576, "num_attention_heads": 6, "num_key_value_heads": 6}
+FAST_MEGABITS, SLOW_MEGABITS = 10_000, 1
+DELAY_MS = 40  # in each layer
+TOKENS, ROUNDS = 16, 3
 LARGER_MODEL = "smollm2-360m"
 PLAIN = Tuning(speculation="off")
-PIPELINE, TENSOR, TENSOR_OF_THREE = "b:0-14,a:15-29", "b+a:0-29", "c+b+a:0-29"
+PIPELINE, TENSOR, TENSOR_OF_THREE = "b:0-2,a:3-5", "b+a:0-5", "c+b+a:0-5"
 
 
 class Bench:
-    def __init__(self, hosts):
+    def __init__(self, hosts, model):
+        self.model = model
         self.hosts = {host.name: host for host in hosts}
 
     def call(self, work):
@@ -42,7 +49,8 @@ class Bench:
 
         return self.hosts["a"].run(connected())
 
-    def deploy(self, plan, model=MODEL):
+    def deploy(self, plan, model=None):
+        model = model or self.model
         self.id = self.call(lambda c: deploy(c, model, plan, context_tokens=1024, tuning=PLAIN)).id
 
     def reply(self, prompt=STORY, tokens=TOKENS):
@@ -72,10 +80,10 @@ class Bench:
         path.unlink()
 
     @contextmanager
-    def slow_link(self, one, other):
+    def slow_link(self, one, other, megabits=SLOW_MEGABITS):
         ends = (self.hosts[one], f"to-{other}"), (self.hosts[other], f"to-{one}")
         for host, interface in ends:
-            host.limit_rate(interface, SLOW_MEGABITS, burst="1600")
+            host.limit_rate(interface, megabits, burst="1600")
         yield
         for host, interface in ends:
             host.limit_rate(interface, FAST_MEGABITS, burst="1mb")
@@ -94,7 +102,9 @@ def three_agents():
             }
             with patch.dict(os.environ, {key: str(value) for key, value in hooks.items()}):
                 net.start_agents(host)
-        bench = Bench(hosts)
+        bench = Bench(
+            hosts, write_checkpoint(Path(folder, "small"), CONFIG, tokenizer_from=smollm())
+        )
 
         async def code_of(host):
             async with Client(host.home) as client:
@@ -114,20 +124,22 @@ def delays(bench):
     def link_ms(time):
         return sum(link.ms for link in time.links if {link.source, link.target} == {"a", "b"})
 
-    def report(what, figure, before, slowed):
-        added, found = slowed.mean_ms - before.mean_ms, figure(slowed) - figure(before)
-        print(f"{what}: {added:.0f} ms added, {found:.0f} ms shown there, {found / added:.0%}")
+    def report(what, figure, delay):
+        rounds = []
+        for _ in range(ROUNDS):
+            before = bench.token_time()
+            with delay():
+                slowed = bench.token_time()
+            added, found = slowed.mean_ms - before.mean_ms, figure(slowed) - figure(before)
+            rounds.append(f"{found:.0f} of {added:.0f} ms, {found / added:.0%}")
+        print(f"{what}: {'; '.join(rounds)}")
 
     for plan in (TENSOR, TENSOR_OF_THREE):
         bench.deploy(plan)
-        before = bench.token_time()
-        with bench.setting("b", "delay_ms", DELAY_MS):
-            slowed = bench.token_time()
-        report(f"{plan}, b sleeps {DELAY_MS * LAYERS} ms", compute_ms, before, slowed)
-        before = bench.token_time()
-        with bench.slow_link("a", "b"):
-            slowed = bench.token_time()
-        report(f"{plan}, a to b at {SLOW_MEGABITS} Mbit/s", link_ms, before, slowed)
+        sleep = partial(bench.setting, "b", "delay_ms", DELAY_MS)
+        report(f"{plan}, b sleeps {DELAY_MS * LAYERS} ms", compute_ms, sleep)
+        throttle = partial(bench.slow_link, "a", "b")
+        report(f"{plan}, a and b at {SLOW_MEGABITS} Mbit/s", link_ms, throttle)
 
 
 def counted_bytes(bench):
@@ -171,7 +183,7 @@ def tuning(bench):
         request = DeployRequest(model=LARGER_MODEL, context_tokens=1024, tuning=PLAIN)
         return [event async for event in tune(client, request)][-1]
 
-    for title, link in ("Fast", nullcontext()), ("Slow", bench.slow_link("a", "b")):
+    for title, link in ("Fast", nullcontext()), ("Slow", bench.slow_link("a", "b", 20)):
         with link:
             report = bench.call(find_fastest)
             found = {str(r.measured.plan): r.measured.decode_tokens_per_second for r in report.rows}
@@ -194,6 +206,7 @@ if __name__ == "__main__":
     chosen = parser.parse_args().only.split(",")
     if not can_make_namespaces():
         raise SystemExit("This needs root on Linux, with ip and tc.")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with three_agents() as agents:
         for name in chosen:
             PARTS[name](agents)
