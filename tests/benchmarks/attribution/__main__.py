@@ -62,7 +62,7 @@ class Bench:
             async with aclosing(client.samples(self.id)) as batches:
                 async for batch in batches:
                     samples += batch
-                    own = [each for each in samples if each.request_id == samples[-1].request_id]
+                    own = [each for each in samples if each.request_id == request.id]
                     if own and own[-1].token_index == tokens - 1:
                         return own
             raise RuntimeError("The samples ended early.")
@@ -148,6 +148,7 @@ def counted_bytes(bench):
 
     for plan in (PIPELINE, TENSOR):
         bench.deploy(plan)
+        bench.reply()  # a link may be probed once, if the machine is busy
         for lines in (1, 36):
             before = sent()
             samples = bench.reply(

@@ -8,6 +8,7 @@ from thunderloom.cli.commands.tuning_flags import read_tuning
 from thunderloom.cli.deployments.ensure_deployed import ensure_deployed
 from thunderloom.domain.deployment import Deployment, Workload
 from thunderloom.domain.model import ModelSource
+from thunderloom.domain.plan import Plan
 from thunderloom.domain.problem import Problem, ThunderloomError
 from thunderloom.domain.status import Status
 from thunderloom.domain.tuning import Tuning
@@ -76,8 +77,13 @@ async def test_only_a_plan_that_was_not_asked_for_is_replaced():
         await deployed_for("a:0-2,b:3-5", schedule="interleaved")
 
 
-async def test_a_goal_deploys_again_only_if_it_changes_something():
-    assert await deployed_for(goal="reply") == []
+async def test_a_goal_deploys_again_only_if_it_changes_something(monkeypatch):
+    (request,) = await deployed_for(goal="reply")
+    assert (request.plan, request.goal) == (None, "reply")
+    alone = RUNNING.model_copy(update={"plan": Plan.parse("b:0-5")})
+    with monkeypatch.context() as patched:
+        patched.setitem(globals(), "RUNNING", alone)
+        assert await deployed_for(goal="reply") == []
     (request,) = await deployed_for(goal="throughput")
     assert (request.plan, request.goal, request.context_tokens) == (None, "throughput", 512)
     (request,) = await deployed_for(goal="context")
