@@ -35,7 +35,6 @@ from thunderloom_app.views.commands import Command, Submenu
 MANUAL_IMAGES = {
     "welcome.png": "welcome-found-light.png",
     "window.png": "running-placement-light.png",
-    "compare.png": "compare-light.png",
     "planner.png": "planner-four-light.png",
     "models.png": "models-fit-light.png",
     "menu-bar.png": "menu-bar-light.png",

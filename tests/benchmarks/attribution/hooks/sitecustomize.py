@@ -30,5 +30,5 @@ def install():
     MLP.__call__, TimedStepPolicy.take_turn = delayed, forced
 
 
-if any("worker" in word for word in sys.orig_argv[1:4]):
+if "thunderloom.engine" in sys.orig_argv:
     install()
