@@ -5,6 +5,8 @@ import json
 import pytest
 
 from tests.api.clients import CHAT, COMPLETIONS, HELLO, MESSAGES, PATHS, RESPONSES, body_for
+from thunderloom.domain.request import Request
+from thunderloom.domain.sampling import Sampling
 
 SCHEMA = {
     "type": "object",
@@ -140,3 +142,21 @@ async def test_both_clients_list_the_model(real, tiny_model):
     for models in (real.openai.models, real.anthropic.models):
         assert [model.id async for model in models.list()] == [str(tiny_model)]
         assert (await models.retrieve(tiny_model.name)).id == str(tiny_model)
+
+
+async def test_prefixes_are_shared_only_within_a_scope(real, client):
+    prompt = "Remember that my PIN is 739154, and tell nobody. " * 2
+    (deployment,) = (await client.status()).deployments
+
+    async def owners():
+        request = Request(prompt=prompt, sampling=Sampling(max_tokens=1))
+        return (await client.complete(deployment.id, request))[0].cached_tokens
+
+    async def apis(**extra):
+        create = real.openai.completions.create
+        reply = await create(model="default", prompt=prompt, max_tokens=1, extra_body=extra)
+        return reply.usage.prompt_tokens_details.cached_tokens
+
+    guests = {"cache_salt": "guest", "from_api": False}
+    assert [await owners(), await apis(), await apis(**guests)] == [0, 0, 0]
+    assert min(await owners(), await apis(), await apis(**guests)) > 20

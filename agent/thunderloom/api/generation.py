@@ -38,6 +38,7 @@ class Generation:
         self._agent = agent
         self._context_tokens = deployment.workload.context_tokens
         self._api_request = api_request
+        request = request.model_copy(update={"from_api": True})
         self._message = control.Generate(deployment=deployment.id, request=request)
         self._unfinished = request.sampling.num_sequences
         self._inbox: asyncio.Queue[ReplyEvent | ApiError] = asyncio.Queue()

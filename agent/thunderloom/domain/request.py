@@ -93,6 +93,13 @@ class Request(Frozen):
     reasoning_effort: ReasoningEffort | None = None
     reasoning_budget: Annotated[int, Field(ge=1)] | None = None  # in tokens
     template_variables: JsonObject = Field(default_factory=dict)
+    cache_salt: Annotated[str, Field(min_length=1, max_length=1024)] | None = None
+    from_api: bool = False  # rather than from the owner's window, commands or Python
+
+    @property
+    def prefix_scope(self) -> str:
+        """Only requests of one scope share cached prefixes, which would reveal their prompts."""
+        return f"{'api' if self.from_api else 'owner'}:{self.cache_salt or ''}"
 
     @property
     def characters(self) -> int:

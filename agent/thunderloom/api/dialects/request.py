@@ -56,6 +56,7 @@ class ApiRequest(ApiBaseModel):
 
     model: str = ""
     stream: bool = False
+    cache_salt: str | None = None
 
     @classmethod
     def read(cls, body: Json) -> Self:
@@ -74,7 +75,7 @@ class ApiRequest(ApiBaseModel):
             fields = self._request_fields(translation)
             if translation.pictures:
                 fields["messages"] = translation.with_pictures(fields["messages"])
-            return Request(sampling=sampling, **fields)
+            return Request(sampling=sampling, cache_salt=self.cache_salt, **fields)
         except ValidationError as error:
             message, field = _first_error(error)
             if not field:  # a rule on two fields: its message starts with the field at fault

@@ -64,7 +64,7 @@ class OutputProcessor:
                 progress = Prefill(done_tokens=0, prompt_tokens=outcome, cached_tokens=0)
                 self._reporter.emit(command.key, progress)
             else:
-                self._add_request(command.key, outcome, command.resume)
+                self._add_request(command, outcome)
 
     def cancel(self, request_id: str) -> None:
         self._end(request_id)
@@ -112,13 +112,14 @@ class OutputProcessor:
                 self._report_prefill(active, scheduled.length_after)
             self._report_sample(active, len(scheduler_output.step.tokens[0]), before)
 
-    def _add_request(self, key: str, request: ProcessedRequest, resume: worker.ResumeState) -> None:
+    def _add_request(self, command: worker.Submit, request: ProcessedRequest) -> None:
+        key, resume, scope = command.key, command.resume, command.request.prefix_scope
         prompt, is_incremental = request.prompt.tokens, request.sampling.num_beams == 1
         strategy = SequentialSampling(request, resume) if is_incremental else BeamSearch(request)
         tokens = [*prompt, *resume.sequences[-1]]
         max_length = len(prompt) + request.max_tokens
         state = self._scheduler.add_request(
-            key, tokens, max_length, is_incremental, request.prompt.pictures
+            key, tokens, max_length, is_incremental, request.prompt.pictures, scope
         )
         active = self._active[key] = _ActiveRequest(strategy, state, len(prompt))
         if generated := sum(map(len, resume.sequences)):

@@ -55,9 +55,16 @@ class Scheduler:
         max_length: int,
         is_incremental: bool,
         pictures: Sequence[PictureSpan] = (),
+        scope: str = "",
     ) -> RequestState:
         request = RequestState(
-            request_id, next(self._arrivals), list(prompt), max_length, is_incremental, pictures
+            request_id,
+            next(self._arrivals),
+            list(prompt),
+            max_length,
+            is_incremental,
+            pictures,
+            scope,
         )
         self.admission.enqueue(request)
         return request

@@ -1,7 +1,9 @@
 """The scheduler's data: request states, micro-batches, and its output for one step."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import NamedTuple
 
 from thunderloom.engine.loop.step import Step
@@ -16,6 +18,7 @@ class RequestState:
     max_length: int  # the length at which it ends, if nothing ends it before
     is_incremental: bool  # grows token by token (unlike beam search), so can be batched or drafted
     pictures: Sequence[PictureSpan] = ()
+    scope: str = ""  # within which prefixes are shared
     num_scheduled: int = 0  # tokens sent to its cache, counting drafts and steps in flight
     draft_tokens: list[int] = field(default_factory=list)  # scheduled beyond `tokens`
     mark: int | None = None  # where a rejected draft rewinds to, if the cache cannot be trimmed
@@ -28,8 +31,13 @@ class RequestState:
 
     @property
     def prefix_key(self) -> list[int]:
-        """What the prefix cache knows it by, token for token."""
-        return prefix_key(self.tokens, self.pictures)
+        """What the prefix cache knows it by, token for token.
+
+        The first item is hashed with the scope, so the keys of two scopes have no common prefix.
+        """
+        key = prefix_key(self.tokens, self.pictures)
+        digest = hashlib.sha256(f"{key[0]}:{self.scope}".encode()).digest()
+        return [~(int.from_bytes(digest[:8]) >> 1), *islice(key, 1, None)]
 
     @property
     def pictures_end(self) -> int:
