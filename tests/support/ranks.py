@@ -46,6 +46,7 @@ def _main():
     function = getattr(importlib.import_module(module), name)
     comm = Communicator(int(sys.argv[1]), addresses)
     comm.authenticate("test")
+    comm.clear_deadline()
     results = [function(comm, case) for case in cases]
     comm.barrier()
     print(json.dumps(results), flush=True)

@@ -1,10 +1,11 @@
-"""`pair`, `unpair`, `role`, `code` and `stop`."""
+"""`pair`, `unpair`, `role`, `trust`, `code` and `stop`."""
 
 from collections.abc import Sequence
 
 from thunderloom.cli.output import out, printable
 from thunderloom.domain.deployment import Deployment
 from thunderloom.domain.node import Node, Role
+from thunderloom.domain.privacy import trustable_networks
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.status import Status
 from thunderloom.launch.connect import connect
@@ -31,6 +32,22 @@ async def set_role(name: str, role: Role) -> None:
         node = named_node(await connection.client.status(), name)
         await connection.client.configure(name, node.settings.model_copy(update={"role": role}))
     out.print(f"The role of {name} is now {role}.")
+
+
+async def trust(typed: str | None) -> None:
+    async with connect(Home.default()) as connection:
+        status = await connection.client.status()
+        networks = {str(each.addresses): each for each in trustable_networks(status.nodes)}
+        listed = f"The Macs share {', '.join(map(str, networks.values())) or 'no network'}."
+        trusted = status.this_mac.settings.trusted_network
+        if typed is None:
+            out.print(listed)
+        elif typed == "off" or typed in networks:
+            await connection.client.trust_network(trusted := networks.get(typed))
+        else:
+            cause = f"{typed} is not a network that joins the Macs. {listed}"
+            raise ThunderloomError.of("input", cause, "Give one's addresses, or `off`.")
+    out.print(f"Tensors cross {trusted} unencrypted." if trusted else "No network is trusted.")
 
 
 async def show_code() -> None:

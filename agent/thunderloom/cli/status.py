@@ -67,7 +67,7 @@ def _node_row(node: Node) -> Sequence[str]:
 
 
 def _show_links(status: Status) -> None:
-    titles = ("Path", "Kind", "Capacity", "Round trip", "All-reduce", "Tensors")
+    titles = ("Path", "Kind", "Capacity", "Round trip", "All-reduce", "Tensors", "Encrypted")
     show_table(titles, (_path_row(path, status) for path in ordered_paths(status)))
     if cabling := recommend_cabling(status):
         topology = recognise_topology(status)
@@ -85,6 +85,7 @@ def _path_row(path: Link, status: Status) -> Sequence[str]:
         f"{path.rtt_ms:.2f} ms",
         _UNKNOWN if path.all_reduce_ms is None else f"{path.all_reduce_ms:.2f} ms",
         ("relayed" if path.via else "yes") if status.uses(path) else "no",
+        "yes" if path.encrypted else "no, private",
     )
 
 

@@ -13,6 +13,7 @@ from thunderloom.cluster.advertiser import Advertiser
 from thunderloom.cluster.links.paths import LinkManager
 from thunderloom.cluster.links.relays import RelayServer
 from thunderloom.cluster.links.watch import LinkWatcher
+from thunderloom.cluster.links.tunnels import TunnelServer
 from thunderloom.cluster.membership import Membership
 from thunderloom.cluster.peers import Peers
 from thunderloom.daemon.background import keep_running
@@ -224,6 +225,9 @@ class Agent:
             warnings=self._library.warnings,
         )
 
+    def _is_workers_port(self, port: int) -> bool:
+        return port in self._supervisor.ports or port in self._links.prober.ports
+
     def _is_serving(self) -> bool:
         coordinated = (item.is_starting for item in self._coordinator.deployments)
         return bool(self._supervisor.reserved_bytes) or any(coordinated)
@@ -258,6 +262,7 @@ class Agent:
         routes.on_stream(peer.OPEN_PROBE, self._links.prober.receive)
         routes.on_stream(peer.OPEN_ALL_REDUCE_PROBE, self._links.prober.join_all_reduce)
         routes.on_stream(peer.OPEN_RELAY, RelayServer(self.roster).serve)
+        TunnelServer(self.identity, self.roster, self._is_workers_port).bind(routes)
         routes.on_stream(model_store.PROVIDE_FILES, self._supervisor.prepare)
         routes.on_stream(peer.HOST_WORKER, self._supervisor.host)
         routes.on_call(peer.RENEW_LEASE, self._supervisor.renew_lease)

@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from thunderloom.domain.deployment import Deployment
 from thunderloom.domain.node import Link, NearbyNode, Node
 from thunderloom.domain.problem import Problem
-from thunderloom.domain.rdma import carries_rdma
 from thunderloom.domain.status import Status
 from thunderloom.planner.network.link_health import link_warnings
-from thunderloom.planner.network.paths import choose_links, distinct_paths
+from thunderloom.planner.network.paths import choose_links, classified, distinct_paths
 from thunderloom.planner.recovery import coordinator_lost, waiting_for_nodes
 from thunderloom.planner.setup.findings import setup_findings
 from thunderloom.protocol.peer import PeerReport
@@ -37,14 +36,14 @@ def build_status(
     states = {key: peer_states.get(key, PeerState(None, None, "Connecting…")) for key in names}
     nodes = tuple(_node(key, names[key], item, key == own_id) for key, item in states.items())
     online = {node.id: node for node in nodes if node.online}
+    deployments = tuple(_deployments(states, own_id, names, witnessed))
     paths = distinct_paths(
-        _resolve_link(link, key, online)
+        _as_used(_resolve_link(link, key, online), deployments)
         for key, item in states.items()
         if item.report and key in online
         for link in item.report.links
         if online.keys() >= {link.target, *link.via}
     )
-    deployments = tuple(_deployments(states, own_id, names, witnessed))
     reports = (item.report for key, item in states.items() if item.report and key in online)
     reported = (warning for report in reports for warning in report.warnings)
     warnings = [*filter(None, own_problems), *_warnings(nodes), *reported]
@@ -60,11 +59,18 @@ def build_status(
 
 
 def _resolve_link(link: Link, source_id: str, nodes: Mapping[str, Node]) -> Link:
-    """Replace a link's node ids with names, and set `rdma`, which depends on both ends."""
+    """Replace a link's node ids with names."""
     source, target = nodes[source_id], nodes[link.target]
     via = tuple(nodes[key].name for key in link.via)
     names = {"source": source.name, "target": target.name, "via": via}
-    return link.model_copy(update={**names, "rdma": carries_rdma(link, source, target)})
+    return classified(link, source, target).model_copy(update=names)
+
+
+def _as_used(path: Link, deployments: Iterable[Deployment]) -> Link:
+    """A private path is encrypted too, if its workers fell back to that."""
+    transports = (each for item in deployments for each in item.transports if each.encrypts_all)
+    used = {(link.source, link.address) for each in transports for link in each.links}
+    return path.model_copy(update={"encrypted": True}) if (path.source, path.address) in used else path
 
 
 def _node(key: str, name: str, state: PeerState, this_mac: bool) -> Node:

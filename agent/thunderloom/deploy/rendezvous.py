@@ -2,15 +2,19 @@
 
 import asyncio
 import secrets
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Protocol
 
-from thunderloom.cluster.links.hops import ring_addresses
+from thunderloom.cluster.links.hops import listening_host, open_hop
 from thunderloom.cluster.peers import Peers
 from thunderloom.domain.node import Link
+from thunderloom.domain.privacy import LOOPBACK
+from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.ring import Ring
-from thunderloom.domain.transport import JacclConfig
 from thunderloom.protocol import peer
+
+Links = Mapping[tuple[str, str], Link]  # by the names of the source and the target
 
 
 class ReplicaWorkers(Protocol):
@@ -25,43 +29,56 @@ class ReplicaWorkers(Protocol):
     async def join(self, node: str, addresses: tuple[str, ...]) -> None: ...
 
 
-async def find_links(peers: Peers, ring: Ring, remeasure: bool) -> dict[tuple[str, str], Link]:
-    """Each rank's incoming link, in rank order, keyed by (source, target) node names."""
-    links = {}
-    for source, target in ring.hops:
-        request = peer.FindLink(target=peers.id_of(target) or "", remeasure=remeasure)
-        links[source, target] = await peers.endpoint_by_name(source).call(peer.FIND_LINK, request)
-        remeasure = (
-            remeasure and len(ring.nodes) > 2
-        )  # with two nodes, one measurement covers both ways
+async def find_links(
+    peers: Peers, hops: Sequence[tuple[str, str]], remeasure: bool, encrypts_all: bool
+) -> Links:
+    links: dict[tuple[str, str], Link] = {}
+    for source, target in hops:
+        is_due = remeasure and (target, source) not in links  # one measurement covers both ways
+        request = peer.FindLink(target=peers.id_of(target) or "", remeasure=is_due)
+        link = await peers.endpoint_by_name(source).call(peer.FIND_LINK, request)
+        links[source, target] = link.model_copy(update={"encrypted": True}) if encrypts_all else link
     return links
 
 
-async def run_over_tcp(
-    members: ReplicaWorkers, ring: Ring, links: dict[tuple[str, str], Link], peers: Peers
-) -> None:
-    incoming = {target: link for (_, target), link in links.items()}
-    secret = secrets.token_hex(32)
-    async with AsyncExitStack() as relays, asyncio.TaskGroup() as group:
-        for node in ring.nodes:
-            address = incoming[node].address if incoming else None
-            group.create_task(members.host(node, address, secret))
-        ports = await members.ports()
-        opening = ring_addresses(peers, list(incoming.values()), [ports[n] or 0 for n in incoming])
-        addresses_by_node = dict(
-            zip(incoming, await relays.enter_async_context(opening), strict=True)
-        )
+async def run_over_tcp(members: ReplicaWorkers, ring: Ring, links: Links, peers: Peers) -> None:
+    hosts = {target: listening_host(link) for (_, target), link in links.items()}
+    async with _connected(members, ring, hosts, links, peers) as (listening, onward):
         # Join in rank order: the last rank connects first, and waits a second if it is too early.
         for node in ring.nodes:
-            await members.join(node, addresses_by_node.get(node, ()))
+            addresses = (onward.get((node, other), listening[other]) for other in hosts)
+            await members.join(node, tuple(addresses))
 
 
-async def run_over_rdma(members: ReplicaWorkers, ring: Ring, fabric: JacclConfig) -> None:
-    first, secret = ring.nodes[0], secrets.token_hex(32)
-    async with asyncio.TaskGroup() as group:
+async def run_over_rdma(members: ReplicaWorkers, ring: Ring, peers: Peers, remeasure: bool) -> None:
+    """JACCL's meeting at rank 0 has no authentication of its own, so it is always tunnelled."""
+    first, *others = ring.nodes
+    hops = [(node, first) for node in others]
+    links = await find_links(peers, hops, remeasure, encrypts_all=True)
+    async with _connected(members, ring, {first: LOOPBACK}, links, peers) as (listening, onward):
         for node in ring.nodes:
-            address = fabric.meeting_hosts[0] if node == first else None
-            group.create_task(members.host(node, address, secret))
-        port = (await members.ports())[first]
+            await members.join(node, (listening[first], *onward.values()))
+
+
+@asynccontextmanager
+async def _connected(
+    members: ReplicaWorkers, ring: Ring, hosts: Mapping[str, str], links: Links, peers: Peers
+) -> AsyncIterator[tuple[dict[str, str], dict[tuple[str, str], str]]]:
+    """Yield the host:port at which each worker listens, and to which each link's source connects.
+
+    It exits only with an exception group, when a worker or a tunnel fails.
+    """
+    secret, errors = secrets.token_hex(32), asyncio.Queue[ThunderloomError]()
+
+    async def raise_first_error() -> None:
+        raise await errors.get()
+
+    async with AsyncExitStack() as hops, asyncio.TaskGroup() as group:
+        group.create_task(raise_first_error())
         for node in ring.nodes:
-            await members.join(node, tuple(f"{host}:{port}" for host in fabric.meeting_hosts))
+            group.create_task(members.host(node, hosts.get(node), secret))
+        ports, onward = await members.ports(), {}
+        for (source, target), link in links.items():
+            hop = open_hop(peers, link, ports[target] or 0, errors.put_nowait)
+            onward[source, target] = await hops.enter_async_context(hop)
+        yield {node: f"{host}:{ports[node]}" for node, host in hosts.items()}, onward

@@ -12,12 +12,14 @@ from thunderloom.domain.deployment import WorkerStatus
 from thunderloom.domain.metrics import EngineStats
 from thunderloom.domain.node import Link
 from thunderloom.domain.plan import Plan, Replica
+from thunderloom.domain.privacy import needs_encryption
 from thunderloom.domain.problem import Problem, ThunderloomError
 from thunderloom.domain.ring import Ring
 from thunderloom.domain.status import Status
 from thunderloom.domain.transport import Transport
 from thunderloom.node.changes import ChangeNotifier
 from thunderloom.planner.cpu_fallback import require_cpu_consent
+from thunderloom.planner.memory_model.chunk_limits import largest_message_bytes
 from thunderloom.planner.network.transport import choose_transports
 from thunderloom.planner.recovery import better_link
 from thunderloom.planner.resharding import can_reshard, can_transfer_kv
@@ -86,7 +88,18 @@ class RunningReplica:
     def matches(self, resolved: peer.ResolvedSpec, status: Status) -> bool:
         """Whether this spec would start the same workers, apart from their layers."""
         is_same = self._launch_settings == self._launch_settings_of(resolved, status)
-        return is_same and not self.fault and not self.restart_benefit(status)
+        return is_same and not (self.fault or self.is_outdated(status) or self.restart_benefit(status))
+
+    def is_outdated(self, status: Status) -> bool:
+        """Whether a link in use has become private or has ceased to be, as when trust changes."""
+        if self.transport is None or self.transport.encrypts_all:
+            return False
+        ends = ((link, status.node(link.source), status.node(link.target)) for link in self.links)
+        return any(
+            link.encrypted != needs_encryption(link, source, target)
+            for link, source, target in ends
+            if source and source.online and target and target.online
+        )
 
     def restart_benefit(self, status: Status) -> str | None:
         """A sentence for the user about the faster transport or link that a restart would use."""
@@ -167,7 +180,11 @@ class RunningReplica:
         devices = (self.workers[member].device for member in self._ring.group_of(node))
         widened = all(device and device.dtype == "float32" for device in devices)
         dtype = "float32" if widened else self.resolved.spec.dtype
-        await self._send_command(node, worker.Join(addresses=addresses, dtype=dtype))
+        offered = {each.device.dtype for each in self.workers.values() if each.device}
+        value_bytes = 4 if "float32" in offered else 2
+        largest = largest_message_bytes(self.resolved.spec, self.resolved.workload, value_bytes)
+        join = worker.Join(addresses=addresses, dtype=dtype, largest_send_bytes=largest)
+        await self._send_command(node, join)
 
     async def _supervise(self) -> None:
         try:
@@ -183,22 +200,32 @@ class RunningReplica:
                 self._changes.notify()
 
     async def _run_workers(self) -> None:
+        """A fallback needs new workers, since MLX forms only one group per process."""
         await self._peers.await_online(self._ring.nodes)
-        if self.transport and self.transport.fabric:
+        while True:
             try:
-                await run_over_rdma(self, self._ring, self.transport.fabric)
-            # Fall back to TCP with new workers, since MLX forms only one group per process.
+                await self._rendezvous()
             except ExceptionGroup as errors:
-                problem = _as_fault(errors).problem
-                failed = self.workers.get(problem.node or "")
-                if not (problem.code == "worker" and failed and failed.phase == "connecting"):
+                fallback = self._fallback_after(_as_fault(errors).problem)
+                if fallback is None:
                     raise
-                self.transport = self.transport.fallen_back(problem.cause)
+                self.transport = fallback
             self.workers, self._ports = {node: WorkerStatus(node=node) for node in self.workers}, {}
             self._changes.notify()
-        links = await find_links(self._peers, self._ring, self._options.remeasure_links)
-        self.transport = self.transport.over(links) if self.transport else None
-        await run_over_tcp(self, self._ring, links, self._peers)
+
+    async def _rendezvous(self) -> None:
+        transport, remeasure = self.transport, self._options.remeasure_links
+        if transport and transport.fabric:
+            return await run_over_rdma(self, self._ring, self._peers, remeasure)
+        encrypts_all = transport is not None and transport.encrypts_all
+        links = await find_links(self._peers, self._ring.hops, remeasure, encrypts_all)
+        self.transport = transport.over(links) if transport else None
+        return await run_over_tcp(self, self._ring, links, self._peers)
+
+    def _fallback_after(self, problem: Problem) -> Transport | None:
+        failed = self.workers.get(problem.node or "")
+        is_transports = problem.code in ("worker", "link") and failed and failed.phase == "connecting"
+        return self.transport.fallback(problem.cause) if self.transport and is_transports else None
 
     async def _send_commands(self) -> None:
         while True:

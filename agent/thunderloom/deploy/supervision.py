@@ -43,8 +43,10 @@ class Supervision:
             return Disturbed((fault.problem,))
         state = self._state()
         running = state.last_good.plan.nodes if state.last_good and not state.prefetch else ()
-        nodes = filter(None, map(self._context.status().node, running))
-        return Disturbed(()) if any(node.settings.paused for node in nodes) else None
+        status = self._context.status()
+        is_freed = any(node.settings.paused for node in filter(None, map(status.node, running)))
+        is_outdated = any(each.is_outdated(status) for each in self._replica_set.replicas)
+        return Disturbed(()) if is_freed or is_outdated else None
 
     def _better_spec(self) -> ResolvedSpec | None:
         """Keep the offer current, and return its spec if it is to be taken without asking."""

@@ -108,6 +108,16 @@ class Interface(Frozen):
         return IPv4Network((self.address, self.prefix), strict=False)
 
 
+class Network(Frozen):
+    """Its kind is part of it, since a café's Wi-Fi may well have the addresses of one's Ethernet."""
+
+    addresses: IPv4Network
+    kind: LinkKind
+
+    def __str__(self) -> str:
+        return f"{self.addresses} ({LINK_TITLES[self.kind]})"
+
+
 class NodeSettings(Frozen):
     device: DevicePin = "auto"
     memory_limit_bytes: Annotated[int, Field(gt=0)] | None = None
@@ -116,6 +126,7 @@ class NodeSettings(Frozen):
     rdma: Literal["auto", "off"] = "auto"
     fast_sync: bool = False  # MLX_METAL_FAST_SYNCH, which can lock the GPU until a restart
     wired_memory: bool = True
+    trusted_network: Network | None = None  # tensors cross it unencrypted
 
 
 class Node(Frozen):
@@ -178,6 +189,7 @@ class Link(Frozen):
     rtt_ms: float
     capacity_bytes_per_s: float
     rdma: bool = False  # both ends are ready to use it for JACCL
+    encrypted: bool = False  # tensors go through TLS, since it is not private
     all_reduce_ms: float | None = None  # for one token's hidden state between the two
     target_interface: str | None = None
     via: tuple[str, ...] = ()  # the Macs that relay it, in order

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from functools import partial
 from typing import Literal
 
 from thunderloom.domain.base import Frozen
@@ -23,8 +24,6 @@ class JacclConfig(Frozen):
 
     ring: bool
     devices: tuple[tuple[tuple[RdmaDevice, ...], ...], ...]  # [source rank][target rank][cable]
-    # The TCP rendezvous: where rank 0 listens, and where each other rank connects.
-    meeting_hosts: tuple[str, ...]
 
     @property
     def kind(self) -> TransportKind:
@@ -52,7 +51,8 @@ class Transport(Frozen):
     kind: TransportKind
     reason: str
     fabric: JacclConfig | None = None
-    fell_back: bool = False  # RDMA looked ready, and then failed
+    fell_back: bool = False  # a faster one failed to form, or failed its test
+    encrypts_all: bool = False  # also the private links
     links: tuple[Link, ...] = ()  # over TCP: the paths between its workers, as they were then
 
     def over(self, links: Mapping[tuple[str, str], Link]) -> "Transport":
@@ -62,9 +62,14 @@ class Transport(Frozen):
         )
         return self.model_copy(update={"links": tuple(named)})
 
-    def fallen_back(self, cause: str) -> "Transport":
-        reason = f"RDMA looked ready, but its group did not form. {cause}"
-        return Transport(leader=self.leader, kind="tcp", reason=reason, fell_back=True)
+    def fallback(self, cause: str) -> "Transport | None":
+        """TCP follows RDMA. TLS follows plain TCP, as it shuts out strangers and notices errors."""
+        tcp = partial(Transport, leader=self.leader, kind="tcp", fell_back=True)
+        if self.fabric:
+            return tcp(reason=f"RDMA looked ready, but it failed. {cause}")
+        if any(not link.encrypted and link.kind != "loopback" for link in self.links):
+            return tcp(reason=f"An unencrypted link failed, so all use TLS. {cause}", encrypts_all=True)
+        return None
 
     def __str__(self) -> str:
         return f"{TRANSPORT_TITLES[self.kind]}. {self.reason}"

@@ -36,14 +36,20 @@ class Communicator:
     """All communication goes through one thread and the CPU stream."""
 
     def __init__(
-        self, rank: int, addresses: Sequence[str], fabric: JacclConfig | None = None
+        self,
+        rank: int,
+        addresses: Sequence[str],
+        fabric: JacclConfig | None = None,
+        largest_send_bytes: int = 1 << 24,
     ) -> None:
+        """A message goes in pieces of `largest_send_bytes`, up to which the ring is proved."""
+        self.largest_send_bytes = largest_send_bytes
         self.rank, self.size = rank, len(addresses)
         self.left, self.right = (rank - 1) % self.size, (rank + 1) % self.size
         self.kind: TransportKind = fabric.kind if fabric else "tcp"
         self._ranks: dict[Side, int] = {"left": self.left, "right": self.right}
         self._sockets: dict[Side, list[int]] = {"left": [], "right": []}
-        signal.alarm(_JOIN_S)  # `init` holds the GIL, so only a signal can end its wait
+        self.renew_deadline()
         if fabric:
             self.mlx_group = _join_fabric(rank, addresses[rank], fabric)
         else:
@@ -60,6 +66,12 @@ class Communicator:
 
         if not hmac.compare_digest(self._pass_round(proof(self.rank)), proof(self.left)):
             raise LinkError("the process at the other end is not part of this deployment")
+
+    def renew_deadline(self) -> None:
+        """`init` holds the GIL, so only a signal can end its wait."""
+        signal.alarm(_JOIN_S)
+
+    def clear_deadline(self) -> None:
         signal.alarm(0)
 
     def barrier(self) -> None:
@@ -67,8 +79,10 @@ class Communicator:
             self._pass_round(b"\0")
 
     def send(self, data: bytes, side: Side = "right") -> None:
-        array, rank = mx.array(np.frombuffer(data, np.uint8)), self._ranks[side]
-        _eval_transfer(mx.distributed.send(array, rank, group=self.mlx_group, stream=mx.cpu))
+        whole, rank = np.frombuffer(data, np.uint8), self._ranks[side]
+        for start in range(0, len(data), self.largest_send_bytes):
+            piece = mx.array(whole[start : start + self.largest_send_bytes])
+            _eval_transfer(mx.distributed.send(piece, rank, group=self.mlx_group, stream=mx.cpu))
 
     def await_data(self, side: Side = "left") -> bool:
         """Sleep on the socket, since MLX's own wait spins a core. RDMA has no socket."""
@@ -76,6 +90,11 @@ class Communicator:
 
     def receive(self, size: int, side: Side = "left") -> bytes:
         """Block until the data is here: Metal's watchdog kills GPU work that waits for a peer."""
+        most = self.largest_send_bytes
+        pieces = (self._receive(min(most, size - start), side) for start in range(0, size, most))
+        return b"".join(pieces)
+
+    def _receive(self, size: int, side: Side) -> bytes:
         array = mx.distributed.recv(
             (size,), mx.uint8, self._ranks[side], group=self.mlx_group, stream=mx.cpu
         )

@@ -27,6 +27,7 @@ from thunderloom.engine.loop.leader import Leader
 from thunderloom.engine.model_runner import ModelRunner
 from thunderloom.engine.move.resharder import Resharder
 from thunderloom.engine.patches.kernels import with_kernel_fallback
+from thunderloom.engine.ring_proof import prove_ring
 from thunderloom.engine.sampling.sampler import model_defaults
 from thunderloom.engine.speculative.draft_model import open_draft_model
 from thunderloom.engine.split.model_shard import ModelShard
@@ -145,8 +146,11 @@ def _await_join(pipe: AgentPipe, device: DeviceChoice) -> Join:
 def _connect(pipe: AgentPipe, ring: Ring, join: Join) -> Communicator:
     assignment = pipe.config.assignment
     pipe.send(Progress(phase="connecting"))
-    comm = Communicator(ring.nodes.index(assignment.node), join.addresses, assignment.fabric)
+    rank, largest = ring.nodes.index(assignment.node), join.largest_send_bytes
+    comm = Communicator(rank, join.addresses, assignment.fabric, largest)
     comm.authenticate(assignment.secret)
+    prove_ring(comm, ring)
+    comm.clear_deadline()
     pipe.send(Progress(phase="loading", fraction=0))  # what fails from here on is not the transport
     return comm
 

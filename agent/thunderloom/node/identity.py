@@ -52,6 +52,13 @@ class Identity:
         context.verify_mode = ssl.CERT_OPTIONAL
         return context
 
+    def server_tls_for(self, peer_certificate: str) -> ssl.SSLContext:
+        """Accepts only a caller with that certificate."""
+        context = self._context(ssl.PROTOCOL_TLS_SERVER)
+        context.verify_mode = ssl.CERT_REQUIRED
+        trust(context, peer_certificate)
+        return context
+
     def client_tls(self, peer_certificate: str) -> ssl.SSLContext:
         """Accepts that one certificate, at any address."""
         context = self._context(ssl.PROTOCOL_TLS_CLIENT)

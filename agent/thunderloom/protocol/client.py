@@ -22,7 +22,7 @@ from thunderloom.domain.inventory import (
 from thunderloom.domain.metrics import StepSample
 from thunderloom.domain.model import ModelSpec
 from thunderloom.domain.model_check import ModelCheck
-from thunderloom.domain.node import Node, NodeSettings
+from thunderloom.domain.node import Network, Node, NodeSettings
 from thunderloom.domain.plan import Plan
 from thunderloom.domain.problem import Problem, ThunderloomError
 from thunderloom.domain.profile import ProfileRequest, ProfileUpdate
@@ -128,6 +128,12 @@ class Client:
         With `force`, do so even if a model does not fit on the other Macs and has to wait.
         """
         await self._agent().call(control.FREE, control.Free(node=node, force=force))
+
+    async def trust_network(self, network: Network | None) -> None:
+        """Send tensors unencrypted on this network and no other, between the Macs now online."""
+        for node in (await self.status()).nodes:
+            if node.online:
+                await self.configure(node.name, node.settings.model_copy(update={"trusted_network": network}))
 
     async def measure_links(self) -> None:
         await self._agent().call(control.MEASURE_LINKS, Empty())

@@ -102,6 +102,14 @@ class OpenAllReduceProbe(OpenProbe):
     neighbour: str  # the host:port at which the other probe is reached
 
 
+class OpenTunnel(Frozen):
+    """For an exit: where it listens, and the worker's port. For an entrance: where it connects."""
+
+    peer: str  # the node at the other end
+    address: str
+    port: _Port
+
+
 class Leg(Frozen):
     """A direct connection between two nodes. A relayed path has several."""
 
@@ -205,6 +213,8 @@ OPEN_ALL_REDUCE_PROBE = Stream[OpenAllReduceProbe, int](
     "open-all-reduce-probe", OpenAllReduceProbe, int
 )
 OPEN_RELAY = Stream[OpenRelay, int]("open-relay", OpenRelay, int)  # lasts as long as the stream
+OPEN_TUNNEL_ENTRANCE = Stream[OpenTunnel, int]("open-tunnel-entrance", OpenTunnel, int)
+OPEN_TUNNEL_EXIT = Stream[OpenTunnel, int]("open-tunnel-exit", OpenTunnel, int)
 COORDINATE = Call[Coordinate, Deployment | None]("coordinate", Coordinate, Deployment | None)
 GENERATE = Stream[Attempt, AttemptEvent]("generate", Attempt, AttemptEvent)
 COUNT_TOKENS = Call[Generate, int]("count-tokens", Generate, int)

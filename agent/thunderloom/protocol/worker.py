@@ -29,7 +29,7 @@ class Assignment(Frozen):
     replica: Replica
     workload: Workload
     device: DevicePin
-    address: str | None  # this node's, on its link from the rank before; None if it runs alone
+    address: str | None  # on which it listens for the rank before; None if it runs alone
     secret: str  # known only to this epoch's workers
     timeout_scale: float = 1.0  # multiplies the time after which slow work counts as a stall
     fabric: JacclConfig | None = None  # for RDMA, where only rank 0 listens and so has an address
@@ -75,6 +75,7 @@ class Join(Frozen):
     type: Literal["join"] = "join"
     addresses: tuple[str, ...]  # host:port by rank; for RDMA, where each finds rank 0
     dtype: str  # one for a whole tensor stage, or its members' routers would disagree
+    largest_send_bytes: int
 
 
 class Wake(Frozen):

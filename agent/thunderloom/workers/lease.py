@@ -14,6 +14,7 @@ from thunderloom.planner.memory_model.footprint import Footprint, footprints
 from thunderloom.protocol.worker import (
     Assignment,
     Failed,
+    Prepared,
     Progress,
     ProgressHeartbeat,
     Ready,
@@ -35,6 +36,7 @@ class Lease:
         self.uses_float32 = False
         self.reserved_bytes = 0
         self.process: WorkerProcess | None = None
+        self.port: int | None = None  # on which the worker waits for its neighbour
         others = tuple(node for node in assignment.replica.nodes if node != assignment.node)
         self.watchdog = Watchdog(assignment.node, others, assignment.timeout_scale)
         self._weight_bytes = 0  # once they are loaded
@@ -103,7 +105,10 @@ class Lease:
                 if isinstance(event, ProgressHeartbeat):
                     self.watchdog.record_progress(event.allowed_s)
                     continue
+                if isinstance(event, Prepared):
+                    self.port = event.port
                 if isinstance(event, Ready):
+                    self.port = None
                     self._weight_bytes = event.weight_bytes
                     self.uses_float32 = event.device.dtype == "float32"
                     self.reserved_bytes = self.footprint(self.replica).total_bytes

@@ -62,6 +62,10 @@ class Supervisor:
     def held_bytes(self) -> int:
         return sum(lease.held_bytes for lease in self._leases.values())
 
+    @property
+    def ports(self) -> set[int]:
+        return {lease.port for lease in self._leases.values() if lease.port}
+
     async def prepare(self, files: ProvideFiles) -> AsyncGenerator[float, None]:
         """Fetch the files for a worker, yielding the progress. Raises if none could be started.
 

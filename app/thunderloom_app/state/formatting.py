@@ -3,7 +3,7 @@
 import re
 
 from thunderloom.domain.deployment import Deployment, WorkerStatus
-from thunderloom.domain.node import DEVICE_TITLES, DeviceChoice
+from thunderloom.domain.node import DEVICE_TITLES, LINK_TITLES, DeviceChoice, Link
 from thunderloom.domain.plan import Stage
 from thunderloom.domain.units import format_duration
 
@@ -21,6 +21,10 @@ def counted(count: int, noun: str) -> str:
 def token_title(token: str) -> str:
     """The token in quotes and with escapes, so that spaces and line breaks are visible."""
     return f"“{''.join(c if c.isprintable() else repr(c)[1:-1] for c in token)}”"
+
+
+def link_title(link: Link) -> str:
+    return LINK_TITLES[link.kind] + ", encrypted" * link.encrypted
 
 
 def layer_span(layers: range) -> str:

@@ -155,15 +155,8 @@ def test_a_spare_cable_is_left_out_so_that_all_pairs_have_as_many():
     assert {len(cell) for row in devices for cell in row} == {0, 1}
 
 
-def test_the_rendezvous_is_an_address_of_rank_0_that_every_rank_reaches():
-    def hosts(group):
-        return choose_transport(nodes(set_up(group))).fabric.meeting_hosts
-
-    assert hosts(mesh(macs(3))) == ("192.168.1.2",) * 3
-    assert all(host.startswith("10.213.") for host in hosts(mesh(macs(2))))
-    listening, *dialled = hosts(mesh(macs(3, lan=None)))
-    assert (listening, len(set(dialled))) == ("0.0.0.0", 2)
-    assert choose_transport(nodes(set_up(ring(macs(4, lan=None))))).kind == "tcp"
+def test_a_ring_of_cables_needs_no_other_network():
+    assert choose_transport(nodes(set_up(ring(macs(4, lan=None))))).kind == "jaccl-ring"
 
 
 def test_only_the_path_over_a_ready_cable_is_marked():

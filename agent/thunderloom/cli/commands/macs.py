@@ -139,6 +139,22 @@ def role(
 
 
 @app.command()
+def trust(
+    network: Annotated[
+        str | None,
+        typer.Argument(help="Such as 10.0.0.0/24, or off. Without it, the choices are listed."),
+    ] = None,
+) -> None:
+    """Send tensors unencrypted on one network, for speed.
+
+    Anyone on that network could then read or change prompts and replies.
+    """
+    from thunderloom.cli import cluster
+
+    asyncio.run(cluster.trust(network))
+
+
+@app.command()
 def free(
     name: _AnyMac = None,
     force: Annotated[

@@ -13,11 +13,10 @@ from thunderloom.cluster.links.probes import LinkProber, ProbeBusyError
 from thunderloom.cluster.peers import Peers
 from thunderloom.domain.node import Link, Node
 from thunderloom.domain.problem import Problem, ThunderloomError
-from thunderloom.domain.rdma import carries_rdma
 from thunderloom.node.changes import ChangeNotifier
 from thunderloom.node.pairing.roster import Roster
 from thunderloom.planner.network.collapse import has_collapsed
-from thunderloom.planner.network.paths import choose_links
+from thunderloom.planner.network.paths import choose_links, classified
 from thunderloom.protocol.peer import FIND_PATHS, TIME_ALL_REDUCE, CheckPath, FindLink, Leg
 
 _TRIES_WHILE_BUSY = 200
@@ -92,7 +91,7 @@ class LinkManager:
         back = await self._peers.endpoint(peer_id).call(
             FIND_PATHS, FindLink(target=own, remeasure=request.remeasure)
         )
-        chosen = choose_links(map(self._with_rdma, (*out, *back)))
+        chosen = choose_links(map(self._classified, (*out, *back)))
         if link := next((link for link in chosen if link.source == own), None):
             return link
         cause = f"{self._name(own)} cannot open a data link to {self._name(peer_id)}."
@@ -124,16 +123,16 @@ class LinkManager:
     async def time_all_reduce(self, request: FindLink) -> None:
         own, peer_id = self._roster.own_id, request.target
         link, back = await links_along(self._peers, (own, peer_id, own))
-        legs = await legs_of(self._peers, link), await legs_of(self._peers, back)
         try:
             async with self.prober.lock:
-                timed = {"all_reduce_ms": await self.prober.time_all_reduce_ms(*legs)}
+                time_ms = await self.prober.time_all_reduce_ms(link, back)
         except OSError as error:
             cause = (
                 f"The all-reduce test between {self._name(own)} and {self._name(peer_id)} failed."
             )
             fix = "Run `thunderloom doctor` on both, and measure again."
             raise ThunderloomError.of("link", cause, fix) from error
+        timed = {"all_reduce_ms": time_ms, "encrypted": link.encrypted}
         self._paths[peer_id] = tuple(
             path.model_copy(update=timed) if path.path_key == link.path_key else path
             for path in self._paths[peer_id]
@@ -179,12 +178,10 @@ class LinkManager:
             self._measured_candidates[peer_id], self._paths[peer_id] = candidates, tuple(found)
         self._changes.notify()
 
-    def _with_rdma(self, path: Link) -> Link:
+    def _classified(self, path: Link) -> Link:
         nodes = {peer_id: report.node for peer_id, report in self._peers.online_reports().items()}
         nodes[self._roster.own_id] = self._own_node()
-        source, target = nodes.get(path.source), nodes.get(path.target)
-        is_ready = source and target and carries_rdma(path, source, target)
-        return path.model_copy(update={"rdma": bool(is_ready)})
+        return classified(path, nodes.get(path.source), nodes.get(path.target))
 
     def _is_current(self, peer_id: str) -> bool:
         return self._measured_candidates.get(peer_id) == self._candidates(peer_id)

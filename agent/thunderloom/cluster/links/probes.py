@@ -3,15 +3,17 @@
 import asyncio
 import secrets
 import socket
-from collections.abc import AsyncGenerator, Callable, Sequence
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
+from contextlib import aclosing, asynccontextmanager
 
-from thunderloom.cluster.links.all_reduce_probe import all_reduce_probe
+from thunderloom.cluster.links.all_reduce_probe import AllReduceProbe, all_reduce_probe
 from thunderloom.cluster.links.byte_counters import carrying_interface, read_byte_counters
+from thunderloom.cluster.links.hops import listening_host, open_hop
 from thunderloom.cluster.links.relays import open_relays
 from thunderloom.cluster.links.tcp_probe import receive_probe, send_probe
 from thunderloom.cluster.peers import Peers
 from thunderloom.domain.node import Interface, Link, LinkKind
+from thunderloom.domain.privacy import LOOPBACK
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.protocol.peer import (
     OPEN_ALL_REDUCE_PROBE,
@@ -39,6 +41,7 @@ class ProbeBusyError(Exception):
 class LinkProber:
     def __init__(self, interfaces: Callable[[], Sequence[Interface]], peers: Peers) -> None:
         self.lock = asyncio.Lock()  # two probes on one Mac would each see half the link
+        self.ports: set[int] = set()  # of the all-reduce probes that are running
         self._interfaces = interfaces
         self._peers = peers
 
@@ -93,20 +96,20 @@ class LinkProber:
             misrouted=name != own.name,
         )
 
-    async def time_all_reduce_ms(self, out: Sequence[Leg], back: Sequence[Leg]) -> float:
+    async def time_all_reduce_ms(self, out: Link, back: Link) -> float:
         """Time an all-reduce between two probe processes, connected as workers would be."""
-        endpoint, secret = self._peers.endpoint, secrets.token_hex(32)
+        peers, secret = self._peers, secrets.token_hex(32)
         async with (
-            all_reduce_probe(back[-1].address) as own,
-            open_relays(endpoint, back, own.port, single=True) as to_here,
+            self._all_reduce_probe(listening_host(back)) as own,
+            open_hop(peers, back, own.port) as to_here,
         ):
-            request = OpenAllReduceProbe(address=out[-1].address, neighbour=to_here, secret=secret)
-            async with aclosing(
-                endpoint(out[-1].target).stream(OPEN_ALL_REDUCE_PROBE, request)
-            ) as ports:
+            there = listening_host(out)
+            request = OpenAllReduceProbe(address=there, neighbour=to_here, secret=secret)
+            stream = peers.endpoint(out.target).stream(OPEN_ALL_REDUCE_PROBE, request)
+            async with aclosing(stream) as ports:
                 if not (port := await anext(ports, None)):
                     raise OSError("the other probe did not start")
-                async with open_relays(endpoint, out, port, single=True) as to_there:
+                async with open_hop(peers, out, port) as to_there:
                     addresses = to_there, own.address
                     return await own.run(
                         AllReduceProbeConfig(rank=1, addresses=addresses, secret=secret)
@@ -115,7 +118,7 @@ class LinkProber:
     async def join_all_reduce(self, request: OpenAllReduceProbe) -> AsyncGenerator[int, None]:
         """The other end of `time_all_reduce_ms`. It yields the port of its probe."""
         try:
-            async with all_reduce_probe(self._require_interface(request.address).address) as own:
+            async with self._all_reduce_probe(request.address) as own:
                 yield own.port
                 addresses = own.address, request.neighbour
                 await own.run(
@@ -123,6 +126,17 @@ class LinkProber:
                 )
         except OSError as error:
             raise _failure(error) from error
+
+    @asynccontextmanager
+    async def _all_reduce_probe(self, host: str) -> AsyncIterator[AllReduceProbe]:
+        if host != LOOPBACK:
+            self._require_interface(host)
+        async with all_reduce_probe(host) as probe:
+            self.ports.add(probe.port)
+            try:
+                yield probe
+            finally:
+                self.ports.discard(probe.port)
 
     def _interface_at(self, address: str) -> Interface | None:
         return next((item for item in self._interfaces() if item.address == address), None)

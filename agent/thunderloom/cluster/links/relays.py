@@ -2,13 +2,13 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
-from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from itertools import pairwise
 
 from thunderloom.cluster.links.port_forward import PortForward, forward_port
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.node.pairing.roster import Roster
-from thunderloom.protocol.peer import OPEN_RELAY, Leg, OpenRelay
+from thunderloom.protocol.peer import OPEN_RELAY, Leg, OpenRelay, RosterEntry
 from thunderloom.protocol.route import Endpoint
 
 MAX_RELAYS = 128
@@ -38,13 +38,13 @@ class RelayServer:
         peers, inward, onward = self._roster.peers, wanted.inward, wanted.onward
         if inward.source not in peers or onward.target not in peers:
             raise self._refusal("it is not paired with both ends")
-        if inward.address not in _hosts(self._roster.own.addresses):
+        if inward.address not in hosts_of(self._roster.own):
             raise self._refusal(f"{inward.address} is not one of its addresses")
-        if onward.address not in _hosts(peers[onward.target].addresses):
+        if onward.address not in hosts_of(peers[onward.target]):
             raise self._refusal(f"{onward.address} is not an address of the Mac to be reached")
         if self._count >= MAX_RELAYS:
             raise self._refusal(f"it holds {MAX_RELAYS} relays already")
-        callers = _hosts(peers[inward.source].addresses)
+        callers = hosts_of(peers[inward.source])
         return PortForward(inward.address, callers, (onward.address, wanted.port), wanted.single)
 
     def _refusal(self, reason: str) -> ThunderloomError:
@@ -62,15 +62,21 @@ async def open_relays(
         for inward, onward in reversed(list(pairwise(legs))):
             wanted = OpenRelay(inward=inward, onward=onward, port=port, single=single)
             stream = endpoint(inward.target).stream(OPEN_RELAY, wanted)
-            port = await stack.enter_async_context(_leased(stream))
+            port = await stack.enter_async_context(leased_port(stream))
         yield f"{legs[0].address}:{port}"
 
 
 @asynccontextmanager
-async def _leased(ports: AsyncGenerator[int, None]) -> AsyncIterator[int]:
+async def leased_port(
+    ports: AsyncGenerator[int, None], on_error: Callable[[ThunderloomError], None] = lambda _: None
+) -> AsyncIterator[int]:
+    """Hold a stream open, and yield the port that it gives. On an error, its connections close."""
+
     async def read_keep_alives() -> None:
-        with suppress(ThunderloomError):  # the relay's users see their connections close
+        try:
             await anext(ports, None)
+        except ThunderloomError as error:
+            on_error(error)
 
     async with aclosing(ports):
         port = await anext(ports, None)
@@ -84,5 +90,5 @@ async def _leased(ports: AsyncGenerator[int, None]) -> AsyncIterator[int]:
             await asyncio.wait([reading])
 
 
-def _hosts(addresses: Sequence[str]) -> set[str]:
-    return {address.rpartition(":")[0] for address in addresses}
+def hosts_of(entry: RosterEntry) -> set[str]:
+    return {address.rpartition(":")[0] for address in entry.addresses}

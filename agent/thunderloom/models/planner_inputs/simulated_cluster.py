@@ -86,6 +86,7 @@ def _link(path: Sequence[str], preset: LinkPreset) -> Link:
         rtt_ms=preset.rtt_ms * (len(via) + 1),
         capacity_bytes_per_s=preset.gigabits_per_s * 1e9 / 8,
         rdma=preset.rdma and not via,
+        encrypted=bool(via) or preset.kind in ("ethernet", "wifi"),
         via=tuple(via),
     )
 

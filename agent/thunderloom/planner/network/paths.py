@@ -3,7 +3,9 @@
 from collections import defaultdict, deque
 from collections.abc import Collection, Hashable, Iterable, Mapping
 
-from thunderloom.domain.node import Link
+from thunderloom.domain.node import Link, Node
+from thunderloom.domain.privacy import needs_encryption
+from thunderloom.domain.rdma import carries_rdma
 from thunderloom.domain.status import Status
 
 HIDDEN_STATE_BYTES = 16 << 10  # of one token, in a large model
@@ -11,8 +13,33 @@ HIDDEN_STATE_BYTES = 16 << 10  # of one token, in a large model
 # A compromise between decode, which pays the latency for every token, and batched prefill.
 _TOKENS_PER_MESSAGE = 16
 
+# What a tunnel adds to each crossing, and the most that it carries. `make links` measures both.
+TUNNEL_MS = 0.25
+TUNNEL_BYTES_PER_S = 400e6
+
+
+def classified(path: Link, source: Node | None, target: Node | None) -> Link:
+    """The path with the properties that depend on the Macs at both ends."""
+    rdma = bool(source and target and carries_rdma(path, source, target))
+    encrypted = needs_encryption(path, source, target)
+    all_reduce_ms = path.all_reduce_ms if encrypted == path.encrypted else None  # as it was timed
+    return path.model_copy(
+        update={"rdma": rdma, "encrypted": encrypted, "all_reduce_ms": all_reduce_ms}
+    )
+
+
+def as_workers_see_it(path: Link) -> Link:
+    """A path's round trip and rate are measured without its tunnel."""
+    if not path.encrypted:
+        return path
+    capacity = min(path.capacity_bytes_per_s, TUNNEL_BYTES_PER_S)
+    return path.model_copy(
+        update={"rtt_ms": path.rtt_ms + 2 * TUNNEL_MS, "capacity_bytes_per_s": capacity}
+    )
+
 
 def cost_ms(path: Link) -> float:
+    path = as_workers_see_it(path)
     carried_bytes = _TOKENS_PER_MESSAGE * HIDDEN_STATE_BYTES
     return path.rtt_ms / 2 + 1000 * carried_bytes / path.capacity_bytes_per_s
 

@@ -1,7 +1,6 @@
 """Chooses a replica's transport: RDMA if every link is ready, and otherwise TCP with the reason."""
 
 from collections.abc import Sequence
-from ipaddress import IPv4Address, IPv4Interface
 from itertools import combinations
 
 from thunderloom.domain.cables import cables_between
@@ -14,8 +13,6 @@ from thunderloom.domain.transport import JacclConfig, Transport, TransportKind
 
 MESH_MOST_RANKS = 8
 RING_MOST_CABLES = 4  # between two neighbours
-
-_EVERY_ADDRESS = "0.0.0.0"
 
 _Pairs = list[tuple[int, int]]  # of ranks
 
@@ -36,14 +33,10 @@ def choose_transport(ranks: Sequence[Node]) -> Transport:
     everyone = list(combinations(range(size), 2))
     if reason := _unready_mac(ranks) or _unready_pair(ranks, neighbours):
         return over("tcp", reason)
-    hosts = _rendezvous_hosts(ranks)
-    if hosts is None:
-        reason = f"RDMA starts over a network that joins {ranks[0].name} to each other Mac"
-        return over("tcp", f"{reason}, and there is none.")
     too_many = f"A mesh holds at most {MESH_MOST_RANKS} Macs." if size > MESH_MOST_RANKS else None
     if reason := too_many or _unready_pair(ranks, everyone):
-        return over("jaccl-ring", reason, _fabric(ranks, neighbours, hosts, ring=True))
-    fabric = _fabric(ranks, everyone, hosts, ring=False)
+        return over("jaccl-ring", reason, _fabric(ranks, neighbours, ring=True))
+    fabric = _fabric(ranks, everyone, ring=False)
     return over("jaccl-mesh", "Each Mac has a ready cable to each other one.", fabric)
 
 
@@ -64,7 +57,7 @@ def _unready_pair(ranks: Sequence[Node], pairs: _Pairs) -> str | None:
 
 
 def _fabric(
-    ranks: Sequence[Node], pairs: _Pairs, hosts: tuple[str, ...], *, ring: bool
+    ranks: Sequence[Node], pairs: _Pairs, *, ring: bool
 ) -> JacclConfig:
     """Every pair must list as many cables as any other, and in the same order at both ends."""
     cables = {(a, b): ready_cables(ranks[a], ranks[b]) for a, b in pairs}
@@ -73,25 +66,6 @@ def _fabric(
     for (a, b), between in cables.items():
         devices[a][b] = tuple(str(cable.near.port.rdma_device) for cable in between[:count])
         devices[b][a] = tuple(str(cable.far.port.rdma_device) for cable in between[:count])
-    return JacclConfig(ring=ring, devices=tuple(map(tuple, devices)), meeting_hosts=hosts)
+    return JacclConfig(ring=ring, devices=tuple(map(tuple, devices)))
 
 
-def _rendezvous_hosts(ranks: Sequence[Node]) -> tuple[str, ...] | None:
-    """Each rank's rendezvous address: one that all can reach, or else one for each cable."""
-    first, *others = ranks
-    reachable = [_reachable(first, node) for node in others]
-    if not all(reachable):
-        return None
-    shared = next((host for host in reachable[0] if all(host in each for each in reachable)), None)
-    if shared:
-        return (shared,) * len(ranks)
-    return _EVERY_ADDRESS, *(hosts[0] for hosts in reachable)
-
-
-def _reachable(target: Node, source: Node) -> list[str]:
-    """The target's addresses on the source's networks: Thunderbolt first, link-local last."""
-    networks = [IPv4Interface((item.address, item.prefix)).network for item in source.interfaces]
-    ordered = sorted(target.interfaces, key=lambda item: item.kind != "thunderbolt")
-    addresses = [IPv4Address(item.address) for item in ordered]
-    near = [host for host in addresses if any(host in network for network in networks)]
-    return [str(host) for host in [host for host in near if not host.is_link_local] or near]

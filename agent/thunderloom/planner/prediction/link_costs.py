@@ -9,7 +9,7 @@ from thunderloom.domain.node import Link
 from thunderloom.domain.status import Status
 from thunderloom.domain.transport import MESH_IN_PARTS_BYTES
 from thunderloom.domain.tuning import Compression
-from thunderloom.planner.network.paths import HIDDEN_STATE_BYTES
+from thunderloom.planner.network.paths import HIDDEN_STATE_BYTES, as_workers_see_it
 from thunderloom.planner.prediction.node_rates import computes_on_cpu
 
 GPU_SYNC_MS = 0.18  # from the GPU to the CPU, which does all communication, and back
@@ -32,7 +32,7 @@ class LinkCosts:
     ) -> None:
         self._hidden_size = spec.hidden_size
         self._compression = compression
-        self._links = {(link.source, link.target): link for link in status.links}
+        self._links = {(link.source, link.target): as_workers_see_it(link) for link in status.links}
         self._on_cpu = {node.name for node in status.nodes if computes_on_cpu(node)}
         self._fast = {
             node.name for node in status.nodes if assume_fast_sync or node.settings.fast_sync

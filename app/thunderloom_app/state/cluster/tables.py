@@ -1,7 +1,7 @@
 """The text of the Cluster screen: the rows of its tables, and a Mac's details."""
 
 from thunderloom.domain.figures import pair_of
-from thunderloom.domain.node import LINK_TITLES, Link, Node, Role
+from thunderloom.domain.node import Link, Node, Role
 from thunderloom.domain.status import Status
 from thunderloom.domain.units import format_bytes, format_rate
 from thunderloom.models.catalogue import model_title
@@ -12,6 +12,7 @@ from thunderloom_app.state.formatting import (
     duration,
     join_with_dots,
     layer_span,
+    link_title,
 )
 
 NODE_HEADINGS = ("Mac", "Chip", "Device", "Usable", "Pressure", "GPU", "Disk free", "Layers")
@@ -49,7 +50,7 @@ def node_cells(node: Node, status: Status) -> tuple[str, ...]:
 def link_cells(link: Link, status: Status) -> tuple[str, ...]:
     return (
         f"{link.source} → {link.target}",
-        LINK_TITLES[link.kind],
+        link_title(link),
         link.interface or UNKNOWN,
         format_rate(link.capacity_bytes_per_s),
         duration(link.rtt_ms),

@@ -4,13 +4,13 @@ from dataclasses import dataclass, replace
 
 from thunderloom.domain.deployment import Deployment, WorkerStatus
 from thunderloom.domain.model import ModelSpec
-from thunderloom.domain.node import LINK_TITLES, Node, Role
+from thunderloom.domain.node import Node, Role
 from thunderloom.domain.plan import Plan, Stage
 from thunderloom.domain.ring import Ring
 from thunderloom.domain.status import Status
 from thunderloom.domain.units import format_bytes, format_rate
 from thunderloom.planner.memory_model.footprint import Footprint
-from thunderloom_app.state.formatting import device_title, join_with_dots, layer_span, layers_title
+from thunderloom_app.state.formatting import device_title, join_with_dots, layer_span, layers_title, link_title
 from thunderloom_app.state.placement.pins import Pins
 
 _ROLE_NOTES: dict[Role, str] = {
@@ -173,6 +173,6 @@ def _next_hop(node: str, status: Status, plan: Plan) -> str | None:
         return None
     if link := status.link(node, target):
         return join_with_dots(
-            f"To {target}", LINK_TITLES[link.kind], format_rate(link.capacity_bytes_per_s)
+            f"To {target}", link_title(link), format_rate(link.capacity_bytes_per_s)
         )
     return join_with_dots(f"To {target}", "not measured yet")

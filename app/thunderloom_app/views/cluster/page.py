@@ -1,5 +1,7 @@
 """The Cluster screen."""
 
+from functools import partial
+
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QStackedWidget
 
@@ -20,7 +22,8 @@ from thunderloom_app.views.cluster.node_details import NodeDetails
 from thunderloom_app.views.cluster.pairing import open_pairing
 from thunderloom_app.views.cluster.setup_sheet import SetupSheet
 from thunderloom_app.views.cluster.table import CardTable
-from thunderloom_app.views.commands import Command, Commands
+from thunderloom_app.views.cluster.trusted_network import populate_trusted_network
+from thunderloom_app.views.commands import Command, Commands, Submenu
 from thunderloom_app.views.controls.button import Button
 from thunderloom_app.views.controls.dialogs import show_problems
 from thunderloom_app.views.controls.empty_state import EmptyState
@@ -49,12 +52,14 @@ class ClusterPage(QStackedWidget):
         self._measure = Button.from_action(
             commands[Command.MEASURE_LINKS], "Measure Again", style="small"
         )
+        trust_menu = partial(populate_trusted_network, self, agent)
+        self.trust = Button("Trusted Network", style="small").with_menu(trust_menu)
         self._set_up = Button.from_action(commands[Command.SET_UP], "Set Up…")
         self._empty = EmptyState("cluster")
 
         add = Button.from_action(commands[Command.ADD_MAC], "Add a Mac…")
         heading = row(Label("Cluster", "heading"), STRETCH, self._set_up, add)
-        links_heading = row(self._links_title, STRETCH, self._measure, margins=(0, 6, 0, 0))
+        links_heading = row(self._links_title, STRETCH, self.trust, self._measure, margins=(0, 6, 0, 0))
         macs = heading, self._warnings, self.cabling, self.macs, self.details
         links = links_heading, self.links, self._no_links
         content = as_widget(column(*macs, *links, STRETCH, gap=10, margins=(16, 12, 16, 16)))
@@ -69,6 +74,7 @@ class ClusterPage(QStackedWidget):
                 Command.MEASURE_LINKS: self._remeasure,
             }
         )
+        commands.bind_menus({Submenu.TRUSTED_NETWORK: trust_menu})
         bind_free_commands(self, sharing, commands)
         self.cabling.diagram.picked.connect(self.select)
         self.macs.picked.connect(lambda index: self.select(agent.status.nodes[index].name))

@@ -25,7 +25,7 @@ def running_notices(running: Deployment, sharing: MacSharing) -> Iterator[Notice
         case "failed":
             yield from map(_failure_notice, running.problems)
     for transport in (each for each in running.transports if each.fell_back):
-        yield Notice("warning", "This model uses TCP instead of RDMA.", transport.reason)
+        yield Notice("warning", "This model uses a slower transport.", transport.reason)
 
 
 def _waiting_notice(problem: Problem, sharing: MacSharing) -> Notice:
