@@ -103,7 +103,7 @@ class Network:
 
     def cable(self, one, other, subnet, megabits, prefix=24):
         """`one` gets address 1 and the interface `to-<other>`, and `other` the reverse."""
-        _veth(one, f"to-{other.name}", other, f"to-{one.name}")
+        self.veth(one, f"to-{other.name}", other, f"to-{one.name}")
         one.plug_in(f"to-{other.name}", f"{subnet}.1/{prefix}", megabits)
         other.plug_in(f"to-{one.name}", f"{subnet}.2/{prefix}", megabits)
 
@@ -112,9 +112,14 @@ class Network:
         switch = self.host("switch")
         switch.ip("link", "add", "switch", "up", "type", "bridge")
         for number, host in enumerate(hosts, 1):
-            _veth(host, "lan", switch, f"port{number}")
+            self.veth(host, "lan", switch, f"port{number}")
             switch.ip("link", "set", f"port{number}", "master", "switch", "up")
             host.plug_in("lan", f"{subnet}.{number}/24", megabits)
+
+    def veth(self, one, interface, other, other_interface):
+        near = ["name", interface, "netns", one.namespace]
+        far = ["name", other_interface, "netns", other.namespace]
+        _ip("link", "add", *near, "type", "veth", "peer", *far)
 
     def start_agents(self, *hosts):
         async def all_of(step):
@@ -136,12 +141,6 @@ def can_make_namespaces():
     if os.geteuid() or not all(map(shutil.which, ("ip", "tc", "unshare"))):
         return False
     return subprocess.run(["unshare", "--net", "true"], check=False).returncode == 0
-
-
-def _veth(one, interface, other, other_interface):
-    near = ["name", interface, "netns", one.namespace]
-    far = ["name", other_interface, "netns", other.namespace]
-    _ip("link", "add", *near, "type", "veth", "peer", *far)
 
 
 def _ip(*arguments):

@@ -164,6 +164,7 @@ class Submenu(Enum):
     REMOVE = "Leave Out"
     SAVED_PLANS = "Saved Plans"
     SHARING = "Free or Share a Mac"
+    TRUSTED_NETWORK = "Trusted Network"
     ROLE = "Role"
     DEVICE = "Run On"
     MAC_SETTINGS = "Advanced Settings"

@@ -1,5 +1,7 @@
 """Three hosts in a chain, a-b-c, with no closing cable. `make cabling` tries more layouts."""
 
+from contextlib import ExitStack
+
 import pytest
 
 from tests.support import chains
@@ -7,6 +9,7 @@ from tests.support.chains import FAST_MEGABITS, MESSAGE, REPLY_TOKENS, SLOW_MEGA
 from tests.support.checkpoints import TINY_LLAMA
 from tests.support.network import network
 from tests.support.reference import greedy_tokens
+from tests.support.wiretap import found, tapped_lan, token_runs
 from thunderloom.planner.network.topology import recognise_topology
 
 pytestmark = pytest.mark.skipif(**chains.NO_NAMESPACES)
@@ -39,10 +42,10 @@ def test_tensors_take_the_cables_whichever_was_made_first_and_tokens_the_lan(tmp
         assert recognise_topology(view).shape == "daisy chain"
 
 
-def test_the_middle_host_relays_when_there_is_no_other_network(tmp_path, tiny_model):
-    with network(tmp_path) as net:
+def test_the_middle_host_relays_ciphertext_when_there_is_no_other_network(tmp_path, tiny_model):
+    with network(tmp_path) as net, ExitStack() as stack:
         a, b, c = map(net.host, "abc")
-        net.cable(a, b, "10.1.0", FAST_MEGABITS)
+        tap = stack.enter_context(tapped_lan(net, [a, b], "10.1.0", FAST_MEGABITS))
         net.cable(b, c, "10.3.0", SLOW_MEGABITS)
         net.start_agents(a, b, c)
         chains.pair(a, b, "10.1.0.2")
@@ -51,8 +54,9 @@ def test_the_middle_host_relays_when_there_is_no_other_network(tmp_path, tiny_mo
         result, _ = chains.ask_and_count(a, tiny_model, PLAN, [])
 
     assert result.token_ids == greedy_tokens(tiny_model, MESSAGE, REPLY_TOKENS)
+    assert not found(token_runs(tiny_model, MESSAGE), tap.payloads)
     assert status.node("c").address == "10.3.0.2:52730"
     assert recognise_topology(status).shape == "daisy chain"
     for link in status.link("a", "c"), status.link("c", "a"):
-        assert link.via == ("b",)
+        assert (link.via, link.encrypted) == (("b",), True)
         assert link.capacity_bytes_per_s * 8e-6 < 2 * SLOW_MEGABITS  # through both legs

@@ -37,7 +37,7 @@ _MENUS: dict[str, list[list[Command | Submenu]]] = {
         [_C.USE_IMPROVEMENTS],
     ],
     "Cluster": [
-        [_C.ADD_MAC, _C.SET_UP, _C.MEASURE_LINKS, _C.ADVISE_CABLING],
+        [_C.ADD_MAC, _C.SET_UP, _C.MEASURE_LINKS, _S.TRUSTED_NETWORK, _C.ADVISE_CABLING],
         [_C.FREE_MAC, _C.SHARE_MAC, _S.SHARING],
         [_S.ROLE, _S.DEVICE, _C.MEMORY_LIMIT, _S.MAC_SETTINGS, _C.UNPAIR],
         [_C.PROFILE, _C.CANCEL_PROFILE],
