@@ -12,8 +12,8 @@ from thunderloom.api.service import ApiService
 from thunderloom.cluster.advertiser import Advertiser
 from thunderloom.cluster.links.paths import LinkManager
 from thunderloom.cluster.links.relays import RelayServer
-from thunderloom.cluster.links.watch import LinkWatcher
 from thunderloom.cluster.links.tunnels import TunnelServer
+from thunderloom.cluster.links.watch import LinkWatcher
 from thunderloom.cluster.membership import Membership
 from thunderloom.cluster.peers import Peers
 from thunderloom.daemon.background import keep_running

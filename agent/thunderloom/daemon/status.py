@@ -70,7 +70,9 @@ def _as_used(path: Link, deployments: Iterable[Deployment]) -> Link:
     """A private path is encrypted too, if its workers fell back to that."""
     transports = (each for item in deployments for each in item.transports if each.encrypts_all)
     used = {(link.source, link.address) for each in transports for link in each.links}
-    return path.model_copy(update={"encrypted": True}) if (path.source, path.address) in used else path
+    return (
+        path.model_copy(update={"encrypted": True}) if (path.source, path.address) in used else path
+    )
 
 
 def _node(key: str, name: str, state: PeerState, this_mac: bool) -> Node:

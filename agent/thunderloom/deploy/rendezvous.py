@@ -37,7 +37,9 @@ async def find_links(
         is_due = remeasure and (target, source) not in links  # one measurement covers both ways
         request = peer.FindLink(target=peers.id_of(target) or "", remeasure=is_due)
         link = await peers.endpoint_by_name(source).call(peer.FIND_LINK, request)
-        links[source, target] = link.model_copy(update={"encrypted": True}) if encrypts_all else link
+        links[source, target] = (
+            link.model_copy(update={"encrypted": True}) if encrypts_all else link
+        )
     return links
 
 

@@ -88,7 +88,9 @@ class RunningReplica:
     def matches(self, resolved: peer.ResolvedSpec, status: Status) -> bool:
         """Whether this spec would start the same workers, apart from their layers."""
         is_same = self._launch_settings == self._launch_settings_of(resolved, status)
-        return is_same and not (self.fault or self.is_outdated(status) or self.restart_benefit(status))
+        return is_same and not (
+            self.fault or self.is_outdated(status) or self.restart_benefit(status)
+        )
 
     def is_outdated(self, status: Status) -> bool:
         """Whether a link in use has become private or has ceased to be, as when trust changes."""
@@ -224,7 +226,9 @@ class RunningReplica:
 
     def _fallback_after(self, problem: Problem) -> Transport | None:
         failed = self.workers.get(problem.node or "")
-        is_transports = problem.code in ("worker", "link") and failed and failed.phase == "connecting"
+        is_transports = (
+            problem.code in ("worker", "link") and failed and failed.phase == "connecting"
+        )
         return self.transport.fallback(problem.cause) if self.transport and is_transports else None
 
     async def _send_commands(self) -> None:

@@ -109,7 +109,7 @@ class Interface(Frozen):
 
 
 class Network(Frozen):
-    """Its kind is part of it, since a café's Wi-Fi may well have the addresses of one's Ethernet."""
+    """Its kind counts too, since a café's Wi-Fi may have the addresses of one's own Ethernet."""
 
     addresses: IPv4Network
     kind: LinkKind

@@ -68,7 +68,9 @@ class Transport(Frozen):
         if self.fabric:
             return tcp(reason=f"RDMA looked ready, but it failed. {cause}")
         if any(not link.encrypted and link.kind != "loopback" for link in self.links):
-            return tcp(reason=f"An unencrypted link failed, so all use TLS. {cause}", encrypts_all=True)
+            return tcp(
+                reason=f"An unencrypted link failed, so all use TLS. {cause}", encrypts_all=True
+            )
         return None
 
     def __str__(self) -> str:

@@ -133,7 +133,9 @@ class Client:
         """Send tensors unencrypted on this network and no other, between the Macs now online."""
         for node in (await self.status()).nodes:
             if node.online:
-                await self.configure(node.name, node.settings.model_copy(update={"trusted_network": network}))
+                await self.configure(
+                    node.name, node.settings.model_copy(update={"trusted_network": network})
+                )
 
     async def measure_links(self) -> None:
         await self._agent().call(control.MEASURE_LINKS, Empty())

@@ -65,7 +65,9 @@ async def set_trust(client, is_trusted):
 
 def pieces_of(payloads):
     large = (payload for payload in payloads if len(payload) > LARGE_BYTES)
-    pieces = (payload[start : start + 32] for payload in large for start in range(0, LARGE_BYTES, 500))
+    pieces = (
+        payload[start : start + 32] for payload in large for start in range(0, LARGE_BYTES, 500)
+    )
     return {piece for piece in pieces if len(set(piece)) > 16}
 
 

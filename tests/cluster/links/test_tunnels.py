@@ -84,7 +84,11 @@ async def test_strangers_who_connect_first_get_nothing_and_block_nothing(macs):
 
 @pytest.mark.parametrize(
     "tamper",
-    [lambda record: record[:-1] + bytes([record[-1] ^ 1]), lambda record: record * 2, lambda _: b""],
+    [
+        lambda record: record[:-1] + bytes([record[-1] ^ 1]),
+        lambda record: record * 2,
+        lambda _: b"",
+    ],
     ids=["changed", "repeated", "dropped"],
 )
 async def test_no_tampered_record_arrives_and_the_error_names_the_link(macs, tamper):

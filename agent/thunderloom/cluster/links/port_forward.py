@@ -55,7 +55,7 @@ async def forward_port(
         0,
         limit=_BLOCK_BYTES,
         ssl=forward.tls,
-        ssl_handshake_timeout=forward.tls and _CONNECT_S,
+        ssl_handshake_timeout=_CONNECT_S if forward.tls else None,
     )
     try:
         yield server.sockets[0].getsockname()[1]

@@ -55,7 +55,9 @@ class TunnelServer:
                 reason = (await errors.get()).reason
         except OSError as error:
             raise self._refusal(str(error)) from error
-        own, other = (self._roster.names().get(key, "a Mac") for key in (self._roster.own_id, peer_id))
+        own, other = (
+            self._roster.names().get(key, "a Mac") for key in (self._roster.own_id, peer_id)
+        )
         cause = f"Data on the link between {other} and {own} was changed on its way ({reason})."
         fix = "Check that link's cable and switch, and who else is on its network."
         raise ThunderloomError.of("link", cause, fix)

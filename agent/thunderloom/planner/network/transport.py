@@ -56,9 +56,7 @@ def _unready_pair(ranks: Sequence[Node], pairs: _Pairs) -> str | None:
     return None
 
 
-def _fabric(
-    ranks: Sequence[Node], pairs: _Pairs, *, ring: bool
-) -> JacclConfig:
+def _fabric(ranks: Sequence[Node], pairs: _Pairs, *, ring: bool) -> JacclConfig:
     """Every pair must list as many cables as any other, and in the same order at both ends."""
     cables = {(a, b): ready_cables(ranks[a], ranks[b]) for a, b in pairs}
     count = min(RING_MOST_CABLES, *map(len, cables.values()))
@@ -67,5 +65,3 @@ def _fabric(
         devices[a][b] = tuple(str(cable.near.port.rdma_device) for cable in between[:count])
         devices[b][a] = tuple(str(cable.far.port.rdma_device) for cable in between[:count])
     return JacclConfig(ring=ring, devices=tuple(map(tuple, devices)))
-
-

@@ -10,7 +10,13 @@ from thunderloom.domain.ring import Ring
 from thunderloom.domain.status import Status
 from thunderloom.domain.units import format_bytes, format_rate
 from thunderloom.planner.memory_model.footprint import Footprint
-from thunderloom_app.state.formatting import device_title, join_with_dots, layer_span, layers_title, link_title
+from thunderloom_app.state.formatting import (
+    device_title,
+    join_with_dots,
+    layer_span,
+    layers_title,
+    link_title,
+)
 from thunderloom_app.state.placement.pins import Pins
 
 _ROLE_NOTES: dict[Role, str] = {

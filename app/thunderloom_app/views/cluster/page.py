@@ -59,7 +59,9 @@ class ClusterPage(QStackedWidget):
 
         add = Button.from_action(commands[Command.ADD_MAC], "Add a Mac…")
         heading = row(Label("Cluster", "heading"), STRETCH, self._set_up, add)
-        links_heading = row(self._links_title, STRETCH, self.trust, self._measure, margins=(0, 6, 0, 0))
+        links_heading = row(
+            self._links_title, STRETCH, self.trust, self._measure, margins=(0, 6, 0, 0)
+        )
         macs = heading, self._warnings, self.cabling, self.macs, self.details
         links = links_heading, self.links, self._no_links
         content = as_widget(column(*macs, *links, STRETCH, gap=10, margins=(16, 12, 16, 16)))

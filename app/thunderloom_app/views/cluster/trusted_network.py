@@ -27,5 +27,7 @@ def populate_trusted_network(parent: QWidget, agent: AgentState, menu: QMenu) ->
     add_heading(menu, "Send tensors unencrypted on")
     add_item(menu, "Thunderbolt Cables Only", partial(trust, None), checked=not any(marks))
     for network in dict.fromkeys([*filter(None, marks), *trustable_networks(nodes)]):
-        confirm = partial(ask, parent, f"Trust {network}?", _WARNING, ("Trust", partial(trust, network)))
+        confirm = partial(
+            ask, parent, f"Trust {network}?", _WARNING, ("Trust", partial(trust, network))
+        )
         add_item(menu, f"{network}…", confirm, checked=network in marks)
