@@ -2,11 +2,10 @@
 
 from ipaddress import IPv4Network
 
-import pytest
-
 from tests.support.fake_mac_cluster import macs, mesh, nodes, set_up
 from thunderloom.domain.node import Link, Network, NodeSettings
 from thunderloom.domain.privacy import needs_encryption, trustable_networks
+from thunderloom.domain.thunderbolt import BRIDGE
 
 WIFI = Network(addresses=IPv4Network("192.168.1.0/24"), kind="wifi")
 
@@ -22,9 +21,15 @@ def trusting(node, network):
     return node.model_copy(update={"settings": NodeSettings(trusted_network=network)})
 
 
-@pytest.mark.parametrize("arrange", [list, set_up], ids=["bridged", "with addresses"])
-def test_only_a_direct_cable_that_both_ports_confirm_is_private(arrange):
-    a, b = nodes(arrange(mesh(macs(2))))
+def test_a_bridged_cable_is_private():
+    a, b = nodes(mesh(macs(2)))
+    bridged = path(a, b, "wifi", interface=BRIDGE, target_interface=BRIDGE)
+    assert not needs_encryption(bridged, a, b)
+    assert needs_encryption(bridged, *nodes(macs(2))), "no cable joins these two"
+
+
+def test_only_a_direct_cable_that_both_ports_confirm_is_private():
+    a, b = nodes(set_up(mesh(macs(2))))
     cable = path(a, b, "thunderbolt")
     assert not needs_encryption(cable, a, b)
     assert needs_encryption(path(a, b, "wifi"), a, b)

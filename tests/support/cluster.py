@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 
 from thunderloom.cli.main import app
 from thunderloom.domain.deployment import DeployRequest
+from thunderloom.domain.privacy import trustable_networks
 from thunderloom.domain.request import Message, Request
 from thunderloom.domain.sampling import Sampling
 from thunderloom.launch.agent_process import AgentProcess
@@ -74,6 +75,19 @@ async def forget_models(client):
     history = (await client.status()).history
     for model in {*history.deployments, *(item.model for item in history.measurements)}:
         await client.forget_model(model)
+
+
+async def set_trust(client, is_trusted):
+    """Wait until the running model, if any, has followed."""
+    (shared,) = trustable_networks((await client.status()).nodes)
+    await client.trust_network(shared if is_trusted else None)
+
+    def has_followed(status):
+        used = [link for d in status.deployments for t in d.transports for link in t.links]
+        is_ready = all(d.state == "ready" for d in status.deployments)
+        return is_ready and {link.encrypted for link in (*status.links, *used)} == {not is_trusted}
+
+    await until(client, has_followed, 60)
 
 
 def request_for(*turns, **sampling):

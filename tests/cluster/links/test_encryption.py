@@ -7,12 +7,11 @@ from itertools import count
 import pytest
 
 from tests.support import chains
-from tests.support.cluster import deploy, request_for, stop_all, until
+from tests.support.cluster import deploy, request_for, set_trust, stop_all
 from tests.support.network import network
 from tests.support.reference import greedy_tokens
 from tests.support.wiretap import found, tapped_lan, token_runs
 from thunderloom.domain.plan import Plan
-from thunderloom.domain.privacy import trustable_networks
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.request import Finished, Interrupted
 from thunderloom.domain.tuning import Tuning
@@ -50,25 +49,17 @@ async def reply(client, deployment):
     return result.token_ids, causes
 
 
-async def set_trust(client, is_trusted):
-    """Wait until the running model, if any, has followed."""
-    (shared,) = trustable_networks((await client.status()).nodes)
-    await client.trust_network(shared if is_trusted else None)
-
-    def has_followed(status):
-        used = [link for d in status.deployments for t in d.transports for link in t.links]
-        is_ready = all(d.state == "ready" for d in status.deployments)
-        return is_ready and {link.encrypted for link in (*status.links, *used)} == {not is_trusted}
-
-    await until(client, has_followed, 60)
-
-
 def pieces_of(payloads):
     large = (payload for payload in payloads if len(payload) > LARGE_BYTES)
     pieces = (
         payload[start : start + 32] for payload in large for start in range(0, LARGE_BYTES, 500)
     )
     return {piece for piece in pieces if len(set(piece)) > 16}
+
+
+def once():
+    damaged = count()
+    return lambda size: size > LARGE_BYTES and next(damaged) == 0
 
 
 @pytest.mark.parametrize(
@@ -80,9 +71,7 @@ def pieces_of(payloads):
     ],
 )
 @pytest.mark.timeout(400)
-def test_only_a_trusted_network_can_be_read_and_none_can_change_a_reply(
-    tmp_path, tiny_model, plan, moved
-):
+def test_someone_on_the_network_cannot_read_or_change_a_reply(tmp_path, tiny_model, plan, moved):
     expected = greedy_tokens(tiny_model, MESSAGE, TOKENS)
 
     async def capture(client):
@@ -93,7 +82,7 @@ def test_only_a_trusted_network_can_be_read_and_none_can_change_a_reply(
         await deploy(client, tiny_model, moved, tuning=TUNING)
         return tap.take()
 
-    async def run(client):
+    async def only_a_trusted_network_can_be_read(client):
         encrypted = await capture(client)
         await set_trust(client, True)
         plain, again = await capture(client), await capture(client)
@@ -102,34 +91,27 @@ def test_only_a_trusted_network_can_be_read_and_none_can_change_a_reply(
         assert found(token_runs(tiny_model, MESSAGE), plain)
         assert not found(tensors | token_runs(tiny_model, MESSAGE), encrypted)
 
+    async def a_reply_recovers_from_a_changed_record(client):
         await set_trust(client, False)
-        damaged = count()
-        tap.damages = lambda size: size > LARGE_BYTES and next(damaged) == 0
+        tap.damages = once()
         tokens, causes = await reply(client, (await client.status()).deployments[0])
         assert tokens == expected
         assert "Data on the link between" in causes[0]
 
+    async def a_trusted_link_that_fails_its_proof_is_refused_or_encrypted(client):
         await stop_all(client)
         await set_trust(client, True)
         tap.damages = lambda size: size > LARGE_BYTES
         with pytest.raises(ThunderloomError, match=r"link between \w and \w was changed"):
             await deploy(client, tiny_model, plan)
 
-    with on_one_network(tmp_path, sorted(Plan.parse(plan).nodes)) as (host, tap):
-        chains.using(host, run)
-
-
-@pytest.mark.parametrize("plan", ["a:0-2,b:3-5", pytest.param("a+b:0-5", marks=pytest.mark.sweep)])
-def test_a_trusted_link_that_fails_its_proof_is_named_and_encrypted(tmp_path, tiny_model, plan):
-    async def run(client):
-        await set_trust(client, True)
-        damaged = count()
-        tap.damages = lambda size: size > LARGE_BYTES and next(damaged) == 0
+        tap.damages = once()
         deployment = await deploy(client, tiny_model, plan)
-        (transport,) = deployment.transports
-        assert "changed a test message of 4,096 bytes" in transport.reason
-        assert all(link.encrypted for link in (await client.status()).links)
-        assert await reply(client, deployment) == (greedy_tokens(tiny_model, MESSAGE, TOKENS), [])
+        assert "changed a test message of 4,096 bytes" in deployment.transports[0].reason
+        assert (await client.status()).link("a", "b").encrypted
+        assert await reply(client, deployment) == (expected, [])
 
-    with on_one_network(tmp_path, "ab") as (host, tap):
-        chains.using(host, run)
+    with on_one_network(tmp_path, sorted(Plan.parse(plan).nodes)) as (host, tap):
+        chains.using(host, only_a_trusted_network_can_be_read)
+        chains.using(host, a_reply_recovers_from_a_changed_record)
+        chains.using(host, a_trusted_link_that_fails_its_proof_is_refused_or_encrypted)
