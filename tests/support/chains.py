@@ -29,7 +29,7 @@ def pair(host, other, address):
     using(host, lambda client: client.pair(address, code))
 
 
-def ask_and_count(host, model, plan, interfaces):
+def ask_and_count(host, model, plan, interfaces, on_ready=lambda: None):
     """A reply, and what each (host, interface) sent meanwhile, by their names."""
 
     def counts():
@@ -37,6 +37,7 @@ def ask_and_count(host, model, plan, interfaces):
 
     async def run(client):
         deployment = await deploy(client, model, plan)
+        on_ready()
         before = counts()
         result = await ask(client, deployment, MESSAGE, max_tokens=REPLY_TOKENS)
         sent = {end: count - before[end] for end, count in counts().items()}

@@ -19,24 +19,24 @@ TOKEN_BYTES = TINY_LLAMA["hidden_size"] * 4
 
 
 def test_tensors_take_the_cables_whichever_was_made_first_and_tokens_the_lan(tmp_path, tiny_model):
-    with network(tmp_path) as net:
+    with network(tmp_path) as net, ExitStack() as stack:
         a, b, c = map(net.host, "abc")
         net.cable(a, b, "10.1.0", FAST_MEGABITS)
-        net.lan([a, b, c], "10.2.0", SLOW_MEGABITS)
+        lan = stack.enter_context(tapped_lan(net, [a, b, c], "10.2.0", SLOW_MEGABITS))
         net.cable(b, c, "10.3.0", FAST_MEGABITS)
         net.start_agents(a, b, c)
         chains.pair(a, b, "10.2.0.2")
         chains.pair(a, c, "10.2.0.3")
         views = [chains.wait_until(host, lambda s: len(s.paths) == 10) for host in (a, b, c)]
-        interfaces = [(a, "to-b"), (b, "to-c"), (a, "lan"), (b, "lan"), (c, "lan")]
-        result, sent = chains.ask_and_count(a, tiny_model, PLAN, interfaces)
+        interfaces = [(a, "to-b"), (b, "to-c")]
+        result, sent = chains.ask_and_count(a, tiny_model, PLAN, interfaces, lan.take)
 
     assert result.token_ids == greedy_tokens(tiny_model, MESSAGE, REPLY_TOKENS)
     hidden_bytes = result.prompt_tokens * TOKEN_BYTES
     assert min(sent["a", "to-b"], sent["b", "to-c"]) > hidden_bytes
-    assert max(sent[name, "lan"] for name in "abc") < hidden_bytes / 4
-    assert sent["c", "lan"] > result.prompt_tokens * 4  # the token ids, from the leader
-    chosen = {"ab": "to-b", "ba": "to-a", "bc": "to-c", "cb": "to-b", "ac": "lan", "ca": "lan"}
+    on_lan = sum(len(each) for each in lan.payloads if any(each))  # a link probe sends zeros
+    assert result.prompt_tokens * 4 < on_lan < hidden_bytes / 2  # the token ids, from the leader
+    chosen = {"ab": "to-b", "ba": "to-a", "bc": "to-c", "cb": "to-b", "ac": "tap2", "ca": "tap2"}
     for view in views:
         assert {link.source + link.target: link.interface for link in view.links} == chosen
         assert recognise_topology(view).shape == "daisy chain"

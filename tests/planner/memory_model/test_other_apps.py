@@ -41,4 +41,6 @@ async def test_the_supervisor_refuses_a_worker_when_other_apps_have_grown(tmp_pa
     place = {"deployment": "d", "epoch": 1, "node": "a", "address": None, "secret": ""}
     job = Assignment(spec=make_spec(), replica=replica, workload=Workload(), device="cpu", **place)
     with pytest.raises(ThunderloomError, match="Close apps on a"):
-        await anext(Supervisor(machine, tmp_path / "log", ChangeNotifier(), models=None).host(job))
+        await anext(
+            Supervisor(machine, tmp_path / "log", ChangeNotifier(), None, lambda *_: True).host(job)
+        )
