@@ -25,7 +25,7 @@ def main() -> None:
         serve(pipe, openblas)
     except Exception as error:
         traceback.print_exc()
-        pipe.send(describe_failure(error, assignment.node))
+        pipe.send(describe_failure(error, assignment))
     finally:
         os._exit(1)  # MLX's threads may be waiting on a neighbour, and would block a clean exit
 

@@ -104,14 +104,15 @@ def serve(pipe: AgentPipe, openblas: bool) -> NoReturn:
         _report_ready(pipe, runner, device)
 
 
-def describe_failure(error: Exception, node: str) -> Failed:
+def describe_failure(error: Exception, assignment: Assignment) -> Failed:
     """Describe, for the user, why this worker is about to exit."""
+    node = assignment.node
     if isinstance(error, ThunderloomError):
         return Failed(problem=error.problems[0].on(node))
     is_transport = "[ring]" in str(error) or "[jaccl]" in str(error)
     lost = is_transport or isinstance(error, LinkError | FrameError)
     if lost:
-        cause = f"{node} lost its link to a neighbour: {error}."
+        cause = f"{node} lost its link to {assignment.neighbours}: {error}."
         fix = "Check the cables and the firewall."
     elif isinstance(error, MemoryError) or "memory" in str(error).lower():
         cause = f"{node} ran out of memory."

@@ -16,6 +16,7 @@ from thunderloom.domain.node import DeviceChoice, DevicePin
 from thunderloom.domain.plan import Replica
 from thunderloom.domain.problem import Problem
 from thunderloom.domain.request import FinishReason, Prefill, Request, Token
+from thunderloom.domain.ring import Ring
 from thunderloom.domain.transport import JacclConfig
 from thunderloom.domain.tuning import Compression
 
@@ -34,6 +35,13 @@ class Assignment(Frozen):
     timeout_scale: float = 1.0  # multiplies the time after which slow work counts as a stall
     fabric: JacclConfig | None = None  # for RDMA, where only rank 0 listens and so has an address
     internet: bool = True  # whether files that no Mac has may be downloaded
+
+    @property
+    def neighbours(self) -> str:
+        """The ranks before and after this one, for a message."""
+        ring = Ring.of(self.replica)
+        hops = (hop for hop in (ring.hops if ring else ()) if self.node in hop)
+        return " or ".join(sorted({name for hop in hops for name in hop} - {self.node}))
 
 
 class ModelFolders(Frozen):

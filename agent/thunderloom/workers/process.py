@@ -14,7 +14,7 @@ from thunderloom.domain.base import Frozen
 from thunderloom.domain.problem import Problem
 from thunderloom.node.installation import python_command
 from thunderloom.protocol.route import MAX_MESSAGE_BYTES
-from thunderloom.protocol.worker import Failed, WorkerConfig, WorkerEvent
+from thunderloom.protocol.worker import Assignment, Failed, WorkerConfig, WorkerEvent
 
 _EXIT_TIMEOUT_S = 2.0
 _EVENTS: TypeAdapter[WorkerEvent] = TypeAdapter(WorkerEvent)
@@ -22,11 +22,11 @@ _OFFLINE = {"HF_HUB_OFFLINE": "1", "TOKENIZERS_PARALLELISM": "false"}
 
 
 class WorkerProcess:
-    def __init__(self, process: asyncio.subprocess.Process, node: str) -> None:
+    def __init__(self, process: asyncio.subprocess.Process, assignment: Assignment) -> None:
         assert process.stdin
         assert process.stdout
         self._process, self._input, self._output = process, process.stdin, process.stdout
-        self._node = node
+        self._assignment = assignment
         self.pid = process.pid
 
     @classmethod
@@ -41,7 +41,7 @@ class WorkerProcess:
                 limit=MAX_MESSAGE_BYTES,
                 start_new_session=True,  # Ctrl-C is for the agent, which then ends its workers
             )
-        worker = cls(process, config.assignment.node)
+        worker = cls(process, config.assignment)
         worker.send(config)
         return worker
 
@@ -58,7 +58,7 @@ class WorkerProcess:
             yield event
             if isinstance(event, Failed):
                 return
-        yield _explain_exit(self._node, await self._process.wait())
+        yield _explain_exit(self._assignment, await self._process.wait())
 
     async def end(self) -> None:
         """Close its input before killing it, since a killed worker can leave memory wired."""
@@ -71,9 +71,10 @@ class WorkerProcess:
             await self._process.communicate()
 
 
-def _explain_exit(node: str, status: int) -> Failed:
+def _explain_exit(assignment: Assignment, status: int) -> Failed:
+    node = assignment.node
     if status == -signal.SIGALRM:
-        cause = f"{node} timed out connecting to the other workers."
+        cause = f"{node} timed out on its link to {assignment.neighbours}."
         fix = "Check that no firewall blocks connections between the Macs."
     elif status == -signal.SIGKILL:
         cause = f"The worker on {node} was killed, by a person or for lack of memory."

@@ -8,10 +8,12 @@ from PySide6.QtWidgets import QAbstractButton, QFileDialog, QWidget
 
 from tests.app.driving import answer_sheet, choose, click, press, sheet, until, visible_text
 from tests.support.wiring import both_ways, mac, status_of
+from thunderloom.domain.node import Network
 from thunderloom.domain.units import MB
 from thunderloom.protocol.home import Home
 from thunderloom_app.state.cluster.tables import LINK_HEADINGS
 from thunderloom_app.state.formatting import UNKNOWN
+from thunderloom_app.views.cluster import trusted_network
 from thunderloom_app.views.cluster.pairing import PairingPanel
 from thunderloom_app.views.commands import Command, Submenu
 
@@ -57,6 +59,21 @@ def test_a_macs_device_and_memory_are_set_from_its_details(window):
     until(lambda: agent.status.node("mini").role == "never")
     choose(window, Submenu.ROLE, "Dedicated")
     until(lambda: agent.status.node("mini").role == "dedicated")
+
+
+def test_a_network_is_trusted_on_every_mac_only_after_a_warning(window, monkeypatch):
+    def marks():
+        return {node.settings.trusted_network for node in window.state.agent.status.nodes}
+
+    lan = Network(addresses="10.0.0.0/24", kind="ethernet")
+    monkeypatch.setattr(trusted_network, "trustable_networks", lambda _: [lan])  # not loopback
+    choose(window, Submenu.TRUSTED_NETWORK, "10.0.0.0/24 (Ethernet)…")
+    assert "could read or change" in visible_text(sheet(window))
+    assert marks() == {None}
+    press(sheet(window), "Trust")
+    until(lambda: marks() == {lan})
+    choose(window, Submenu.TRUSTED_NETWORK, "Thunderbolt Cables Only")
+    until(lambda: marks() == {None})
 
 
 def test_measuring_again_times_mlxs_all_reduce(window):

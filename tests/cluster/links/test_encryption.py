@@ -7,10 +7,11 @@ from itertools import count
 import pytest
 
 from tests.support import chains
-from tests.support.cluster import deploy, request_for, set_trust, stop_all
+from tests.support.cluster import deploy, request_for, set_trust, stop_all, until
 from tests.support.network import network
 from tests.support.reference import greedy_tokens
 from tests.support.wiretap import found, tapped_lan, token_runs
+from thunderloom.cli.cluster import trust
 from thunderloom.domain.plan import Plan
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.request import Finished, Interrupted
@@ -71,7 +72,9 @@ def once():
     ],
 )
 @pytest.mark.timeout(400)
-def test_someone_on_the_network_cannot_read_or_change_a_reply(tmp_path, tiny_model, plan, moved):
+def test_someone_on_the_network_cannot_read_or_change_a_reply(
+    tmp_path, tiny_model, monkeypatch, plan, moved
+):
     expected = greedy_tokens(tiny_model, MESSAGE, TOKENS)
 
     async def capture(client):
@@ -100,7 +103,10 @@ def test_someone_on_the_network_cannot_read_or_change_a_reply(tmp_path, tiny_mod
 
     async def a_trusted_link_that_fails_its_proof_is_refused_or_encrypted(client):
         await stop_all(client)
-        await set_trust(client, True)
+        with pytest.raises(ThunderloomError, match=r"The Macs share 10\.5\.0\.0/24"):
+            await trust("10.6.0.0/24")
+        await trust("10.5.0.0/24")
+        await until(client, lambda status: not any(link.encrypted for link in status.links))
         tap.damages = lambda size: size > LARGE_BYTES
         with pytest.raises(ThunderloomError, match=r"link between \w and \w was changed"):
             await deploy(client, tiny_model, plan)
@@ -112,6 +118,7 @@ def test_someone_on_the_network_cannot_read_or_change_a_reply(tmp_path, tiny_mod
         assert await reply(client, deployment) == (expected, [])
 
     with on_one_network(tmp_path, sorted(Plan.parse(plan).nodes)) as (host, tap):
+        monkeypatch.setenv("THUNDERLOOM_HOME", str(host.home.path))
         chains.using(host, only_a_trusted_network_can_be_read)
         chains.using(host, a_reply_recovers_from_a_changed_record)
         chains.using(host, a_trusted_link_that_fails_its_proof_is_refused_or_encrypted)
