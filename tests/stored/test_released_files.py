@@ -32,7 +32,7 @@ from thunderloom.node.state_folder.journal import Journal
 from thunderloom.protocol.home import Contact, Home
 from thunderloom.protocol.migrations import migrate_json
 from thunderloom.protocol.stored import read_stored
-from thunderloom.store import transfer_manager
+from thunderloom.store import deletions, transfer_manager
 from thunderloom_app.state.app_state import AppState
 from thunderloom_app.state.chat.archive import read_archive
 from thunderloom_app.state.chat.store import ChatStore
@@ -62,6 +62,7 @@ FORMATS = {
     "transfers.json": transfer_manager._SavedTransfers,
     "window.json": Preferences,
 }
+NEW_FORMATS = {"deletions.json": deletions._Stored, "history.json": History}
 
 
 @pytest.fixture(params=sorted(path.name for path in SAMPLES.glob("*.*.*") if path.is_dir()))
@@ -99,12 +100,13 @@ def test_every_versioned_format_has_a_sample():
         for path in Path(package.__file__).parent.rglob("*.py")
     )
     declared = sum(len(re.findall(r"^ +version: Literal\[", text, re.M)) for text in sources)
-    assert declared == len(FORMATS) + 3  # a cluster file, chat-export.json and history.json
+    assert declared == len(FORMATS) + len(NEW_FORMATS) + 2  # a cluster file, and chat-export.json
 
 
-def test_the_history_of_models_keeps_every_value():
-    path = SAMPLES / "history.json"
-    assert not lost(json.loads(path.read_bytes()), read_stored(path, History))
+@pytest.mark.parametrize("name", NEW_FORMATS)
+def test_a_file_that_is_new_in_this_release_keeps_every_value(name):
+    path = SAMPLES / name
+    assert not lost(json.loads(path.read_bytes()), read_stored(path, NEW_FORMATS[name]))
 
 
 def test_the_chats_keep_every_value_and_are_found(home):

@@ -58,12 +58,9 @@ async def _serve(home: Home, options: AgentOptions, tethered: bool) -> bool:
     origin = own_origin()
     async with listening_agent(home, options, origin) as agent:
         loop = asyncio.get_running_loop()
-        for signal_number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if (
-                signal.getsignal(signal_number) is not signal.SIG_IGN
-                or signal_number != signal.SIGHUP
-            ):  # nohup
-                loop.add_signal_handler(signal_number, agent.stopping.set)
+        is_under_nohup = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
+        for ending in signal.SIGINT, signal.SIGTERM, *[signal.SIGHUP] * (not is_under_nohup):
+            loop.add_signal_handler(ending, agent.stopping.set)
         if tethered:
             loop.add_reader(0, _stop_if_stdin_closed, agent)
         asked_to_drain = asyncio.Event()

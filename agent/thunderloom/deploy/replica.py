@@ -75,9 +75,8 @@ class RunningReplica:
             deployment=resolved.id, epoch=resolved.epoch, coordinator=peers.own_id
         )
         self._ports: dict[str, int | None] = {}
-        self._outbox: asyncio.Queue[worker.WorkerCommand] = (
-            asyncio.Queue()
-        )  # at most two per request
+        # At most two per request.
+        self._outbox: asyncio.Queue[worker.WorkerCommand] = asyncio.Queue()
         self._is_stopped = False
         self._task = asyncio.create_task(self._supervise())
 

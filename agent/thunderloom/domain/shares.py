@@ -83,9 +83,8 @@ def _member_groups(
     """Split the members into `count` groups, by merging the smallest adjacent pair each time."""
     groups: list[tuple[int, ...]] = [(share,) for share in shares]
     while len(groups) > count:
-        boundaries = [
-            (turn + shift) % (len(groups) - 1) for shift in range(len(groups) - 1)
-        ]  # ties rotate
+        # Ties rotate.
+        boundaries = [(turn + shift) % (len(groups) - 1) for shift in range(len(groups) - 1)]
         at = min(boundaries, key=lambda boundary: sum(groups[boundary] + groups[boundary + 1]))
         groups[at : at + 2] = [groups[at] + groups[at + 1]]
     if max(map(len, groups)) > largest:  # then equal group sizes matter more than equal shares

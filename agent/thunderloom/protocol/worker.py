@@ -94,9 +94,8 @@ class Wake(Frozen):
 class ResumeState(Frozen):
     """The tokens already sent to the client, from which other workers can resume a request."""
 
-    sequences: Annotated[tuple[tuple[int, ...], ...], Field(min_length=1)] = (
-        (),
-    )  # the last one is unfinished
+    # The last one is unfinished.
+    sequences: Annotated[tuple[tuple[int, ...], ...], Field(min_length=1)] = ((),)
     since_last_token_ms: float = 0.0  # since its last token
 
 

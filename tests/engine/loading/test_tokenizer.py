@@ -166,10 +166,11 @@ def test_a_lost_split_pattern_is_restored_if_it_is_known_and_else_refused():
         published["model"]["vocab"] = {text: at for at, text in enumerate([*tokens, *spare])}
         return Tokenizer.from_str(json.dumps(with_matching_spaces(published, "tiny")))
 
+    # Mistral's splits before a capital.
     assert with_size(131_072).encode(" aB").tokens == [
         "Ġa",
         "B",
-    ]  # Mistral's splits before a capital
+    ]
     with pytest.raises(ThunderloomError, match=r"drop every space\. Replace it"):
         with_size(1000)
 

@@ -79,9 +79,8 @@ class LinkManager:
             with suppress(ProbeBusyError):
                 await self._measure(peer_id, request.remeasure)
                 break
-            await asyncio.sleep(
-                random.uniform(0.05, 0.3)
-            )  # jitter, or both Macs would retry at once
+            # Jitter, or both Macs would retry at once.
+            await asyncio.sleep(random.uniform(0.05, 0.3))
         return self._paths[peer_id] if self._is_current(peer_id) else ()
 
     async def find(self, request: FindLink) -> Link:
@@ -158,9 +157,8 @@ class LinkManager:
         ]
         along: list[Link] = []
         if candidates.via:
-            with suppress(
-                ThunderloomError
-            ):  # outside the lock, which measuring the first leg needs
+            # Outside the lock, which measuring the first leg needs.
+            with suppress(ThunderloomError):
                 along = await links_along(self._peers, (own, *candidates.via, peer_id))
                 routes.append([Leg.of(link) for link in along])
         async with self.prober.lock:

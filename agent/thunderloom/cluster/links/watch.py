@@ -67,8 +67,7 @@ class LinkWatcher:
 
     async def _is_sound(self, path: Link) -> bool:
         request = CheckPath(target=self._peers.id_of(path.target) or "", address=path.address)
-        with suppress(
-            ThunderloomError
-        ):  # a Mac that cannot be reached ends the deployment's workers
+        # A Mac that cannot be reached ends the deployment's workers.
+        with suppress(ThunderloomError):
             return await self._peers.endpoint_by_name(path.source).call(CHECK_PATH, request)
         return False

@@ -16,9 +16,8 @@ from thunderloom.domain.plan import Replica
 from thunderloom.planner.edits import safe_cuts
 from thunderloom.planner.search.stage_groups import ReplicaLayout
 
-_CACHE_BYTES = (
-    128 << 20
-)  # for each cache of tables; 126 layers make one of 126 kB, and 1,000 of 8 MB
+# For each cache of tables; 126 layers make one of 126 kB, and 1,000 of 8 MB.
+_CACHE_BYTES = 128 << 20
 _MOST_CACHED_TABLES = 256
 JUST_BELOW = 1 - 1e-9
 

@@ -33,9 +33,8 @@ class StageGroup(NamedTuple):
         return Stage(first=first, last=last, members=tuple(members))
 
 
-ReplicaLayout = tuple[
-    StageGroup, ...
-]  # one replica's stages in ring order, before the layers are cut
+# One replica's stages in ring order, before the layers are cut.
+ReplicaLayout = tuple[StageGroup, ...]
 
 
 def nodes_of(layout: ReplicaLayout) -> Nodes:

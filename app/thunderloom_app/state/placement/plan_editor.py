@@ -35,9 +35,8 @@ class PlanEditor(QObject):
         self._previewed_plan: Plan | None = None
         self._last_seen: tuple[str | None, Plan | None] = (None, None)
         self.auto_place = AutoPlace(plan_draft)
-        self.auto_place.changed.connect(
-            self._on_plan_draft_changed
-        )  # emitted on every plan draft change
+        # Emitted on every plan draft change.
+        self.auto_place.changed.connect(self._on_plan_draft_changed)
 
     @property
     def shown_plan(self) -> Plan | None:
