@@ -2,6 +2,8 @@
 
 from collections import defaultdict, deque
 from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
 from queue import SimpleQueue
 
 from tests.support.architectures.weights import describe_folder
@@ -14,6 +16,8 @@ from thunderloom.engine.core import build_engine_core
 from thunderloom.engine.loading.model import open_model
 from thunderloom.engine.loop.leader import Leader
 from thunderloom.engine.model_runner import ModelRunner
+from thunderloom.engine.schedule.speculation import SpeculationPolicy
+from thunderloom.engine.speculative.proposers import open_proposers, with_draft_model
 from thunderloom.engine.split.model_shard import ModelShard
 from thunderloom.engine.split.stage_shard import shard_stage
 from thunderloom.protocol.worker import Assignment, ModelFolders, Rejected, Submit, WorkerConfig
@@ -23,16 +27,23 @@ class _IdleError(Exception):
     pass
 
 
+def always_draft(monkeypatch, count):
+    """With the first proposer, whether or not that pays here."""
+    monkeypatch.setattr(
+        SpeculationPolicy, "_choices", lambda policy, _: [(1.0, count, policy._sources[0])]
+    )
+
+
 class Engine:
     def __init__(
         self, folder, tokenizer_info, context_tokens=512, concurrency=4, proposer=None, **tuning
     ):
-        spec = describe_folder(folder)
+        settings = Tuning(**tuning)
+        draft = settings.draft_model and describe_folder(Path(settings.draft_model))
+        spec = describe_folder(folder).drafted_for(settings, draft)
         stage = Stage.on("a", 0, spec.layer_count - 1)
         (replica,) = Plan.of(stage).replicas
-        workload = Workload(
-            context_tokens=context_tokens, concurrency=concurrency, tuning=Tuning(**tuning)
-        )
+        workload = Workload(context_tokens=context_tokens, concurrency=concurrency, tuning=settings)
         names = {"deployment": "d", "epoch": 1, "node": "a", "address": None, "secret": ""}
         assignment = Assignment(
             spec=spec, replica=replica, workload=workload, device="cpu", **names
@@ -42,14 +53,19 @@ class Engine:
             folders=ModelFolders(model=str(folder)),
             device="cpu",
             float32_fits=True,
+            draft_folders=draft and ModelFolders(model=settings.draft_model),
         )
         held = shard_stage(
             ModelShard(open_model(folder, spec.name), stage.layers), stage, spec, None, True
         )
-        ring, runner = Ring.of(replica), ModelRunner([held], None, True, workload.tuning)
+        ring = Ring.of(replica)
+        runner = ModelRunner([held], None, True, settings, spec.draft and spec.draft.drafter)
+        self.proposers = open_proposers(self.config, runner, tokenizer_info.tokenizer, True)
+        if proposer:
+            self.proposers = [replace(with_draft_model(proposer), max_sequences=8)]
         self._processed = SimpleQueue()
         self._leader = Leader(
-            ring, None, build_engine_core(self, ring, runner, tokenizer_info, proposer)
+            ring, None, build_engine_core(self, ring, runner, tokenizer_info, self.proposers)
         )
         self._commands, self._parts = deque(), defaultdict(list)
         self.stats = None

@@ -8,7 +8,7 @@ import pytest
 from mlx_lm.models.cache import make_prompt_cache
 
 from tests.engine.decode_loop import decode
-from tests.engine.single_node import Engine
+from tests.engine.single_node import Engine, always_draft
 from tests.support.architectures import tiny_config
 from tests.support.architectures.pool import VOCABULARY
 from tests.support.architectures.weights import save_model
@@ -20,7 +20,6 @@ from thunderloom.domain.sampling import Sampling
 from thunderloom.engine.inputs.tokenize import tokenize_request
 from thunderloom.engine.inputs.tokenizer_info import TokenizerInfo
 from thunderloom.engine.loading.model import open_model
-from thunderloom.engine.schedule.speculation import SpeculationPolicy
 from thunderloom.engine.schedule.state import common_prefix_length
 
 KINDS = {"full": "qwen3", "sliding": "gemma3_text", "recurrent": "qwen3_next"}
@@ -90,8 +89,7 @@ class Oracle:
 
 
 def test_speculative_decoding_changes_no_token(folder, tokenizer_info, monkeypatch):
-    # Whether or not that pays here.
-    monkeypatch.setattr(SpeculationPolicy, "num_draft_tokens", lambda *_: 4)
+    always_draft(monkeypatch, 4)
     for request in requests(2, longest_reply=30, seed=1):
         expected = plain(folder, tokenizer_info, request)
         engine = Engine(folder, tokenizer_info, proposer=Oracle([*request.prompt, *expected]))

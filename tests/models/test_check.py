@@ -111,8 +111,8 @@ def test_a_model_that_needs_mlx_vlm_gets_the_command_that_installs_it(folder, mo
     [
         ("vision_tower.encoder.layers.0.mlp.fc1.weight", True, False),
         ("model.vision_model.patch_embedding.weight", True, False),
-        ("mtp.layers.0.input_layernorm.weight", False, True),
-        ("model.layers.2.eh_proj.weight", False, True),
+        ("mtp.layers.0.input_layernorm.weight", False, False),  # no Llama's head can be run
+        ("model.layers.2.eh_proj.weight", False, False),
         ("audio_tower.conv1.weight", False, False),
     ],
 )

@@ -40,7 +40,7 @@ async def tune(
     """
     yield BenchmarkProgress("Reading the model", 0)
     spec, draft = await client.describe(request.model), request.tuning.draft_model
-    spec = spec.drafted_by(await client.describe(draft) if draft else None)
+    spec = spec.drafted_for(request.tuning, await client.describe(draft) if draft else None)
     workload = _workload(spec, request)
     request = request.model_copy(update={"model": spec.source.ref, **dict(workload)})
     before = (await client.status()).deployment_of(request.model)

@@ -41,6 +41,10 @@ class DeploymentCommands:
                 lambda: not _has_ending_workers(context.status()), _EXIT_DELAY_S
             )
             record = await self._record_for(request, model)
+            assert record.spec
+            model = model.drafted_for(
+                record.spec.workload.tuning, model.draft if request.tuning.draft_model else None
+            )
             coordinator = context.peers.endpoint(record.coordinator)
             started = await coordinator.call(
                 peer.COORDINATE, peer.Coordinate(record=record, spec=model)

@@ -14,11 +14,11 @@ async def describe_deployed(
 ) -> ModelSpec:
     tuning = wanted.workload.tuning if isinstance(wanted, DeploymentSpec) else wanted.tuning
     describe = partial(store.describe, is_asked_here=isinstance(wanted, DeployRequest))
-    spec = await describe(wanted.model)
+    spec = await describe(wanted.model, needs_drafter=tuning.speculation == "mtp")
     try:
         draft = await describe(tuning.draft_model) if tuning.draft_model else None
     except ThunderloomError as error:
         raise ThunderloomError(*map(unreadable_draft, error.problems)) from error
-    spec = spec.drafted_by(draft)
+    spec = spec.drafted_for(tuning, draft)
     await store.share(*spec.sources)
     return spec

@@ -7,6 +7,8 @@ from thunderloom.domain.metrics import EngineStats
 from thunderloom.domain.model import ModelSource
 from thunderloom.domain.tuning import SPARSE_KINDS, Tuning
 
+_DRAFTS = {"mtp": "drafts from the MTP head", "lookup": "prompt lookup only", "off": "no drafts"}
+
 
 def describe_tuning(tuning: Tuning) -> list[str]:
     """A phrase for each setting that differs from its default."""
@@ -20,7 +22,7 @@ def describe_tuning(tuning: Tuning) -> list[str]:
         "batch_limit": f"batch limit {tuning.batch_limit}",
         "block_tokens": f"{tuning.block_tokens}-token blocks",
         "kv_bits": f"{tuning.kv_bits}-bit KV cache",
-        "speculation": f"drafts from {drafter}" if drafter else "no drafts",
+        "speculation": f"drafts from {drafter}" if drafter else _DRAFTS.get(tuning.speculation, ""),
     }
     unusual = [
         phrase for name, phrase in phrases.items() if getattr(tuning, name) != getattr(usual, name)

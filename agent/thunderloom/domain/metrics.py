@@ -104,6 +104,7 @@ class EngineStats(Frozen):
     generated_tokens: int = 0
     drafted_tokens: int = 0
     accepted_tokens: int = 0  # of those drafted
+    drafter_acceptance: float | None = None  # lately, of a token whose predecessors were accepted
     preemptions: int = 0  # times that a sequence was requeued for lack of KV cache
     running: int = 0
     waiting: int = 0

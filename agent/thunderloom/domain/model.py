@@ -4,6 +4,7 @@ import re
 from typing import Literal
 
 from thunderloom.domain.base import Frozen
+from thunderloom.domain.tuning import Tuning
 
 _SNAPSHOT = re.compile(r"/models--[^/]+?--([^/]+)/snapshots/[^/]+/?$")
 
@@ -145,6 +146,18 @@ class VisionSpec(Frozen):
     rotary_sections: tuple[int, ...] = ()  # the frequencies for time, rows and columns
 
 
+class DrafterSpec(Frozen):
+    """What marks a drafter: it reads a model's hidden states, and so cannot run alone."""
+
+    kind: Literal["mtp", "dflash"]
+    family: str = ""  # the architectures that an MTP head is for
+    is_embedded: bool = False  # its tensors are in the model's own files
+    taps: tuple[int, ...] = ()  # the layers that DFlash reads; an MTP head reads the last
+    target_layers: int | None = None  # how many layers DFlash expects its model to have
+    tap_width: int  # the values that it reads for each token
+    max_tokens: int  # that it drafts in one step
+
+
 class ModelSpec(Frozen):
     source: ModelSource
     base: ModelSource | None = None  # the model that `source` runs on, if that is only an adapter
@@ -169,6 +182,13 @@ class ModelSpec(Frozen):
     caching: CacheCapabilities = CacheCapabilities()
     vision: VisionSpec | None = None  # None if it cannot see pictures
     draft: "ModelSpec | None" = None  # the draft model, which each replica's leader runs unsplit
+    drafter: DrafterSpec | None = None  # set if this is a drafter, and not a model
+    own_drafter: "ModelSpec | None" = None  # its MTP head, whether or not that is in use
+
+    def drafted_for(self, tuning: Tuning, draft_model: "ModelSpec | None" = None) -> "ModelSpec":
+        """With the draft model that these settings use. `draft_model` is the one that they name."""
+        uses_own = tuning.speculation in ("auto", "mtp")
+        return self.drafted_by(self.own_drafter if uses_own else draft_model)
 
     def drafted_by(self, draft: "ModelSpec | None") -> "ModelSpec":
         return self.model_copy(update={"draft": draft})

@@ -32,9 +32,8 @@ FEATURES: dict[FeatureName, Feature] = {
     ),
     "drafter": Feature(
         "Drafter",
-        "It has a multi-token-prediction head, which Thunderloom does not use.",
-        "It has no multi-token-prediction head.",
-        is_used=False,
+        "It has a multi-token-prediction head, which drafts tokens when that is faster.",
+        "It has no multi-token-prediction head that Thunderloom can run.",
     ),
 }
 

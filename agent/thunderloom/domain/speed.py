@@ -23,6 +23,17 @@ class NodeSpeed(Frozen):
     crowding: Annotated[float, Field(ge=1)] = 1.0
 
 
+class DraftedSpeed(Frozen):
+    decode_tokens_per_second: float
+    acceptance: float  # of a draft token whose predecessors were accepted
+    is_measured: bool  # or else the acceptance is assumed
+
+    @property
+    def condition(self) -> str:
+        share = f"{self.acceptance:.0%} of drafts"
+        return f"with {share} accepted, as now" if self.is_measured else f"if {share} are accepted"
+
+
 class Prediction(Frozen):
     """Predicted speeds. All but the throughput are for one request on an idle deployment."""
 
@@ -32,6 +43,7 @@ class Prediction(Frozen):
     # With MLX's fast synchronisation, as some users report it. None unless the plan has all-reduces
     # that were not measured.
     hopeful_decode_tokens_per_second: float | None = None
+    drafted: DraftedSpeed | None = None  # with an MTP head or DFlash, if that is expected to pay
     throughput_tokens_per_second: float  # of all the streams that the workload allows
     # The weakest source among its inputs. Running: other plans' timings. Measured: this plan's.
     basis: Basis

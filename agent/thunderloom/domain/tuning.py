@@ -10,9 +10,12 @@ MAX_BATCH = 256
 MAX_CHUNK_TOKENS = 8192
 MAX_DEPTH = 64
 MAX_DRAFT_TOKENS = 16
+MAX_DRAFTED_SEQUENCES = 8  # in one micro-batch; a larger one already keeps the device busy
+DRAFTER_PROMPT_TOKENS = 4096  # a drafter reads only this much of the end of a prompt
+DRAFTER_BACKLOG_TOKENS = 256  # whose hidden states may wait, for each sequence, to be read
 
 Schedule = Literal["zero-bubble", "one-in-one-out", "interleaved", "fill-drain"]
-Speculation = Literal["lookup", "model", "off"]
+Speculation = Literal["auto", "mtp", "lookup", "model", "off"]
 CompressionKind = Literal["none", "16-bit", "8-bit", "4-bit", "top-k", "random-k", "threshold"]
 
 SPARSE_KINDS: tuple[CompressionKind, ...] = ("top-k", "random-k", "threshold")  # with an amount
@@ -36,7 +39,7 @@ class Tuning(Frozen):
     batch_limit: Annotated[int, Field(ge=1, le=MAX_BATCH)] = 64  # sequences at once, per replica
     block_tokens: Annotated[int, Field(ge=4, le=1024)] = 64  # the prefix cache's block size
     kv_bits: Literal[8, 4] | None = None
-    speculation: Speculation = "lookup"
+    speculation: Speculation = "auto"
     draft_model: str | None = None  # a Hub id or URL, a catalogue name or an absolute folder
     compression: Compression = Compression()
 

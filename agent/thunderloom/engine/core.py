@@ -4,6 +4,7 @@
 """
 
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass
 from time import perf_counter
 
@@ -28,9 +29,9 @@ from thunderloom.engine.outputs.reporter import Reporter
 from thunderloom.engine.schedule.chunk_sizer import ChunkSizer
 from thunderloom.engine.schedule.kv_cache_manager import CacheCapabilities, KVCacheManager
 from thunderloom.engine.schedule.scheduler import Scheduler
-from thunderloom.engine.schedule.speculation import Proposer, ProposerConfig, SpeculationPolicy
+from thunderloom.engine.schedule.speculation import ProposerConfig, SpeculationPolicy
 from thunderloom.engine.schedule.state import SchedulerOutput
-from thunderloom.engine.speculative.ngram_proposer import NgramProposer
+from thunderloom.engine.speculative.drafter_proposer import DrafterProposer
 from thunderloom.engine.vision.encoder import PictureEncoder
 from thunderloom.engine.vision.tower import VisionTower
 from thunderloom.planner.memory_model.kv_budget import kv_costs
@@ -47,6 +48,7 @@ class _PendingStep:
     planning_ms: float = 0.0  # mostly spent in the draft model
     outputs: list[mx.array] | None = None  # the leader's lazy outputs, then its logits
     sampled: SampledRows | None = None
+    taps: Sequence[mx.array] = ()
 
 
 class EngineCore:
@@ -61,7 +63,9 @@ class EngineCore:
         comparisons: ComparisonQueue,
         reporter: Reporter,
         tower: VisionTower | None = None,
+        drafter: DrafterProposer | None = None,
     ) -> None:
+        self._drafter = drafter
         self._pictures = tower and PictureEncoder(tower, self._before_encoding)
         self._pipe = pipe
         self._runner = runner
@@ -109,7 +113,8 @@ class EngineCore:
 
     def run_last_lap(self, lap: Lap) -> None:
         pending = self._in_flight[0]
-        arrays = pending.outputs or self._runner.build(lap)
+        if (arrays := pending.outputs) is None:
+            arrays, pending.taps = self._runner.build(lap), self._runner.taps(lap)
         pending.outputs = [arrays[0].astype(mx.float32)] if lap.step.needs_logits else []
         if pending.outputs and not pending.is_comparison:
             pending.sampled = self._output_processor.sample(
@@ -137,7 +142,10 @@ class EngineCore:
             self._scheduler.record_step(
                 scheduler_output, cost.slowest_stage_ms, cost.total_ms + pending.planning_ms
             )
+            if self._drafter and pending.taps:
+                self._drafter.add_step(scheduler_output, pending.taps)
             self._output_processor.process_step(scheduler_output, pending.sampled, timings)
+            self._scheduler.finish_step(scheduler_output)
 
     def publish(self) -> None:
         has_prefill = any(
@@ -211,9 +219,9 @@ class EngineCore:
         following = self._with_pictures(following)
         self._runner.evaluate_async(to_evaluate)
         tokens = batch.tokens[:, None]
-        self._ahead = _PendingStep(
-            following, outputs=self._runner.build(Lap(following.step), tokens)
-        )
+        lap = Lap(following.step)
+        outputs = self._runner.build(lap, tokens)
+        self._ahead = _PendingStep(following, outputs=outputs, taps=self._runner.taps(lap))
         self._runner.evaluate_async(self._ahead.outputs)
         return True
 
@@ -223,25 +231,40 @@ def build_engine_core(
     ring: Ring,
     runner: ModelRunner,
     tokenizer_info: TokenizerInfo,
-    draft_model: Proposer | None,
+    proposers: Sequence[ProposerConfig],
 ) -> EngineCore:
     assignment = pipe.config.assignment
-    scheduler = _build_scheduler(assignment, len(ring.groups), runner.rewind_limit, draft_model)
+    scheduler = _build_scheduler(assignment, len(ring.groups), runner, proposers)
     reporter, context_tokens = Reporter(pipe, ring), assignment.workload.context_tokens
     output_processor = OutputProcessor(scheduler, reporter)
     inputs = InputThreads(tokenizer_info, context_tokens, pipe.post)
     comparisons = ComparisonQueue(tokenizer_info, context_tokens, reporter)
     tower = tokenizer_info.tower if isinstance(tokenizer_info.tower, VisionTower) else None
+    drafters = (c.proposer for c in proposers if isinstance(c.proposer, DrafterProposer))
+    if drafter := next(drafters, None):
+        drafter.draw_at = output_processor.draw_at
     return EngineCore(
-        pipe, ring, runner, scheduler, inputs, output_processor, comparisons, reporter, tower
+        pipe,
+        ring,
+        runner,
+        scheduler,
+        inputs,
+        output_processor,
+        comparisons,
+        reporter,
+        tower,
+        drafter,
     )
 
 
 def _build_scheduler(
-    assignment: Assignment, stages: int, rewind_limit: int, draft_model: Proposer | None
+    assignment: Assignment, stages: int, runner: ModelRunner, proposers: Sequence[ProposerConfig]
 ) -> Scheduler:
     tuning, caching = assignment.workload.tuning, assignment.spec.caching
-    capabilities = CacheCapabilities(rewind_limit, caching.batches, caching.resumes)
+    retracts = runner.retracts and caching.batches and caching.resumes
+    capabilities = CacheCapabilities(
+        runner.rewind_limit, caching.batches, caching.resumes, retracts
+    )
     kv_manager = KVCacheManager(
         kv_costs(assignment.spec, assignment.replica, assignment.workload),
         capabilities,
@@ -249,13 +272,5 @@ def _build_scheduler(
     )
     chunk_costs = ChunkCosts(assignment.spec, assignment.workload)
     chunk_sizer = ChunkSizer(tuning.chunk_tokens, stages, chunk_costs)
-    speculation = None
-    if draft_model:
-        speculation = SpeculationPolicy(
-            ProposerConfig(draft_model, initial_acceptance_rate=0.7, check_every=16)
-        )
-    elif tuning.speculation == "lookup":  # costs nothing to check, and is seldom accepted
-        speculation = SpeculationPolicy(
-            ProposerConfig(NgramProposer(), initial_acceptance_rate=0.3, check_every=1)
-        )
+    speculation = SpeculationPolicy(*proposers) if proposers else None
     return Scheduler(tuning, stages, kv_manager, chunk_sizer, speculation)

@@ -7,12 +7,14 @@ from typing import Any
 import mlx.core as mx
 from mlx.utils import tree_flatten
 
+from thunderloom.domain.model import DrafterSpec
 from thunderloom.domain.tuning import Tuning
 from thunderloom.engine.compression.codecs import compress, expand
 from thunderloom.engine.kv.store import KVStore
 from thunderloom.engine.loop.frame import Lap, RankTiming, Tensor
 from thunderloom.engine.loop.timed_steps import kind_of
 from thunderloom.engine.placeholder import Placeholder, to_array, to_tensor
+from thunderloom.engine.speculative.taps import Taps
 from thunderloom.engine.split.stage_shard import StageShard
 from thunderloom.engine.tensor.group import TensorParallelGroup
 from thunderloom.engine.tensor.step_timer import StepTimer
@@ -25,10 +27,12 @@ class ModelRunner:
         tp_group: TensorParallelGroup | None,
         has_head: bool,
         tuning: Tuning,
+        drafter: DrafterSpec | None = None,
     ) -> None:
         """One shard per lap, or None where this node idles. `has_head`: the last has the head."""
         self.tp_group = tp_group
-        self._tuning = tuning
+        self._tuning, self._drafter = tuning, drafter
+        self._own_taps: list[mx.array] = []  # of the latest lap
         self._timer = StepTimer(tp_group) if tp_group else None
         self._has_new_lap = False
         self._head_lap = len(shards) - 1 if has_head else None
@@ -44,6 +48,12 @@ class ModelRunner:
             lap: KVStore(shard.model_shard, tuning.block_tokens, tuning.kv_bits)
             for lap, shard in self.shards.items()
         }
+        self._taps = {
+            lap: Taps(shard.model_shard, self._drafter)
+            for lap, shard in self.shards.items()
+            if self._drafter
+        }
+        self.retracts = all(shard.model_shard.retracts for shard in self.shards.values())
         self.rewind_limit = min(shard.model_shard.rewind_limit for shard in self.shards.values())
         self._can_prebuild: dict[int, bool] = {}  # by lap
         # The latest input's shape and dtype, by `_shape_key`.
@@ -80,10 +90,17 @@ class ModelRunner:
         if lap.number not in self.shards:
             return lap.tensors
         outputs = self.build(lap)
-        sent = [] if lap.number == self._head_lap else compress(outputs, lap.step.compression)
-        sent = [mx.contiguous(array) for array in sent]
-        self.evaluate(sent)
-        return tuple(map(to_tensor, sent))
+        if lap.number == self._head_lap:
+            self.evaluate([])
+            return ()
+        sent = [mx.contiguous(array) for array in compress(outputs, lap.step.compression)]
+        taps = [mx.contiguous(array) for array in self._own_taps]
+        self.evaluate([sent, taps])
+        return (*map(to_tensor, sent), *self._divide(lap)[1], *map(to_tensor, taps))
+
+    def taps(self, lap: Lap) -> list[mx.array]:
+        """The drafter's hidden states from every stage, for the last lap that was built."""
+        return [*map(to_array, self._divide(lap)[1]), *self._own_taps]
 
     def check_prebuild(self, lap: Lap) -> None:
         """Enable `prebuild` for this lap if it gives the same result with this model and device."""
@@ -106,13 +123,14 @@ class ModelRunner:
 
     def build(self, lap: Lap, tokens: mx.array | None = None) -> list[mx.array]:
         """Return this node's lazy outputs. `tokens` override the step's, and may be lazy too."""
+        inputs = self._divide(lap)[0]
         if self._prebuilt:
             (placeholder, outputs), self._prebuilt = self._prebuilt, None
-            placeholder.fill(*lap.tensors)
+            placeholder.fill(*inputs)
             return outputs
-        if lap.step.needs_logits and len(lap.tensors) == 1 and lap.step.compression.kind == "none":
-            self._inputs[_shape_key(lap)] = replace(lap.tensors[0], data=b"")
-        received = expand([to_array(tensor) for tensor in lap.tensors], lap.step.compression)
+        if lap.step.needs_logits and len(inputs) == 1 and lap.step.compression.kind == "none":
+            self._inputs[_shape_key(lap)] = replace(inputs[0], data=b"")
+        received = expand([to_array(tensor) for tensor in inputs], lap.step.compression)
         if self._timer is None:
             return self._build(lap, received, tokens)
         self._has_new_lap = True
@@ -141,8 +159,16 @@ class ModelRunner:
             tokens = mx.array(step.tokens) if tokens is None else tokens
             outputs = shard.model_shard.forward(tokens, received, cache)
             self._unevaluated += cache.arrays()
-        self._unevaluated += store.take_unevaluated()
+        taps = self._taps[lap.number].take() if self._taps else []
+        self._own_taps = taps if step.needs_taps else []
+        # Every member of a tensor stage evaluates them, since they may depend on an all-reduce.
+        self._unevaluated += [*store.take_unevaluated(), *self._own_taps]
         return outputs
+
+    def _divide(self, lap: Lap) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
+        """This stage's inputs, and the earlier stages' taps, which come after them."""
+        count = len(lap.tensors) - (self._taps[lap.number].received if lap.step.needs_taps else 0)
+        return lap.tensors[:count], lap.tensors[count:]
 
     def _take_unevaluated(self) -> list[mx.array]:
         arrays, self._unevaluated = self._unevaluated, []

@@ -29,7 +29,7 @@ from thunderloom.engine.move.resharder import Resharder
 from thunderloom.engine.patches.kernels import with_kernel_fallback
 from thunderloom.engine.ring_proof import prove_ring
 from thunderloom.engine.sampling.sampler import model_defaults
-from thunderloom.engine.speculative.draft_model import open_draft_model
+from thunderloom.engine.speculative.proposers import open_proposers
 from thunderloom.engine.split.model_shard import ModelShard
 from thunderloom.engine.split.stage_shard import shard_stage
 from thunderloom.engine.tensor.group import make_tp_group
@@ -86,8 +86,8 @@ def serve(pipe: AgentPipe, openblas: bool) -> NoReturn:
     logits_width = load()
     if tokenizer and lazy_tower:
         info = TokenizerInfo(tokenizer, defaults, logits_width, lazy_tower.load(float32))
-        draft_model = open_draft_model(pipe.config, tokenizer, float32)
-        core = build_engine_core(pipe, ring, runner, info, draft_model)
+        proposers = open_proposers(pipe.config, runner, tokenizer, float32)
+        core = build_engine_core(pipe, ring, runner, info, proposers)
         run_steps: Callable[[], Move] = Leader(ring, channel, core).run
     else:
         assert channel, "a follower has neighbours"
@@ -172,7 +172,8 @@ def _build_runner(
         for stage in ring.stages_of(assignment.node)
     ]
     has_head = assignment.node in ring.groups[-1]
-    return ModelRunner(shards, tp_group, has_head, assignment.workload.tuning)
+    drafter = assignment.spec.draft.drafter if assignment.spec.draft else None
+    return ModelRunner(shards, tp_group, has_head, assignment.workload.tuning, drafter)
 
 
 def _report_ready(pipe: AgentPipe, runner: ModelRunner, device: DeviceChoice) -> None:

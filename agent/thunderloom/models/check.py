@@ -9,7 +9,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from thunderloom.domain.model import ModelSource
+from thunderloom.domain.drafters import head_references, runs_only_as_drafter, why_unsuited
+from thunderloom.domain.model import ModelSource, ModelSpec
 from thunderloom.domain.model_check import ModelCheck
 from thunderloom.domain.problem import Problem, ThunderloomError
 from thunderloom.models.adapter_base import base_reference, explaining_base, on_base
@@ -37,15 +38,21 @@ def check_checkpoint(
 ) -> ModelCheck:
     """Blocks. `tokenizers` has the model's files, or an adapter's and then its base's."""
     problems: list[Problem] = []
+    has_drafter = any(map(_MTP_HEAD.search, checkpoint.tensors))  # unless the spec knows better
     with _collecting(problems):
-        describe_checkpoint(source, checkpoint, on_disk=False)
+        spec = describe_checkpoint(source, checkpoint, on_disk=False)
+        if spec.drafter:
+            problem = runs_only_as_drafter(source.name)
+            return ModelCheck(model=source.ref, loads=False, problems=(problem,), drafter=True)
+        has_drafter = bool(spec.own_drafter or _has_head_beside(spec))
     settings = [each.settings for each in tokenizers]
     with _collecting(problems):
         names = {name for each in tokenizers for name in each.names}
         stated = next(filter(None, (each.tokenizer_config for each in settings)), {})
         vocabulary_files(source.name, names, stated)
     chat = next((each for each in settings if each.templates), settings[-1])
-    return _result(source, problems, checkpoint.tensors, chat)
+    result = _result(source, problems, checkpoint.tensors, chat)
+    return result.model_copy(update={"drafter": has_drafter})
 
 
 def check_folder(folder: Path) -> ModelCheck | None:
@@ -96,9 +103,18 @@ def _result(
         problems=tuple(problems),
         tools=features.tools,
         reasoning=features.reasoning,
-        vision=any(map(_VISION_TOWER.search, tensors)),
         drafter=any(map(_MTP_HEAD.search, tensors)),
+        vision=any(map(_VISION_TOWER.search, tensors)),
     )
+
+
+def _has_head_beside(spec: ModelSpec) -> bool:
+    for ref in head_references(spec) if spec.source.is_folder else ():
+        with suppress(ThunderloomError):
+            head = describe_checkpoint(ModelSource(ref=ref), read_checkpoint(Path(ref)), True)
+            if head.drafter and not why_unsuited(head, spec):
+                return True
+    return False
 
 
 def _tokenizer_files(folder: Path) -> TokenizerFiles:

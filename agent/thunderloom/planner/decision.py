@@ -1,9 +1,11 @@
 """Turns a deploy request into a valid plan, a workload and a coordinator."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 
 from thunderloom.domain.deployment import DeployRequest, Workload
+from thunderloom.domain.drafters import runs_only_as_drafter
 from thunderloom.domain.model import ModelSpec
 from thunderloom.domain.node import Node
 from thunderloom.domain.plan import Plan
@@ -23,6 +25,34 @@ class Decision:
 
 def decide(request: DeployRequest, spec: ModelSpec, status: Status) -> Decision:
     """Raises with every problem found, before anything is stopped, downloaded or loaded."""
+    if spec.drafter:
+        raise ThunderloomError(runs_only_as_drafter(spec.name))
+    try:
+        return _decide(request, spec, status)
+    except ThunderloomError as error:
+        if not (spec.draft and request.tuning.speculation == "auto" and error.code == "memory"):
+            raise
+    # Nobody asked for the drafter, so a model that fits only without it runs without it.
+    tuning = request.tuning.model_copy(update={"speculation": "lookup"})
+    return _decide(request.model_copy(update={"tuning": tuning}), spec.drafted_by(None), status)
+
+
+def as_it_would_run(
+    spec: ModelSpec, plan: Plan | None, workload: Workload, status: Status
+) -> ModelSpec:
+    """Without its own drafter, if `decide` would leave that out. It needs no plan search."""
+    if not spec.draft or workload.tuning.speculation != "auto":
+        return spec
+    replacing = _replaced(spec, status)
+    with suppress(ThunderloomError):
+        plan = plan or spread_plan(spec, status, workload, replacing=replacing)
+        problems = find_problems(spec, plan, status.nodes, workload, replacing)
+        if all(problem.code != "memory" for problem in problems):
+            return spec
+    return spec.drafted_by(None)
+
+
+def _decide(request: DeployRequest, spec: ModelSpec, status: Status) -> Decision:
     plan, workload = choose_plan(request, spec, status)
     if problems := find_problems(spec, plan, status.nodes, workload, _replaced(spec, status)):
         raise ThunderloomError(*problems)

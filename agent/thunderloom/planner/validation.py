@@ -32,7 +32,7 @@ def find_problems(
     if workload.tuning.schedule == "interleaved" and not problems:
         free_bytes = {node.name: node.free_bytes(replacing) for node in nodes}
         problems += lap_problems(spec, plan, workload, free_bytes)
-    problems += draft_problems(spec)
+    problems += draft_problems(spec, workload.tuning)
     known = {node.name: node for node in nodes}
     for name, footprint in footprints(spec, plan, workload).items():
         if problem := why_unusable(name, nodes):

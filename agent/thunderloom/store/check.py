@@ -16,7 +16,7 @@ from thunderloom.models.spec.checkpoint import MAX_JSON_BYTES
 from thunderloom.models.spec.tokenizer_files import SETTINGS_FILES, TEMPLATE_FILE, TokenizerSettings
 from thunderloom.protocol.model_files import READ_FILE, READ_HUB_FILE, ReadFile
 from thunderloom.protocol.route import ByteStream
-from thunderloom.store.resolve import resolve_model
+from thunderloom.store.resolve import find_head, resolve_model
 from thunderloom.store.sources import FileSources, SourceNode, no_source_error
 
 
@@ -28,7 +28,12 @@ async def check_model(text: str, store: LocalStore, sources: FileSources) -> Mod
     except ThunderloomError as error:
         return refused(text, error)
     source = resolved.manifest.source
-    return await asyncio.to_thread(check_checkpoint, source, checkpoint, tokenizers)
+    check = await asyncio.to_thread(check_checkpoint, source, checkpoint, tokenizers)
+    if check.loads and not check.drafter:
+        spec = await asyncio.to_thread(resolved.describe)
+        head = await find_head(spec, sources, asks_hub=not resolved.is_stored)
+        return check.model_copy(update={"drafter": head is not None})
+    return check
 
 
 async def _tokenizer_files(manifest: Manifest, sources: FileSources) -> TokenizerFiles:

@@ -4,8 +4,11 @@ The Hub is asked only as a last resort.
 """
 
 import asyncio
+from contextlib import suppress
+from itertools import product
 from typing import NamedTuple
 
+from thunderloom.domain.drafters import head_references, why_unsuited
 from thunderloom.domain.manifest import Manifest, is_on_hub
 from thunderloom.domain.model import ModelSource, ModelSpec
 from thunderloom.domain.problem import ThunderloomError
@@ -42,6 +45,26 @@ class ResolvedModel(NamedTuple):
 
 async def resolve_model(text: str, store: LocalStore, sources: FileSources) -> ResolvedModel:
     return await with_base(await _resolve(text, store, sources), store, sources)
+
+
+async def find_head(spec: ModelSpec, sources: FileSources, asks_hub: bool) -> ResolvedModel | None:
+    """The model's MTP head, if that is published apart. One that the Macs have comes first."""
+
+    async def stored(source: ModelSource) -> ResolvedModel | None:
+        found = await _in_cluster(source, sources)
+        return found if found and found.is_stored else None
+
+    async def on_hub(source: ModelSource) -> ResolvedModel | None:
+        return ResolvedModel(await sources.hub_manifest(source), is_stored=False)
+
+    places = [stored, on_hub] if asks_hub and not (spec.base or spec.source).is_folder else [stored]
+    for find, ref in product(places, head_references(spec)):
+        with suppress(ThunderloomError):
+            if found := await find(ModelSource(ref=ref)):
+                head = await asyncio.to_thread(found.describe)
+                if head.drafter and not why_unsuited(head, spec):
+                    return found
+    return None
 
 
 async def with_base(found: ResolvedModel, store: LocalStore, sources: FileSources) -> ResolvedModel:

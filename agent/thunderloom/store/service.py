@@ -38,7 +38,7 @@ from thunderloom.store.local_manager import LocalStoreManager
 from thunderloom.store.placement import FilePlacer, require_node
 from thunderloom.store.pruner import Pruner
 from thunderloom.store.replaced import replacement_of
-from thunderloom.store.resolve import ResolvedModel, resolve_model
+from thunderloom.store.resolve import ResolvedModel, find_head, resolve_model
 from thunderloom.store.sources import FileSources
 from thunderloom.store.transfer_manager import TransferManager
 from thunderloom.store.update import update_model
@@ -90,6 +90,10 @@ class StoreService:
                     raise ThunderloomError(*problems)
             await self.share(*spec.sources)
             started = [await self._placer.download(each, request) for each in resolved.manifests]
+            if head := await find_head(spec, self._sources, asks_hub=not resolved.is_stored):
+                leaders = [each.leader for each in request.plan.replicas] if request.plan else []
+                whole = routes.DownloadModel(model=request.model, nodes=(*request.nodes, *leaders))
+                started.append(await self._placer.download(head.manifest, whole))
             return tuple(chain(*started))
 
         async def forward(route: Call[In, None], message: In, node: str | None) -> None:
@@ -134,10 +138,16 @@ class StoreService:
             group.create_task(self._keeper.run())
             group.create_task(self._deletions.run())
 
-    async def describe(self, model: str, is_asked_here: bool = True) -> ModelSpec:
+    async def describe(
+        self, model: str, is_asked_here: bool = True, needs_drafter: bool = False
+    ) -> ModelSpec:
+        """The Hub is asked for the MTP head of a stored model only if it `needs_drafter`."""
         sources = self._users_sources if is_asked_here else self._sources
         resolved = await resolve_model(model, self._store, sources)
-        return await asyncio.to_thread(resolved.describe)
+        spec = await asyncio.to_thread(resolved.describe)
+        if head := await find_head(spec, sources, needs_drafter or not resolved.is_stored):
+            return spec.model_copy(update={"own_drafter": await asyncio.to_thread(head.describe)})
+        return spec
 
     async def share(self, *sources: ModelSource) -> None:
         """Record that the model is for the cluster. Paired Macs may then copy a folder of it."""
@@ -163,6 +173,8 @@ class StoreService:
             raise self._transfers.blocked_by
         spec = request.spec
         draft = spec.draft if request.node == request.replica.leader else None
+        if draft and draft.drafter and draft.drafter.is_embedded:
+            draft = None  # it is among the model's own files
         missing = [await self._missing_files(each, request) for each in (spec, draft) if each]
         if orders := list(chain(*missing)):
             async with aclosing(self._transfers.run_for_deployment(orders)) as fractions:
@@ -204,13 +216,13 @@ class StoreService:
         if checkpoint.fingerprint != spec.fingerprint:
             cause = f"{spec.source.ref} is a different model from the one that was planned."
             raise ThunderloomError.of("model", cause, "Run the model again.")
-        orders = []
+        orders, has_drafter = [], bool(spec.draft and spec.draft.drafter)
         for manifest in manifests:
             source, names = manifest.source, manifest.names
             copy = await asyncio.to_thread(self._find, source)
             if spec is request.spec and not (copy and copy.is_whole):
                 names = await asyncio.to_thread(
-                    needed_files, manifest, request.replica, request.node
+                    needed_files, manifest, request.replica, request.node, has_drafter
                 )
             if not (copy and names <= copy.held):
                 orders.append(

@@ -57,7 +57,7 @@ def _read_on(node: str, manifest: Manifest, users: Collection[Deployment]) -> fr
     """A Mac with layers keeps all that it has of a draft model, or of an adapter's base."""
     return frozenset[str]().union(
         *(
-            needed_files(manifest, replica, node)
+            needed_files(manifest, replica, node, with_drafter=len(each.sources) > 1)
             if each.model == manifest.source.ref
             else manifest.names
             for each in users

@@ -14,7 +14,7 @@ from thunderloom.engine.loop import step as op
 from thunderloom.engine.schedule.chunk_sizer import ChunkSizer
 from thunderloom.engine.schedule.kv_cache_manager import CacheCapabilities, KVCacheManager
 from thunderloom.engine.schedule.scheduler import Scheduler
-from thunderloom.engine.schedule.speculation import ProposerConfig, SpeculationPolicy
+from thunderloom.engine.schedule.speculation import OneByOne, ProposerConfig, SpeculationPolicy
 from thunderloom.engine.speculative.ngram_proposer import NgramProposer
 from thunderloom.planner.prediction.chunk_costs import ChunkCosts
 
@@ -73,6 +73,7 @@ class FakeKVStore:
     blocks: dict = field(default_factory=dict)
     states: dict = field(default_factory=dict)
     marks: dict = field(default_factory=dict)
+    recorded: dict = field(default_factory=dict)  # the width of a cache's recorded step
 
     @property
     def held_tokens(self):
@@ -86,7 +87,11 @@ class FakeKVStore:
         if not step.tokens:
             return []
         rows = self.caches[step.cache]
-        assert len(rows) == 1 or len(step.tokens[0]) == 1 or self.rewind_limit == sys.maxsize
+        if step.cache in self.recorded:
+            assert self.recorded[step.cache] is None
+            self.recorded[step.cache] = len(step.tokens[0])
+        else:
+            assert len(rows) == 1 or len(step.tokens[0]) == 1 or self.rewind_limit == sys.maxsize
         if not any(isinstance(operation, op.Mark) for operation in step.operations):
             self.marks.pop(step.cache, None)
         for row, fed in zip(rows, tokens or step.tokens, strict=True):
@@ -121,6 +126,12 @@ class FakeKVStore:
             case op.Split(cache=cache, into=into):
                 rows = self.caches.pop(cache)
                 self.caches |= {part: [rows[n] for n in numbers] for part, numbers in into.items()}
+            case op.Record(cache=cache):
+                self.recorded[cache] = None
+            case op.Retract(cache=cache, counts=counts):
+                assert max(counts) < self.recorded.pop(cache)
+                for row, count in zip(self.caches[cache], counts, strict=True):
+                    del row[len(row) - count :]
             case op.Mark(cache=cache):
                 self.marks[cache] = len(self.caches[cache][0])
             case op.Rewind(cache=cache, length=length):
@@ -133,7 +144,7 @@ class Simulation:
     def __init__(self, tuning, stages, capabilities=None, budget_tokens=10**6, model=next_token):
         capabilities = capabilities or CacheCapabilities()
         drafts = (
-            SpeculationPolicy(ProposerConfig(NgramProposer(), 0.8, 1))
+            SpeculationPolicy(ProposerConfig(OneByOne(NgramProposer()), 0.8, 1))
             if tuning.speculation == "lookup"
             else None
         )
@@ -194,6 +205,7 @@ class Simulation:
                     self.scheduler.append_token(request, token)
                     if len(request.tokens) == request.max_length:
                         self.cancel(request)
+        self.scheduler.finish_step(scheduler_output)
 
     def tick(self):
         """Fill the ring, then let one step come back. False if there was nothing to do."""

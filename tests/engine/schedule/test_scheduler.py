@@ -28,6 +28,7 @@ all_capabilities = st.builds(
     rewind_limit=st.sampled_from([sys.maxsize, 0, 40]),
     batches=st.sampled_from([True, True, False]),
     resumes=st.sampled_from([True, True, False]),
+    retracts=st.booleans(),
 )
 
 

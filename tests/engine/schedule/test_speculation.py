@@ -18,7 +18,9 @@ def inventing(history):
 
 
 def run(model, step_ms=lambda output: 1.0, rewind_limit=sys.maxsize, **settings):
-    simulation = Simulation(Tuning(**settings), 3, CacheCapabilities(rewind_limit), model=model)
+    simulation = Simulation(
+        Tuning(speculation="lookup", **settings), 3, CacheCapabilities(rewind_limit), model=model
+    )
     simulation.step_ms = step_ms
     request = simulation.submit([*PASSAGE, 0], 190)
     simulation.finish()
@@ -29,6 +31,20 @@ def run(model, step_ms=lambda output: 1.0, rewind_limit=sys.maxsize, **settings)
 @pytest.mark.parametrize("rewind_limit", [sys.maxsize, 0])
 def test_a_copy_takes_few_steps_even_with_caches_that_cannot_be_trimmed(rewind_limit):
     assert len(run(copying, rewind_limit=rewind_limit)) < 190 / 4
+
+
+@pytest.mark.parametrize("rewind_limit", [sys.maxsize, 0])
+def test_the_rows_of_a_batch_are_drafted_for_together(rewind_limit):
+    capabilities = CacheCapabilities(rewind_limit, retracts=True)
+    simulation = Simulation(Tuning(speculation="lookup"), 1, capabilities, model=copying)
+    prompts = [[*PASSAGE, *PASSAGE[:length]] for length in (1, 20, 45)]
+    requests = [simulation.submit(prompt, 150) for prompt in prompts]
+    simulation.finish()
+    for request, prompt in zip(requests, prompts, strict=True):
+        assert simulation.replies[request] == plain_reply(prompt, 150, copying)
+    outputs = [output for output in simulation.scheduler_outputs if output.logit_columns]
+    assert len(outputs) < 150 / 2
+    assert any(output.num_draft_tokens and output.step.tokens[2:] for output in outputs)
 
 
 def test_only_zero_bubble_drafts_on_top_of_drafts_in_flight():

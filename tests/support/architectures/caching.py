@@ -18,6 +18,8 @@ from thunderloom.engine.loop.step import (
     Mark,
     Merge,
     Open,
+    Record,
+    Retract,
     Rewind,
     Split,
 )
@@ -88,6 +90,35 @@ def resume(feeder):
         apply(Rewind(cache=1, length=feeder.positions[0]))
         feed(1, [0], 2)
         feed(1, [0])
+
+
+def retract(feeder):
+    """Rows lose different numbers of wrong drafts, before and after the window, and then part."""
+    apply, feed, tokens = feeder.apply, feeder.feed, feeder.texts.tokens
+
+    def verify(cache, rows, accepted):
+        starts = [feeder.positions[row] for row in rows]
+        right = [
+            tokens[r, at : at + n].tolist() for r, at, n in zip(rows, starts, accepted, strict=True)
+        ]
+        apply(Record(cache=cache))
+        feeder.stores.step(cache, [row + [1] * (3 - len(row)) for row in right])
+        apply(Retract(cache=cache, counts=[3 - count for count in accepted]))
+        for row, count in zip(rows, accepted, strict=True):
+            feeder.positions[row] += count
+
+    apply(*(Open(cache=row) for row in range(3)))
+    for row, count in enumerate((1, 7, 2)):
+        feed(row, [row], count)
+    verify(1, [1], [2])
+    apply(Merge(caches=(0, 1, 2), into=3))
+    for accepted in ([3, 1, 2], [1, 3, 3], [2, 2, 2]):
+        verify(3, [0, 1, 2], accepted)
+        feed(3, [0, 1, 2])
+    apply(Split(cache=3, into={4: (0,), 5: (1, 2)}))
+    verify(4, [0], [1])
+    feed(4, [0], 2)
+    feed(5, [1, 2])
 
 
 def prefill(feeder):

@@ -67,8 +67,9 @@ def read_tuning(
     speculation: Annotated[
         Speculation | None,
         _flag(
-            "Speculative decoding: lookup (draft tokens from the text so far), model (from "
-            "--draft-model) or off. The output is the same.",
+            "Speculative decoding: mtp (drafts from the model's own head), lookup (from the text "
+            "so far), auto (from both, when they pay), model (from --draft-model) or off. The "
+            "output is the same.",
             "NAME",
             _DEFAULTS.speculation,
         ),

@@ -125,7 +125,7 @@ async def _redeploy_for_goal(
         amended = amended.model_copy(update={"context_tokens": request.context_tokens})
     draft = amended.tuning.draft_model
     spec = await client.describe(request.model)
-    spec = spec.drafted_by(await client.describe(draft) if draft else None)
+    spec = spec.drafted_for(amended.tuning, await client.describe(draft) if draft else None)
     chosen = choose_plan(amended, spec, await client.status())
     is_same = chosen == (running.plan, running.workload) and _satisfies(running, request)
     if is_same and not is_outdated:

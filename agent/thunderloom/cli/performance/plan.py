@@ -17,6 +17,7 @@ from thunderloom.domain.tuning import Tuning
 from thunderloom.models.planner_inputs.cluster_files import read_cluster
 from thunderloom.models.planner_inputs.config_only import describe_for_planning
 from thunderloom.models.planner_inputs.simulated_cluster import simulate_cluster
+from thunderloom.planner.decision import as_it_would_run
 from thunderloom.planner.prediction import Predictor
 from thunderloom.planner.search import PROMPT_TOKENS, AssessedPlan, Strategy, assess, best_plans
 from thunderloom.protocol.home import Home
@@ -42,10 +43,11 @@ def show_plans(options: PlanOptions, as_json: bool) -> None:
         cause = "--pin and --strategy guide the search, and --plan leaves nothing to search for."
         raise ThunderloomError.of("input", cause, "Leave out one or the other.")
     spec = describe_for_planning(options.model, options.bits)
-    if draft := options.tuning.draft_model:
-        spec = spec.drafted_by(describe_for_planning(draft))
+    draft = options.tuning.draft_model
+    spec = spec.drafted_for(options.tuning, describe_for_planning(draft) if draft else None)
     workload, prompt_tokens = _workload_and_prompt(spec, options)
     status = cluster_status(options.cluster)
+    spec = as_it_would_run(spec, options.plan, workload, status)
     running = status.deployment_of(spec.source.ref)
     replacing = running.id if running else None
     if options.plan:

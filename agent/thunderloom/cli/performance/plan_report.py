@@ -88,6 +88,8 @@ class PlanReport:
             fast_sync = speed.hopeful_decode_tokens_per_second
             fast = f", or up to {_rate(fast_sync)} with fast synchronisation" if fast_sync else ""
             yield f"Decode      {_rate(speed.decode_tokens_per_second)}{fast}"
+            if drafted := speed.drafted:
+                yield f"With drafts {_rate(drafted.decode_tokens_per_second)}, {drafted.condition}"
             first = f"first token after {speed.first_token_ms / 1e3:,.2f} s"
             yield f"Prefill     {_rate(speed.prefill_tokens_per_second)}; {first}"
             yield f"Throughput  {_rate(speed.throughput_tokens_per_second)}"

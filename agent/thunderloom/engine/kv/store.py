@@ -9,11 +9,13 @@ import mlx.core as mx
 from thunderloom.engine.kv.batches import merge_leaves, split_leaves
 from thunderloom.engine.kv.blocks import Block, copy_blocks, fill_from_blocks, leaves_of_block
 from thunderloom.engine.kv.quantised import QuantisedCache, has_quantised_attention
+from thunderloom.engine.kv.retraction import retract_leaves
 from thunderloom.engine.kv.snapshot import Entry, KVSnapshot, pack_columns
 from thunderloom.engine.kv.states import State, copy_state
 from thunderloom.engine.loop import step
 from thunderloom.engine.split.cache_layout import copy_leaf
 from thunderloom.engine.split.model_shard import ModelShard
+from thunderloom.engine.split.recording import Recording
 from thunderloom.engine.split.stage_cache import StageCache
 
 
@@ -67,6 +69,10 @@ class KVStore:
                 self._sequence(operation.cache).mark()
             case step.Rewind():
                 self._sequence(operation.cache).rewind(operation.length)
+            case step.Record():
+                self._caches[operation.cache].recording = Recording()
+            case step.Retract():
+                self._retract(operation)
             case _:
                 assert_never(operation)
 
@@ -159,6 +165,13 @@ class KVStore:
         lengths, parts = batch.lengths, split_leaves(batch, list(operation.into.values()))
         for (number, rows), leaves in zip(operation.into.items(), parts, strict=True):
             self._add(number, leaves, [lengths[row] for row in rows])
+
+    def _retract(self, operation: step.Retract) -> None:
+        cache, counts = self._caches[operation.cache], operation.counts
+        if any(counts):
+            lengths = [length - count for length, count in zip(cache.lengths, counts, strict=True)]
+            self._add(operation.cache, retract_leaves(cache, counts), lengths)
+        cache.recording = None
 
     def _add(self, number: int, leaves: list[Any], lengths: Sequence[int]) -> None:
         self._caches[number] = StageCache(self._layout, leaves, lengths, self._wrap)

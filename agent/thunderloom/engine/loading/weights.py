@@ -10,7 +10,7 @@ from thunderloom.engine.loading.conversion import Arrays, convert
 from thunderloom.engine.loading.weight_stubs import stubs_at_full_size
 from thunderloom.models.spec.checkpoint import list_files, read_tensors
 from thunderloom.models.spec.config import ModelConfig
-from thunderloom.models.spec.conversions import plan_loading, require_readable_types
+from thunderloom.models.spec.conversions import LoadPlan, plan_loading, require_readable_types
 from thunderloom.models.spec.dimensions import ModelDims
 from thunderloom.models.spec.quantisation import quantisation_of
 from thunderloom.models.spec.safetensors_header import TensorInfo
@@ -25,13 +25,10 @@ def read_weights(view: Path, config: ModelConfig, name: str) -> tuple[ModelConfi
     """The tensors to give to a library's `sanitize`, and the config that describes them."""
     layout, stored = read_files(view, name)
     plan = plan_loading(name, text_tensors(layout, config.dims), config.dims)
-    dtype, unused = _FLOATS[plan.dtype], plan.dropped | prediction_layers(layout, config.dims)
+    unused = prediction_layers(layout, config.dims)
     if config.architecture == "llama":  # it has no `sanitize` that drops SmolVLM's tower
         unused |= layout.keys() - text_tensors(layout, config.dims).keys()
-    weights = {key: array for key, array in stored.items() if key not in unused}
-    weights |= {key: weights[key].astype(dtype) for key in plan.recast}
-    for conversion in plan.conversions:
-        weights |= convert(conversion, stored, dtype)
+    weights = _apply(plan, {key: array for key, array in stored.items() if key not in unused})
     if form := quantisation_of(config.dims):
         config = replace(config, values={"quantization": form.model_dump()} | config.values)
     if has_head(plan.loaded):
@@ -41,6 +38,20 @@ def read_weights(view: Path, config: ModelConfig, name: str) -> tuple[ModelConfi
         head = {key.replace(_EMBEDDING, "lm_head."): array for key, array in table.items()}
         return _untied(config), weights | head
     return config, weights
+
+
+def converted(name: str, layout: dict[str, TensorInfo], stored: Arrays, dims: ModelDims) -> Arrays:
+    """Only these tensors, in a number format that MLX runs."""
+    return _apply(plan_loading(name, layout, dims), stored)
+
+
+def _apply(plan: LoadPlan, stored: Arrays) -> Arrays:
+    dtype = _FLOATS[plan.dtype]
+    weights = {key: array for key, array in stored.items() if key not in plan.dropped}
+    weights |= {key: weights[key].astype(dtype) for key in plan.recast}
+    for conversion in plan.conversions:
+        weights |= convert(conversion, stored, dtype)
+    return weights
 
 
 def read_files(view: Path, name: str) -> tuple[dict[str, TensorInfo], Arrays]:

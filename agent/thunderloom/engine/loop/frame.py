@@ -33,9 +33,9 @@ _OPERATIONS = TypeAdapter(tuple[Operation, ...])
 
 _PARK, _LAP, _MOVE, _PING, _LAP_WITH_PICTURES = 0, 1, 2, 3, 4
 _PARK_FIELDS = struct.Struct("<BQ")
-# Kind, lap, notice fields, is_timed, cache, needs_logits and compression; then the numbers of rows,
+# Kind, lap, notice fields, is_timed, cache, both needs and compression; then the numbers of rows,
 # columns, timings and tensors, and the bytes of operations, which few steps have and so are JSON.
-_LAP_FIELDS = struct.Struct("<BHH??q?BdHHHBI")
+_LAP_FIELDS = struct.Struct("<BHH??q??BdHHHBI")
 _TIMING = struct.Struct("<fffQQQfffH")
 
 
@@ -115,9 +115,10 @@ def encode(frame: Frame) -> bytes:
     compression = _COMPRESSIONS.index(step.compression.kind), step.compression.amount
     counts = rows, columns, len(frame.timings), len(frame.tensors), len(operations)
     place = frame.number, frame.notice_hops, frame.is_notice, frame.is_timed
+    needs = step.needs_logits, step.needs_taps
     kind = _LAP_WITH_PICTURES if step.pictures else _LAP
     parts: list[bytes | memoryview] = [
-        _LAP_FIELDS.pack(kind, *place, step.cache, step.needs_logits, *compression, *counts),
+        _LAP_FIELDS.pack(kind, *place, step.cache, *needs, *compression, *counts),
         operations,
         struct.pack(f"<{rows * columns}I", *chain.from_iterable(step.tokens)),
         *(_encode_pictures(step.pictures, step.features) if step.pictures else ()),
@@ -174,11 +175,11 @@ def _read_park(reader: _Reader) -> Park:
 
 def _read_lap(reader: _Reader) -> Lap:
     fields = _LAP_FIELDS.unpack(reader.take(_LAP_FIELDS.size))
-    _, number, notice_hops, is_notice, is_timed, cache, needs_logits, kind, amount, *counts = fields
-    rows, columns, timing_count, tensor_count, size = counts
+    _, number, notice_hops, is_notice, is_timed, cache, needs_logits, needs_taps, *rest = fields
+    kind, amount, rows, columns, timing_count, tensor_count, size = rest
     operations = _OPERATIONS.validate_json(bytes(reader.take(size))) if size else ()
     tokens = tuple(reader.integers(columns) for _ in range(rows))
-    step = Step(operations, cache, tokens, needs_logits, _compression(kind, amount))
+    step = Step(operations, cache, tokens, needs_logits, _compression(kind, amount), needs_taps)
     if fields[0] == _LAP_WITH_PICTURES:
         described, features = (bytes(reader.take(size)) for size in reader.integers(2))
         step = replace(

@@ -84,8 +84,33 @@ class Rewind(Frozen):
     length: int
 
 
+class Record(Frozen):
+    """Allow the next step's tokens to be retracted, with any number of rows."""
+
+    type: Literal["record"] = "record"
+    cache: int
+
+
+class Retract(Frozen):
+    """Take back this many of each row's last tokens, leaving at least one of the recorded step."""
+
+    type: Literal["retract"] = "retract"
+    cache: int
+    counts: tuple[int, ...]
+
+
 Operation = Annotated[
-    Open | Close | KeepBlocks | KeepState | Evict | Merge | Split | Mark | Rewind,
+    Open
+    | Close
+    | KeepBlocks
+    | KeepState
+    | Evict
+    | Merge
+    | Split
+    | Mark
+    | Rewind
+    | Record
+    | Retract,
     Field(discriminator="type"),
 ]
 
@@ -109,5 +134,6 @@ class Step:
     tokens: tuple[tuple[int, ...], ...] = ()
     needs_logits: bool = False  # at every position
     compression: Compression = UNCOMPRESSED
+    needs_taps: bool = False  # the hidden states that the drafter reads
     pictures: StepPictures | None = None
     features: bytes = field(default=b"", repr=False)  # from the vision tower

@@ -19,6 +19,7 @@ from thunderloom.engine.loop.frame import RankTiming
 from thunderloom.engine.outputs.reporter import Reporter, StepSpan
 from thunderloom.engine.sampling.batch import Place, SampledBatch, Wanted, row_of
 from thunderloom.engine.sampling.beam_search import BeamSearch
+from thunderloom.engine.sampling.sampler import Draw
 from thunderloom.engine.sampling.strategy import DecodeResult, SequentialSampling
 from thunderloom.engine.schedule.scheduler import Scheduler
 from thunderloom.engine.schedule.state import RequestState, ScheduledRequest, SchedulerOutput
@@ -68,6 +69,11 @@ class OutputProcessor:
 
     def cancel(self, request_id: str) -> None:
         self._end(request_id)
+
+    def draw_at(self, state: RequestState, position: int) -> Draw:
+        active = self._active[state.request_id]
+        assert isinstance(active.strategy, SequentialSampling), "a beam search has no drafts"
+        return active.strategy.draw_at(position - active.prompt_tokens)
 
     def sample(self, scheduler_output: SchedulerOutput, logits: mx.array) -> SampledRows:
         """Sample lazily, so that it is evaluated together with the forward pass.

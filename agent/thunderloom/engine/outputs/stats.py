@@ -79,6 +79,7 @@ class StatsCollector:
             generated_tokens=self.generated_tokens,
             drafted_tokens=speculation.drafted if speculation else 0,
             accepted_tokens=speculation.accepted if speculation else 0,
+            drafter_acceptance=speculation.drafter_acceptance if speculation else None,
             preemptions=scheduler.admission.preemptions,
             running=len(kv_manager.requests),
             waiting=len(scheduler.admission.waiting),

@@ -68,9 +68,11 @@ class SequentialSampling:
 
     def draw(self, ahead: int = 0) -> Draw:
         """How to choose the next token, or the one that many after it."""
-        detokenizer = self._detokenizer
-        position = len(detokenizer.tokens) + ahead
-        return Draw(self._filters, f"{self._seed}:{detokenizer.sequence}:{position}")
+        return self.draw_at(len(self._detokenizer.tokens) + ahead)
+
+    def draw_at(self, position: int) -> Draw:
+        """`position` counts from the start of the reply."""
+        return Draw(self._filters, f"{self._seed}:{self._detokenizer.sequence}:{position}")
 
     def advance(self, sampled: SampledToken) -> DecodeResult:
         request, detokenizer = self._request, self._detokenizer

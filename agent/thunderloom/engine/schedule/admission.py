@@ -50,7 +50,7 @@ class Admission:
         if not self._has_changed:
             return []
         self._apply_releases()
-        self._has_changed = False
+        self._has_changed = bool(self._leaving)
         started, running = [], len(self._kv_manager.requests)
         for request in list(self.waiting):
             if running >= self._batch_limit or (running and not self._has_room_for(request)):
@@ -60,13 +60,19 @@ class Admission:
                 running += 1
         return started
 
-    def preempt_to_fit(self) -> None:
-        """Preempt until the rest fit. The last request always runs: the budget is sized for one."""
+    def preempt_to_fit(self) -> bool:
+        """Preempt until the rest fit. The last request always runs: the budget is sized for one.
+
+        Return False if that must wait for drafts to be verified.
+        """
         while not self._kv_manager.fits() and len(requests := self._kv_manager.requests) > 1:
+            if self._kv_manager.verifying:
+                return False
             latest = max(requests, key=lambda request: request.arrival)
             self.release(latest, requeue_with=latest.tokens)
             self._apply_releases()
             self.preemptions += 1
+        return True
 
     def vacate(self) -> None:
         """Empty every KV store. Running requests are requeued, and will be prefilled again."""
@@ -77,7 +83,9 @@ class Admission:
         self._kv_manager.forget_prefixes()
 
     def _apply_releases(self) -> None:
-        leaving, self._leaving = self._leaving, {}
+        verifying = self._kv_manager.verifying
+        leaving = {r: tokens for r, tokens in self._leaving.items() if r not in verifying}
+        self._leaving = {r: tokens for r, tokens in self._leaving.items() if r in verifying}
         self._kv_manager.close(leaving)
         for request, tokens in leaving.items():
             if tokens is not None:

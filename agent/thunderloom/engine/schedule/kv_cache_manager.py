@@ -36,6 +36,7 @@ class CacheCapabilities:
     rewind_limit: int = sys.maxsize  # a sequence can be trimmed while it is shorter
     batches: bool = True
     resumes: bool = True
+    retracts: bool = False  # each row can lose its own number of a step's last tokens
 
     @property
     def has_state(self) -> bool:
@@ -57,6 +58,10 @@ class KVCacheManager:
     @property
     def requests(self) -> list[RequestState]:
         return [request for batch in self.batches for request in batch.requests]
+
+    @property
+    def verifying(self) -> set[RequestState]:
+        return {request for b in self.batches if b.is_verifying for request in b.requests}
 
     @property
     def running_fraction(self) -> float:
@@ -130,6 +135,21 @@ class KVCacheManager:
         request.num_scheduled, request.mark = length if request.mark is None else request.mark, None
         request.draft_tokens.clear()
         self._operations.append(step.Rewind(cache=batch.cache, length=request.num_scheduled))
+
+    def record(self, batch: MicroBatch) -> None:
+        batch.is_verifying = True
+        for request in batch.requests if self.capabilities.has_state else ():
+            request.mark = request.num_scheduled  # the state before the step is kept meanwhile
+        self._operations.append(step.Record(cache=batch.cache))
+
+    def retract(self, batch: MicroBatch) -> None:
+        """Take back the draft tokens that the recorded step has not accepted."""
+        counts = tuple(len(request.draft_tokens) for request in batch.requests)
+        for request, rejected in zip(batch.requests, counts, strict=True):
+            request.num_scheduled, request.mark = request.num_scheduled - rejected, None
+            request.draft_tokens.clear()
+        batch.is_verifying = False
+        self._operations.append(step.Retract(cache=batch.cache, counts=counts))
 
     def merge(self, batches: Sequence[MicroBatch]) -> MicroBatch:
         self.batches = [batch for batch in self.batches if batch not in batches]

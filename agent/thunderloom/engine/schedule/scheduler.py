@@ -7,7 +7,12 @@ be changed or closed, without waiting for earlier steps to return.
 from collections.abc import Callable, Sequence
 from itertools import count
 
-from thunderloom.domain.tuning import MAX_DRAFT_TOKENS, Tuning
+from thunderloom.domain.tuning import (
+    DRAFTER_PROMPT_TOKENS,
+    MAX_DRAFT_TOKENS,
+    MAX_DRAFTED_SEQUENCES,
+    Tuning,
+)
 from thunderloom.engine.loop.step import UNCOMPRESSED, Step
 from thunderloom.engine.schedule.admission import STATE_TAIL_TOKENS, Admission
 from thunderloom.engine.schedule.chunk_sizer import ChunkSizer
@@ -71,17 +76,24 @@ class Scheduler:
 
     def append_token(self, request: RequestState, token: int) -> None:
         """Add a sampled token. If it differs from the draft, later steps in flight go stale."""
-        alone = next(
-            (batch for batch in self.kv_manager.batches if batch.requests == [request]), None
-        )
-        if alone and self.speculation and request.is_incremental:
-            self.speculation.observe_token(request, token)
+        batch = self._batch_of(request) if self.speculation else None
+        if batch and self.speculation and request.is_incremental:
+            self.speculation.observe_token(request, token, len(batch.requests))
         request.tokens.append(token)
-        if not request.draft_tokens:
+        if not batch or not request.draft_tokens:
             request.mark = None
-        elif alone and request.draft_tokens.pop(0) != token:
+        elif request.draft_tokens[0] == token:
+            del request.draft_tokens[0]
+        else:
             request.version += 1
-            self.kv_manager.rewind(alone, len(request.tokens) - 1)
+            if not batch.is_verifying:
+                self.kv_manager.rewind(batch, len(request.tokens) - 1)
+
+    def finish_step(self, output: SchedulerOutput) -> None:
+        """Call once the step's tokens have been appended."""
+        for batch in self.kv_manager.batches if output.is_recorded else ():
+            if batch.cache == output.step.cache:
+                self.kv_manager.retract(batch)
 
     def release(self, request: RequestState, restart: Sequence[int] | None = None) -> None:
         """Finish a request, or requeue it with `restart` tokens, reusing their cached prefix."""
@@ -129,11 +141,7 @@ class Scheduler:
             r.is_incremental and not r.num_unscheduled and r.num_scheduled + 2 <= r.max_length
             for r in batch.requests
         )
-        may_draft = (
-            self.speculation
-            and not batch.requests[1:]
-            and self.speculation.num_draft_tokens(batch.requests[0])
-        )
+        may_draft = self._may_draft(batch)
         if (
             may_draft
             or not goes_on
@@ -150,23 +158,25 @@ class Scheduler:
         self, output: SchedulerOutput, slowest_stage_ms: float, total_ms: float
     ) -> None:
         self._in_flight -= 1
-        if len(output.scheduled_requests) == 1:
-            width = len(output.step.tokens[0])
-            if width == 1 and output.step.operations:
-                return  # its time is mostly that of copying a cache
-            if not output.num_draft_tokens:
-                position = output.scheduled_requests[0].length_after - width
-                self.chunk_sizer.observe(width, position, slowest_stage_ms)
-            if self.speculation and (
-                output.num_draft_tokens or (width == 1 and output.logit_columns)
-            ):
-                self.speculation.observe(output.num_draft_tokens, total_ms)
+        requests = [scheduled.request for scheduled in output.scheduled_requests]
+        width = len(output.step.tokens[0]) if requests else 0
+        if not width or (width == 1 and output.step.operations):
+            return  # its time is mostly that of copying a cache
+        if len(requests) == 1 and not output.num_draft_tokens:
+            position = output.scheduled_requests[0].length_after - width
+            self.chunk_sizer.observe(width, position, slowest_stage_ms)
+        if self.speculation and (output.num_draft_tokens or (width == 1 and output.logit_columns)):
+            self.speculation.observe(requests, output.num_draft_tokens, total_ms)
+
+    def _batch_of(self, request: RequestState) -> MicroBatch | None:
+        return next((batch for batch in self.kv_manager.batches if request in batch.requests), None)
 
     def _choose(self) -> SchedulerOutput | None:
         kv_manager = self.kv_manager
         for batch in kv_manager.batches:
             kv_manager.recount(batch)
-        self.admission.preempt_to_fit()
+        if not self.admission.preempt_to_fit():
+            return None
         prefilling = [batch for batch in kv_manager.batches if batch.requests[0].is_prefilling]
         ready = [batch for batch in kv_manager.batches if batch.is_ready]
         decoding = len(kv_manager.batches) - len(prefilling)
@@ -204,42 +214,59 @@ class Scheduler:
     def _schedule_decode(self, batch: MicroBatch) -> SchedulerOutput:
         rows = [request.tokens[request.num_scheduled :] for request in batch.requests]
         # Each rejection after a mark adds to the recompute, until a draftless step catches up.
-        draft_tokens = self._propose(batch) if len(rows[0]) < STATE_TAIL_TOKENS else []
-        rows[0] += draft_tokens
-        output = self._make_output(
-            batch, rows, num_logits=1 + len(draft_tokens), num_draft_tokens=len(draft_tokens)
-        )
+        drafts = self._propose(batch) if len(rows[0]) < STATE_TAIL_TOKENS else []
+        for row, draft_tokens in zip(rows, drafts, strict=False):
+            row += draft_tokens
+        count = len(drafts[0]) if drafts else 0
+        output = self._make_output(batch, rows, num_logits=1 + count, num_draft_tokens=count)
         if not batch.requests[1:] and not batch.requests[0].is_prompt_cached:
             self.kv_manager.cache_prompt(batch)
         return output
 
     def _schedule_more_drafts(self) -> SchedulerOutput | None:
         for batch in self.kv_manager.batches:
-            if batch.requests[0].draft_tokens and (draft_tokens := self._propose(batch)):
-                return self._make_output(
-                    batch,
-                    [draft_tokens],
-                    num_logits=len(draft_tokens),
-                    num_draft_tokens=len(draft_tokens),
-                )
+            goes_on = batch.requests[0].draft_tokens and not batch.is_verifying
+            if goes_on and (drafts := self._propose(batch)):
+                count = len(drafts[0])
+                return self._make_output(batch, drafts, num_logits=count, num_draft_tokens=count)
         return None
 
-    def _propose(self, batch: MicroBatch) -> list[int]:
-        kv_manager, (request, *others) = self.kv_manager, batch.requests
-        if others or not self.speculation or not request.is_incremental:
+    def _may_draft(self, batch: MicroBatch) -> bool:
+        requests = batch.requests
+        is_able = self.kv_manager.capabilities.retracts or not requests[1:]
+        if not (self.speculation and is_able and requests[0].is_incremental):
+            return False
+        return self.speculation.may_draft(requests)
+
+    def _propose(self, batch: MicroBatch) -> list[list[int]]:
+        """Return a row of draft tokens for each request, or none, and prepare to take them back."""
+        if not (self.speculation and self._may_draft(batch)):
             return []
-        length = len(request.tokens) + len(request.draft_tokens)
-        needs_mark = length + MAX_DRAFT_TOKENS >= kv_manager.capabilities.rewind_limit
-        if needs_mark and (request.draft_tokens or not kv_manager.capabilities.resumes):
+        kv_manager, requests = self.kv_manager, batch.requests
+        can, in_flight = kv_manager.capabilities, len(requests[0].draft_tokens)
+        most = max(len(request.tokens) for request in requests) + in_flight + MAX_DRAFT_TOKENS
+        trims = not requests[1:] and most < can.rewind_limit
+        if not trims and (in_flight or not (can.retracts or can.resumes)):
             return []
-        growth = kv_manager.kv_fraction_of([request], length + MAX_DRAFT_TOKENS) - batch.kv_fraction
-        if not kv_manager.fits(growth, states=needs_mark):
+        growth = kv_manager.kv_fraction_of(requests, most) - batch.kv_fraction
+        if not kv_manager.fits(growth, states=0 if trims else len(requests) * can.has_state):
             return []
-        draft_tokens = self.speculation.propose(request, max_count=request.max_length - 1 - length)
-        if draft_tokens and needs_mark:
-            kv_manager.mark(batch)
-        request.draft_tokens += draft_tokens
-        return draft_tokens
+        room = min(r.max_length - 1 - len(r.tokens) - in_flight for r in requests)
+        if drafts := self.speculation.propose(requests, max_count=room):
+            if not trims:
+                (kv_manager.record if can.retracts else kv_manager.mark)(batch)
+            for request, draft_tokens in zip(requests, drafts, strict=True):
+                request.draft_tokens += draft_tokens
+        return drafts
+
+    def _needs_taps(self, batch: MicroBatch) -> bool:
+        """Call once the step is counted as scheduled."""
+        return (
+            self.speculation is not None
+            and self.speculation.has_drafter
+            and len(batch.requests) <= MAX_DRAFTED_SEQUENCES
+            and any(r.num_unscheduled < DRAFTER_PROMPT_TOKENS for r in batch.requests)
+        )
 
     def _make_output(
         self,
@@ -255,12 +282,21 @@ class Scheduler:
         kv_manager.batches.append(kv_manager.recount(batch))
         tokens = tuple(map(tuple, rows))
         step = Step(
-            kv_manager.take_operations(), batch.cache, tokens, num_logits > 0, self._compression
+            kv_manager.take_operations(),
+            batch.cache,
+            tokens,
+            num_logits > 0,
+            self._compression,
+            self._needs_taps(batch),
         )
         scheduled_requests = tuple(
             ScheduledRequest(request, request.version, request.num_scheduled)
             for request in batch.requests
         )
         return SchedulerOutput(
-            step, scheduled_requests, range(width - num_logits, width), num_draft_tokens
+            step,
+            scheduled_requests,
+            range(width - num_logits, width),
+            num_draft_tokens,
+            batch.is_verifying,
         )

@@ -1,21 +1,25 @@
-"""Speculative decoding: how many tokens to draft, from measured acceptance rates and step times.
+"""Speculative decoding: which proposer drafts, and how many tokens, from what has been measured.
 
-With an acceptance rate p, a step with k draft tokens yields 1 + p + ... + p**k tokens.
+With an acceptance rate p, a step with k draft tokens yields 1 + p + ... + p**k tokens. That is set
+against the time of such steps, relative to steps of as many rows without drafts.
 """
 
+from collections import defaultdict, deque
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, field
+from statistics import median
+from typing import NamedTuple, Protocol
 
-from thunderloom.domain.tuning import MAX_DRAFT_TOKENS
-from thunderloom.engine.schedule.moving_average import MovingAverage
+from thunderloom.domain.tuning import MAX_DRAFT_TOKENS, MAX_DRAFTED_SEQUENCES
 from thunderloom.engine.schedule.state import RequestState
+from thunderloom.planner.prediction.drafts import MIN_GAIN, expected_tokens
 
-_COUNTS = (2, 4, 8, MAX_DRAFT_TOKENS)
-_MIN_GAIN = 1.15  # below this, noise in the timings would decide
 _MIN_PROBABILITY = 0.3  # that all drafts in flight are accepted, to send more after them
-_WEIGHT, _NO_PROPOSAL_WEIGHT = 0.12, 0.03
-_SLOWDOWN_DECAY = 0.002  # per step without drafts, so that a count that was once slow is retried
+_WEIGHT, _NO_PROPOSAL_WEIGHT, _DRAFTER_WEIGHT = 0.12, 0.03, 0.05
+_SLOWDOWN_DECAY = 0.998  # per step without drafts, so that a count that was once slow is retried
+_MIN_TIMINGS, _KEPT_TIMINGS = 3, 7  # a median outvotes a first step, which builds kernels
+_RETIME_STEPS = 48  # with drafts, and then one without, since the context has grown
+_LONGEST_CHECK_TOKENS = 128
 
 
 class Proposer(Protocol):
@@ -24,78 +28,184 @@ class Proposer(Protocol):
     def forget(self, key: int) -> None: ...
 
 
+class BatchProposer(Protocol):
+    def propose_all(self, requests: Sequence[RequestState], count: int) -> list[list[int]]: ...
+
+    def forget(self, key: int) -> None: ...
+
+
+class OneByOne:
+    def __init__(self, proposer: Proposer) -> None:
+        self._proposer, self.forget = proposer, proposer.forget
+
+    def propose_all(self, requests: Sequence[RequestState], count: int) -> list[list[int]]:
+        return [self._proposer.propose(each.arrival, each.tokens, count) for each in requests]
+
+
 @dataclass(frozen=True)
 class ProposerConfig:
-    proposer: Proposer
+    proposer: BatchProposer
     initial_acceptance_rate: float
     check_every: int  # while not drafting: tokens between proposals that only measure acceptance
+    counts: tuple[int, ...] = (2, 4, 8, MAX_DRAFT_TOKENS)
+    max_sequences: int = MAX_DRAFTED_SEQUENCES
+    # A drafter reads the model's hidden states, so it cannot continue drafts that are in flight.
+    # Its acceptance depends less on the text, so each request starts from that of the last ones.
+    is_drafter: bool = False
+
+
+@dataclass
+class _Acceptance:
+    rate: float
+    check_every: int
+    checked_at: int
+
+
+@dataclass
+class _Timings:
+    samples: deque[float] = field(default_factory=lambda: deque(maxlen=_KEPT_TIMINGS))
+    value: float | None = None
+    timed_at: int = 0  # in steps without drafts
+
+    def add(self, sample: float) -> None:
+        self.samples.append(sample)
+        if len(self.samples) >= _MIN_TIMINGS:
+            self.value = median(self.samples)
+
+
+class _Source:
+    """A proposer, and what has been measured of it."""
+
+    def __init__(self, config: ProposerConfig) -> None:
+        self.config = config
+        self.requests: dict[RequestState, _Acceptance] = {}
+        self.slowdowns: dict[tuple[int, int], _Timings] = defaultdict(_Timings)  # by rows, count
+        self.usual_rate = config.initial_acceptance_rate
+
+    def acceptance(self, request: RequestState) -> _Acceptance:
+        if (known := self.requests.get(request)) is None:
+            known = _Acceptance(self.usual_rate, self.config.check_every, len(request.tokens))
+            self.requests[request] = known
+        return known
+
+    def update(self, request: RequestState, is_accepted: bool, weight: float = _WEIGHT) -> None:
+        known = self.acceptance(request)
+        if self.config.is_drafter:
+            # It falls slowly from a rate that pays, where a short run of rejections is common.
+            weight = _DRAFTER_WEIGHT if known.rate > 0.5 else weight
+            longer = min(2 * known.check_every, _LONGEST_CHECK_TOKENS)
+            known.check_every = self.config.check_every if is_accepted else longer
+        known.rate = min(0.99, known.rate + weight * (is_accepted - known.rate))
+        known.checked_at = len(request.tokens)
+        if self.config.is_drafter:
+            self.usual_rate = known.rate
+
+
+class _Choice(NamedTuple):
+    gain: float
+    tokens: int
+    source: _Source
 
 
 class SpeculationPolicy:
-    def __init__(self, config: ProposerConfig) -> None:
+    def __init__(self, *configs: ProposerConfig) -> None:
         self.drafted = self.accepted = 0
-        self._config = config
-        self._acceptance_rates: dict[RequestState, float] = {}
-        self._plain_ms = MovingAverage()
-        # Relative to a step without drafts.
-        self._slowdowns = {count: MovingAverage() for count in _COUNTS}
+        self.has_drafter = any(config.is_drafter for config in configs)
+        self._sources = [_Source(config) for config in configs]
+        self._drafted_by: dict[RequestState, _Source] = {}  # for its latest drafts
+        self._plain_ms: dict[int, _Timings] = defaultdict(_Timings)  # by rows
+        self._plain_steps = self._steps_since_plain = 0
 
-    def num_draft_tokens(self, request: RequestState) -> int:
-        rate, best, best_gain, slowdown = self._acceptance_rate(request), 0, _MIN_GAIN, 1.0
-        for count in _COUNTS if self._plain_ms.value and rate > 1 - 1 / _MIN_GAIN else ():
-            timed = self._slowdowns[count].value
-            slowdown = max(1.0, timed or slowdown)
-            gain = (1 - rate ** (count + 1)) / (1 - rate) / slowdown
-            if gain > best_gain:
-                best, best_gain = count, gain * 1.05  # a larger count must gain clearly more
-            if timed is None:  # be optimistic, but about only one untimed count at a time
+    @property
+    def drafter_acceptance(self) -> float | None:
+        """How often the drafter's next token has lately been right, once that is measured."""
+        rates = (source.usual_rate for source in self._sources if source.config.is_drafter)
+        return next(rates, None) if self.drafted else None
+
+    def may_draft(self, requests: Sequence[RequestState]) -> bool:
+        return bool(self._choices(requests))
+
+    def propose(self, requests: Sequence[RequestState], max_count: int) -> list[list[int]]:
+        """Return equally long rows of draft tokens, or none. They continue any drafts in flight."""
+        in_flight = requests[0].draft_tokens
+        for _, count, source in self._choices(requests) if max_count > 0 else ():
+            if in_flight and not self._may_continue(requests[0], source):
+                continue
+            skipped = len(in_flight)
+            rows = source.config.proposer.propose_all(requests, skipped + min(count, max_count))
+            for request, row in zip(requests, rows, strict=True):
+                if not row and not source.config.is_drafter:
+                    source.update(request, False, _NO_PROPOSAL_WEIGHT)
+            if (width := max(map(len, rows))) > skipped and rows[0][:skipped] == in_flight:
+                self._drafted_by |= dict.fromkeys(requests, source)
+                return [(row + [0] * (width - len(row)))[skipped:] for row in rows]
+        return []
+
+    def observe_token(self, request: RequestState, token: int, rows: int) -> None:
+        """Update the acceptance rates. Call before `token` is appended to the request."""
+        drafter = self._drafted_by[request] if request.draft_tokens else None
+        for source in self._sources:
+            config = source.config
+            if source is drafter:
+                self.accepted += request.draft_tokens[0] == token
+                source.update(request, request.draft_tokens[0] == token)
+            elif rows <= config.max_sequences:
+                known = source.acceptance(request)
+                if len(request.tokens) >= known.checked_at + known.check_every:
+                    (row,) = config.proposer.propose_all([request], 1)
+                    if row or not config.is_drafter:
+                        weight = _WEIGHT if row else _NO_PROPOSAL_WEIGHT
+                        source.update(request, row == [token], weight)
+
+    def observe(self, requests: Sequence[RequestState], count: int, step_ms: float) -> None:
+        """Record a decode step's time, including the time spent on proposing `count` tokens."""
+        rows = len(requests)
+        self.drafted += rows * count
+        if rows > MAX_DRAFTED_SEQUENCES:
+            return
+        if not count:
+            self._plain_ms[rows].add(step_ms)
+            self._plain_steps, self._steps_since_plain = self._plain_steps + 1, 0
+        elif (source := self._drafted_by.get(requests[0])) and (ms := self._plain_ms[rows].value):
+            self._steps_since_plain += 1
+            timings = source.slowdowns[rows, next(n for n in source.config.counts if n >= count)]
+            timings.add(step_ms / ms)
+            timings.timed_at = self._plain_steps
+
+    def forget(self, request: RequestState) -> None:
+        self._drafted_by.pop(request, None)
+        for source in self._sources:
+            source.requests.pop(request, None)
+            source.config.proposer.forget(request.arrival)
+
+    def _choices(self, requests: Sequence[RequestState]) -> list[_Choice]:
+        """The proposers that are expected to pay, best first."""
+        rows = len(requests)
+        if rows > MAX_DRAFTED_SEQUENCES or self._steps_since_plain >= _RETIME_STEPS:
+            return []
+        if not self._plain_ms[rows].value:
+            return []
+        able = (source for source in self._sources if rows <= source.config.max_sequences)
+        choices = filter(None, (self._best_count(source, requests) for source in able))
+        return sorted(choices, key=lambda choice: -choice.gain)
+
+    def _best_count(self, source: _Source, requests: Sequence[RequestState]) -> _Choice | None:
+        rates = [source.acceptance(request).rate for request in requests]
+        best, least_gain, slowdown = None, MIN_GAIN, 1.0
+        for count in source.config.counts if max(rates) > 1 - 1 / MIN_GAIN else ():
+            timed = source.slowdowns[len(rates), count]
+            if timed.value:
+                age = self._plain_steps - timed.timed_at
+                slowdown = max(1.0, timed.value * _SLOWDOWN_DECAY**age)
+            gain = sum(expected_tokens(rate, count) for rate in rates) / len(rates) / slowdown
+            if gain > least_gain:
+                best = _Choice(gain, count, source)
+                least_gain = gain * 1.05  # a larger count must gain clearly more
+            if timed.value is None:  # be optimistic, but about only one untimed count at a time
                 break
         return best
 
-    def propose(self, request: RequestState, max_count: int) -> list[int]:
-        """Return draft tokens that continue the request's tokens and its drafts in flight."""
-        in_flight, count = len(request.draft_tokens), min(max_count, self.num_draft_tokens(request))
-        if count <= 0 or (
-            in_flight and self._acceptance_rate(request) ** (in_flight + 1) < _MIN_PROBABILITY
-        ):
-            return []
-        draft_tokens = self._config.proposer.propose(
-            request.arrival, request.tokens, in_flight + count
-        )
-        if not draft_tokens:
-            self._update(request, False, _NO_PROPOSAL_WEIGHT)
-        return draft_tokens[in_flight:] if draft_tokens[:in_flight] == request.draft_tokens else []
-
-    def observe_token(self, request: RequestState, token: int) -> None:
-        """Update the acceptance rate. Call before `token` is appended to the request."""
-        is_check_due = len(request.tokens) % self._config.check_every == 0
-        if request.draft_tokens:
-            self.accepted += request.draft_tokens[0] == token
-            self._update(request, request.draft_tokens[0] == token, _WEIGHT)
-        elif is_check_due and not self.num_draft_tokens(request):
-            draft_tokens = self._config.proposer.propose(request.arrival, request.tokens, 1)
-            self._update(
-                request, draft_tokens == [token], _WEIGHT if draft_tokens else _NO_PROPOSAL_WEIGHT
-            )
-
-    def observe(self, num_draft_tokens: int, step_ms: float) -> None:
-        """Record a single-row step's time, including the time spent on proposing."""
-        self.drafted += num_draft_tokens
-        if not num_draft_tokens:
-            self._plain_ms.add(step_ms)
-            for slowdown in self._slowdowns.values():
-                slowdown.value = slowdown.value and slowdown.value * (1 - _SLOWDOWN_DECAY)
-        elif self._plain_ms.value:
-            count = next(count for count in _COUNTS if count >= num_draft_tokens)
-            self._slowdowns[count].add(step_ms / self._plain_ms.value)
-
-    def forget(self, request: RequestState) -> None:
-        self._acceptance_rates.pop(request, None)
-        self._config.proposer.forget(request.arrival)
-
-    def _acceptance_rate(self, request: RequestState) -> float:
-        return self._acceptance_rates.get(request, self._config.initial_acceptance_rate)
-
-    def _update(self, request: RequestState, is_accepted: bool, weight: float) -> None:
-        rate = self._acceptance_rate(request)
-        self._acceptance_rates[request] = min(0.99, rate + weight * (is_accepted - rate))
+    def _may_continue(self, request: RequestState, source: _Source) -> bool:
+        all_accepted = source.acceptance(request).rate ** (len(request.draft_tokens) + 1)
+        is_same = source is self._drafted_by[request] and not source.config.is_drafter
+        return is_same and all_accepted >= _MIN_PROBABILITY

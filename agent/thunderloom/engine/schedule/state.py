@@ -59,6 +59,7 @@ class MicroBatch:
     cache: int
     requests: list[RequestState]
     kv_fraction: float = 0.0  # of the KV budget
+    is_verifying: bool = False  # a recorded step is in flight, and nothing may change its rows
 
     @property
     def is_ready(self) -> bool:
@@ -89,7 +90,8 @@ class SchedulerOutput:
     step: Step
     scheduled_requests: tuple[ScheduledRequest, ...] = ()
     logit_columns: range = range(0)  # the columns to sample from
-    num_draft_tokens: int = 0
+    num_draft_tokens: int = 0  # in each row
+    is_recorded: bool = False  # its rejected drafts are retracted, once it has returned
 
 
 def common_prefix_length(first: Sequence[int], second: Sequence[int]) -> int:

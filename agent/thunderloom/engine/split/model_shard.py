@@ -15,8 +15,9 @@ from mlx.utils import tree_flatten
 from thunderloom.engine.intercept import intercept
 from thunderloom.engine.split.cache_layout import CacheLayout
 from thunderloom.engine.split.layer_output import LayerOutput, filled, is_float
+from thunderloom.engine.split.recording import Recording, RecurrentCall
 from thunderloom.engine.split.stage_cache import StageCache
-from thunderloom.engine.split.trace import trace_layers
+from thunderloom.engine.split.trace import recurrent_modules, trace_layers
 
 
 class _LeftRangeError(Exception):
@@ -35,10 +36,16 @@ class ModelShard:
         count = len(model.layers)
         if not 0 <= layers.start < layers.stop <= count:
             raise ValueError(f"a model of {count} layers has no {layers}")
-        self.model = model
+        self.model, self.layers = model, layers
         self.own_layers = model.layers[layers.start : layers.stop]
         self._received: Sequence[mx.array] = ()
         self._foreign_slots: set[int] = set()
+        self._recording: Recording | None = None
+        recurrent = recurrent_modules(model)
+        # Whether rejected drafts can be taken back out of a batch, or out of recurrent state.
+        self.retracts = recurrent is not None
+        for module in recurrent or ():
+            intercept(module, self._record)
         if len(layers) < count:
             self._cut(layers)
         self.layout = CacheLayout(model, self._foreign_slots)
@@ -52,14 +59,14 @@ class ModelShard:
         self, tokens: mx.array, received: Sequence[mx.array], cache: StageCache
     ) -> list[mx.array]:
         """Return the next stage's inputs, lazily. The last stage returns the logits alone."""
-        self._received = received
+        self._received, self._recording = received, cache.recording
         cache.prepare_for(tokens.shape[1])
         try:
             outputs = [self.model(tokens, cache=cache.slots)]
         except _LeftRangeError as left:
             outputs = left.arrays
         finally:
-            self._received = ()
+            self._received, self._recording = (), None
         cache.advance(*tokens.shape)
         return outputs
 
@@ -75,6 +82,11 @@ class ModelShard:
                 intercept(layer, partial(self._enter, found.layer_output))
         if layers.stop < len(traces):
             intercept(self.own_layers[-1], partial(_leave, traces[layers.stop - 1].layer_output))
+
+    def _record(self, call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if self._recording:
+            self._recording.calls.append(RecurrentCall(call, args, kwargs))
+        return call(*args, **kwargs)
 
     def _enter(self, layer_output: LayerOutput, /, *args: Any, **kwargs: Any) -> Any:
         return layer_output.unpack(self._received, widen=self._computes_in_float32)

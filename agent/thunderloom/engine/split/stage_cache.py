@@ -8,6 +8,7 @@ import mlx.core as mx
 from thunderloom.engine.split.cache_kinds import Kind, is_attention, kind_of
 from thunderloom.engine.split.cache_layout import CacheLayout, copy_leaf
 from thunderloom.engine.split.layer_output import arrays_in
+from thunderloom.engine.split.recording import Recording
 from thunderloom.planner.memory_model.cache_bytes import GROWTH_TOKENS
 
 Wrap = Callable[[Any], Any]
@@ -25,6 +26,7 @@ class StageCache:
         self.layout = layout
         self.length = max(lengths)
         self._paddings = [self.length - length for length in lengths]
+        self.recording: Recording | None = None  # of its next or last step
         self._wrap = wrap
         self._mark: tuple[int, dict[int, Any]] | None = None
         self._set_leaves(leaves)
@@ -50,6 +52,8 @@ class StageCache:
         """Record a forward pass of `tokens` tokens, and keep the dummy caches in step."""
         if self._mark and self._mark[0] < self.length:
             self._mark = None
+        if self.recording:
+            self.recording.tokens = tokens
         self.length += tokens
         for at in self.layout.dummy_leaves:
             narrow = mx.zeros((batch, 1, tokens, 1))

@@ -7,9 +7,11 @@ from functools import partial
 from typing import Any
 
 import mlx.core as mx
+from mlx.nn.layers.base import Module
 from mlx_lm.models.cache import make_prompt_cache
 
 from thunderloom.engine.intercept import intercept, restore
+from thunderloom.engine.split.cache_kinds import Kind, kind_of, leaves_of
 from thunderloom.engine.split.layer_output import (
     LayerOutput,
     arrays_in,
@@ -49,6 +51,39 @@ def trace_layers(model: Any) -> list[LayerTrace]:
         is_sent = tuple(id(array) in wanted for array in call.returned)
         traces.append(LayerTrace(slots, LayerOutput(call.template, is_sent)))
     return traces
+
+
+def recurrent_modules(model: Any) -> list[Any] | None:
+    """The module that advances each recurrent cache, which is one of its layer's children.
+
+    None if there is not exactly one, or if a cache is of a kind that cannot be shortened.
+    """
+    cache = make_prompt_cache(model)
+    leaves = list(leaves_of(cache))
+    if any(kind_of(leaf) not in (Kind.FULL, Kind.WINDOW, Kind.RECURRENT) for leaf in leaves):
+        return None
+    takers: dict[int, list[Any]] = {id(x): [] for x in leaves if kind_of(x) is Kind.RECURRENT}
+    if not takers:
+        return []
+
+    def record(child: Any, call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        taken = [key for key in map(id, [*args, *kwargs.values()]) if key in takers]
+        is_usual = len(taken) == 1 and bool(args) and isinstance(args[0], mx.array)
+        for key in taken:
+            takers[key].append(child if is_usual else None)
+        return call(*args, **kwargs)
+
+    children = {id(c): c for layer in model.layers for c in layer.values() if isinstance(c, Module)}
+    for child in children.values():
+        intercept(child, partial(record, child))
+    try:
+        with _without_weights(model):
+            model(mx.zeros((1, 1), mx.int32), cache=cache)
+    finally:
+        for child in children.values():
+            restore(child)
+    modules = [found[0] for found in takers.values() if len(found) == 1 and found[0] is not None]
+    return modules if len(modules) == len(takers) else None
 
 
 def _trace_calls(model: Any, cache: list[Any]) -> list[_Call]:

@@ -9,6 +9,7 @@ from typing import Any
 
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.models.spec.adapter_files import StoredAdapter
+from thunderloom.models.spec.drafters import is_drafter
 from thunderloom.models.spec.model_files import (
     DOCUMENTS,
     ModelFiles,
@@ -64,7 +65,7 @@ def read_checkpoint(folder: Path) -> Checkpoint:
         if files.adapter:
             own = read_tensors(folder / files.adapter)
             adapter = StoredAdapter(files.adapter_config or {}, files.adapter, own)
-        if files.weights:
+        if files.weights and not is_drafter(files.config):
             _check_tokenizer(folder)
     except OSError as error:
         raise _unreadable(Path(error.filename or folder), error) from error

@@ -2,13 +2,22 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 
 from thunderloom.domain.model import LayerSpec, ModelSource, ModelSpec
+from thunderloom.domain.problem import ThunderloomError
 from thunderloom.models.spec.adapters.describe import with_adapter
 from thunderloom.models.spec.architectures import caching_of, splitting_of
 from thunderloom.models.spec.checkpoint import Checkpoint
 from thunderloom.models.spec.config import MISREAD, ModelConfig, config_refusal, read_config
+from thunderloom.models.spec.conversions import plan_loading
 from thunderloom.models.spec.dimensions import ModelDims
+from thunderloom.models.spec.drafters import (
+    describe_drafter,
+    is_drafter,
+    own_head_tensors,
+    with_own_head,
+)
 from thunderloom.models.spec.kv_cache_size import CacheSize, cache_size, ngram_state
 from thunderloom.models.spec.layer_shards import attention_of, index_values, with_shards
 from thunderloom.models.spec.layer_work import layer_work
@@ -23,12 +32,27 @@ _FLOATS = {"BF16": "bfloat16", "F16": "float16", "F32": "float32"}
 
 
 def describe_checkpoint(source: ModelSource, checkpoint: Checkpoint, on_disk: bool) -> ModelSpec:
+    if is_drafter(checkpoint.config):
+        return _describe_drafter(source, checkpoint, on_disk)
     config = read_config(checkpoint.config, source.name)
     try:
         spec = _describe(source, checkpoint, config, on_disk)
+        if head := own_head_tensors(checkpoint.tensors, config.dims):
+            with suppress(ThunderloomError):  # a head in a format that cannot be run is left out
+                loaded = plan_loading(source.name, head, config.dims).loaded
+                spec = with_own_head(spec, loaded, config.dims)
     except MISREAD as error:
         raise config_refusal(source.name, config.architecture, error) from error
     return with_adapter(spec, checkpoint.tensors, checkpoint.adapter)
+
+
+def _describe_drafter(source: ModelSource, checkpoint: Checkpoint, on_disk: bool) -> ModelSpec:
+    config, tensors = checkpoint.config, checkpoint.tensors
+    dtype = main_dtype(tensors.values())
+    try:
+        return describe_drafter(source, config, tensors, checkpoint.fingerprint, dtype, on_disk)
+    except MISREAD as error:
+        raise config_refusal(source.name, "drafter", error) from error
 
 
 def _describe(

@@ -11,6 +11,7 @@ from thunderloom.domain.problem import ThunderloomError
 from thunderloom.models.spec.adapter_files import ADAPTER_CONFIG, ADAPTER_WEIGHTS, StoredAdapter
 from thunderloom.models.spec.checkpoint import Checkpoint
 from thunderloom.models.spec.config import read_config
+from thunderloom.models.spec.drafters import is_drafter, own_head_tensors
 from thunderloom.models.spec.model_files import CONFIG, INDEX, merge_tensors
 from thunderloom.models.spec.safetensors_header import TensorInfo, parse_header
 from thunderloom.models.spec.tokenizer_files import require_readable_tokenizer
@@ -30,9 +31,10 @@ def checkpoint_from_manifest(manifest: Manifest) -> Checkpoint:
     name = manifest.source.name
     by_file = {file.name: _tensors(name, file) for file in weight_files(manifest)}
     tensors = merge_tensors(name, by_file, is_indexed=INDEX in manifest.names)
-    if by_file:
+    config = _document(name, CONFIG, manifest.config)
+    if by_file and not is_drafter(config):
         require_readable_tokenizer(name, manifest.names)
-    return Checkpoint(_document(name, CONFIG, manifest.config), tensors, _adapter(manifest))
+    return Checkpoint(config, tensors, _adapter(manifest))
 
 
 def weight_files(manifest: Manifest) -> list[ModelFile]:
@@ -41,12 +43,16 @@ def weight_files(manifest: Manifest) -> list[ModelFile]:
     return sorted(files, key=lambda file: file.name)
 
 
-def needed_files(manifest: Manifest, replica: Replica, node: str) -> frozenset[str]:
+def needed_files(
+    manifest: Manifest, replica: Replica, node: str, with_drafter: bool = False
+) -> frozenset[str]:
     """The small files, and the weight files with a tensor that the node's stages evaluate."""
     if not weight_files(manifest):
         return manifest.names
     name = manifest.source.name
     config = _document(name, CONFIG, manifest.config)
+    if is_drafter(config):
+        return manifest.names
     dims = read_config(config, name).dims
     located = _located_tensors(manifest)
     weights = group_tensors(text_tensors(located, dims), dims)
@@ -66,6 +72,8 @@ def needed_files(manifest: Manifest, replica: Replica, node: str) -> frozenset[s
         own += weights.head.values()
     if node == replica.leader:
         own += tower_tensors(config, located).values()
+    if with_drafter and node == replica.leader:  # where it runs, on the model's embedding
+        own += [*weights.embedding.values(), *own_head_tensors(located, dims).values()]
     small = manifest.names - {file.name for file in weight_files(manifest)}
     return small.union(*(info.files for info in own if isinstance(info, _LocatedTensor)))
 

@@ -8,8 +8,9 @@ from math import ceil
 from thunderloom.domain.deployment import Workload
 from thunderloom.domain.model import ModelSpec
 from thunderloom.domain.picture import KEPT_PIXELS
-from thunderloom.domain.plan import Plan, Stage
+from thunderloom.domain.plan import Plan, Replica, Stage
 from thunderloom.domain.shares import apportion, divide_heads
+from thunderloom.domain.tuning import DRAFTER_BACKLOG_TOKENS, MAX_DRAFTED_SEQUENCES
 from thunderloom.domain.units import MB
 from thunderloom.planner.memory_model.cache_bytes import CacheBytes
 from thunderloom.planner.memory_model.chunk_limits import largest_chunk_tokens, most_scores
@@ -67,22 +68,35 @@ def footprints(spec: ModelSpec, plan: Plan, workload: Workload) -> dict[str, Foo
     for stage in plan.stages:
         for node, share in zip(stage.nodes, _stage_footprints(spec, stage, workload), strict=True):
             totals[node] = totals.get(node, Footprint()) + share
-    for leader in {replica.leader for replica in plan.replicas}:
+    for leader, replica in {replica.leader: replica for replica in plan.replicas}.items():
         own, vision = totals[leader], vision_footprint(spec)
         working = own.working_bytes + input_bytes(spec, workload) + vision.working_bytes
         totals[leader] = Footprint(own.weight_bytes + vision.weight_bytes, own.kv_bytes, working)
         if spec.draft:
-            totals[leader] = totals[leader].with_draft(draft_footprint(spec, workload))
+            totals[leader] = totals[leader].with_draft(draft_footprint(spec, workload, replica))
     return totals
 
 
-def draft_footprint(spec: ModelSpec, workload: Workload) -> Footprint:
-    """The draft model's weights and KV cache for one full context. Zero without a draft model."""
-    if spec.draft is None:
+def draft_footprint(
+    spec: ModelSpec, workload: Workload, replica: Replica | None = None
+) -> Footprint:
+    """A draft model's weights and cache on the leader. Without a replica, the most on any."""
+    draft = spec.draft
+    if draft is None:
         return Footprint()
-    alone = Workload(context_tokens=workload.context_tokens)
-    cache = sum(CacheBytes.of(spec.draft, layer, alone).budget for layer in spec.draft.layers)
-    return Footprint(spec.draft.weight_bytes, cache)
+    if draft.drafter is None:
+        alone = Workload(context_tokens=workload.context_tokens)
+        cache = sum(CacheBytes.of(draft, layer, alone).budget for layer in draft.layers)
+        return Footprint(draft.weight_bytes, cache)
+    # A drafter's caches are no longer than the model's, and it borrows the embedding and the head.
+    tokens = workload.concurrency * workload.context_tokens
+    cache = tokens * sum(layer.cache_bytes_per_token for layer in draft.layers)
+    waiting = min(tokens, MAX_DRAFTED_SEQUENCES * DRAFTER_BACKLOG_TOKENS)
+    hidden = 2 * (waiting + largest_chunk_tokens(spec, workload)) * draft.drafter.tap_width
+    borrowed = embedding_head_bytes(spec, 0, spec.layer_count - 1)
+    if replica and len((last := max(replica.stages, key=lambda s: s.last)).members) == 1:
+        borrowed -= embedding_head_bytes(spec, last.first, last.last)
+    return Footprint(draft.weight_bytes + borrowed, cache + hidden)
 
 
 def vision_footprint(spec: ModelSpec) -> Footprint:

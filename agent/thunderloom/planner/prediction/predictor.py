@@ -9,11 +9,17 @@ from thunderloom.domain.metrics import DecodeTiming
 from thunderloom.domain.model import ModelSpec
 from thunderloom.domain.plan import Plan, Replica, Stage
 from thunderloom.domain.ring import Ring
-from thunderloom.domain.speed import Basis, Prediction
+from thunderloom.domain.speed import Basis, DraftedSpeed, Prediction
 from thunderloom.domain.status import Status
 from thunderloom.planner.history import current_measurements
 from thunderloom.planner.prediction.calibration import Calibration
 from thunderloom.planner.prediction.chunk_costs import ChunkCosts
+from thunderloom.planner.prediction.drafts import (
+    MIN_GAIN,
+    USUAL_ACCEPTANCE,
+    draft_counts,
+    expected_tokens,
+)
 from thunderloom.planner.prediction.link_costs import LinkCosts
 from thunderloom.planner.prediction.node_rates import rates_of
 from thunderloom.planner.prediction.op_counts import StepShape
@@ -42,6 +48,7 @@ class Predictor:
             self._calibration.learn(ring, pace, StageCosts(spec, running, self._rates), link_costs)
             factors = self._calibration.compute
             self._rates = {node: rate.slowed(factors.get(node, 1)) for node, rate in rates.items()}
+        self._acceptance = _measured_acceptance(spec, status)
         self.measurements = {m.plan: m for m in measurements if m.workload.tuning == self._tuning}
         self._stage_costs = StageCosts(spec, workload, self._rates)
         self._chunk_costs = ChunkCosts(spec, workload)
@@ -122,6 +129,7 @@ class Predictor:
             hopeful_decode_tokens_per_second=1e3 / fast_sync_ms
             if fast_sync_ms < decode_ms
             else None,
+            drafted=self._drafted(rings[decodes_ms.index(decode_ms)], decode_ms),
             throughput_tokens_per_second=sum(map(self._throughput, rings)),
             basis=self._basis(plan.nodes),
         )
@@ -148,6 +156,35 @@ class Predictor:
             ring,
             lambda stage: self._stage_ms(stage, step, with_logits),
             lambda source, target, full: self.hop_ms(source, target, step.rows * step.tokens, full),
+        )
+
+    def _drafted(self, ring: Ring, plain_ms: float) -> DraftedSpeed | None:
+        """A step verifies the drafts, after the leader alone has made them."""
+        draft, rate = self._spec.draft, self._acceptance
+        if draft is None or draft.drafter is None:
+            return None
+        drafter, rate = draft.drafter, USUAL_ACCEPTANCE if rate is None else rate
+        last = self._spec.layer_count - 1
+        stage = Stage.on(ring.leader, last, last)
+
+        def token_ms(count: int) -> float:
+            passes, width = (count, 1) if drafter.kind == "mtp" else (1, count + 1)
+            step = StepShape(1, width, self._prompt_tokens)
+            layer_ms = self._stage_costs.compute_ms(stage, step, with_logits=False)
+            head_ms = self._stage_costs.compute_ms(stage, step) - layer_ms
+            layers = draft.layers[0].active_bytes / max(1, self._spec.layers[last].active_bytes)
+            verify_ms = self._ring_time(ring, StepShape(1, count + 1, self._prompt_tokens)).total_ms
+            return (verify_ms + passes * (layers * layer_ms + head_ms)) / expected_tokens(
+                rate, count
+            )
+
+        best_ms = min(map(token_ms, draft_counts(drafter)))
+        if best_ms * MIN_GAIN > plain_ms:
+            return None
+        return DraftedSpeed(
+            decode_tokens_per_second=1e3 / best_ms,
+            acceptance=rate,
+            is_measured=self._acceptance is not None,
         )
 
     def _first_token_ms(self, ring: Ring) -> float:
@@ -203,6 +240,14 @@ class Predictor:
     def _basis(self, nodes: tuple[str, ...]) -> Basis:
         rest = {self._rates[node].basis for node in nodes if node not in self._calibration.compute}
         return "presets" if "presets" in rest else "profiles" if rest else "running"
+
+
+def _measured_acceptance(spec: ModelSpec, status: Status) -> float | None:
+    running = status.deployment_of(spec.source.ref)
+    if running is None or spec.draft is None or spec.draft.source not in running.sources:
+        return None
+    rates = (tally.drafter_acceptance for tally in running.tallies)
+    return next((rate for rate in rates if rate is not None), None)
 
 
 def _measured_replicas(

@@ -45,11 +45,21 @@ def live_figures(
             "Share of the Macs' time not spent computing while requests were running.",
         ),
     ]
+    if any(stats.drafted_tokens for stats in replica_stats):
+        figures.append(_drafts(shown.steps.steady_tokens, replica_stats))
     if any(stage.members[1:] for stage in shown.plan.stages):
         times_ms = {load.node: load.all_reduce_ms for load in loads if load.all_reduce_ms}
         figure = _highest("All-reduce", "Time on the links for each", times_ms, duration)
         figures.append(LiveFigure(figure.title, figure.value, figure.detail, "each"))
     return figures
+
+
+def _drafts(tokens: Series, replica_stats: Sequence[EngineStats]) -> LiveFigure:
+    drafted = sum(stats.drafted_tokens for stats in replica_stats)
+    accepted = sum(stats.accepted_tokens for stats in replica_stats)
+    detail = f"Draft tokens accepted since the model started: {accepted:,} of {drafted:,}."
+    each = f"{tokens.yielded.mean():.1f} tokens a step" if len(tokens) else ""
+    return LiveFigure("Drafts", percent(accepted / drafted), detail, each)
 
 
 def _prefill(series: Series, request: float) -> LiveFigure:

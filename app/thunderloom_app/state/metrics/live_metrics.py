@@ -106,7 +106,8 @@ class LiveMetrics(QObject):
         if (deployment.plan, deployment.tallies) != (timeline.plan, known.tallies):
             timeline.plan, known.tallies = deployment.plan, deployment.tallies
             self._redraw.request()
-        timeline.has_draft_model = bool(deployment.workload.tuning.draft_model)
+        has_drafter = any(stats.drafter_acceptance for stats in deployment.tallies)
+        timeline.has_draft_model = has_drafter or bool(deployment.workload.tuning.draft_model)
         if deployment.id not in known.deployment_ids or not known.nodes >= {*deployment.plan.nodes}:
             known.deployment_ids.add(deployment.id)
             known.nodes.update(deployment.plan.nodes)

@@ -16,6 +16,7 @@ from thunderloom.domain.model import ModelSpec
 from thunderloom.domain.plan import Plan
 from thunderloom.domain.speed import Goal
 from thunderloom.domain.tuning import Tuning
+from thunderloom.planner.decision import as_it_would_run
 from thunderloom.planner.history import remembered_request
 from thunderloom_app.state.background import BackgroundJob, BackgroundRunner, Problems, ignore
 from thunderloom_app.state.mac_source import MacSource, SpecReader
@@ -186,9 +187,10 @@ class PlanDraft(QObject):
 
     def _check(self, spec: ModelSpec) -> Placement | None:
         config = self._config()
-        draft_model = config.workload.tuning.draft_model
+        tuning = config.workload.tuning
+        spec = spec.drafted_for(tuning, self._draft_model_specs.spec_of(tuning.draft_model))
         constraints = PlanConstraints(
-            spec.drafted_by(self._draft_model_specs.spec_of(draft_model)),
+            as_it_would_run(spec, config.plan, config.workload, self.macs.status),
             self.macs.status,
             config.workload,
             self.running.id if self.running else None,
@@ -199,7 +201,7 @@ class PlanDraft(QObject):
         is_busy = bool(self.running and self.running.is_answering)
         if last and last.plan == plan and last.is_valid_for(constraints, roughly=is_busy):
             return last
-        draft_model_problems = self._draft_model_specs.problems.get(draft_model, ())
+        draft_model_problems = self._draft_model_specs.problems.get(tuning.draft_model, ())
         return Placement.of(plan, constraints, draft_model_problems) if plan else None
 
 

@@ -58,6 +58,9 @@ def prediction_basis(prediction: Prediction, workload: Workload) -> str:
         f"{_BASES[prediction.basis]}, for a prompt of {prompt:,} tokens.",
         "Throughput assumes as many such chats at once as fit in the KV cache.",
     ]
+    if drafted := prediction.drafted:
+        rate = _rounded(drafted.decode_tokens_per_second)
+        sentences.append(f"The drafter raises decode to {rate} tok/s, {drafted.condition}.")
     if "–" in decode_rate(prediction):
         sentences.append("The higher speed needs fast synchronisation between the Macs.")
     return " ".join(sentences)

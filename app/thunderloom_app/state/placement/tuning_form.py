@@ -42,6 +42,8 @@ _KV_BITS = {
     4: ("4-bit", "The KV cache takes under a third of the memory of 16 bits."),
 }
 _SPECULATIONS = {
+    "auto": (AUTOMATIC, "The model's MTP head and prompt lookup, when they pay."),
+    "mtp": ("MTP head", "The model's own head drafts tokens. Replies stay the same."),
     "lookup": ("Prompt lookup", "Drafts tokens from earlier text. Replies stay the same."),
     "model": ("Draft model", "A small model drafts tokens. Replies stay the same."),
     "off": ("Off", "Each step gives one token."),
@@ -76,7 +78,7 @@ GROUPS = {
     "Speculative decoding": {
         "speculation": TuningField("Method", choices=_SPECULATIONS),
         "draft_model": TuningField(
-            "Draft model", "From the same family. It runs unsplit on the last Mac."
+            "Draft model", "A small model, an MTP head or DFlash. It runs on the last Mac."
         ),
     },
     "Links": {
@@ -113,6 +115,8 @@ def why_unavailable(key: str, choice: object, placement: Placement) -> str | Non
         return placement.constraints.why_not_interleaved(placement.plan)
     if key == "kv_bits" and choice and not placement.spec.caching.quantises:
         return f"The KV cache of {placement.spec.name} cannot be quantised."
+    if key == "speculation" and choice == "mtp" and not placement.spec.own_drafter:
+        return f"No MTP head for {placement.spec.name} is at hand."
     if key == "kind" and choice != "none" and not placement.plan.has_stage_links:
         return "This plan has no link between stages to compress."
     return None
@@ -135,6 +139,8 @@ def field_note(key: str, values: Values, placement: Placement) -> FieldNote | No
             if interleaved != placement.plan
             else None
         )
+    if key == "speculation":  # most models have no MTP head, and the menu says so
+        return None
     reasons = (why_unavailable(key, choice, placement) for choice in FIELDS[key].choices)
     return next((FieldNote(reason) for reason in reasons if reason), None)
 

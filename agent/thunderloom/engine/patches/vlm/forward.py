@@ -15,13 +15,13 @@ def run_statelessly(model: Any, tokens: mx.array, cache: list[Any]) -> mx.array:
     """
     if hasattr(model, "_rope_deltas"):
         model._position_ids, model._rope_deltas = None, mx.zeros((len(tokens), 1), mx.int32)
-    with _without_async_eval():
+    with without_async_eval():
         logits: mx.array = model(tokens, cache=cache).logits
     return logits
 
 
 @contextmanager
-def _without_async_eval() -> Iterator[None]:
+def without_async_eval() -> Iterator[None]:
     """Some layers evaluate a short step in mid-pass, when a stage's input is still a placeholder.
 
     The call is only a hint for scheduling. One thread of a worker uses MLX, so it can be replaced.
