@@ -21,12 +21,11 @@ from thunderloom.domain.tuning import Tuning
 PARTS = "Compare ", picture(1), " with ", picture(2, (24, 56))
 OPTIONS = {"concurrency": 2, "context_tokens": 512, "tuning": Tuning(chunk_tokens=7)}
 PIPELINE, MOVED, TENSOR = "node1:0,node2:1-5", "node1:0-1,node2:2-5", "node1*3+node2:0-5"
-_UNSHARDED = ("gemma4", "qwen4_moe")
 CASES = [
     (name, disturbance)
     for name in VISION_MODELS
     for disturbance in ("move", "crash", "tensor")
-    if disturbance != "tensor" or not (name.startswith(_UNSHARDED) or name == "qwen4")
+    if (name, disturbance) != ("gemma4_per_layer", "tensor")
 ]
 
 

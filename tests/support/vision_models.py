@@ -79,8 +79,8 @@ def _gemma3():
     return config | {key: _ID[text] for key, text in ids.items()}, settings, "<boi>"
 
 
-def _gemma4(model_type="gemma4", **text):
-    text |= {"vocab_size": VOCABULARY, "vocab_size_per_layer_input": VOCABULARY}
+def _gemma4(model_type="gemma4", **changes):
+    text = {"vocab_size": VOCABULARY, "vocab_size_per_layer_input": VOCABULARY}
     text |= {
         "num_hidden_layers": 6,
         "num_kv_shared_layers": 2,
@@ -102,7 +102,7 @@ def _gemma4(model_type="gemma4", **text):
         "output_proj_dims": 32,
         "mm_posemb_size": 32,
     }
-    config = tiny_config("gemma4", **text, **_WINDOW)
+    config = tiny_config("gemma4", **text | changes, **_WINDOW)
     config |= {
         "model_type": model_type,
         "vocab_size": VOCABULARY,
@@ -115,6 +115,7 @@ def _gemma4(model_type="gemma4", **text):
 
 
 _TWO_WAY = {"use_bidirectional_attention": "vision", "hidden_size_per_layer_input": 0}
+_TWO_WAY |= {"num_kv_shared_layers": 0, "attention_k_eq_v": True}  # as in the large models
 VISION_MODELS = {
     "smolvlm": _smolvlm,
     "qwen3_vl": lambda: _qwen3_vl("qwen3_vl"),

@@ -168,6 +168,8 @@ def test_no_message_draft_or_finished_reply_is_ever_lost(qapp, tmp_path, seed):
     person.disk.settle()
     while person.agent.replies:
         person.finish()
+    person.disk.settle()
+    assert len(person.history.loaded) <= 1  # only the open chat stays in memory
     person.quit()
 
     chats = {chat.id: chat for chat in person.store.load_all()}

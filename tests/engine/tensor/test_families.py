@@ -48,6 +48,8 @@ USUAL = [
     ("minimax", "three", "float32"),  # its key norm must count a doubled head once
 ]
 USUALLY_LISTED = ["longcat_flash", "step3p5"]
+LARGE_GEMMA = {"num_kv_shared_layers": 0, "attention_k_eq_v": True, "num_global_key_value_heads": 1}
+LARGE_GEMMA |= {"hidden_size_per_layer_input": 0}
 
 
 def config_of(family, kv_heads):
@@ -103,7 +105,7 @@ def save_family(folder, family, layout, precision):
 
 
 def save_listed(folder, name):
-    save_model(folder, tiny_config(name))
+    save_model(folder, tiny_config(name, **LARGE_GEMMA if name.startswith("gemma4") else {}))
     return [1, 3] if name in ANY_SHARES else [1, 1], "chain"
 
 

@@ -18,6 +18,7 @@ from thunderloom.models.spec.tensor_parallel import ANY_SHARES, EQUAL_SHARES
 _ROOT = Path(__file__).parents[3]
 _NOTES = {
     **dict.fromkeys(("bitnet", "muse_spark"), "Checked without its Metal kernels."),
+    **dict.fromkeys(("gemma4", "gemma4_text"), "A checkpoint with such layers has no shares."),
     "prism_hadamard_qwen35": "No tensor stages: they would cut through its rotations.",
     "deepseek_v41_engram": "`deepseek_v41` with n-gram tables, as it is published.",
     "glm_moe_dsa_shared": "`glm_moe_dsa` with shared indexers: GLM-5.2.",

@@ -47,7 +47,9 @@ def attention_of(dims: ModelDims, quantisation: Quantisation | None) -> Attentio
 def with_shards(
     layer: LayerSpec, tensors: Tensors, dims: ModelDims, quantisation: Quantisation | None
 ) -> LayerSpec:
-    own = _recurrent_heads(tensors, dims) or _window_heads(layer, dims)
+    own = (
+        _recurrent_heads(tensors, dims) or _window_heads(layer, dims) or _global_heads(layer, dims)
+    )
     heads = own or _Heads(
         dims.query_heads, dims.kv_heads, dims.value_size, dims.head_size + dims.value_size
     )
@@ -98,6 +100,15 @@ def _window_heads(layer: LayerSpec, dims: ModelDims) -> _Heads | None:
     key_size = dims.number("swa_head_dim") or dims.head_size
     value_size = dims.number("swa_v_head_dim") or dims.value_size
     return _Heads(query, kv, value_size, key_size + value_size)
+
+
+def _global_heads(layer: LayerSpec, dims: ModelDims) -> _Heads | None:
+    """Gemma 4's full-attention layers have larger heads, and may have fewer for keys."""
+    size = dims.number("global_head_dim")
+    if layer.cache_window is not None or not size:
+        return None
+    fewer = dims.settings.get("attention_k_eq_v") and dims.number("num_global_key_value_heads")
+    return _Heads(dims.query_heads, fewer or dims.kv_heads, size, 2 * size)
 
 
 def _unit(head_size: int, quantisation: Quantisation | None) -> int:

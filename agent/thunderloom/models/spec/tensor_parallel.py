@@ -28,6 +28,8 @@ ANY_SHARES = frozenset(
         "gemma2",
         "gemma3",
         "gemma3_text",
+        "gemma4",
+        "gemma4_text",
         "glm4_moe",
         "glm4_moe_lite",
         "glm5_next",
@@ -77,6 +79,9 @@ EQUAL_SHARES = frozenset({"iquestloopcoder", "longcat_flash", "longcat_flash_ngr
 def with_tensor_parallelism(splitting: SplitRules, dims: ModelDims, weights: Weights) -> SplitRules:
     if not _index_follows_kv_heads(dims, weights):
         reason = "Its sparse attention does not have one index head for each KV head."
+        return splitting.model_copy(update={"shares_reason": reason})
+    if dims.architecture.startswith("gemma4") and dims.kv_shared_layers:
+        reason = "Its last layers read the KV cache of earlier ones."
         return splitting.model_copy(update={"shares_reason": reason})
     if dims.architecture in ANY_SHARES:
         return splitting.model_copy(update={"shares": "any"})
