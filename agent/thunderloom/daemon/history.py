@@ -22,12 +22,13 @@ from thunderloom.protocol.history import (
     ForgetModel,
 )
 from thunderloom.protocol.route_table import RouteTable
-from thunderloom.protocol.stored import read_stored, write_stored
+from thunderloom.protocol.stored import read_stored, stored_as, write_stored
 
 _BUSY_INTERVAL_S = 30.0  # between measurements of a deployment that is never idle
 _RETRY_S = 5.0
 
 _log = logging.getLogger(__name__)
+stored_as("history.json")(History)
 
 
 class HistoryService:

@@ -22,6 +22,7 @@ class LinkSpeed(Frozen):
     target: str
     rtt_ms: float
     capacity_bytes_per_s: float
+    encrypted: bool = False
     rdma: bool = False
 
 

@@ -112,4 +112,5 @@ def _is_alike(then: LinkSpeed, now: LinkSpeed) -> bool:
     slow, fast = sorted((then.capacity_bytes_per_s, now.capacity_bytes_per_s))
     near_ms, far_ms = sorted((then.rtt_ms, now.rtt_ms))
     is_as_near = far_ms <= _LINK_DRIFT * near_ms + _RTT_NOISE_MS
-    return then.rdma == now.rdma and fast <= _LINK_DRIFT * slow and is_as_near
+    is_same_transport = (then.rdma, then.encrypted) == (now.rdma, now.encrypted)
+    return is_same_transport and fast <= _LINK_DRIFT * slow and is_as_near
