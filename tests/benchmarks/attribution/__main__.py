@@ -4,6 +4,7 @@ Three agents run in network namespaces, with a cable between each pair.
 """
 
 import argparse
+import json
 import os
 import signal
 import tempfile
@@ -30,8 +31,8 @@ LAYERS = 6
 # As wide as SmolLM2, but with little to compute, so that other work on the machine matters less.
 CONFIG = TINY_LLAMA | {"hidden_size": 576, "num_attention_heads": 6, "num_key_value_heads": 6}
 FAST_MEGABITS, SLOW_MEGABITS = 10_000, 1
-DELAY_MS = 40  # in each layer
-TOKENS, ROUNDS = 16, 3
+DELAY_MS = 150  # in each layer
+TOKENS, ROUNDS = 12, 2
 LARGER_MODEL = "smollm2-360m"
 PLAIN = Tuning(speculation="off")
 PIPELINE, TENSOR, TENSOR_OF_THREE = "b:0-2,a:3-5", "b+a:0-5", "c+b+a:0-5"
@@ -164,14 +165,17 @@ def counted_bytes(bench):
 
 
 def cost_of_timing(bench):
-    def step_ms(timed):
-        with bench.setting("a", "timed", timed):
-            return token_time(bench.reply(tokens=12)[-10:]).median_ms
-
+    """Each timed step is compared with the median of its neighbours."""
     bench.deploy(TENSOR)
-    pairs = [(step_ms("never"), step_ms("always")) for _ in range(7)]
-    plain_ms, extra_ms = median(a for a, _ in pairs), median(b - a for a, b in pairs)
-    print(f"A step takes {plain_ms:.0f} ms, and a timed one {extra_ms:.1f} ms more.")
+    bench.reply(tokens=20)
+    with bench.setting("a", "log_steps", "yes"):
+        bench.reply(tokens=200)
+    lines = (bench.hosts["a"].home.path / "steps").read_text().splitlines()[1:]
+    timed, ms = zip(*map(json.loads, lines), strict=True)
+    inner = (at for at in range(2, len(ms) - 2) if timed[at])
+    extra_ms = [ms[at] - median(ms[at - 2 : at] + ms[at + 1 : at + 3]) for at in inner]
+    print(f"{len(extra_ms)} of {len(ms)} steps were timed. A step takes {median(ms):.0f} ms.")
+    print(f"Timing added {sum(extra_ms):.0f} ms to {sum(ms):.0f}, {sum(extra_ms) / sum(ms):.1%}.")
 
 
 def tuning(bench):

@@ -48,6 +48,18 @@ def test_few_steps_are_timed_and_always_the_first_of_a_kind(plan, timed):
     turns = []
     for _ in range(1000):
         turns.append(policy.take_turn(decode))
-        policy.observe(decode, elapsed_ms=20)
+        policy.observe(decode, turns[-1], lap_ms=20)
     assert sum(turns) == timed
     assert turns[0] == policy.take_turn(Step(tokens=((1,) * 64,))) == bool(timed)
+
+
+def test_costly_timed_steps_are_rarer_and_a_change_of_speed_is_timed_at_once():
+    policy, decode = TimedStepPolicy(ring("a+b:0-29")), Step(tokens=((1,),), needs_logits=True)
+
+    def is_timed(plain_ms):
+        turn = policy.take_turn(decode)
+        policy.observe(decode, turn, plain_ms + 200 * turn)
+        return turn
+
+    assert 200 * sum(is_timed(20) for _ in range(20_000)) < 0.012 * 20 * 20_000
+    assert any(is_timed(40) for _ in range(3))

@@ -156,7 +156,7 @@ class Leader:
         timings = self._core.account((*lap.timings, arrival.timing(own_ms)))
         if self._channel:
             timings = with_latencies(timings, self._stage_ends, round_ms)
-        self._timed_steps.observe(lap.step, round_ms + own_ms)
+        self._timed_steps.observe(lap.step, lap.is_timed, round_ms + own_ms)
         if is_last:
             self._core.complete_step((*earlier_timings, *timings))
         else:

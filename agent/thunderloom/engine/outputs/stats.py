@@ -29,6 +29,7 @@ class StatsCollector:
         self._aggregator = aggregator
         self._link_bytes: Counter[Hop] = Counter()
         self._link_trips: Counter[Hop] = Counter()
+        self._all_reduce_ms: dict[int, float] = {}
         self._link_ms: dict[Hop, float] = defaultdict(float)
 
     @property
@@ -40,6 +41,9 @@ class StatsCollector:
         self._compute_ms += cost.compute_ms
         self._ranks_ms = [sum(pair) for pair in zip(self._ranks_ms, cost.ranks_ms, strict=True)]
         self._timings = timings[-len(self._ranks_ms) :]
+        for rank, timing in enumerate(self._timings):
+            if timing.collectives:  # a step that only frees caches has none
+                self._all_reduce_ms[rank] = timing.all_reduce_ms / timing.collectives
 
     def add_traffic(self, link_bytes: Counter[Hop], timings: tuple[RankTiming, ...]) -> None:
         self._link_bytes += link_bytes
@@ -116,5 +120,5 @@ class StatsCollector:
             busy=min(1.0, (computed_ms + self._ranks_ms[rank]) / (before_ms + self._busy_ms)),
             recent_busy=min(1.0, self._ranks_ms[rank] / self._busy_ms),
             memory_bytes=timing.memory_bytes,
-            all_reduce_ms=timing.all_reduce_ms / timing.collectives if timing.collectives else None,
+            all_reduce_ms=self._all_reduce_ms.get(rank),
         )

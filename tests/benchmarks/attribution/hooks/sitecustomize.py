@@ -1,5 +1,6 @@
-"""Lets the benchmark slow one worker down, or force timed steps, by writing to its state folder."""
+"""Lets the benchmark slow one worker down, or log its steps, by writing to its state folder."""
 
+import json
 import os
 import sys
 import time
@@ -16,18 +17,20 @@ def install():
 
     from thunderloom.engine.loop.timed_steps import TimedStepPolicy
 
-    run_mlp, take_turn = MLP.__call__, TimedStepPolicy.take_turn
+    run_mlp, observe = MLP.__call__, TimedStepPolicy.observe
 
     def delayed(self, x):
         if delay_ms := setting("delay_ms"):
             time.sleep(float(delay_ms) / 1000)
         return run_mlp(self, x)
 
-    def forced(self, step):
-        is_due = take_turn(self, step)
-        return {"always": bool(step.tokens), "never": False}.get(setting("timed"), is_due)
+    def logged(self, step, is_timed, lap_ms):
+        observe(self, step, is_timed, lap_ms)
+        if setting("log_steps"):
+            with Path(os.environ["ATTRIBUTION_SETTINGS"], "steps").open("a") as log:
+                print(json.dumps([is_timed, lap_ms]), file=log)
 
-    MLP.__call__, TimedStepPolicy.take_turn = delayed, forced
+    MLP.__call__, TimedStepPolicy.observe = delayed, logged
 
 
 if "thunderloom.engine" in sys.orig_argv:
