@@ -104,3 +104,8 @@ def test_a_name_stands_for_its_first_quantisation():
 def test_a_filter_ignores_case_order_and_punctuation():
     assert matches_query("8BIT qwen3.5", "Qwen3.5 9B", "8-bit")
     assert not matches_query("qwen 70b", "Qwen3.5 9B", "8-bit")
+
+
+def test_a_size_in_a_query_matches_only_that_size():
+    names = "Qwen3-8B-4bit", "Qwen3-0.8B-4bit", "Qwen3-4B-8bit"
+    assert [name for name in names if matches_query("qwen3 8B", name)] == ["Qwen3-8B-4bit"]

@@ -94,3 +94,14 @@ def test_a_lone_file_is_no_model(tmp_path, name, message):
 def test_other_text_gets_a_clear_error(start, text, repeats):
     with pytest.raises(ThunderloomError):
         resolve_reference(f"{start}no such {text * repeats}")
+
+
+def test_a_parent_folder_gives_its_only_model_or_lists_several(tmp_path):
+    def add(name):
+        (model_at(tmp_path / "owner" / name) / "model.safetensors").touch()
+
+    add("one")
+    assert resolve_reference(str(tmp_path)) == str(tmp_path / "owner/one")
+    add("two")
+    with pytest.raises(ThunderloomError, match="holds 2 models"):
+        resolve_reference(str(tmp_path))

@@ -64,8 +64,7 @@ async def time_plan(
         decode_tokens_per_second=decode_rate(medians_ms),
         context_tokens=median_low(r.prompt_tokens + r.completion_tokens // 2 for r in results),
         paces=tuple(stats.pace for stats in tallies if stats.pace),
-        prefill=prefill
-        or PrefillTiming(tokens=results[0].prompt_tokens, first_token_ms=runs[0].first_token_ms),
+        prefill=prefill,
         throughput=throughput,
         is_timed=True,
     )

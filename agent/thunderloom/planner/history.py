@@ -31,7 +31,8 @@ def remembered_request(status: Status, model: str) -> DeployRequest:
 
 def conditions_of(status: Status) -> Conditions:
     devices = {node.name: _device(node) for node in _usable_nodes(status)}
-    links = (link for link in status.links if {link.source, link.target} <= devices.keys())
+    real = (link for link in status.links if link.kind != "loopback")  # its rate is only the CPU's
+    links = (link for link in real if {link.source, link.target} <= devices.keys())
     fields = LinkSpeed.model_fields
     speeds = (LinkSpeed(**{name: getattr(link, name) for name in fields}) for link in links)
     return Conditions(devices=devices, links=tuple(speeds))

@@ -19,11 +19,14 @@ from tests.app.driving import (
     visible_text,
 )
 from thunderloom.domain.deployment import Workload
+from thunderloom.domain.history import PlanMeasurement
 from thunderloom.domain.plan import Plan
 from thunderloom.domain.problem import Problem
 from thunderloom.domain.sampling import Sampling
 from thunderloom.domain.tuning import Compression, Tuning
+from thunderloom.planner.history import conditions_of
 from thunderloom.planner.search import Strategy
+from thunderloom_app.state.background import ignore
 from thunderloom_app.state.chat.chat import ChatSettings
 from thunderloom_app.views.commands import Command, Submenu
 
@@ -248,3 +251,24 @@ def test_a_draft_model_shows_on_the_last_mac_or_says_why_not(window, board, tiny
     plan_draft.tune(Tuning(speculation="model", draft_model="/nowhere/small"))
     until(lambda: "The draft model cannot be used" in visible_text(window.placement))
     assert not window.commands[Command.APPLY].isEnabled()
+
+
+def test_a_measured_plan_is_compared_put_on_the_board_and_forgotten(window, board):
+    draft = window.state.plan_draft
+    measured = PlanMeasurement(
+        model=draft.model,
+        fingerprint=draft.spec.fingerprint,
+        plan="mini:0-5",
+        workload=Workload(context_tokens=512),
+        measured_s=0,
+        conditions=conditions_of(window.state.agent.status),
+        decode_tokens_per_second=12.5,
+        context_tokens=50,
+    )
+    window.state.agent.call(lambda client: client.record_measurement(measured), ignore, ignore)
+    window.commands[Command.COMPARE].trigger()
+    press(window.compare, "mini alone")
+    assert (plan(window), draft.placement.config.workload.context_tokens) == ("mini:0-5", 512)
+    window.commands[Command.FORGET_MEASUREMENTS].trigger()
+    press(sheet(window), "Forget")
+    until(lambda: "No plan has run" in visible_text(window.compare))

@@ -33,7 +33,6 @@ CONFIG = TINY_LLAMA | {"hidden_size": 576, "num_attention_heads": 6, "num_key_va
 FAST_MEGABITS, SLOW_MEGABITS = 10_000, 1
 DELAY_MS = 150  # in each layer
 TOKENS, ROUNDS = 12, 2
-LARGER_MODEL = "smollm2-360m"
 PLAIN = Tuning(speculation="off")
 PIPELINE, TENSOR, TENSOR_OF_THREE = "b:0-2,a:3-5", "b+a:0-5", "c+b+a:0-5"
 
@@ -50,9 +49,10 @@ class Bench:
 
         return self.hosts["a"].run(connected())
 
-    def deploy(self, plan, model=None):
-        model = model or self.model
-        self.id = self.call(lambda c: deploy(c, model, plan, context_tokens=1024, tuning=PLAIN)).id
+    def deploy(self, plan):
+        self.id = self.call(
+            lambda c: deploy(c, self.model, plan, context_tokens=1024, tuning=PLAIN)
+        ).id
 
     def reply(self, prompt=STORY, tokens=TOKENS):
         """The samples of one reply."""
@@ -179,28 +179,23 @@ def cost_of_timing(bench):
 
 
 def tuning(bench):
-    """On two of the agents. Afterwards each plan is timed again, twice, in turn."""
-    plans = "a:0-31", "b:0-15,a:16-31", "b+a:0-31"
+    """On two unequal nodes, whose layers sleep in place of computing. Each plan is then timed."""
 
     async def find_fastest(client):
         await stop_all(client)
         await client.configure("c", NodeSettings(role="never"))
-        request = DeployRequest(model=LARGER_MODEL, context_tokens=1024, tuning=PLAIN)
+        request = DeployRequest(model=str(bench.model), context_tokens=1024, tuning=PLAIN)
         return [event async for event in tune(client, request)][-1]
 
-    for title, link in ("Fast", nullcontext()), ("Slow", bench.slow_link("a", "b", 20)):
-        with link:
+    for title, link in ("Fast", nullcontext()), ("Slow", bench.slow_link("a", "b", 2)):
+        with link, bench.setting("a", "row_ms", 0.5), bench.setting("b", "row_ms", 0.7):
             report = bench.call(find_fastest)
             found = {str(r.measured.plan): r.measured.decode_tokens_per_second for r in report.rows}
             print(f"{title} link: tune chose {report.winner}")
-            rates = {plan: [] for plan in (*found, *plans)}
-            for plan in 2 * list(rates):
-                bench.deploy(plan, LARGER_MODEL)
-                rates[plan].append(
-                    f"{1000 / token_time(bench.reply(tokens=14)[-12:]).median_ms:.2f}"
-                )
-            for plan, again in rates.items():
-                print(f"  {plan}: {found.get(plan, nan):.2f} tokens/s, then {', '.join(again)}")
+            for plan in dict.fromkeys([*found, "a:0-5", PIPELINE, TENSOR]):
+                bench.deploy(plan)
+                again = 1000 / bench.token_time().median_ms
+                print(f"  {plan}: {found.get(plan, nan):.2f} tokens/s, then {again:.2f}")
 
 
 PARTS = {"delays": delays, "bytes": counted_bytes, "cost": cost_of_timing, "tune": tuning}

@@ -22,6 +22,8 @@ def install():
     def delayed(self, x):
         if delay_ms := setting("delay_ms"):
             time.sleep(float(delay_ms) / 1000)
+        if row_ms := setting("row_ms"):  # work that a tensor stage divides
+            time.sleep(float(row_ms) * self.up_proj.weight.shape[0] / 1000)
         return run_mlp(self, x)
 
     def logged(self, step, is_timed, lap_ms):
@@ -33,5 +35,5 @@ def install():
     MLP.__call__, TimedStepPolicy.observe = delayed, logged
 
 
-if "thunderloom.engine" in sys.orig_argv:
+if any(word.startswith("thunderloom.engine") for word in sys.orig_argv):
     install()
