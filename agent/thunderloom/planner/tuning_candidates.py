@@ -15,7 +15,7 @@ from thunderloom.planner.prediction import Predictor
 from thunderloom.planner.search import AssessedPlan, Strategy, assess, best_plans
 
 _MAX_SINGLES = 3
-_RIVAL = 0.8  # a Mac that is predicted to be this fast, against the best, may really be faster
+_RIVAL = 0.4  # a Mac that is predicted to be this fast, against the best, may really be faster
 _HOPELESS = 0.25
 
 

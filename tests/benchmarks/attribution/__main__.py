@@ -135,7 +135,7 @@ def delays(bench):
             rounds.append(f"{found:.0f} of {added:.0f} ms, {found / added:.0%}")
         print(f"{what}: {'; '.join(rounds)}")
 
-    for plan in (TENSOR, TENSOR_OF_THREE):
+    for plan in (TENSOR_OF_THREE, TENSOR):
         bench.deploy(plan)
         sleep = partial(bench.setting, "b", "delay_ms", DELAY_MS)
         report(f"{plan}, b sleeps {DELAY_MS * LAYERS} ms", compute_ms, sleep)
@@ -178,7 +178,7 @@ def cost_of_timing(bench):
     print(f"Timing added {sum(extra_ms):.0f} ms to {sum(ms):.0f}, {sum(extra_ms) / sum(ms):.1%}.")
 
 
-def tuning(bench):
+def tuning(bench, is_slow):
     """On two unequal nodes, whose layers sleep in place of computing. Each plan is then timed."""
 
     async def find_fastest(client):
@@ -187,18 +187,26 @@ def tuning(bench):
         request = DeployRequest(model=str(bench.model), context_tokens=1024, tuning=PLAIN)
         return [event async for event in tune(client, request)][-1]
 
-    for title, link in ("Fast", nullcontext()), ("Slow", bench.slow_link("a", "b", 2)):
-        with link, bench.setting("a", "row_ms", 0.5), bench.setting("b", "row_ms", 0.7):
-            report = bench.call(find_fastest)
-            found = {str(r.measured.plan): r.measured.decode_tokens_per_second for r in report.rows}
-            print(f"{title} link: tune chose {report.winner}")
-            for plan in dict.fromkeys([*found, "a:0-5", PIPELINE, TENSOR]):
-                bench.deploy(plan)
-                again = 1000 / bench.token_time().median_ms
-                print(f"  {plan}: {found.get(plan, nan):.2f} tokens/s, then {again:.2f}")
+    link = bench.slow_link("a", "b", 2) if is_slow else nullcontext()
+    with link, bench.setting("a", "row_ms", 0.5), bench.setting("b", "row_ms", 0.9):
+        report = bench.call(find_fastest)
+        found = {
+            str(row.measured.plan): row.measured.decode_tokens_per_second for row in report.rows
+        }
+        print(f"On a {'slow' if is_slow else 'fast'} link, tune chose {report.winner}")
+        for plan in dict.fromkeys([*found, "a:0-5", PIPELINE, TENSOR]):
+            bench.deploy(plan)
+            again = 1000 / bench.token_time().median_ms
+            print(f"  {plan}: {found.get(plan, nan):.2f} tokens/s, then {again:.2f}")
 
 
-PARTS = {"delays": delays, "bytes": counted_bytes, "cost": cost_of_timing, "tune": tuning}
+PARTS = {
+    "delays": delays,
+    "bytes": counted_bytes,
+    "cost": cost_of_timing,
+    "tune-fast": partial(tuning, is_slow=False),
+    "tune-slow": partial(tuning, is_slow=True),
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

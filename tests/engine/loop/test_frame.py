@@ -37,7 +37,7 @@ LAP = Lap(
 )
 
 
-@pytest.mark.parametrize("frame", [LAP, Park(9), Ping()])
+@pytest.mark.parametrize("frame", [LAP, Park(9), Ping(), Ping(is_large=True)])
 def test_a_frame_survives_its_bytes_and_no_other_length_passes(frame):
     data = encode(frame)
     assert decode(data) == frame

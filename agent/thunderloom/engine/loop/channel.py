@@ -17,7 +17,7 @@ MIN_HEAD_BYTES, MAX_HEAD_BYTES = 256, 1 << 16
 MAX_FRAME_BYTES = 1 << 30
 
 _PREFIX = struct.Struct("<QI")  # sequence number, frame length
-_PROBE = bytes(MIN_HEAD_BYTES)
+_PROBES = {False: bytes(MIN_HEAD_BYTES), True: bytes(32 << 10)}  # by `Ping.is_large`
 
 Side = Literal["left", "right"]  # the previous rank, and the next
 
@@ -83,7 +83,7 @@ class Channel:
             self._wire.send(data[head_bytes:])
         if isinstance(frame, Ping):
             self._wire.await_data("right")
-            self._wire.send(self._wire.receive(len(_PROBE), "right"))
+            self._wire.send(self._wire.receive(len(_PROBES[frame.is_large]), "right"))
 
     def receive(self) -> Arrival:
         asked = perf_counter()
@@ -105,15 +105,15 @@ class Channel:
         self._received.note(frame, size)
         wait_ms, transfer_ms = (begun - asked) * 1000, (perf_counter() - begun) * 1000
         if isinstance(frame, Ping):
-            self._time_round_trip()
+            self._time_round_trip(_PROBES[frame.is_large])
         size_bytes = len(data) + self._notice_bytes
         self._notice_bytes = size_bytes if isinstance(frame, Lap) and frame.is_notice else 0
         return Arrival(frame, wait_ms, transfer_ms, size_bytes, self._rtt_ms)
 
-    def _time_round_trip(self) -> None:
+    def _time_round_trip(self, probe: bytes) -> None:
         """The receiver of a ping does the timing, since only then are both ends surely awake."""
         started = perf_counter()
-        self._wire.send(_PROBE, "left")
+        self._wire.send(probe, "left")
         self._wire.await_data()
-        self._wire.receive(len(_PROBE))
+        self._wire.receive(len(probe))
         self._rtt_ms = (perf_counter() - started) * 1000

@@ -86,6 +86,8 @@ class Lap:
 class Ping:
     """Tells every rank to time a round trip to the previous one. No step is in flight."""
 
+    is_large: bool = False  # so that a link's rate counts, as well as its latency
+
 
 @dataclass(frozen=True)
 class Park:
@@ -106,7 +108,7 @@ def encode(frame: Frame) -> bytes:
     if isinstance(frame, Park):
         return _PARK_FIELDS.pack(_PARK, frame.number)
     if isinstance(frame, Ping):
-        return bytes([_PING])
+        return bytes([_PING, frame.is_large])
     if isinstance(frame, Move):
         return bytes([_MOVE]) + frame.replica.model_dump_json().encode()
     step = frame.step
@@ -138,8 +140,8 @@ def _encode_pictures(pictures: StepPictures, features: bytes) -> list[bytes]:
 def decode(data: bytes) -> Frame:
     reader = _Reader(memoryview(data))
     try:
-        if data == bytes([_PING]):
-            return Ping()
+        if data[0] == _PING and len(data) == 2:
+            return Ping(bool(data[1]))
         if data[0] == _MOVE:
             return Move(Replica.model_validate_json(data[1:]))
         frame = _read_lap(reader) if data[0] in (_LAP, _LAP_WITH_PICTURES) else _read_park(reader)

@@ -124,7 +124,8 @@ class Leader:
 
     def _ping(self) -> None:
         started_s = perf_counter()
-        self._announce(Ping())
+        # Only the pings tell which of a tensor stage's links is the slow one, if it has several.
+        self._announce(Ping(is_large=any(group[2:] for group in self._ring.groups)))
         took_s = perf_counter() - started_s
         self._next_ping_s = started_s + max(_PING_INTERVAL_S, took_s / _PING_BUDGET)
 

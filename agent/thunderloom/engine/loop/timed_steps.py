@@ -3,7 +3,6 @@
 from collections import defaultdict, deque
 from dataclasses import dataclass, field
 from functools import partial
-from math import isclose
 from statistics import median, median_low
 
 from thunderloom.domain.ring import Ring
@@ -13,7 +12,7 @@ StepKind = tuple[bool, int]
 
 _BUDGET = 0.01
 _LAYER_OVERHEAD_MS = 0.8  # at least: two collectives, each with two extra waits for a GPU
-_CHANGE = 0.3  # of a step's time, after which its division is out of date
+_CHANGE, _LEAP = 1.4, 2.0  # of a step's time: its division is then doubtful, or surely wrong
 _RECENT = 3
 _RESERVE = 3  # timed steps
 _EARLY_STEPS = (0, 3, 15)  # the first steps of a kind are slow, so they are soon timed again
@@ -37,9 +36,10 @@ class _KindHistory:
         return median(self.plain_ms or [0.0])
 
     @property
-    def has_changed(self) -> bool:
-        is_known = self.timed_at_ms > 0
-        return is_known and not isclose(self.usual_ms, self.timed_at_ms, rel_tol=_CHANGE)
+    def change(self) -> float:
+        """The ratio of the slower to the faster of the two speeds, then and now."""
+        faster_ms, slower_ms = sorted((self.usual_ms, self.timed_at_ms))
+        return slower_ms / faster_ms if faster_ms else 1.0
 
 
 class TimedStepPolicy:
@@ -58,8 +58,9 @@ class TimedStepPolicy:
             return False
         own = self._kinds[kind_of(step)]
         cost_ms = max(self._least_cost_ms, self._laps * median_low(own.extra_ms))
-        is_due = own.credit_ms >= cost_ms * (1 - _RESERVE * own.has_changed)
-        is_timed = is_due or own.steps in _EARLY_STEPS
+        reserve = _RESERVE * (own.change > _CHANGE)
+        is_due = own.credit_ms >= cost_ms * (1 - reserve)
+        is_timed = is_due or own.change > _LEAP or own.steps in _EARLY_STEPS
         own.steps += 1
         own.credit_ms = min(own.credit_ms - cost_ms, 0.0) if is_due else own.credit_ms
         own.timed_at_ms = own.usual_ms if is_timed else own.timed_at_ms
