@@ -18,8 +18,9 @@ from tests.app.driving import (
     until,
     visible_text,
 )
+from tests.benchmarks.versus.models import smollm
 from tests.support.checkpoints import TINY_LLAMA, write_checkpoint
-from tests.support.cluster import running_agents, status_of
+from tests.support.cluster import running_agents, running_nodes, status_of
 from tests.support.fake_hub import TOKEN, serving_hub
 from tests.support.fake_mac_cluster import agents_on, macs, mesh
 from tests.support.separate_disks import three_macs
@@ -117,7 +118,6 @@ def two_macs(folder):
         yield from _editing(window)
         yield from _other_tabs(window)
         yield from sheets(window, _SHEETS)
-        yield from _comparing(window)
         yield from menu_bar(window, "menu-bar")
         window.commands[Command.SETTINGS].trigger()
         yield "settings", window.settings
@@ -129,6 +129,27 @@ def two_macs(folder):
         until(lambda: not state.agent.status.node("mini").online)
         until(lambda: not state.deployments.active.is_starting)
         yield from screens(window, "lost")
+
+
+def compare(folder):
+    """Find the Fastest, for a tiny model on two local nodes."""
+    tiny = write_checkpoint(folder / "tiny", TINY_LLAMA, tokenizer_from=smollm())
+    with running_nodes(folder / "home", 2) as home, open_window(home) as window:
+        state = window.state
+        state.start()
+        until(lambda: state.agent.status.links)
+        window.show_screen(Command.SHOW_PLACEMENT)
+        state.plan_draft.choose(str(tiny))
+        click(window.speed_tabs.find_fastest)
+        yield "sheet-find-fastest", sheet(window)
+        press(sheet(window), "Start")
+        until(lambda: state.comparison.progress)
+        yield "finding-fastest", window
+        while state.comparison.progress:
+            QTest.qWait(100)
+        until(lambda: state.comparison.rows)
+        yield "compare", window
+        yield from sheets(window, [Command.FORGET_MEASUREMENTS])
 
 
 def planner(folder):
@@ -205,7 +226,7 @@ def self_test(folder):
         yield "sheet-self-test-done", sheet(window)
 
 
-SCENARIOS = self_test, unconnected, chat, two_macs, downloads, planner, thunderbolt
+SCENARIOS = self_test, unconnected, chat, two_macs, compare, downloads, planner, thunderbolt
 
 
 def _chatting(window):
@@ -241,21 +262,6 @@ def _editing(window):
     yield "unknown-model", window
     window.state.plan_draft.choose(running)
     until(lambda: window.state.plan_draft.placement)
-
-
-def _comparing(window):
-    comparison = window.state.comparison
-    window.commands[Command.FIND_FASTEST].trigger()
-    yield "sheet-find-fastest", sheet(window)
-    press(sheet(window), "Start")
-    until(lambda: comparison.progress)
-    yield "finding-fastest", window
-    while comparison.progress:
-        QTest.qWait(100)
-    until(lambda: comparison.rows)
-    yield "compare", window
-    yield from sheets(window, [Command.FORGET_MEASUREMENTS])
-    window.commands[Command.COMPARE].trigger()
 
 
 def _other_tabs(window):

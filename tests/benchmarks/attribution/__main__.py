@@ -188,7 +188,7 @@ def tuning(bench, is_slow):
         return [event async for event in tune(client, request)][-1]
 
     link = bench.slow_link("a", "b", 2) if is_slow else nullcontext()
-    with link, bench.setting("a", "row_ms", 0.5), bench.setting("b", "row_ms", 0.9):
+    with link, bench.setting("a", "row_ms", 0.3), bench.setting("b", "row_ms", 0.6):
         report = bench.call(find_fastest)
         found = {
             str(row.measured.plan): row.measured.decode_tokens_per_second for row in report.rows
