@@ -19,6 +19,7 @@ ROOT = Path(__file__).resolve().parent.parent
 VENV = ROOT / ".venv"
 TOOLS = ROOT / ".tools"
 PINS = ROOT / "packaging" / "pins.txt"
+MACOS_15_PINS = ROOT / "packaging" / "macos15-pins.txt"
 EXCLUDED = ROOT / "packaging" / "excluded.txt"
 UV = "uv==0.13.15"
 PYTHONS = ">=3.11,<3.15"
@@ -87,9 +88,26 @@ def installed_packages() -> set[str]:
     return {word.strip(",") for row in rows if row.startswith("installed ") for word in row.split()}
 
 
+def macos_release() -> str:
+    if sys.platform != "darwin":
+        return ""
+    return subprocess.check_output(["/usr/bin/sw_vers", "-productVersion"], text=True).strip()
+
+
+def pins_for(macos: str) -> list[str]:
+    """PySide6 6.12 installs on macOS 15, but was compiled for 26. `macos` is empty elsewhere."""
+    is_old = macos.partition(".")[0] in ("14", "15")
+    overrides = MACOS_15_PINS.read_text().split() if is_old else []
+    replaced = tuple(pin.partition("==")[0] + "==" for pin in overrides)
+    return [
+        pin for pin in PINS.read_text().splitlines() if not pin.startswith(replaced)
+    ] + overrides
+
+
 def install_environment() -> None:
-    recipe = PINS, EXCLUDED, ROOT / "pyproject.toml"
-    inputs = b"".join(path.read_bytes() for path in recipe) + bytes(ROOT)
+    pins = "\n".join(pins_for(macos_release()))
+    recipe = EXCLUDED, ROOT / "pyproject.toml"
+    inputs = pins.encode() + b"".join(path.read_bytes() for path in recipe) + bytes(ROOT)
     digest, stamp = hashlib.sha256(inputs).hexdigest(), VENV / "installed"
     if stamp.exists() and stamp.read_text() == digest:
         return
@@ -101,7 +119,8 @@ def install_environment() -> None:
     # uv fetches a newer Python only when the system has none in range.
     run(uv, "venv", "--quiet", "--allow-existing", "--python", PYTHONS, VENV)
     install = ("pip", "install", "--quiet", "--compile-bytecode", "--python", VENV)
-    limits = "--constraints", PINS, "--excludes", EXCLUDED
+    (VENV / "pins.txt").write_text(pins)
+    limits = "--constraints", VENV / "pins.txt", "--excludes", EXCLUDED
     run(uv, *install, *limits, "--editable", f"{ROOT}[dev,vlm]")
     stamp.write_text(digest)
 

@@ -14,7 +14,9 @@ from PySide6.QtGui import QFont, QFontDatabase
 from PySide6.QtWidgets import QApplication, QSystemTrayIcon
 
 from thunderloom.launch.app_command import app_command
+from thunderloom.launch.coalition import end_bound_agent
 from thunderloom.launch.single_window import SHOW_WINDOW_SIGNAL, first_window
+from thunderloom.protocol.app_nap import prevent_app_nap
 from thunderloom.protocol.bundle import Bundle
 from thunderloom.protocol.home import Home
 from thunderloom_app.state.app_state import AppState
@@ -93,6 +95,7 @@ def run(home: Home, local_nodes: int, model: str | None, background: bool = Fals
     if background and Bundle.running():
         os.environ[_NO_FOCUS_VARIABLE] = "1"  # taking the focus would open the window
     application = Application()
+    prevent_app_nap()
     has_no_options = not local_nodes and not model
     with (
         _handling_signals(application),
@@ -118,6 +121,7 @@ def run(home: Home, local_nodes: int, model: str | None, background: bool = Fals
             code = application.exec()
             window.menu_bar_item.hide()
             window.hide()
+        end_bound_agent(home)
     if application.relaunch_command:
         subprocess.Popen(application.relaunch_command, start_new_session=True)
     return code

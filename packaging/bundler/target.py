@@ -31,7 +31,7 @@ class Variant:
 
 
 # PySide6 6.12's wheels are tagged for macOS 14, but its bindings were compiled for macOS 26.
-MACOS_15 = Variant("macos15", "15.0", ("pyside6-essentials==6.11.3", "shiboken6==6.11.3"))
+MACOS_15 = Variant("macos15", "15.0", tuple((PACKAGING / "macos15-pins.txt").read_text().split()))
 MACOS_26 = Variant("macos26", "26.2")  # the first with RDMA
 VARIANTS = {variant.name: variant for variant in (MACOS_15, MACOS_26)}
 

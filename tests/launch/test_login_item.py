@@ -4,11 +4,15 @@ import configparser
 import os
 import plistlib
 import shlex
+from functools import partial
 from pathlib import Path
 
 import pytest
 
+from tests.support.cluster import in_process
+from thunderloom.cli import this_mac
 from thunderloom.domain.problem import ThunderloomError
+from thunderloom.launch.app_command import app_command
 from thunderloom.launch.login_item import Autostart, LaunchAgent
 from thunderloom.protocol.bundle import Bundle
 
@@ -38,14 +42,21 @@ class FakeTools:
                 return "true\n" if self.file_vault else ""
 
 
-def test_the_job_opens_the_app_in_the_background_and_keeps_its_state_folder(tmp_path):
+def test_the_job_opens_the_app_in_the_background_and_keeps_its_state_folder(tmp_path, monkeypatch):
     item = LaunchAgent(tmp_path / "LaunchAgents", APP, FakeTools())
     assert not item.read().is_on
     item.turn_on()
     (path,) = (tmp_path / "LaunchAgents").iterdir()
     job = plistlib.loads(path.read_bytes())
     assert path.name == f"{job['Label']}.plist"
-    assert job["ProgramArguments"][2:] == ["-g", "-a", str(APP.path), "--args", "--background"]
+    assert Path(job["ProgramArguments"][0]).name == "Thunderloom"  # its name in Login Items
+    opened = []
+    monkeypatch.setattr(Bundle, "running", lambda: APP)
+    monkeypatch.setattr(this_mac, "app_command", partial(app_command, platform="darwin"))
+    monkeypatch.setattr(os, "execv", lambda _, command: opened.extend(command))
+    in_process(*job["ProgramArguments"][1:])
+    assert opened == ["/usr/bin/open", "-n", "-g", "-a", str(APP.path), "--args", "--background"]
+    path.write_bytes(plistlib.dumps(job | {"ProgramArguments": opened}))  # as 0.1.0 stored it
     assert job["EnvironmentVariables"]["THUNDERLOOM_HOME"] == os.environ["THUNDERLOOM_HOME"]
     assert job["RunAtLoad"]
     assert item.read().is_on
@@ -86,9 +97,9 @@ def test_a_refusal_says_what_to_do(tmp_path, folder, bundle, tools, fix):
     ("tools", "advice"),
     [
         (FakeTools(auto_login="ada\n"), "needs no screen"),
-        (FakeTools(auto_login="grace\n"), "also set System Settings"),
+        (FakeTools(auto_login="grace\n"), "thunderloom daemon on"),
         (FakeTools(file_vault=True), "turn off FileVault"),
-        (lambda *_: "", "also set System Settings"),
+        (lambda *_: "", "thunderloom daemon on"),
     ],
 )
 def test_advice_for_a_mac_with_no_screen_suits_that_mac(tmp_path, tools, advice):

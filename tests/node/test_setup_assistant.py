@@ -1,12 +1,13 @@
 """What the set-up assistant finds, and that its commands fix it and can be undone."""
 
+from copy import deepcopy
 from ipaddress import IPv4Interface, IPv4Network
 
 import pytest
 from pydantic import ValidationError
 
 from tests.support.fake_mac_cluster import macs, mesh, nodes, ring, set_up
-from tests.support.fake_macs import DEVICES, FakeMac, Service, cable
+from tests.support.fake_macs import DEVICES, MEMBERS_KEY, PREFERENCES, FakeMac, Service, cable
 from thunderloom.domain.cables import find_cables
 from thunderloom.domain.node import NodeSettings
 from thunderloom.domain.setup import PortAddress, SetupSnapshot, format_sudo_commands
@@ -51,6 +52,8 @@ def test_the_exact_commands_are_shown():
     assert format_sudo_commands(lasting.commands).splitlines() == [
         "sudo /usr/sbin/networksetup -setnetworkserviceenabled 'Pont Thunderbolt' off",
         "sudo /sbin/ifconfig bridge0 down",
+        "sudo /sbin/ifconfig bridge0 deletem en4",
+        f"sudo /usr/libexec/PlistBuddy -c 'Delete {MEMBERS_KEY}:3' {PREFERENCES}",
         "sudo /usr/sbin/networksetup -createnetworkservice 'Thunderloom 1' 'Thunderbolt 1'",
         f"sudo /usr/sbin/networksetup -setmanual 'Thunderloom 1' {address} 255.255.255.252",
     ]
@@ -128,6 +131,7 @@ def test_undoing_restores_what_was_there(choice):
     after = snapshot(a).thunderbolt
     assert (after.bridge_on, after.bridge_service.enabled) == (True, True)
     assert [p.address for p in after.ports] == [p.address for p in before.thunderbolt.ports]
+    assert a.members == set(a.stored_members) == set(DEVICES.values())
     assert undo_commands(made, before, snapshot(a)) == ()
     assert topics(set_up(group, choice)) == []
 
@@ -136,16 +140,37 @@ def test_undoing_restores_what_was_there(choice):
     ("facts", "topic", "step"),
     [
         ({"rdma": False}, "rdma", "rdma_ctl enable"),
+        ({"rdma": False, "macos": "27.0"}, "rdma", "In System Settings, search for RDMA"),
         ({"macos": "15.5"}, "rdma", "Software Update"),
         ({"macos": "26.2"}, "rdma", "Software Update"),
         ({"jaccl": False}, "rdma", "make setup"),
         ({"denied": True}, "local-network", "Privacy & Security > Local Network"),
+        ({"denied": True}, "local-network", "choose Stop Agent and Quit"),
+        ({"firewall_level": 1}, "firewall-prompt", "socketfilterfw --unblockapp /"),
+        ({"firewall_level": 1, "firewall_rule": "blocked"}, "firewall", "--unblockapp /"),
+        ({"firewall_level": 2, "firewall_rule": "permitted"}, "firewall", "--setblockall off"),
     ],
 )
 def test_what_no_command_can_do_gets_steps(facts, topic, step):
     (finding,) = setup_findings(nodes(set_up(mesh([FakeMac("A"), FakeMac("B", **facts)]))))
     assert (finding.node, finding.topic, finding.remedies) == ("B", topic, ())
     assert step in " ".join(finding.steps)
+
+
+def test_a_firewall_that_allows_thunderloom_is_no_finding():
+    assert topics([FakeMac("A", firewall_level=1, firewall_rule="permitted")]) == []
+
+
+def test_only_cabled_ports_leave_the_bridge_and_a_remedy_that_fails_half_way_is_undone():
+    a, _ = group = mesh(macs(2), cables=3)
+    before, made = snapshot(a), setup_findings(nodes(group))[0].remedies[0]
+    for done in range(len(made.commands) + 1):
+        mac = deepcopy(a)
+        mac.obey(made.commands[:done])
+        mac.obey(undo_commands(made, before, snapshot(mac)))
+        assert mac.members == set(mac.stored_members) == set(DEVICES.values())
+    a.obey(made.commands)
+    assert set(a.stored_members) == {d for n, d in DEVICES.items() if n not in a.plugged}
 
 
 def test_a_low_ceiling_is_found_unless_the_mac_is_limited_anyway():

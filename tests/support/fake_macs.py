@@ -19,6 +19,9 @@ from thunderloom.node.system import MacOS
 DEVICES = {1: "en4", 2: "en2", 3: "en12", 4: "en3", 5: "en6", 6: "en5", 7: "en8", 8: "en7"}
 BRIDGE_SERVICE = "Pont Thunderbolt"
 DRIVE = {"_name": "External Drive", "mode_key": "usb_four_v2", "route_string_key": "1"}
+REFUSED = ThunderloomError.of("input", "macOS refused.", "Try again.")
+MEMBERS_KEY = ":VirtualNetworkInterfaces:Bridge:bridge0:Interfaces"
+PREFERENCES = "/Library/Preferences/SystemConfiguration/preferences.plist"
 
 
 @dataclass
@@ -41,12 +44,17 @@ class FakeMac(MacOS):
     bridge_up: bool = True
     plugged: dict = field(default_factory=dict)  # by receptacle: what is there, and its Gb/s
     temporary_addresses: dict = field(default_factory=dict)  # by device, as `ifconfig` sets them
+    firewall_level: int = 0
+    firewall_rule: str | None = None  # "permitted" or "blocked"
     refuses: str | None = None  # a word in a command, or "prompt"
 
     def __post_init__(self):
         super().__init__(self.tool)
         self.services = {BRIDGE_SERVICE: Service("bridge0", address="169.254.7.7/16")}
         self.tools_run, self.prompts = [], []
+        self.stored_members = sorted(DEVICES.values())  # in the preferences
+        self.members = set(self.stored_members)  # in the kernel
+        self._applied_members = set(self.stored_members)
 
     def bus(self, receptacle):
         return str(UUID(bytes=md5(f"{self.name}{receptacle}".encode()).digest())).upper()
@@ -70,10 +78,12 @@ class FakeMac(MacOS):
         ]
         known = {"hardware": self.hardware(), "thunderbolt": facts, "interfaces": interfaces}
         known["local_network_denied"] = self.denied
+        known["firewall"] = self.firewall()
         return Node(id=self.name, name=self.name, online=True, **known | changes)
 
     def restart(self):
         self.bridge_up, self.temporary_addresses, self.ceiling_mb = True, {}, 0
+        self.members = set(self.stored_members)
 
     def denies_local_network(self, addresses):
         return self.denied
@@ -87,13 +97,22 @@ class FakeMac(MacOS):
     def obey(self, commands):
         for tool, *arguments in commands:
             if self.refuses in arguments:
-                raise ThunderloomError.of("input", "macOS refused.", "Try again.")
+                raise REFUSED
             match tool.rpartition("/")[2], *arguments:
                 case "networksetup", "-setnetworkserviceenabled", name, state:
                     self.services[name].enabled = state == "on"
                 case "networksetup", "-createnetworkservice", name, port:
-                    assert name not in self.services
-                    self.services[name] = Service(DEVICES[int(port.removeprefix("Thunderbolt "))])
+                    device = DEVICES[int(port.removeprefix("Thunderbolt "))]
+                    # As SCNetworkServiceCreate does, whether or not the bridge is on.
+                    if name in self.services or device in self.stored_members:
+                        raise REFUSED
+                    self.services[name] = Service(device)
+                case "PlistBuddy", "-c", instruction, path if path == PREFERENCES:
+                    self._edit_members(*instruction.split())
+                case "ifconfig", "bridge0", "addm" | "deletem" as verb, device:
+                    if (device in self.members) == (verb == "addm"):
+                        raise REFUSED
+                    self.members ^= {device}
                 case "networksetup", "-setmanual", name, address, mask:
                     self.services[name].address = f"{address}/{mask}"
                 case "ifconfig", "bridge0", state:
@@ -106,6 +125,18 @@ class FakeMac(MacOS):
                     self.ceiling_mb = int(setting.removeprefix("iogpu.wired_limit_mb="))
                 case unknown:
                     raise AssertionError(unknown)
+            if tool.endswith("networksetup") and self._applied_members != {*self.stored_members}:
+                self._applied_members, self.members = {*self.stored_members}, {*self.stored_members}
+
+    def _edit_members(self, verb, key, *value):
+        array, _, index = key.rpartition(":")
+        assert array == MEMBERS_KEY
+        if verb == "Add":
+            self.stored_members.append(value[1])
+        elif int(index) < len(self.stored_members):
+            del self.stored_members[int(index)]
+        else:
+            raise REFUSED
 
     def tool(self, *command):
         self.tools_run.append(command[0].rpartition("/")[2])
@@ -120,7 +151,17 @@ class FakeMac(MacOS):
             "iogpu.wired_limit_mb": lambda: f"{self.ceiling_mb}\n",
             "ComputerName": lambda: f"{self.name}\n",
         }
+        answers[PREFERENCES] = self._stored_members
+        answers["--getglobalstate"] = lambda: (
+            f"Firewall is enabled. (State = {self.firewall_level})\n"
+        )
+        if "--getappblocked" in command:
+            rule = self.firewall_rule or "not part of the firewall"
+            return f"Incoming connection to {command[-1]} is {rule}.\n"
         return answers.get(command[-1], str)()
+
+    def _stored_members(self):
+        return "Array {\n" + "".join(f"    {device}\n" for device in self.stored_members) + "}\n"
 
     def _profile(self):
         return json.dumps({"SPThunderboltDataType": [self._bus(n) for n in reversed(DEVICES)]})
@@ -160,7 +201,7 @@ class FakeMac(MacOS):
         )
 
     def _ifconfig(self):
-        members = "".join(f"\tmember: {d} flags=3<LEARNING,DISCOVER>\n" for d in DEVICES.values())
+        members = "".join(f"\tmember: {d} flags=3<LEARNING,DISCOVER>\n" for d in self.members)
         ports = (self._adapter(device, True, n in self.plugged) for n, device in DEVICES.items())
         return "".join(ports) + self._adapter("bridge0", self.bridge_up, True) + members
 

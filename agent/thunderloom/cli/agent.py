@@ -5,20 +5,28 @@ import logging
 import os
 import resource
 import signal
+import sys
 
-from thunderloom.cli.output import out
+from thunderloom.cli.output import note, out
 from thunderloom.daemon.agent import Agent
 from thunderloom.daemon.listeners import AgentOptions, listening_agent
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.status import Status
 from thunderloom.launch.agent_process import AgentProcess, agent_command
+from thunderloom.launch.app_location import require_permanent_location
 from thunderloom.launch.end_agent import DRAIN_TIMEOUT_S, end_agent
 from thunderloom.launch.upgrade import await_replacement, own_origin
+from thunderloom.protocol.app_nap import prevent_app_nap
+from thunderloom.protocol.bundle import Bundle
 from thunderloom.protocol.client import Client
 from thunderloom.protocol.home import Home, Origin
 from thunderloom.protocol.lock_holder import find_agent
 
 _OPEN_FILES = 10_240  # macOS's OPEN_MAX. A process starts with 256.
+_SSH_WARNING = (
+    "When you log out, macOS may keep this agent off the local network. "
+    "`thunderloom daemon on` runs one that needs no permission."
+)
 
 
 def run_agent(home: Home, options: AgentOptions, tethered: bool) -> None:
@@ -26,6 +34,7 @@ def run_agent(home: Home, options: AgentOptions, tethered: bool) -> None:
     signal.signal(signal.SIGUSR1, signal.SIG_IGN)  # until the loop handles it
     home.create()
     _raise_open_file_limit()
+    prevent_app_nap()
     log = logging.FileHandler(home.logs / "agent.log")  # bounded by `rotate_logs`
     logging.basicConfig(handlers=[log], format="%(asctime)s %(name)s: %(message)s")
     if asyncio.run(_serve(home, options, tethered)):
@@ -37,7 +46,10 @@ def run_agent(home: Home, options: AgentOptions, tethered: bool) -> None:
 async def start_in_background(home: Home, options: AgentOptions) -> None:
     async with Client(home) as client:
         if not await client.is_running():
+            require_permanent_location(Bundle.running())
             await AgentProcess(home, options.as_flags(), tethered=False).started()
+            if sys.platform == "darwin" and "SSH_CONNECTION" in os.environ:
+                note(_SSH_WARNING)
         elif options != AgentOptions(host=options.host):
             cause = "An agent is already running, so these flags would have no effect."
             raise ThunderloomError.of("input", cause, "First run `thunderloom agent --stop`.")

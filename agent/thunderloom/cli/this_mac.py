@@ -1,13 +1,16 @@
-"""`login`, `limit` and `install-command`."""
+"""`login`, `daemon`, `limit` and `install-command`."""
 
 import os
 from pathlib import Path
 
 from thunderloom.cli.output import note, out, printable
 from thunderloom.domain.units import format_bytes, parse_bytes
+from thunderloom.launch.app_command import app_command
 from thunderloom.launch.command_link import CommandLink
 from thunderloom.launch.connect import connect
+from thunderloom.launch.launch_daemon import LaunchDaemon
 from thunderloom.launch.login_item import this_login_item
+from thunderloom.protocol.bundle import Bundle
 from thunderloom.protocol.home import Home
 
 
@@ -19,6 +22,22 @@ def start_at_login(wanted: bool | None) -> None:
     out.print(f"Thunderloom {'starts' if state.is_on else 'does not start'} at login.")
     if state.is_on:
         note(state.advice)
+
+
+def open_in_background() -> None:
+    command = app_command(Bundle.running(), background=True)
+    os.execv(command[0], command)
+
+
+async def run_as_daemon(wanted: bool | None) -> None:
+    daemon = LaunchDaemon.on_this_mac(Home.default())
+    if wanted:
+        await daemon.turn_on()
+    elif wanted is not None:
+        daemon.turn_off()
+    out.print(f"The agent {'runs' if daemon.is_on else 'does not run'} from start-up.")
+    if wanted:
+        note("`thunderloom code` prints its pairing code.")
 
 
 async def limit_memory(size: str | None) -> None:

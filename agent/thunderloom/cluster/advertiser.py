@@ -1,4 +1,4 @@
-"""Advertises this Mac's addresses, and reconnects when they change or the Mac wakes."""
+"""Advertises this Mac's addresses, again when they or the permission change or the Mac wakes."""
 
 import asyncio
 import time
@@ -15,6 +15,7 @@ from thunderloom.node.pairing.roster import Roster
 from thunderloom.node.sleep import SleepDetector
 
 _RETRY_S = 3.0
+_ALONE_RETRY_S = 30.0  # zeroconf only logs a failed send, and stops querying after 14 s
 
 
 class Advertiser:
@@ -53,10 +54,10 @@ class Advertiser:
 
     async def follow_addresses(self) -> None:
         while True:
-            interfaces = self._machine.interfaces
+            interfaces, was_denied = self._machine.interfaces, self._machine.local_network_denied
             self.update_own_entry()
             await self._advertise()
-            if await self._await_address_change(interfaces):
+            if await self._await_change(interfaces, was_denied):
                 now = {item.address for item in self._machine.interfaces}
                 self._peers.reconnect([i.network for i in interfaces if i.address not in now])
 
@@ -67,13 +68,19 @@ class Advertiser:
             self._peers.reconnect()
             await self._advertise()
 
-    async def _await_address_change(self, interfaces: tuple[Interface, ...]) -> bool:
-        """Wait until the addresses change, or until a failed Bonjour is due a retry."""
-        hosts = [item.address for item in interfaces]
-        return await self._changes.until(
-            lambda: [item.address for item in self._machine.interfaces] != hosts,
-            _RETRY_S if self._discovery.problem else None,
-        )
+    async def _await_change(self, interfaces: tuple[Interface, ...], denied: bool | None) -> bool:
+        """Wait for other addresses or another Local Network permission. False: time to retry."""
+        machine, hosts = self._machine, [item.address for item in interfaces]
+
+        def has_changed() -> bool:
+            now = [item.address for item in machine.interfaces]
+            return (now, machine.local_network_denied) != (hosts, denied)
+
+        timeout_s = _RETRY_S if self._discovery.problem else _ALONE_RETRY_S
+        while not await self._changes.until(has_changed, timeout_s):
+            if self._discovery.problem or not self._discovery.found:
+                return False
+        return True
 
     async def _advertise(self) -> None:
         async with self._advertising:

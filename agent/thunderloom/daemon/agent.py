@@ -140,6 +140,7 @@ class Agent:
                 group.create_task(keep_running(work))
                 for work in (
                     self._refresh_periodically,
+                    self.machine.watch_local_network,
                     self.advertiser.follow_addresses,
                     partial(self.advertiser.follow_sleep, self._sleep),
                     self._activity.record_status_changes,
@@ -205,6 +206,7 @@ class Agent:
             interfaces=machine.interfaces,
             thunderbolt=machine.thunderbolt,
             local_network_denied=machine.local_network_denied,
+            firewall=machine.firewall,
             settings=machine.settings,
             api=self.api.exposure,
             usable_bytes=machine.usable_bytes,

@@ -82,6 +82,7 @@ CHIPS = (
     Chip("M5 Max", 40, 18, 614, (48, 64, 128)),
     Chip("M5 Max", 32, 18, 460, (36,)),
     Chip("M5 Ultra", 80, 36, 1200, (96, 256, 512)),
+    Chip("M5 Ultra", 64, 30, 1200, (96, 256)),
 )
 
 _NAME = re.compile(r"(?:apple)?(m\d)(pro|max|ultra)?(?:(\d{1,3})(?:cores?|c)?(?:gpu)?)?")

@@ -89,11 +89,21 @@ class Load(Frozen):
     disk_free_bytes: int | None = None
     on_battery: bool = False
 
-    def other_apps_bytes(self, usable_bytes: int) -> int:
-        """The part of a node's usable memory that other apps hold."""
-        if self.available_bytes is None:
+    def other_apps_bytes(self, usable_bytes: int, settings: "NodeSettings") -> int:
+        """The part of a node's usable memory that is left to the other apps that hold it."""
+        if self.available_bytes is None or not settings.spare_other_apps:
             return 0
         return max(0, usable_bytes - self.available_bytes - self.worker_bytes)
+
+
+FirewallState = Literal["off", "allows", "asks", "blocks", "blocks-all"]
+
+
+class Firewall(Frozen):
+    """What macOS's application firewall does with connections to Thunderloom."""
+
+    state: FirewallState
+    program: Annotated[str, Field(max_length=1024)]  # the path by which it knows Thunderloom
 
 
 class Interface(Frozen):
@@ -126,6 +136,7 @@ class NodeSettings(Frozen):
     rdma: Literal["auto", "off"] = "auto"
     fast_sync: bool = False  # MLX_METAL_FAST_SYNCH, which can lock the GPU until a restart
     wired_memory: bool = True
+    spare_other_apps: bool = True  # off: models may take memory that other apps hold
     trusted_network: Network | None = None  # tensors cross it unencrypted
 
 
@@ -143,6 +154,7 @@ class Node(Frozen):
     interfaces: tuple[Interface, ...] = ()
     thunderbolt: Thunderbolt | None = None
     local_network_denied: bool | None = None  # by macOS's privacy settings
+    firewall: Firewall | None = None
     settings: NodeSettings = NodeSettings()
     api: ApiExposure | None = None  # while it listens
     usable_bytes: int | None = None
@@ -162,7 +174,7 @@ class Node(Frozen):
 
     @property
     def other_apps_bytes(self) -> int:
-        return self.load.other_apps_bytes(self.usable_bytes or 0)
+        return self.load.other_apps_bytes(self.usable_bytes or 0, self.settings)
 
     def free_bytes(self, replacing: str | None = None) -> int:
         """The memory for a new deployment, including that of the deployment it replaces."""

@@ -9,14 +9,28 @@ from pydantic import AfterValidator, Field
 
 from thunderloom.domain.base import Frozen
 from thunderloom.domain.problem import Problem
-from thunderloom.domain.thunderbolt import Thunderbolt
+from thunderloom.domain.thunderbolt import BRIDGE, Thunderbolt
 
 # Private ranges that home routers rarely use. The second is used if the first is taken.
 CABLE_RANGES = (IPv4Network("10.213.0.0/16"), IPv4Network("172.29.0.0/16"))
 CABLE_PREFIX = 30
 
+SOCKETFILTERFW = "/usr/libexec/ApplicationFirewall/socketfilterfw"
+PLIST_BUDDY = "/usr/libexec/PlistBuddy"
+NETWORK_PREFERENCES = "/Library/Preferences/SystemConfiguration/preferences.plist"
+BRIDGE_MEMBERS_KEY = f":VirtualNetworkInterfaces:Bridge:{BRIDGE}:Interfaces"
+
 Argv = tuple[str, ...]
-Topic = Literal["local-network", "bridge-loop", "bridge", "address", "rdma", "gpu-ceiling"]
+Topic = Literal[
+    "local-network",
+    "firewall",
+    "firewall-prompt",
+    "bridge-loop",
+    "bridge",
+    "address",
+    "rdma",
+    "gpu-ceiling",
+]
 
 
 def is_cable_address(address: IPv4Interface | None) -> bool:
@@ -71,7 +85,7 @@ class Finding(Frozen):
     @property
     def is_urgent(self) -> bool:
         """Whether it breaks the network, as opposed to leaving speed or memory unused."""
-        return self.topic in ("local-network", "bridge-loop")
+        return self.topic in ("local-network", "firewall", "bridge-loop")
 
     def as_warning(self) -> Problem:
         fix = "The Set-up Assistant, or `thunderloom doctor`, shows how to fix it."

@@ -41,6 +41,7 @@ class Thunderbolt(Frozen):
     bridge_on: bool | None = None
     bridge_address: IPv4Interface | None = None
     bridge_service: NetworkService | None = None
+    stored_members: tuple[PortDevice, ...] = ()  # the bridge's, in the order of the preferences
     rdma_enabled: bool | None = None  # from `rdma_ctl`, which may say so on Thunderbolt 4 too
     macos: MacOSVersion | None = None
 

@@ -1,12 +1,12 @@
 """The worker's entry point. It exits on its first error, and when its agent does."""
 
 import gc
-import os
 import traceback
 
 from thunderloom.engine.agent_pipe import AgentPipe
 from thunderloom.engine.patches.openblas import load_openblas
 from thunderloom.engine.patches.transformers_stub import stub_transformers
+from thunderloom.protocol.app_nap import prevent_app_nap
 
 
 def main() -> None:
@@ -16,7 +16,11 @@ def main() -> None:
     if assignment.node != assignment.replica.leader:
         stub_transformers()
     gc.disable()
+    from thunderloom.engine.device import release_wired_memory
     from thunderloom.engine.worker import describe_failure, serve
+
+    pipe.before_exit = release_wired_memory
+    prevent_app_nap()
 
     # Library objects live for ever, and a collection that scanned them would delay a token.
     gc.freeze()
@@ -27,7 +31,7 @@ def main() -> None:
         traceback.print_exc()
         pipe.send(describe_failure(error, assignment))
     finally:
-        os._exit(1)  # MLX's threads may be waiting on a neighbour, and would block a clean exit
+        pipe.exit(1)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,9 @@ import signal
 import sys
 import threading
 import time
+from collections.abc import Callable
 from queue import Empty, SimpleQueue
+from typing import NoReturn
 
 from pydantic import TypeAdapter
 
@@ -20,6 +22,8 @@ class AgentPipe:
     def __init__(self) -> None:
         if sys.platform == "linux":  # also ends a worker that is stopped or holds the GIL
             ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})  # later threads inherit this
+        self.before_exit: Callable[[], object] = lambda: None
         self._events = os.fdopen(os.dup(1), "wb")
         os.dup2(2, 1)  # whatever a library prints goes to the log
         self._commands: SimpleQueue[object] = SimpleQueue()
@@ -27,7 +31,7 @@ class AgentPipe:
         self._writing = threading.Lock()
         self._allowed_s: float | None = None
         self._heartbeat_due = threading.Event()
-        for work in (self._listen, self._send_heartbeats):
+        for work in (self._listen, self._send_heartbeats, self._await_sigterm):
             threading.Thread(target=work, daemon=True).start()
 
     def post(self, result: object) -> None:
@@ -53,6 +57,13 @@ class AgentPipe:
         if not self._heartbeat_due.is_set():
             self._heartbeat_due.set()
 
+    def exit(self, status: int) -> NoReturn:
+        """MLX's threads may be waiting on a neighbour, and would block a clean exit."""
+        try:
+            self.before_exit()
+        finally:
+            os._exit(status)
+
     def _send_heartbeats(self) -> None:
         """Runs in a thread, since the main one calls `heartbeat` many times and may then block."""
         while self._heartbeat_due.wait():
@@ -66,4 +77,9 @@ class AgentPipe:
             for line in sys.stdin.buffer:
                 self._commands.put(commands.validate_json(line))
         finally:
-            os._exit(0)  # the main thread may be inside a receive that will never return
+            self.exit(0)
+
+    def _await_sigterm(self) -> None:
+        """macOS sends it at logout. A handler would wait for the main thread, which may block."""
+        signal.sigwait({signal.SIGTERM})
+        self.exit(128 + signal.SIGTERM)

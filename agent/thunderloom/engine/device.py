@@ -1,6 +1,8 @@
 """Choosing Metal, CUDA or the CPU, by testing the model's kinds of operation on each in turn."""
 
 import os
+import subprocess
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -69,6 +71,15 @@ def use_device(device: Device, *, wired: bool = True) -> None:
     mx.set_default_device(_mlx_device(device))
     if wired and device == "metal" and (ceiling := gpu_ceiling_bytes()):
         mx.set_wired_limit(ceiling)  # or macOS pages the weights out between tokens
+    if device == "cpu" and _compiler_would_prompt():
+        mx.disable_compile()
+
+
+def release_wired_memory() -> None:
+    """Memory that is still wired when a process ends can stay wired until the Mac restarts."""
+    if mx.metal.is_available():
+        mx.set_wired_limit(0)
+        mx.clear_cache()
 
 
 def gpu_ceiling_bytes() -> int | None:
@@ -77,6 +88,13 @@ def gpu_ceiling_bytes() -> int | None:
     if ceiling is None and mx.cuda.is_available():
         ceiling = facts.get("total_memory")
     return int(ceiling) if ceiling else None
+
+
+def _compiler_would_prompt() -> bool:
+    """MLX runs `g++` to fuse CPU kernels. Without developer tools, that raises a dialog."""
+    command = ["/usr/bin/xcode-select", "--print-path"]
+    is_mac = sys.platform == "darwin"
+    return is_mac and subprocess.run(command, capture_output=True, check=False).returncode != 0
 
 
 def _mlx_device(device: Device) -> mx.Device:

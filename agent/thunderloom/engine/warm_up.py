@@ -1,7 +1,7 @@
 """The warm-up: one token through the whole replica, before it reports ready.
 
-This reads the embedding and the head on the nodes that need them, builds the kernels, and shows
-that the stages fit together.
+This reads whatever else the node needs outside its layers, builds the kernels, and shows that the
+stages fit together.
 """
 
 from thunderloom.engine.loop.channel import Channel

@@ -1,5 +1,6 @@
 """The worker: opens the checkpoint lazily, joins the ring, loads its weights, and runs steps."""
 
+import re
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
@@ -44,6 +45,11 @@ from thunderloom.protocol.worker import (
     Ready,
     Wake,
     WorkerConfig,
+)
+
+# MLX's allocators, Metal's command buffers, CUDA, C++ and the system, in their own words.
+_OUT_OF_MEMORY = re.compile(
+    r"\[(metal::)?malloc\]|Insufficient Memory|OutOfMemory|out of memory|bad_alloc|\[Errno 12\]"
 )
 
 
@@ -114,7 +120,7 @@ def describe_failure(error: Exception, assignment: Assignment) -> Failed:
     if lost:
         cause = f"{node} lost its link to {assignment.neighbours}: {error}."
         fix = "Check the cables and the firewall."
-    elif isinstance(error, MemoryError) or "memory" in str(error).lower():
+    elif isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error)):
         cause = f"{node} ran out of memory."
         fix = "Close other apps on it, shorten the context, or move layers to another Mac."
     else:

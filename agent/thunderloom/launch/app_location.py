@@ -1,4 +1,4 @@
-"""Checking that the app's location is permanent enough for a login item or a link."""
+"""Checking that the app's location is permanent enough for whatever outlives it."""
 
 import os
 
@@ -6,9 +6,13 @@ from thunderloom.domain.problem import ThunderloomError
 from thunderloom.protocol.bundle import Bundle
 
 
-def require_permanent_location(bundle: Bundle | None) -> None:
+def is_temporary_location(bundle: Bundle | None) -> bool:
     """macOS runs a downloaded app from a temporary copy until it is moved (app translocation)."""
-    if bundle and ("AppTranslocation" in bundle.path.parts or _is_on_disk_image(bundle)):
+    return bool(bundle and ("AppTranslocation" in bundle.path.parts or _is_on_disk_image(bundle)))
+
+
+def require_permanent_location(bundle: Bundle | None) -> None:
+    if is_temporary_location(bundle):
         raise ThunderloomError.of(
             "input",
             "Thunderloom runs from a download or a disk image, so its location is temporary.",

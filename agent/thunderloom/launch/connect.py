@@ -7,9 +7,11 @@ from dataclasses import dataclass
 
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.launch.agent_process import AgentProcess
+from thunderloom.launch.app_location import is_temporary_location
 from thunderloom.launch.end_agent import end_agent
 from thunderloom.launch.local_nodes import local_nodes
 from thunderloom.launch.upgrade import is_outdated
+from thunderloom.protocol.bundle import Bundle
 from thunderloom.protocol.client import Client
 from thunderloom.protocol.home import Home
 from thunderloom.protocol.version_check import VersionMismatchError
@@ -31,7 +33,8 @@ async def connect(
     """Use the running agent, or start local nodes or this Mac's agent.
 
     With `keep_running`, an agent started for this Mac keeps running afterwards, and replaces one
-    from another release or a deleted copy of Thunderloom. Local nodes always end.
+    from another release or a deleted copy of Thunderloom. Local nodes always end, and so does the
+    agent of an app in a temporary location, whose files go when it quits.
     """
     async with Client(home) as client, AsyncExitStack() as started:
         contact = home.contact()
@@ -50,6 +53,7 @@ async def connect(
             await started.enter_async_context(local_nodes(home, local_node_count))
             yield AgentConnection(client, temporary=True)
         else:
+            keep_running = keep_running and not is_temporary_location(Bundle.running())
             agent = AgentProcess(home, tethered=not keep_running)
             if not keep_running:
                 started.push_async_callback(agent.stop)

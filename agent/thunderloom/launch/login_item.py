@@ -23,13 +23,13 @@ _LABEL = f"{IDENTIFIER}.login"
 _LAUNCHCTL = "/bin/launchctl"
 _LOGIN_WINDOW = "/Library/Preferences/com.apple.loginwindow"
 _NEEDS_LOGIN = "Thunderloom starts only once you are logged in."
-_AUTO_LOGIN_SETTING = "System Settings > Users & Groups > Automatically log in as"
+_USE_DAEMON = "run `thunderloom daemon on` instead"
 
 
 @dataclass(frozen=True)
 class LoginState:
     is_on: bool
-    advice: str  # how to make a Mac with no screen log in by itself
+    advice: str  # for a Mac with no screen
 
 
 class LoginItem(Protocol):
@@ -57,7 +57,9 @@ class LaunchAgent:
     ) -> None:
         self._path = folder / f"{_LABEL}.plist"
         self._bundle = bundle
-        self._command = app_command(bundle, background=True, platform="darwin")
+        self._open = app_command(bundle, background=True, platform="darwin")
+        # Without a Team ID, Login Items names a job after its program, which would be "open".
+        self._command = [str(bundle.launcher), "login", "--now"] if bundle else self._open
         self._run = run
         self._domain = f"gui/{os.getuid()}"
 
@@ -74,7 +76,7 @@ class LaunchAgent:
             "LimitLoadToSessionType": "Aqua",
             "ProcessType": "Interactive",  # or launchd throttles it
             "AbandonProcessGroup": True,
-            "AssociatedBundleIdentifiers": [IDENTIFIER],  # its name in Login Items
+            "AssociatedBundleIdentifiers": [IDENTIFIER],  # honoured only with a Team ID
         }
         _write(self._path, plistlib.dumps(job))
         self._run(_LAUNCHCTL, "enable", f"{self._domain}/{_LABEL}")
@@ -88,7 +90,7 @@ class LaunchAgent:
     def _opens_this_copy(self) -> bool:
         try:
             job = plistlib.loads(self._path.read_bytes())
-            return bool(job["ProgramArguments"] == self._command)
+            return bool(job["ProgramArguments"] in (self._command, self._open))
         except (OSError, ValueError, LookupError, TypeError, ExpatError):
             return False
 
@@ -101,9 +103,9 @@ class LaunchAgent:
         if user and user == self._run("/usr/bin/id", "-un").strip():
             return "This Mac logs you in by itself, so it needs no screen after a restart."
         if self._run("/usr/bin/fdesetup", "isactive").strip() == "true":
-            steps = f"turn off FileVault and then set {_AUTO_LOGIN_SETTING}"
+            steps = f"turn off FileVault and then {_USE_DAEMON}"
             return f"{_NEEDS_LOGIN} For a Mac with no screen, {steps}."
-        return f"{_NEEDS_LOGIN} For a Mac with no screen, also set {_AUTO_LOGIN_SETTING}."
+        return f"{_NEEDS_LOGIN} For a Mac with no screen, {_USE_DAEMON}."
 
 
 class Autostart:

@@ -2,16 +2,19 @@
 
 import asyncio
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 
 from thunderloom import __version__
 from thunderloom.node.installation import BUILD_AT_START, BUNDLE
+from thunderloom.node.system import run_tool
 from thunderloom.protocol.bundle import Bundle
 from thunderloom.protocol.home import Origin
 
 _POLL_INTERVAL_S = 2.0
 _IMPORT_TIMEOUT_S = 60.0
+_USER_APPROVED = 0x40  # QTN_FLAG_USER_APPROVED
 
 
 def own_origin() -> Origin:
@@ -28,18 +31,34 @@ def is_outdated(origin: Origin) -> bool:
     return origin.release != __version__ and not (bundle and bundle == Bundle.running())
 
 
-async def await_replacement(origin: Origin) -> bool:
-    """Returns True once a new bundle is fully copied and runs, or False if there is no bundle."""
-    previous = None
+async def await_replacement(origin: Origin, *, may_prompt: bool = False) -> bool:
+    """Returns True once a new bundle is fully copied and runs, or False if there is no bundle.
+
+    Running a download that nobody has opened raises Gatekeeper's warning, so it is never tried.
+    It counts only with `may_prompt`, for a caller that will open it as a person would.
+    """
+    previous = tried = None
     while origin.bundle:
         bundle = Bundle(Path(origin.bundle))
         await asyncio.sleep(_POLL_INTERVAL_S)
-        if await asyncio.to_thread(bundle.build) not in (None, origin.build):
-            size = await asyncio.to_thread(_folder_size, bundle.path)
-            if size == previous and await _can_import_agent(bundle):
+        if (build := await asyncio.to_thread(bundle.build)) in (None, origin.build):
+            continue
+        copy = build, await asyncio.to_thread(_folder_size, bundle.path)
+        is_complete, previous = copy == previous, copy
+        if is_complete and await asyncio.to_thread(_is_unapproved_download, bundle):
+            if may_prompt:
                 return True
-            previous = size
+        elif is_complete and copy != tried:
+            tried = copy
+            if await _can_import_agent(bundle):
+                return True
     return False
+
+
+def _is_unapproved_download(bundle: Bundle) -> bool:
+    mark = run_tool("/usr/bin/xattr", "-p", "com.apple.quarantine", str(bundle.path))
+    flags = re.match(r"([0-9a-f]{4});", mark)
+    return flags is not None and not int(flags[1], 16) & _USER_APPROVED
 
 
 def _folder_size(folder: Path) -> tuple[int, int]:

@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 
 from thunderloom import __version__
-from thunderloom.domain.node import Hardware, Interface, Load, NodeSettings, Versions
+from thunderloom.domain.node import Firewall, Hardware, Interface, Load, NodeSettings, Versions
 from thunderloom.domain.units import GB, MB
 from thunderloom.node.installation import python_command
 from thunderloom.node.system import System
@@ -33,7 +33,7 @@ def probe_hardware(system: System) -> Hardware:
         gpu_ceiling_bytes=facts.gpu_ceiling_bytes if facts else None,
         jaccl=facts.jaccl if facts else None,
         cores=os.cpu_count(),
-        laptop=_is_plugged_in() is not None,
+        laptop=system.is_on_battery() is not None,
         local_nodes=_local_nodes(),
         machine=_machine_id(),
         os=system.release(),
@@ -52,14 +52,13 @@ def probe_load(system: System, state_folder: Path, worker_bytes: int = 0) -> Loa
         disk_free_bytes = _floor(shutil.disk_usage(state_folder).free, GB // 2)
     except OSError:
         disk_free_bytes = None
-    available_bytes = psutil.virtual_memory().available
     return Load(
-        available_bytes=_floor(available_bytes // (_local_nodes() or 1), 256 * MB),
+        available_bytes=_floor(system.available_bytes() // (_local_nodes() or 1), 256 * MB),
         worker_bytes=_floor(worker_bytes, 256 * MB),
         pressure=system.pressure(),
         gpu_percent=system.gpu_percent(),
         disk_free_bytes=disk_free_bytes,
-        on_battery=_is_plugged_in() is False,
+        on_battery=bool(system.is_on_battery()),
     )
 
 
@@ -88,8 +87,12 @@ def probe_interfaces(system: System, host: str | None) -> tuple[Interface, ...]:
 
 def probe_local_network(system: System, interfaces: Sequence[Interface]) -> bool | None:
     """Whether macOS denies Local Network access. Only physical networks need the permission."""
-    physical = ("thunderbolt", "ethernet", "wifi")
-    return system.denies_local_network([i.address for i in interfaces if i.kind in physical])
+    return system.denies_local_network(_physical_addresses(interfaces))
+
+
+def probe_firewall(system: System, interfaces: Sequence[Interface]) -> Firewall | None:
+    """The firewall does not filter loopback, so an agent that listens only there has none."""
+    return system.firewall() if _physical_addresses(interfaces) else None
 
 
 def versions() -> Versions:
@@ -115,13 +118,8 @@ def _machine_id() -> str:
     return hashlib.sha256(f"{socket.gethostname()} {psutil.boot_time()}".encode()).hexdigest()[:12]
 
 
-def _is_plugged_in() -> bool | None:
-    """None without a battery. One whose state is unknown counts as plugged in."""
-    try:
-        battery = psutil.sensors_battery()
-    except OSError:
-        return None
-    return None if battery is None else battery.power_plugged is not False
+def _physical_addresses(interfaces: Sequence[Interface]) -> list[str]:
+    return [item.address for item in interfaces if item.kind in ("thunderbolt", "ethernet", "wifi")]
 
 
 def _installed_version(package: str) -> str | None:

@@ -18,7 +18,7 @@ def require_unchanged_bundle() -> None:
         raise ThunderloomError.of(
             "busy",
             "Thunderloom was updated or moved while it was running, and has to restart.",
-            "After an update it restarts by itself. If it was moved, open it again.",
+            "After an update it restarts by itself. If it was moved or downloaded, open it again.",
         )
 
 

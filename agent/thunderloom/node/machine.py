@@ -14,6 +14,8 @@ from thunderloom.node.system import this_system
 from thunderloom.protocol.home import Home
 from thunderloom.protocol.stored import read_stored, stored_as, write_stored
 
+_PERMISSION_POLL_S = 1.0
+
 
 @stored_as("node.json")
 class _Stored(Frozen):
@@ -39,6 +41,7 @@ class Machine:
         self.interfaces = hardware.probe_interfaces(self.system, host)
         self.thunderbolt = self.system.thunderbolt()
         self.local_network_denied = hardware.probe_local_network(self.system, self.interfaces)
+        self.firewall = hardware.probe_firewall(self.system, self.interfaces)
         self._wired_limit_mb = self.system.wired_limit_mb()
         self._probing = asyncio.Lock()
 
@@ -69,6 +72,15 @@ class Machine:
         self.pressure_monitor.observe(self.load, time.monotonic())
         await self._probe_setup(afresh=False)
 
+    async def watch_local_network(self) -> None:
+        """macOS announces no change of the permission. Poll it apart from the slow probes."""
+        while True:
+            await asyncio.sleep(_PERMISSION_POLL_S)
+            is_denied = hardware.probe_local_network(self.system, self.interfaces)
+            if is_denied != self.local_network_denied:
+                self.local_network_denied = is_denied
+                self._on_change()
+
     async def snapshot(self) -> SetupSnapshot:
         """What the set-up assistant can change, as it is at this moment."""
         await self._probe_setup(afresh=True)
@@ -83,6 +95,7 @@ class Machine:
             self.interfaces = await in_thread(hardware.probe_interfaces, system, self._host)
             self.thunderbolt = await in_thread(system.thunderbolt, afresh=afresh)
             self.local_network_denied = hardware.probe_local_network(system, self.interfaces)
+            self.firewall = await in_thread(hardware.probe_firewall, system, self.interfaces)
             limit_mb = await in_thread(system.wired_limit_mb)
             if limit_mb != self._wired_limit_mb:  # only a new process sees the new GPU memory limit
                 self.hardware = await in_thread(hardware.probe_hardware, system)

@@ -12,14 +12,14 @@ from typing import Protocol
 
 import psutil
 
-from thunderloom.domain.node import LinkKind, Pressure
+from thunderloom.domain.node import Firewall, LinkKind, Pressure
 from thunderloom.domain.problem import ThunderloomError
-from thunderloom.domain.setup import Argv
+from thunderloom.domain.setup import SOCKETFILTERFW, Argv
 from thunderloom.domain.thunderbolt import Thunderbolt
-from thunderloom.node.macos import local_network
+from thunderloom.node.macos import listings, local_network
 from thunderloom.node.macos.administrator import run_as_administrator
-from thunderloom.node.macos.listings import parse_hardware_ports
 from thunderloom.node.macos.thunderbolt import ThunderboltProbe
+from thunderloom.protocol.bundle import Bundle
 
 CAFFEINATE = "/usr/bin/caffeinate"
 
@@ -39,6 +39,14 @@ class System(Protocol):
     def release(self) -> str: ...
 
     def pressure(self) -> Pressure | None: ...
+
+    def available_bytes(self) -> int:
+        """What a new process can take without compressing or swapping any other."""
+
+    def is_on_battery(self) -> bool | None:
+        """None if the computer has no battery of its own."""
+
+    def firewall(self) -> Firewall | None: ...
 
     def gpu_percent(self) -> int | None: ...
 
@@ -97,6 +105,31 @@ class MacOS:
         levels: dict[str, Pressure] = {"1": "normal", "2": "warning", "4": "critical"}
         return levels.get(self._sysctl("kern.memorystatus_vm_pressure_level"))
 
+    def available_bytes(self) -> int:
+        """psutil counts only free and inactive pages, and so misses the active file cache."""
+        memory, used = (
+            psutil.virtual_memory(),
+            listings.parse_used_bytes(self._run("/usr/bin/vm_stat")),
+        )
+        return memory.available if used is None else max(0, memory.total - used)
+
+    def is_on_battery(self) -> bool | None:
+        return listings.parse_on_battery(self._run("/usr/bin/pmset", "-g", "batt"))
+
+    def firewall(self) -> Firewall | None:
+        bundle = Bundle.running()
+        program = str(bundle.path) if bundle else psutil.Process().exe()
+        match listings.parse_firewall_level(self._run(SOCKETFILTERFW, "--getglobalstate")):
+            case 0:
+                return Firewall(state="off", program=program)
+            case 2:
+                return Firewall(state="blocks-all", program=program)
+            case 1:
+                verdict = self._run(SOCKETFILTERFW, "--getappblocked", program)
+                state = listings.parse_firewall_rule(verdict)
+                return Firewall(state=state, program=program) if state else None
+        return None
+
     def gpu_percent(self) -> int | None:
         registry = self._run("/usr/sbin/ioreg", "-r", "-d", "1", "-w", "0", "-c", "IOAccelerator")
         match = re.search(r'"Device Utilization %"\s*=\s*(\d+)', registry)
@@ -104,7 +137,8 @@ class MacOS:
 
     def interface_kinds(self) -> dict[str, LinkKind]:
         listing = self._run("/usr/sbin/networksetup", "-listallhardwareports")
-        return {device: _port_kind(port) for device, port in parse_hardware_ports(listing).items()}
+        ports = listings.parse_hardware_ports(listing)
+        return {device: _port_kind(port) for device, port in ports.items()}
 
     def thunderbolt(self, *, afresh: bool = False) -> Thunderbolt | None:
         return self._thunderbolt.read(afresh=afresh)
@@ -124,9 +158,11 @@ class MacOS:
 
 
 def _port_kind(port: str) -> LinkKind:
-    if "Ethernet" in port or "LAN" in port:  # first, for "Thunderbolt Ethernet" adapters
+    if re.search("Wi-?Fi|WLAN|AirPort", port):  # the name is translated
+        return "wifi"
+    if "Ethernet" in port or "LAN" in port:  # for "Thunderbolt Ethernet" adapters
         return "ethernet"
-    return "thunderbolt" if "Thunderbolt" in port else "wifi" if "Wi-Fi" in port else "other"
+    return "thunderbolt" if "Thunderbolt" in port else "other"
 
 
 class Linux:
@@ -152,6 +188,20 @@ class Linux:
     def pressure(self) -> Pressure | None:
         used = psutil.virtual_memory().percent
         return "normal" if used < 90 else "warning" if used < 97 else "critical"
+
+    def available_bytes(self) -> int:
+        return psutil.virtual_memory().available
+
+    def is_on_battery(self) -> bool | None:
+        """A battery whose state is unknown counts as plugged in."""
+        try:
+            battery = psutil.sensors_battery()
+        except OSError:
+            return None
+        return None if battery is None else battery.power_plugged is False
+
+    def firewall(self) -> Firewall | None:
+        return None
 
     def gpu_percent(self) -> int | None:
         return None

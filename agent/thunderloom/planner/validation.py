@@ -80,6 +80,7 @@ def too_little_memory(
     apps = f" Other apps hold {format_bytes(other_apps_bytes)} more." if other_apps_bytes else ""
     apps_are_why = need.total_bytes <= free_bytes + other_apps_bytes
     start = f"Close apps on {name}, move" if apps_are_why else "Move"
+    override = " To make macOS compress those apps, turn off its Leave Memory to Other Apps."
     return Problem(
         code="memory",
         node=name,
@@ -87,7 +88,8 @@ def too_little_memory(
         f"{format_bytes(free_bytes)} free for {format_bytes(need.weight_bytes)} of weights, "
         f"{format_bytes(need.kv_bytes)} of KV cache and {format_bytes(need.working_bytes)} "
         f"of working memory.{draft}{apps}",
-        fix=f"{start} layers to another Mac, shorten the context, or choose {smaller}.",
+        fix=f"{start} layers to another Mac, shorten the context, or choose {smaller}."
+        + override * apps_are_why,
     )
 
 

@@ -12,6 +12,7 @@ from thunderloom.domain.base import Frozen
 from thunderloom.domain.problem import ThunderloomError
 
 HOME_VARIABLE = "THUNDERLOOM_HOME"
+HEADLESS_VARIABLE = "THUNDERLOOM_HEADLESS"  # set for the launchd daemon
 HOST_VARIABLE = "THUNDERLOOM_HOST"
 
 _LOCAL_NODES = "local-nodes"

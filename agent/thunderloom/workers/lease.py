@@ -10,6 +10,7 @@ import psutil
 from thunderloom.domain.model import ModelSource
 from thunderloom.domain.plan import Plan, Replica
 from thunderloom.domain.problem import Problem, ThunderloomError
+from thunderloom.node.process_memory import process_bytes
 from thunderloom.planner.memory_model.footprint import Footprint, footprints
 from thunderloom.protocol.worker import (
     Assignment,
@@ -33,6 +34,7 @@ class Lease:
         self.assignment = assignment
         self.replica = assignment.replica  # changes when the worker is resharded
         self.folders: dict[ModelSource, str] = {}  # those that the worker reads
+        self.float32_fits = False
         self.uses_float32 = False
         self.reserved_bytes = 0
         self.process: WorkerProcess | None = None
@@ -45,10 +47,9 @@ class Lease:
 
     @property
     def held_bytes(self) -> int:
-        """A process's resident size may leave out its GPU buffers."""
         with suppress(psutil.Error):
             if self.process:
-                return max(self._weight_bytes, psutil.Process(self.process.pid).memory_info().rss)
+                return max(self._weight_bytes, process_bytes(self.process.pid))
         return 0
 
     def footprint(self, replica: Replica) -> Footprint:
@@ -93,7 +94,7 @@ class Lease:
                 task.cancel()
             await asyncio.wait(tasks)
             if self.process:
-                await self.process.end()
+                await self.process.end(self.held_bytes)
 
     async def _run_process(
         self, start: Callable[[], Awaitable[WorkerProcess]], on_change: Callable[[], None]
@@ -110,6 +111,7 @@ class Lease:
                 if isinstance(event, Ready):
                     self.port = None
                     self._weight_bytes = event.weight_bytes
+                if isinstance(event, Prepared | Ready):
                     self.uses_float32 = event.device.dtype == "float32"
                     self.reserved_bytes = self.footprint(self.replica).total_bytes
                     on_change()

@@ -12,13 +12,22 @@ from pydantic import TypeAdapter
 
 from thunderloom.domain.base import Frozen
 from thunderloom.domain.problem import Problem
+from thunderloom.domain.units import GB
 from thunderloom.node.installation import python_command
 from thunderloom.protocol.route import MAX_MESSAGE_BYTES
 from thunderloom.protocol.worker import Assignment, Failed, WorkerConfig, WorkerEvent
 
 _EXIT_TIMEOUT_S = 2.0
+_RELEASE_S_PER_GB = 0.05  # wiring is reported to take 0.02 s
 _EVENTS: TypeAdapter[WorkerEvent] = TypeAdapter(WorkerEvent)
 _OFFLINE = {"HF_HUB_OFFLINE": "1", "TOKENIZERS_PARALLELISM": "false"}
+
+
+def worker_environment(config: WorkerConfig) -> dict[str, str]:
+    """macOS unwires an idle GPU's memory within seconds, unless MLX keeps asking for it."""
+    residency = {"MLX_METAL_RESIDENCY_REFRESH_INTERVAL_MS": "1000"} if config.wired_memory else {}
+    fast_sync = {"MLX_METAL_FAST_SYNCH": str(int(config.fast_sync))}
+    return residency | dict(os.environ) | _OFFLINE | fast_sync
 
 
 class WorkerProcess:
@@ -37,7 +46,7 @@ class WorkerProcess:
                 stdin=asyncio.subprocess.PIPE,
                 stdout=asyncio.subprocess.PIPE,
                 stderr=errors,
-                env=os.environ | _OFFLINE | {"MLX_METAL_FAST_SYNCH": str(int(config.fast_sync))},
+                env=worker_environment(config),
                 limit=MAX_MESSAGE_BYTES,
                 start_new_session=True,  # Ctrl-C is for the agent, which then ends its workers
             )
@@ -60,11 +69,12 @@ class WorkerProcess:
                 return
         yield _explain_exit(self._assignment, await self._process.wait())
 
-    async def end(self) -> None:
+    async def end(self, held_bytes: int) -> None:
         """Close its input before killing it, since a killed worker can leave memory wired."""
         self._input.close()
+        timeout_s = _EXIT_TIMEOUT_S + _RELEASE_S_PER_GB * held_bytes / GB
         try:
-            await asyncio.wait_for(self._process.wait(), _EXIT_TIMEOUT_S)
+            await asyncio.wait_for(self._process.wait(), timeout_s)
         except TimeoutError:
             with suppress(ProcessLookupError):
                 self._process.kill()

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from thunderloom.domain.model import ModelSpec
+from thunderloom.domain.node import DevicePin
 from thunderloom.domain.problem import Problem, ThunderloomError
 from thunderloom.domain.units import format_bytes
 from thunderloom.node.changes import ChangeNotifier
@@ -159,9 +160,9 @@ class Supervisor:
     def _admit(self, assignment: Assignment) -> Lease:
         lease = Lease(assignment)
         need = lease.footprint(assignment.replica)
-        lease.uses_float32 = need.widened(assignment.spec).total_bytes <= self._require_memory(
-            lease, need
-        )
+        free_bytes = self._require_memory(lease, need)
+        lease.float32_fits = need.widened(assignment.spec).total_bytes <= free_bytes
+        lease.uses_float32 = lease.float32_fits and self._expects_cpu(assignment)
         lease.reserved_bytes = lease.footprint(assignment.replica).total_bytes
         self._leases[assignment.deployment] = lease
         task = asyncio.create_task(self._run_lease(lease))
@@ -169,6 +170,14 @@ class Supervisor:
         task.add_done_callback(self._tasks.discard)
         self._changes.notify()
         return lease
+
+    def _device_pin(self, assignment: Assignment) -> DevicePin:
+        return self._machine.settings.device if assignment.device == "auto" else assignment.device
+
+    def _expects_cpu(self, assignment: Assignment) -> bool:
+        """Only a CPU widens to float32. If a GPU fails the model's test, the lease is told."""
+        pin, best = self._device_pin(assignment), self._machine.hardware.device
+        return pin == "cpu" or (pin == "auto" and (best is None or best.device == "cpu"))
 
     async def _run_lease(self, lease: Lease) -> None:
         try:
@@ -184,7 +193,7 @@ class Supervisor:
     def _require_memory(self, lease: Lease, need: Footprint) -> int:
         """Check that `need` fits, since the coordinator's view may be stale. Returns free bytes."""
         usable = self._machine.usable_bytes
-        other_apps = self._machine.load.other_apps_bytes(usable)
+        other_apps = self._machine.load.other_apps_bytes(usable, self._machine.settings)
         taken = sum(other.reserved_bytes for other in self._leases.values() if other is not lease)
         free_bytes = max(0, usable - taken - other_apps)
         if need.total_bytes > free_bytes + min(other_apps, _OTHER_APPS_MARGIN * usable):
@@ -228,8 +237,8 @@ class Supervisor:
         config = WorkerConfig(
             assignment=assignment,
             folders=_folders(assignment.spec, lease),
-            device=settings.device if assignment.device == "auto" else assignment.device,
-            float32_fits=lease.uses_float32,
+            device=self._device_pin(assignment),
+            float32_fits=lease.float32_fits,
             draft_folders=_folders(draft, lease) if draft else None,
             fast_sync=settings.fast_sync,
             wired_memory=settings.wired_memory,

@@ -12,6 +12,7 @@ from PySide6.QtCore import Signal
 from thunderloom.domain.model import ModelSpec
 from thunderloom.domain.problem import Problem, ThunderloomError
 from thunderloom.domain.status import Status
+from thunderloom.launch.coalition import bound_agent
 from thunderloom.protocol.home import Home
 from thunderloom_app.state.background import (
     BackgroundJob,
@@ -62,6 +63,10 @@ class AgentState(MacSource):
     def temporary(self) -> bool:
         """Whether the nodes, and so their deployments, end with this process."""
         return self._connection is not None and self._connection.temporary
+
+    @property
+    def ends_with_app(self) -> bool:
+        return bound_agent(self._home) is not None
 
     def start(self) -> None:
         self._reconnect_job.cancel()

@@ -13,6 +13,7 @@ import pytest
 from tests.app.driving import press, send_message, sheet, until, visible_text
 from thunderloom.domain.plan import Plan
 from thunderloom.domain.sampling import Sampling
+from thunderloom.launch import coalition
 from thunderloom.protocol.client import Client
 from thunderloom.protocol.home import Home
 from thunderloom_app.state.chat.chat import ChatSettings
@@ -89,6 +90,32 @@ def test_quit_asks_what_to_do_with_a_running_model(running, cluster, answer, end
     press(sheet(window), answer)
     until(lambda: len(endings) == ends)
     assert len(deployments(cluster)) == left
+
+
+def test_on_a_mac_the_app_stays_in_the_menu_bar_while_its_own_agent_is_wanted(
+    running, cluster, monkeypatch
+):
+    monkeypatch.setattr(coalition, "HAS_COALITIONS", True)  # the cluster's agents are our children
+    window, endings = running(has_dock=True), []
+    window.quit_handler.quit_confirmed.connect(lambda: endings.append("ended"))
+    window.commands[Command.QUIT].trigger()
+    press(sheet(window), "Keep Running")
+    until(lambda: not window.isVisible())
+    window.state.deployments.stop_all(lambda: None, lambda _: None)
+    until(lambda: not window.state.deployments.live)
+    window.commands[Command.QUIT].trigger()
+    assert not endings
+    assert "Take this Mac offline?" in visible_text(sheet(window))
+    press(sheet(window), "Quit")
+    until(lambda: endings)
+
+
+def test_on_a_mac_an_agent_that_the_app_started_ends_with_it(start_agents, monkeypatch):
+    (agent,) = start_agents("Studio")
+    for has_coalitions in (False, True):
+        monkeypatch.setattr(coalition, "HAS_COALITIONS", has_coalitions)
+        coalition.end_bound_agent(agent.home)
+        assert (agent.home.contact() is None) is has_coalitions
 
 
 def test_local_nodes_are_started_again_and_say_that_they_end_with_the_window(

@@ -10,7 +10,7 @@ from keyring.errors import KeyringLocked, PasswordDeleteError
 from tests.support.fake_hub import TOKEN
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.models.hub import token_storage
-from thunderloom.models.hub.token_storage import HubToken, Keychain
+from thunderloom.models.hub.token_storage import HubToken, Keychain, MacStorage, PrivateFile
 from thunderloom.protocol.home import Home
 
 
@@ -19,7 +19,7 @@ class FakeKeyring:
 
     def __init__(self, is_locked=False):
         self.items = {}
-        self._is_locked = is_locked
+        self.is_locked = is_locked
 
     def get_password(self, service, account):
         self._require_unlocked()
@@ -30,11 +30,11 @@ class FakeKeyring:
         self.items[service, account] = password
 
     def delete_password(self, service, account):
-        if self._is_locked or self.items.pop((service, account), None) is None:
+        if self.is_locked or self.items.pop((service, account), None) is None:
             raise PasswordDeleteError
 
     def _require_unlocked(self):
-        if self._is_locked:
+        if self.is_locked:
             raise KeyringLocked
 
 
@@ -63,6 +63,31 @@ def test_a_locked_keychain_has_no_token_and_refuses_changes(token):
     assert keychain.read() is None
     with pytest.raises(ThunderloomError, match="Unlock the login keychain"):
         keychain.write(token)
+
+
+def test_a_keychain_that_is_unlocked_later_is_read_again_but_not_at_every_call(monkeypatch):
+    keyring = FakeKeyring(is_locked=True)
+    keyring.items["Thunderloom-Hugging-Face", "account"] = TOKEN
+    patient, eager = (Keychain("account", lambda: keyring) for _ in range(2))
+    assert patient.read() is None
+    monkeypatch.setattr(token_storage, "_RETRY_S", 0)
+    assert eager.read() is None
+    keyring.is_locked = False
+    assert (patient.read(), eager.read()) == (None, TOKEN)
+
+
+def test_over_ssh_a_private_file_stands_in_for_a_locked_keychain(tmp_path, monkeypatch):
+    keyring, path = FakeKeyring(is_locked=True), tmp_path / "hub-token.json"
+    storage = MacStorage(Keychain("account", lambda: keyring), PrivateFile(path))
+    monkeypatch.delenv("SSH_CONNECTION", raising=False)
+    with pytest.raises(ThunderloomError, match="Unlock"):
+        storage.write(TOKEN)
+    monkeypatch.setenv("SSH_CONNECTION", "127.0.0.1 1 127.0.0.1 22")
+    storage.write(TOKEN)
+    assert (storage.read(), path.stat().st_mode & 0o777) == (TOKEN, 0o600)
+    keyring.is_locked = False
+    storage.write(TOKEN)
+    assert (storage.read(), path.exists()) == (TOKEN, False)
 
 
 def test_an_unanswered_keychain_prompt_times_out(monkeypatch):

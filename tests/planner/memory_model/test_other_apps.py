@@ -6,11 +6,12 @@ import pytest
 
 from tests.support.specs import make_node, make_spec
 from thunderloom.domain.deployment import Workload
-from thunderloom.domain.node import Load
+from thunderloom.domain.node import DeviceChoice, Load, NodeSettings
 from thunderloom.domain.plan import Plan
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.units import GB
 from thunderloom.node.changes import ChangeNotifier
+from thunderloom.planner.memory_model.footprint import footprints
 from thunderloom.planner.validation import find_problems
 from thunderloom.protocol.worker import Assignment
 from thunderloom.workers.supervisor import Supervisor
@@ -35,8 +36,39 @@ def test_closing_apps_is_advised_only_if_it_would_be_enough(usable_gb, fix):
     assert problem.fix.startswith(fix)
 
 
+def test_a_mac_can_be_told_to_take_memory_from_other_apps():
+    busy, plan = {"load": Load(available_bytes=20 * GB)}, Plan.parse("a:0-29")
+    (problem,) = find_problems(make_spec(), plan, [make_node("a", 48, **busy)], Workload())
+    assert "turn off its Leave Memory to Other Apps" in problem.fix
+    node = make_node("a", 48, **busy, settings=NodeSettings(spare_other_apps=False))
+    assert not find_problems(make_spec(), plan, [node], Workload())
+
+
+@pytest.mark.parametrize(("device", "is_widened"), [("metal", False), ("cpu", True)])
+async def test_only_a_cpu_reserves_memory_for_float32(tmp_path, device, is_widened):
+    hardware = SimpleNamespace(device=DeviceChoice(device=device))
+    machine = SimpleNamespace(
+        usable_bytes=480 * GB, load=Load(), settings=NodeSettings(), hardware=hardware
+    )
+    plan, spec = Plan.parse("a:0-29"), make_spec()
+    place = {"deployment": "d", "epoch": 1, "node": "a", "address": None, "secret": ""}
+    job = Assignment(
+        spec=spec, replica=plan.replicas[0], workload=Workload(), device="auto", **place
+    )
+    supervisor = Supervisor(machine, tmp_path / "log", ChangeNotifier(), None, lambda *_: True)
+    lease = supervisor._admit(job)
+    assert lease.float32_fits  # in case the GPU fails this model's test
+    assert (
+        lease.reserved_bytes > footprints(spec, plan, Workload())["a"].total_bytes
+    ) is is_widened
+    lease.end()
+    await supervisor.await_all_exits()
+
+
 async def test_the_supervisor_refuses_a_worker_when_other_apps_have_grown(tmp_path):
-    machine = SimpleNamespace(usable_bytes=48 * GB, load=Load(available_bytes=20 * GB))
+    machine = SimpleNamespace(
+        usable_bytes=48 * GB, load=Load(available_bytes=20 * GB), settings=NodeSettings()
+    )
     (replica,) = Plan.parse("a:0-29").replicas
     place = {"deployment": "d", "epoch": 1, "node": "a", "address": None, "secret": ""}
     job = Assignment(spec=make_spec(), replica=replica, workload=Workload(), device="cpu", **place)

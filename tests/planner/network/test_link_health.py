@@ -32,6 +32,15 @@ def test_wifi_beside_a_cable_is_reported_with_the_cables_fault():
     ]
 
 
+def test_ethernet_beside_a_thunderbolt_cable_is_reported():
+    macs, lan = [mac("a", "ab"), mac("b", "ab")], both_ways("ab", "ethernet", 0.94, shared=True)
+    assert causes(macs, lan) == [
+        "a and b use Ethernet, because macOS does not route their traffic over their Thunderbolt "
+        "cable."
+    ]
+    assert causes(macs, lan + both_ways("ab")) == causes("ab", lan) == []
+
+
 def test_ports_that_lead_to_a_third_mac_are_no_idle_cable():
     macs = [with_port(name, "thunderbolt-c", f"169.254.1.{ord(name)}") for name in "ab"]
     assert causes([*macs, "c"], WIFI + both_ways("ac bc")) == []

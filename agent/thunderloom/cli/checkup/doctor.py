@@ -143,10 +143,15 @@ async def _status(home: Home) -> Status | None:
 
 def _this_mac_status(system: System, facts: Hardware, host: str | None) -> Status:
     """A status with only this Mac, since other Macs and cables are unknown without an agent."""
-    denied = hardware.probe_local_network(system, hardware.probe_interfaces(system, host))
-    name = system.computer_name() or "this Mac"
+    interfaces = hardware.probe_interfaces(system, host)
     node = Node(
-        id="", name=name, online=True, this_mac=True, hardware=facts, local_network_denied=denied
+        id="",
+        name=system.computer_name() or "this Mac",
+        online=True,
+        this_mac=True,
+        hardware=facts,
+        local_network_denied=hardware.probe_local_network(system, interfaces),
+        firewall=hardware.probe_firewall(system, interfaces),
     )
     return Status(nodes=(node,))
 

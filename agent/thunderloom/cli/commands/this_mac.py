@@ -15,11 +15,31 @@ def login(
         Literal["on", "off"] | None,
         typer.Argument(help="Leave it out to show the current setting."),
     ] = None,
+    now: Annotated[bool, typer.Option("--now", hidden=True)] = False,  # what the login item runs
 ) -> None:
     """Show or set whether Thunderloom starts in the menu bar when you log in."""
     from thunderloom.cli import this_mac
 
-    this_mac.start_at_login(None if switch is None else switch == "on")
+    if now:
+        this_mac.open_in_background()
+    else:
+        this_mac.start_at_login(None if switch is None else switch == "on")
+
+
+@app.command()
+def daemon(
+    switch: Annotated[
+        Literal["on", "off"] | None,
+        typer.Argument(help="Leave it out to show the current setting."),
+    ] = None,
+) -> None:
+    """Show or set whether macOS runs the agent from start-up, for a Mac with no screen.
+
+    That needs no login and no Local Network permission. It asks for your password through sudo.
+    """
+    from thunderloom.cli import this_mac
+
+    asyncio.run(this_mac.run_as_daemon(None if switch is None else switch == "on"))
 
 
 @app.command()

@@ -4,8 +4,11 @@ It goes to the Hub and nowhere else, not even to a paired Mac.
 """
 
 import hashlib
+import math
+import os
 import re
 import sys
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -17,7 +20,7 @@ from pydantic import Field
 from thunderloom.domain.base import Frozen
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.models.hub.daemon_thread import in_daemon_thread
-from thunderloom.protocol.home import Home
+from thunderloom.protocol.home import HEADLESS_VARIABLE, Home
 from thunderloom.protocol.stored import read_stored, stored_as, write_stored
 
 if TYPE_CHECKING:
@@ -26,6 +29,7 @@ if TYPE_CHECKING:
 _TOKEN = re.compile(r"[\w.-]{8,1024}", re.ASCII)
 _SERVICE = "Thunderloom-Hugging-Face"
 _PROMPT_S = 120.0  # macOS may ask for the keychain to be unlocked
+_RETRY_S = 60.0
 
 T = TypeVar("T")
 
@@ -49,9 +53,17 @@ class Keychain:
     ) -> None:
         self._account = account
         self._backend = backend
+        self._answer: list[str | None] | None = None  # kept, since each read may prompt the user
+        self._next_try_s = -math.inf
 
     def read(self) -> str | None:
-        return self._try(lambda keyring: keyring.get_password(_SERVICE, self._account)) or None
+        """A refusal is not final, since the keychain may be unlocked later."""
+        if self._answer is None and time.monotonic() >= self._next_try_s:
+            self._answer = self._try(
+                lambda keyring: [keyring.get_password(_SERVICE, self._account)]
+            )
+            self._next_try_s = time.monotonic() + _RETRY_S
+        return (self._answer[0] or None) if self._answer else None
 
     def write(self, token: str | None) -> None:
         if token:
@@ -65,6 +77,7 @@ class Keychain:
                 f"If that fails, delete {_SERVICE} in Keychain Access."
             )
             raise ThunderloomError.of("token", cause, fix)
+        self._answer = [token]
 
     def _set(self, keyring: "KeyringBackend", token: str) -> bool:
         keyring.set_password(_SERVICE, self._account, token)
@@ -108,17 +121,40 @@ class PrivateFile:
             self._path.unlink(missing_ok=True)
 
 
+class MacStorage:
+    """The keychain. With nobody at the screen to unlock it, a private file stands in."""
+
+    def __init__(self, keychain: Keychain, file: PrivateFile) -> None:
+        self._keychain = keychain
+        self._file = file
+
+    def read(self) -> str | None:
+        return self._file.read() or self._keychain.read()
+
+    def write(self, token: str | None) -> None:
+        if token is None:
+            self._file.write(None)
+        try:
+            self._keychain.write(token)
+        except ThunderloomError:
+            if token is None or not {"SSH_CONNECTION", HEADLESS_VARIABLE} & os.environ.keys():
+                raise
+            self._file.write(token)
+        else:
+            self._file.write(None)
+
+
 class HubToken:
     def __init__(self, home: Home) -> None:
-        self._storage: TokenStorage = PrivateFile(home.settings_folder / "hub-token.json")
+        file = PrivateFile(home.settings_folder / "hub-token.json")
+        self._storage: TokenStorage = file
         if sys.platform == "darwin":
-            self._storage = Keychain(hashlib.sha256(bytes(home.settings_folder)).hexdigest()[:16])
-        self._cached: list[str | None] = []  # read once, since the keychain may prompt the user
+            account = hashlib.sha256(bytes(home.settings_folder)).hexdigest()[:16]
+            self._storage = MacStorage(Keychain(account), file)
 
     @property
     def saved(self) -> str | None:
-        self._cached = self._cached or [self._storage.read()]
-        return self._cached[0]
+        return self._storage.read()
 
     def save(self, text: str | None) -> None:
         token = None if text is None else text.strip()
@@ -126,7 +162,6 @@ class HubToken:
             fix = "Copy one from huggingface.co/settings/tokens. It starts with hf_."
             raise ThunderloomError.in_field("token", "That is not a Hugging Face token.", fix)
         self._storage.write(token)
-        self._cached = [token]
 
     def for_requests(self) -> str | None:
         """For this Mac's own: the saved token, or else that of `HF_TOKEN` or `hf auth login`."""

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Interface
 from typing import Any
 
+from thunderloom.domain.node import FirewallState
 from thunderloom.domain.thunderbolt import MacOSVersion, NetworkService
 
 _SERVICE = re.compile(r"^\((\d+|\*)\) (.+)\n\(Hardware Port: .*, Device: (\S+)\)$", re.MULTILINE)
@@ -92,6 +93,44 @@ def parse_release(version: str) -> MacOSVersion | None:
     """`sysctl -n kern.osproductversion`"""
     match = re.match(r"(\d+)(?:\.(\d+))?", version)
     return (int(match[1]), int(match[2] or 0)) if match else None
+
+
+def parse_stored_members(listing: str) -> tuple[str, ...]:
+    """`PlistBuddy -c "Print KEY"` for an array of devices, in its order."""
+    return tuple(re.findall(r"^\s+(\w+)$", listing, re.MULTILINE))
+
+
+def parse_used_bytes(statistics: str) -> int | None:
+    """`vm_stat`: Activity Monitor's Memory Used, without file caches and purgeable pages."""
+    page = re.search(r"page size of (\d+) bytes", statistics)
+    pages = {key: int(count) for key, count in re.findall(r"^(.+): +(\d+)\.$", statistics, re.M)}
+    try:
+        apps = pages["Anonymous pages"] - pages["Pages purgeable"]
+        used = apps + pages["Pages wired down"] + pages["Pages occupied by compressor"]
+    except KeyError:
+        return None
+    return used * int(page[1]) if page else None
+
+
+def parse_on_battery(sources: str) -> bool | None:
+    """`pmset -g batt`. None without an internal battery: a UPS is listed there too."""
+    return "'Battery Power'" in sources if "-InternalBattery" in sources else None
+
+
+def parse_firewall_level(state: str) -> int | None:
+    """`socketfilterfw --getglobalstate`: 0 is off, 1 is on, and 2 blocks everything."""
+    match = re.search(r"\(State = (\d)\)", state)
+    return int(match[1]) if match else None
+
+
+def parse_firewall_rule(verdict: str) -> FirewallState | None:
+    """`socketfilterfw --getappblocked PATH`. The verdict is last, after the path."""
+    rules: dict[str, FirewallState] = {
+        "is permitted": "allows",
+        "is blocked": "blocks",
+        "is not part of the firewall": "asks",
+    }
+    return next((rules[end] for end in rules if verdict.rstrip(". \n").endswith(end)), None)
 
 
 def _bus(entry: dict[str, Any]) -> Bus | None:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from pydantic import ValidationError
 
+from thunderloom.domain.setup import BRIDGE_MEMBERS_KEY, NETWORK_PREFERENCES, PLIST_BUDDY
 from thunderloom.domain.thunderbolt import BRIDGE, THUNDERBOLT_4_GIGABITS_PER_S, Port, Thunderbolt
 from thunderloom.node.macos import listings
 from thunderloom.node.macos.listings import Adapter, Bus
@@ -43,6 +44,7 @@ class ThunderboltProbe:
         devices = {name: device for device, name in names.items()}
         services = listings.parse_services(run(networksetup, "-listnetworkserviceorder"))
         rdma = listings.parse_rdma_devices(run("/usr/bin/ibv_devinfo"))
+        members = run(PLIST_BUDDY, "-c", f"Print {BRIDGE_MEMBERS_KEY}", NETWORK_PREFERENCES)
         bridge = adapters.get(BRIDGE)
         bridge_service = max(services.get(BRIDGE, ()), key=lambda item: item.enabled, default=None)
 
@@ -69,6 +71,7 @@ class ThunderboltProbe:
             bridge_on=bool(bridge and bridge.is_up and bridge.members and not is_inactive),
             bridge_address=bridge.address if bridge else None,
             bridge_service=bridge_service,
+            stored_members=listings.parse_stored_members(members),
             rdma_enabled=listings.parse_rdma_switch(run("/usr/bin/rdma_ctl", "status")),
             macos=listings.parse_release(run("/usr/sbin/sysctl", "-n", "kern.osproductversion")),
         )

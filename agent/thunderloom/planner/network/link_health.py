@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import combinations
 
-from thunderloom.domain.node import Interface, Link, Node
+from thunderloom.domain.node import LINK_TITLES, Interface, Link, Node
 from thunderloom.domain.problem import Problem
 from thunderloom.domain.status import Status
 from thunderloom.domain.units import format_rate
@@ -33,6 +33,7 @@ def link_warnings(status: Status) -> Iterator[Problem]:
             source, target = (one, other) if links[0].source == one.name else (other, one)
             finding = (
                 _idle_cable(status, links[0], source, target)
+                or _bypassed_thunderbolt(status, links[0], source, target)
                 or _below_rated_speed(links[0], source, target)
                 or next(filter(None, map(_degraded, links)), None)
                 or _asymmetric(links[0], links[-1])
@@ -67,6 +68,24 @@ def _idle_cable(status: Status, link: Link, source: Node, target: Node) -> _Find
         cause = f"{start}, because their Thunderbolt cable has no usable addresses."
         return cause, "Give each end an address on one network, then measure again."
     return None
+
+
+def _bypassed_thunderbolt(
+    status: Status, link: Link, source: Node, target: Node
+) -> _Finding | None:
+    """macOS may route the bridge's self-assigned 169.254 address over the LAN."""
+    if link.kind not in ("ethernet", "other") or not thunderbolt_cables([source, target]):
+        return None
+    start = f"{source.name} and {target.name} use {LINK_TITLES[link.kind]}, because"
+    paths = (p for p in status.paths if {p.source, p.target} == {link.source, link.target})
+    if len({path.source for path in paths if path.kind == "thunderbolt"}) == 2:
+        fix = "Plug it in again or try another, then measure again."
+        return f"{start} their Thunderbolt cable measures worse.", fix
+    fix = (
+        "In System Settings > Network > Thunderbolt Bridge, give each Mac an address by hand, "
+        "on a network of their own. Then measure again."
+    )
+    return f"{start} macOS does not route their traffic over their Thunderbolt cable.", fix
 
 
 def _idle_interfaces(status: Status, node: Node) -> list[Interface]:

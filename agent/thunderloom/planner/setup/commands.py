@@ -4,6 +4,9 @@ from collections.abc import Iterator, Sequence
 from ipaddress import IPv4Interface
 
 from thunderloom.domain.setup import (
+    BRIDGE_MEMBERS_KEY,
+    NETWORK_PREFERENCES,
+    PLIST_BUDDY,
     Argv,
     BridgeOff,
     GpuCeiling,
@@ -24,7 +27,8 @@ def make_remedy(
 ) -> Remedy:
     """A lasting remedy uses `networksetup`. `ifconfig` and `sysctl` last only until a restart."""
     facts = facts or Thunderbolt()
-    commands = tuple(command for change in changes for command in _apply(change, facts, lasting))
+    members = list(facts.stored_members)
+    commands = tuple(each for change in changes for each in _apply(change, facts, lasting, members))
     return Remedy(changes=tuple(changes), lasting=lasting, commands=commands)
 
 
@@ -47,7 +51,10 @@ def describe_change(change: SetupChange) -> str:
             return f"GPU memory ceiling at {format_bytes(change.megabytes * MB)}"
 
 
-def _apply(change: SetupChange, facts: Thunderbolt, lasting: bool) -> Iterator[Argv]:
+def _apply(
+    change: SetupChange, facts: Thunderbolt, lasting: bool, members: list[str]
+) -> Iterator[Argv]:
+    """`members` is the bridge's stored array, as the earlier commands leave it."""
     match change:
         case GpuCeiling():
             yield _wired_limit(change.megabytes)
@@ -58,9 +65,28 @@ def _apply(change: SetupChange, facts: Thunderbolt, lasting: bool) -> Iterator[A
                 yield _IFCONFIG, BRIDGE, "down"
         case PortAddress() if port := facts.port(change.receptacle):
             if lasting:
+                yield from _leave_bridge(port, members)
                 yield from _add_service(port, change)
             else:
                 yield _assign(port, change.address)
+
+
+def _leave_bridge(port: Port, members: list[str]) -> Iterator[Argv]:
+    """macOS refuses a service on a stored member of a bridge, even of one that is off."""
+    if port.bridged:
+        yield _IFCONFIG, BRIDGE, "deletem", str(port.device)
+    if port.device in members:
+        yield _edit_preferences(f"Delete {BRIDGE_MEMBERS_KEY}:{members.index(port.device)}")
+        members.remove(port.device)
+
+
+def _rejoin_bridge(was: Port, port: Port, old: Thunderbolt, new: Thunderbolt) -> Iterator[Argv]:
+    """macOS applies its preferences at the next `networksetup` change, or at a restart."""
+    if port.device in new.stored_members:
+        if was.bridged and not port.bridged:
+            yield _IFCONFIG, BRIDGE, "addm", str(port.device)
+    elif port.device in old.stored_members:
+        yield _edit_preferences(f"Add {BRIDGE_MEMBERS_KEY}: string {port.device}")
 
 
 def _add_service(port: Port, change: PortAddress) -> Iterator[Argv]:
@@ -89,16 +115,17 @@ def _revert(
         case PortAddress():
             was, port = old.port(change.receptacle), new.port(change.receptacle)
             if was and port and lasting:
-                yield from _restore_services(was, port, change)
+                if is_cable_address(port.address) and port.address != change.address:
+                    return  # a later change has replaced this one
+                yield from _restore_services(was, port)
+                yield from _rejoin_bridge(was, port, old, new)
             elif was and port and port.address == change.address:
                 yield _assign(port, was.address) if was.address else _remove(port, change.address)
 
 
-def _restore_services(was: Port, port: Port, change: PortAddress) -> Iterator[Argv]:
+def _restore_services(was: Port, port: Port) -> Iterator[Argv]:
     """macOS refuses to remove a port's only service, so ours stays behind, inactive."""
     own = _own_service(port)
-    if is_cable_address(port.address) and port.address != change.address:
-        return  # a later change has replaced this one
     if own in _enabled(port):
         if own in _enabled(was) and was.address:
             yield _set_manually(own, was.address)
@@ -114,6 +141,10 @@ def _own_service(port: Port) -> str:
 
 def _enabled(port: Port) -> list[str]:
     return [service.name for service in port.services if service.enabled]
+
+
+def _edit_preferences(instruction: str) -> Argv:
+    return PLIST_BUDDY, "-c", instruction, NETWORK_PREFERENCES
 
 
 def _switch(service: str, state: str) -> Argv:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from thunderloom.domain.node import Node
-from thunderloom.domain.setup import Finding, GpuCeiling
+from thunderloom.domain.setup import SOCKETFILTERFW, Finding, GpuCeiling, format_sudo_commands
 from thunderloom.domain.units import GB, MB, format_bytes
 from thunderloom.planner.setup.commands import make_remedy
 from thunderloom.planner.setup.network import network_findings
@@ -15,7 +15,8 @@ _WORTHWHILE_BYTES = 2 * GB
 _ALLOW = (
     "Open System Settings > Privacy & Security > Local Network.",
     "Turn on Thunderloom, or the app that started it. If it is on, turn it off and on again.",
-    "Quit Thunderloom and open it again.",
+    "It reconnects by itself. If not, choose Stop Agent and Quit, and open Thunderloom again.",
+    "On a Mac with no screen, run `thunderloom daemon on` instead, which needs no permission.",
 )
 
 
@@ -24,6 +25,7 @@ def setup_findings(nodes: Iterable[Node]) -> list[Finding]:
     online = [node for node in nodes if node.online]
     findings = [
         *(_denied(node) for node in online if node.local_network_denied),
+        *(finding for node in online for finding in _firewall(node)),
         *network_findings(online),
         *rdma_findings(online),
         *(finding for node in online for finding in _low_ceiling(node)),
@@ -39,6 +41,30 @@ def _denied(node: Node) -> Finding:
     cause = f"macOS keeps Thunderloom on {node.name} off the local network."
     fix = "Other Macs can reach it, but it cannot find or reach them."
     return Finding(node=node.name, topic="local-network", cause=cause, fix=fix, steps=_ALLOW)
+
+
+def _firewall(node: Node) -> Iterator[Finding]:
+    """Other Macs must reach the agent, and on a private link also its workers: one program."""
+    firewall, name = node.firewall, node.name
+    if firewall is None or firewall.state in ("off", "allows"):
+        return
+    commands = [(SOCKETFILTERFW, flag, firewall.program) for flag in ("--add", "--unblockapp")]
+    cause = f"The firewall of {name} blocks connections to Thunderloom."
+    if firewall.state == "blocks-all":
+        cause = f"The firewall of {name} blocks all incoming connections."
+        commands.insert(0, (SOCKETFILTERFW, "--setblockall", "off"))
+    elif firewall.state == "asks":
+        cause = f"The firewall of {name} has no rule for Thunderloom, so macOS may ask first."
+    yield Finding(
+        node=name,
+        topic="firewall-prompt" if firewall.state == "asks" else "firewall",
+        cause=cause,
+        fix="Other Macs cannot connect to it until it allows them.",
+        steps=(
+            "Allow Thunderloom in System Settings > Network > Firewall > Options.",
+            f"Or run: {' && '.join(format_sudo_commands(commands).splitlines())}",
+        ),
+    )
 
 
 def _low_ceiling(node: Node) -> Iterator[Finding]:

@@ -15,6 +15,12 @@ _RECOVERY = (
     "Type rdma_ctl enable and press Return.",
     "Restart from the Apple menu.",
 )
+_SWITCH_MACOS = (27, 0)
+_SWITCH = (
+    "In System Settings, search for RDMA, and turn on Enable RDMA over Thunderbolt.",
+    "Restart from the Apple menu.",
+    "If there is no such switch, run rdma_ctl enable in the Terminal of macOS Recovery.",
+)
 _REINSTALL = (
     "Replace the app with its macos26 variant, whose MLX is built for this macOS.",
     "If you run it from a clone instead, delete the .venv folder there and run make setup.",
@@ -51,7 +57,9 @@ def _of_mac(end: CableEnd, *, is_mixed: bool) -> Iterator[Finding]:
     if facts.macos == FIRST_MACOS and is_mixed:
         cause = f"{name} has macOS 26.2, whose RDMA cannot talk to that of later versions."
         yield _finding(end, cause, "Update it.", _UPDATE)
-    if facts.rdma_enabled is False:
+    if facts.rdma_enabled is False and facts.macos and facts.macos >= _SWITCH_MACOS:
+        yield _finding(end, f"RDMA is off on {name}.", "Turn it on in System Settings.", _SWITCH)
+    elif facts.rdma_enabled is False:
         fix = "Only macOS Recovery can turn it on. There, rdma_ctl disable turns it off again."
         yield _finding(end, f"RDMA is off on {name}.", fix, _RECOVERY)
     if facts.rdma_enabled and end.node.hardware and end.node.hardware.jaccl is False:

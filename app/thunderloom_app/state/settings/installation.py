@@ -3,6 +3,7 @@
 import asyncio
 import sys
 from collections.abc import Callable
+from functools import partial
 
 from PySide6.QtCore import QObject, Signal
 
@@ -32,7 +33,8 @@ class Installation(QObject):
 
     def start(self) -> None:
         self.refresh()
-        self._background.run(lambda: await_replacement(self.origin), self._note_replacement, ignore)
+        replaced = partial(await_replacement, self.origin, may_prompt=True)
+        self._background.run(replaced, self._note_replacement, ignore)
 
     def refresh(self) -> None:
         """Reread both: the CLI and System Settings can change them without notice."""

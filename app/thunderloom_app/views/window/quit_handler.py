@@ -41,24 +41,24 @@ class QuitHandler(QObject):
 
     def quit(self) -> None:
         if not self.must_ask:
-            self.quit_confirmed.emit()
+            self._quit_idle()
             return
         bring_forward(self._window)
         names = [model_title(deployment.model) for deployment in self._deployments.live]
         title = f"{' and '.join(names)} {'is' if len(names) == 1 else 'are'} still running"
         if self._agent.temporary:
-            detail = "These local nodes end when Thunderloom quits, and their models with them."
+            detail = "These nodes end when Thunderloom quits, and their models with them."
             ask(self._window, title, detail, ("Stop and Quit", self.quit_confirmed.emit))
         else:
             detail = (
                 "A model can keep running without the window, for your other Macs and the "
                 "command line. Stopping it frees the memory on every Mac."
             )
-            keep = "Keep Running", self.quit_confirmed.emit
+            keep = "Keep Running", self._keep_running
             ask(self._window, title, detail, ("Stop and Quit", self._stop_models_and_quit), keep)
 
     def stop_agent_and_quit(self) -> None:
-        """A plain Quit leaves the agent running, so that other Macs can still use this one."""
+        """After a plain Quit, the agent may keep running, so that other Macs can use this one."""
         status = self._agent.status
         stop = partial(
             self._agent.stop, self.quit_confirmed.emit, lambda _: self.quit_confirmed.emit()
@@ -74,6 +74,26 @@ class QuitHandler(QObject):
             ask(self._window, "A model is using this Mac", detail, ("Stop Agent and Quit", stop))
         else:
             stop()
+
+    def _quit_idle(self) -> None:
+        agent = self._agent
+        is_wanted = len(agent.status.nodes) > 1 or any(node.api for node in agent.status.nodes)
+        if is_wanted and not agent.temporary and agent.ends_with_app:
+            bring_forward(self._window)
+            detail = (
+                "Other Macs and the API can use this Mac only while Thunderloom is in the menu bar."
+            )
+            actions = ("Quit", self.quit_confirmed.emit), ("Keep Running", self._keep_running)
+            ask(self._window, "Take this Mac offline?", detail, *actions)
+        else:
+            self.quit_confirmed.emit()
+
+    def _keep_running(self) -> None:
+        """If the agent would end with the app, the app stays in the menu bar."""
+        if self._agent.ends_with_app:
+            self._window.hide()
+        else:
+            self.quit_confirmed.emit()
 
     def _stop_models_and_quit(self) -> None:
         self._deployments.stop_all(self.quit_confirmed.emit, partial(show_problems, self._window))
