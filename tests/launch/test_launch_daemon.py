@@ -51,7 +51,7 @@ async def test_the_daemon_runs_the_apps_agent_as_the_user_and_can_be_removed(tmp
     assert job["EnvironmentVariables"]["THUNDERLOOM_HOME"] == str(tmp_path / "state")
     for _ in range(2):
         daemon.turn_off()
-    assert not (daemon.is_on or launchd.jobs or list(tmp_path.glob("*.plist")))
+    assert (daemon.is_on, launchd.jobs, list(tmp_path.glob("*.plist"))) == (False, {}, [])
 
 
 @pytest.mark.parametrize(

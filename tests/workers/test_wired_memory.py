@@ -1,4 +1,4 @@
-"""A worker keeps its weights wired while it is idle, and unwires them however it is asked to end."""
+"""A worker keeps its weights wired while idle, and unwires them however it is asked to end."""
 
 import asyncio
 import subprocess

@@ -81,11 +81,9 @@ def _leave_bridge(port: Port, members: list[str]) -> Iterator[Argv]:
 
 
 def _rejoin_bridge(was: Port, port: Port, old: Thunderbolt, new: Thunderbolt) -> Iterator[Argv]:
-    """macOS applies its preferences at the next `networksetup` change, or at a restart."""
-    if port.device in new.stored_members:
-        if was.bridged and not port.bridged:
-            yield _IFCONFIG, BRIDGE, "addm", str(port.device)
-    elif port.device in old.stored_members:
+    if was.bridged and not port.bridged:
+        yield _IFCONFIG, BRIDGE, "addm", str(port.device)
+    if port.device in old.stored_members and port.device not in new.stored_members:
         yield _edit_preferences(f"Add {BRIDGE_MEMBERS_KEY}: string {port.device}")
 
 
