@@ -129,7 +129,7 @@ class Command(Enum):
     RENAME_CHAT = _CommandSpec("Rename Chat…")
     PIN_CHAT = _CommandSpec("Pin Chat", checkable=True)
     DELETE_CHAT = _CommandSpec("Delete Chat", icon="trash")
-    UNDO_DELETE = _CommandSpec("Undo Delete", "Ctrl+Shift+T")
+    UNDO_DELETE = _CommandSpec("Undo Delete", "Ctrl+Alt+Z")
 
     SERVE_API = _CommandSpec("Serve the APIs", checkable=True)
     ALLOW_NETWORK = _CommandSpec("Allow Other Computers", checkable=True)

@@ -119,7 +119,7 @@ def test_a_search_opens_a_chat_at_its_match_in_whichever_version(window):
     window.state.history.put(chat.with_added([other]).showing(other.id))
     window.commands[Command.HISTORY].trigger()
     WindowInput(window).type("NEEDLE")
-    until(lambda: [entry for entry in window.state.history.entries or () if entry.match])
+    until(lambda: "needle" in [e.match.term for e in window.state.history.entries or () if e.match])
     QTest.keyClick(window.chat.history_list.search, Qt.Key.Key_Return)
     transcript = window.chat.transcript
     until(lambda: window.state.conversation.chat.id == chat.id and not transcript.is_behind)
