@@ -4,11 +4,12 @@ VARIANTS ?= macos15 macos26
 APP_TOOLS := .tools/app-tools
 TORCH := .tools/torch
 CODING_AGENTS := .tools/coding-agents
+API_TOOLS := .tools/api-tools
 BUNDLER := PYTHONPATH=packaging:$(APP_TOOLS) $(BIN)/python -m bundler
 
 .PHONY: run test sweep lint setup app check-app linux-app pins architectures check-install cabling
 .PHONY: attribution coding-agents catalogue conformance real-configs check-upgrade pytest test-setup
-.PHONY: simulation links transfers soak recovery figures bench accuracy tour smoothness
+.PHONY: api-tools simulation links transfers soak recovery figures bench accuracy tour smoothness
 
 run: setup
 	@$(BIN)/thunderloom --local-nodes 2 --model smollm2-135m
@@ -70,7 +71,8 @@ architectures: setup
 # Record transformers' logits afresh, and compare ours with them.
 conformance: test-setup $(TORCH)/installed
 	$(TORCH)/bin/python -m tests.conformance.record
-	MLX_DISABLE_COMPILE=1 $(BIN)/pytest tests/conformance --sweep -rP
+	$(TORCH)/bin/python -m tests.embeddings.record
+	MLX_DISABLE_COMPILE=1 $(BIN)/pytest tests/conformance tests/embeddings --sweep -rP
 	$(BIN)/python -m tests.conformance.real_picture
 
 $(TORCH)/installed: tests/conformance/requirements.txt | setup
@@ -93,6 +95,14 @@ coding-agents: test-setup $(CODING_AGENTS)
 
 $(CODING_AGENTS): tests/api/coding_agents/package.json
 	mkdir -p $@ && cp $< $@ && npm install --prefix $@ --no-audit --no-fund && touch $@
+
+# Other people's clients of the Ollama and OpenAI APIs, and promtool, which must be on the PATH.
+api-tools: test-setup $(API_TOOLS)
+	API_TOOLS=$(API_TOOLS)/bin $(BIN)/pytest -rP tests/api/tools/unchanged.py
+
+$(API_TOOLS): tests/api/tools/requirements.txt | setup
+	.tools/bin/uv venv --quiet --clear --python $(BIN)/python $@
+	.tools/bin/uv pip install --quiet --python $@ --requirements $<
 
 # Install from a wheel and from git, and answer a prompt with each.
 check-install: setup

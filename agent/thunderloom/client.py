@@ -1,6 +1,7 @@
 """Thunderloom from Python. These names are public: see docs/reference/python.md."""
 
 from thunderloom.domain.deployment import Deployment, DeployRequest
+from thunderloom.domain.embedding import EmbedRequest
 from thunderloom.domain.picture import Picture
 from thunderloom.domain.problem import Problem, ThunderloomError
 from thunderloom.domain.request import (
@@ -24,6 +25,7 @@ __all__ = [
     "Compression",
     "DeployRequest",
     "Deployment",
+    "EmbedRequest",
     "Finished",
     "Interrupted",
     "Message",

@@ -7,7 +7,7 @@ from thunderloom.domain.deployment import Deployment, Workload
 from thunderloom.domain.plan import Plan
 from thunderloom.domain.request import Finished, Prefill, Result, Token, ToolCallDelta
 from thunderloom.domain.status import Status
-from thunderloom.protocol import control
+from thunderloom.protocol import control, on_demand
 from thunderloom.protocol.route_table import RouteTable
 
 PLAN = Plan.parse("node1:0-1")
@@ -63,8 +63,10 @@ class ScriptedAgent(RouteTable):
         self.deployments = [deployment()]
         self.script = reply_of(token("Hi"))
         self.prompt_tokens = STARTED.prompt_tokens
+        self.available = ()
         self.asked = []
         self.closed = asyncio.Event()
+        self.on_call(on_demand.AVAILABLE, self._available)
         self.on_call(control.STATUS, self._status)
         self.on_call(control.COUNT_TOKENS, self._count)
         self.on_stream(control.GENERATE, self._generate)
@@ -75,6 +77,9 @@ class ScriptedAgent(RouteTable):
 
     async def _status(self, _):
         return Status(deployments=self.deployments)
+
+    async def _available(self, _):
+        return self.available
 
     async def _count(self, _):
         return self.prompt_tokens

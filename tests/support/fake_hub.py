@@ -72,7 +72,11 @@ class FakeHub:
         """Publish a folder as the main revision."""
         if ref in self.models:
             self.earlier[ref, self.revisions.get(ref, REVISION)] = self.models[ref]
-        self.models[ref] = {file.name: file.read_bytes() for file in folder.iterdir()}
+        self.models[ref] = {
+            str(file.relative_to(folder)): file.read_bytes()
+            for file in (*folder.iterdir(), *folder.glob("1_Pooling/*"))
+            if file.is_file()
+        }
         self.revisions[ref] = revision
         return ref
 
@@ -223,7 +227,7 @@ async def _serve(routes):
 def serving_hub():
     """On a thread of its own, so that it outlasts each test's event loop."""
     hub, loop = FakeHub(), asyncio.new_event_loop()
-    file = "/{owner}/{model}/resolve/{revision}/{name}"
+    file = "/{owner}/{model}/resolve/{revision}/{name:.+}"
     routes = {
         "/api/models": hub._search,
         "/api/models/{owner}/{model}/tree/{revision}": hub._tree,

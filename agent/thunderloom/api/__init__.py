@@ -1,1 +1,1 @@
-"""The OpenAI and Anthropic HTTP APIs, as thin translations to and from one request type."""
+"""The OpenAI, Anthropic and Ollama HTTP APIs, as thin translations to and from one request type."""

@@ -5,21 +5,21 @@ request, or until the client might time out.
 """
 
 import asyncio
-import json
 import time
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
+from typing import Any
 
 from aiohttp import web
+from pydantic_core import to_json
 
 from thunderloom.api.dialects.encoder import Frames, ReplyEncoder
-from thunderloom.api.errors import ApiError, ContextOverflowError
+from thunderloom.api.errors import ApiError, ContextOverflowError, Json
 from thunderloom.api.generation import Generation
-from thunderloom.domain.problem import Problem
 
 _STREAM_HEADERS = {
-    "Content-Type": "text/event-stream; charset=utf-8",
     "Cache-Control": "no-cache",
     "X-Accel-Buffering": "no",  # or nginx would hold the events back
 }
@@ -35,7 +35,7 @@ class KeepAliveTiming:
 async def send_stream(
     http: web.Request, generation: Generation, encoder: ReplyEncoder, timing: KeepAliveTiming
 ) -> web.StreamResponse:
-    response = web.StreamResponse(headers=_STREAM_HEADERS)
+    response = web.StreamResponse(headers=_STREAM_HEADERS | {"Content-Type": encoder.CONTENT_TYPE})
     sent_s = 0.0
 
     async def send(frames: Frames) -> None:
@@ -57,6 +57,7 @@ async def send_stream(
 
     with suppress(ConnectionError):  # the client left
         await response.prepare(http)
+        sent_s = time.monotonic() if event else sent_s
         try:
             while True:
                 if event:
@@ -66,7 +67,8 @@ async def send_stream(
                     break
                 # Tokens do not always send bytes, since the parser may hold text back.
                 if time.monotonic() >= sent_s + timing.keep_alive_s:
-                    await send(chain(_explain(generation.waits_for), encoder.keep_alive()))
+                    why = encoder.explain(generation.waits_for) if generation.waits_for else ()
+                    await send(chain(why, encoder.keep_alive()))
                 event = await generation.next_event(sent_s + timing.keep_alive_s - time.monotonic())
         except ApiError as error:
             await send(encoder.fail(error))
@@ -76,24 +78,54 @@ async def send_stream(
 async def send_json(
     http: web.Request, generation: Generation, encoder: ReplyEncoder, timing: KeepAliveTiming
 ) -> web.StreamResponse:
-    """Send one JSON body. Leading white space, which JSON allows, serves as the keep-alive."""
-    if await _collect(generation, encoder, timing.json_status_delay_s):
-        return web.json_response(encoder.body())
-    if overflow := await generation.find_overflow():
-        raise overflow
-    response = web.StreamResponse(headers={"Content-Type": "application/json"})
-    with suppress(ConnectionError):
-        await response.prepare(http)
-        try:
-            while not await _collect(generation, encoder, timing.keep_alive_s):
-                await response.write(b"\n")
-            await _write(http, response, json.dumps(encoder.body()).encode(), timing)
-        except ApiError as error:
-            # Clients would treat a complete 200 as a success, so the connection is cut instead.
-            await response.write(json.dumps(error.for_client(http.path, http.headers)).encode())
-            if http.transport:
-                http.transport.close()
-    return response
+    async def collect() -> Json:
+        while not generation.is_finished:
+            if event := await generation.next_event(None):
+                for _ in encoder.add(event):
+                    pass
+        return encoder.body()
+
+    async def check() -> None:
+        if overflow := await generation.find_overflow():
+            raise overflow
+
+    return await send_when_done(http, collect(), timing, check)
+
+
+async def send_when_done(
+    http: web.Request,
+    work: Coroutine[Any, Any, Json],
+    timing: KeepAliveTiming,
+    check: Callable[[], Awaitable[None]] | None = None,
+    filler: bytes = b"\n",
+) -> web.StreamResponse:
+    """Send one JSON body. Leading white space, which JSON allows, serves as the keep-alive.
+
+    `check` has the last chance to raise an error that gets its own status.
+    """
+    task = asyncio.create_task(work)
+    try:
+        await asyncio.wait([task], timeout=timing.json_status_delay_s)
+        if task.done():
+            return web.Response(body=to_json(task.result()), content_type="application/json")
+        if check:
+            await check()
+        response = web.StreamResponse(headers={"Content-Type": "application/json"})
+        with suppress(ConnectionError):
+            await response.prepare(http)
+            while not (await asyncio.wait([task], timeout=timing.keep_alive_s))[0]:
+                await response.write(filler)
+            try:
+                await _write(http, response, to_json(task.result()), timing)
+            except ApiError as error:
+                # Clients would treat a complete 200 as a success, so the connection is cut instead.
+                await response.write(to_json(error.for_client(http.path, http.headers)))
+                if http.transport:
+                    http.transport.close()
+        return response
+    finally:
+        task.cancel()
+        await asyncio.gather(task, return_exceptions=True)
 
 
 async def _write(
@@ -106,19 +138,3 @@ async def _write(
         if http.transport:
             http.transport.abort()
         raise ConnectionAbortedError from None
-
-
-def _explain(problem: Problem | None) -> Frames:
-    """A comment, which clients skip, and which a person reading the stream can see."""
-    if problem:
-        yield f": {' '.join(problem.cause.split())}\n\n".encode()
-
-
-async def _collect(generation: Generation, encoder: ReplyEncoder, timeout_s: float) -> bool:
-    """Feed events to the encoder for up to `timeout_s`. Return whether the reply is complete."""
-    deadline_s = time.monotonic() + timeout_s
-    while not generation.is_finished and (left_s := deadline_s - time.monotonic()) > 0:
-        if event := await generation.next_event(left_s):
-            for _ in encoder.add(event):
-                pass
-    return generation.is_finished

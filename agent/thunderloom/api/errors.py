@@ -1,4 +1,4 @@
-"""The API's errors, in OpenAI's and in Anthropic's format."""
+"""The API's errors, in OpenAI's, Anthropic's and Ollama's formats."""
 
 from collections.abc import Mapping
 from typing import Any, Self
@@ -11,7 +11,11 @@ _STATUSES: Mapping[ProblemCode, int] = {
     "input": 400,
     "too_long": 400,
     "bad_call": 502,
+    "embedding": 400,
     "busy": 429,
+    "memory": 503,
+    "slow_device": 503,
+    "internet": 404,
     "unreachable": 503,
     "worker": 503,
     "stopped": 503,
@@ -30,18 +34,22 @@ class ApiError(Exception):
     def __init__(self, status: int, message: str, field: str | None = None) -> None:
         """`field` is the name that the client used."""
         super().__init__(f"{field}: {message}" if field else message)
+        self.reason = message
         self.status = status
         self.field = field
 
     @classmethod
     def of(cls, error: ThunderloomError, field: str | None = None) -> Self:
-        return cls(_STATUSES.get(error.code, 500), str(error), field)
+        status = 400 if field and error.code == "memory" else _STATUSES.get(error.code, 500)
+        return cls(status, str(error), field)
 
     @property
     def is_server_error(self) -> bool:
         return self.status >= 500
 
     def for_client(self, path: str, headers: Mapping[str, str]) -> Json:
+        if path.startswith("/api/"):
+            return self.for_ollama()
         is_anthropic = path.startswith("/v1/messages") or "anthropic-version" in headers
         return self.for_anthropic() if is_anthropic else self.for_openai()
 
@@ -52,6 +60,9 @@ class ApiError(Exception):
 
     def for_anthropic(self) -> Json:
         return {"type": "error", "error": {"type": self._kind("api_error"), "message": str(self)}}
+
+    def for_ollama(self) -> Json:
+        return {"error": str(self)}
 
     def _kind(self, server_kind: str) -> str:
         return (
@@ -86,3 +97,8 @@ class ContextOverflowError(ApiError):
     def for_anthropic(self) -> Json:
         message = f"prompt is too long: {self._prompt_length} > {self._context_tokens} maximum"
         return ApiError(400, message).for_anthropic()
+
+    def for_ollama(self) -> Json:
+        limit = f"{self._prompt_length} > {self._context_tokens}"
+        fix = "Shorten it, or raise options.num_ctx."
+        return {"error": f"{self.field}: the input exceeds the context length: {limit}. {fix}"}

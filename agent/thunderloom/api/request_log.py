@@ -41,6 +41,10 @@ class OpenRecord:
             usual = "Called tools" if event.result.tool_calls else "Answered"
             self._update(outcome=_OUTCOMES.get(event.result.finish_reason, usual))
 
+    def succeed(self, outcome: str, prompt_tokens: int | None = None) -> None:
+        """For a request that has no reply."""
+        self._update(outcome=outcome, prompt_tokens=prompt_tokens)
+
     def fail(self, error: ApiError) -> None:
         """The message is left out, since it may quote the request."""
         reason = {502: "Malformed tool call"}.get(error.status, HTTPStatus(error.status).phrase)

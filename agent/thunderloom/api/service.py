@@ -51,6 +51,11 @@ class ApiService:
         self._is_closed = False
 
     @property
+    def keep_alive_s(self) -> float:
+        """How long an idle model that was loaded on demand stays. Negative: indefinitely."""
+        return -1 if self._settings.idle_unload_s is None else self._settings.idle_unload_s
+
+    @property
     def exposure(self) -> ApiExposure | None:
         if self._port is None:
             return None

@@ -149,6 +149,9 @@ class Peers:
             return peer.multiplexed_at(peer.address)
         return self.endpoint_by_name(name)
 
+    def multiplexed_to(self, node_id: str) -> Endpoint:
+        return self.multiplexed(self._roster.names().get(node_id, "An unpaired Mac"))
+
     def endpoint(self, node_id: str) -> Endpoint:
         """Calls to this Mac's own id go straight to its route table."""
         if node_id == self._roster.own_id:

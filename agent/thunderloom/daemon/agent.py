@@ -47,11 +47,17 @@ from thunderloom.node.state_folder.clone import claim_state_folder
 from thunderloom.node.state_folder.journal import Journal
 from thunderloom.node.state_folder.logs import rotate_logs
 from thunderloom.protocol import control, model_store, peer, profiling
+from thunderloom.protocol.embedding import EMBED
 from thunderloom.protocol.home import Home
 from thunderloom.protocol.route import Empty
 from thunderloom.protocol.route_table import RouteTable
+from thunderloom.serving.embeddings import embed
 from thunderloom.serving.frontend import Frontend
+from thunderloom.serving.on_demand.holds import Holds
+from thunderloom.serving.on_demand.loader import Loader, LoaderContext
+from thunderloom.serving.prometheus.exporter import bind_metrics
 from thunderloom.store.service import StoreService
+from thunderloom.workers.embedding import EmbeddingHost
 from thunderloom.workers.supervisor import Supervisor
 
 _REFRESH_INTERVAL_S = 3.0
@@ -99,8 +105,16 @@ class Agent:
         self._library = StoreService(home, self.status, self._peers, changes)
         self._library.bind(self.peer_routes, self.control_routes)
         self._records = Records(home, self.roster, changes.notify)
+        log = home.logs / "worker.log"
+        self._embedding = EmbeddingHost(self._node, log, changes, self._library.provide_whole)
+        self._embedding.bind(self.peer_routes)
         self._supervisor = Supervisor(
-            self.machine, home.logs / "worker.log", changes, self._library, self._records.calls_for
+            self.machine,
+            log,
+            changes,
+            self._library,
+            self._records.calls_for,
+            lambda: sum(self._embedding.reserved_bytes.values()),
         )
         self._membership = Membership(
             self.roster, self.machine.versions, self._pairing, self._peers, session, changes
@@ -124,6 +138,11 @@ class Agent:
             self._sleep,
             self._supervisor.end_uncalled_workers,
         )
+        self._commands = DeploymentCommands(self._records, self._context)
+        loading = LoaderContext(self.status, self._peers, changes, lambda: self.api.keep_alive_s)
+        self._loader = Loader(loading, self._commands, self._library.available.describe)
+        self._loader.bind(self.peer_routes)
+        self._holds = Holds(loading, self._library.share_folder)
         self._assistant = SetupAssistant(home, self.machine, self.status)
         self._profiler = Profiler(home, self.machine, self.status, changes)
         self._cluster_profiler = ClusterProfiler(self.status, self._peers, changes)
@@ -151,6 +170,8 @@ class Agent:
                     partial(self._links.measure_new_links, lambda: self.status().is_idle),
                     LinkWatcher(self.status, self._peers, self.changes).run,
                     self._reconciler.run,
+                    self._loader.run,
+                    self._embedding.run,
                 )
             ]
             await self.stopping.wait()
@@ -160,7 +181,9 @@ class Agent:
 
     async def close(self) -> None:
         """Wait for the workers to exit. Call it after closing the listeners, which ends leases."""
-        await asyncio.gather(self._supervisor.await_all_exits(), self._discovery.close())
+        await asyncio.gather(
+            self._supervisor.await_all_exits(), self._embedding.close(), self._discovery.close()
+        )
 
     def status(self) -> Status:
         report = self._report()
@@ -210,7 +233,8 @@ class Agent:
             settings=machine.settings,
             api=self.api.exposure,
             usable_bytes=machine.usable_bytes,
-            reserved_bytes=reserved_bytes,
+            reserved_bytes=reserved_bytes | self._embedding.reserved_bytes,
+            embedding_workers=self._embedding.workers,
             reason_to_free=machine.pressure_monitor.reason if reserved_bytes else None,
             speeds=self._profiler.speeds,
         )
@@ -238,7 +262,7 @@ class Agent:
         while True:
             await asyncio.sleep(_REFRESH_INTERVAL_S)
             with suppress(ThunderloomError):  # the device probe does not run from a changed bundle
-                await self.machine.refresh(self._supervisor.held_bytes)
+                await self.machine.refresh(self._supervisor.held_bytes + self._embedding.held_bytes)
             self.roster.file.flush()
             self._records.file.flush()
             await asyncio.to_thread(rotate_logs, self._home.logs)
@@ -315,4 +339,7 @@ class Agent:
         routes.on_stream(control.LEASE_API, self.api.lease)
         routes.on_call(control.SHUT_DOWN, shut_down)
         routes.on_call(control.DESCRIBE, lambda message: self._library.describe(message.model))
-        DeploymentCommands(self._records, self._context).bind(routes)
+        self._commands.bind(routes)
+        self._holds.bind(routes)
+        routes.on_stream(EMBED, partial(embed, self._holds.load, self._peers))
+        bind_metrics(routes, self.status)

@@ -12,7 +12,6 @@ from thunderloom.domain.model import ModelSpec
 from thunderloom.domain.plan import describe_plan
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.record import DeploymentRecord, next_deployment_id
-from thunderloom.domain.status import Status
 from thunderloom.planner.decision import decide
 from thunderloom.protocol import control, peer
 from thunderloom.protocol.route_table import RouteTable
@@ -33,18 +32,32 @@ class DeploymentCommands:
         routes.on_call(control.STOP, self._stop)
         routes.on_call(control.SET_IMPROVEMENTS, self._set_improvements)
 
+    async def load(self, request: DeployRequest, model: ModelSpec) -> Deployment:
+        """Deploy on demand. That never changes what a person has deployed."""
+        return await self._apply(request, model, on_demand=True)
+
+    async def unload(self, deployment_id: str, reason: str) -> None:
+        deployment = self._context.status().deployment(deployment_id)
+        if deployment and not self._is_by_hand(deployment.model):
+            await self._end(deployment, "Unloaded", f"{deployment.name}. {reason}")
+
     async def _deploy(self, request: DeployRequest) -> Deployment:
+        return await self._apply(request, await self._context.describe(request), on_demand=False)
+
+    async def _apply(self, request: DeployRequest, model: ModelSpec, on_demand: bool) -> Deployment:
         context = self._context
-        model = await context.describe(request)
         async with self._deploying:
             await context.changes.until(
-                lambda: not _has_ending_workers(context.status()), _EXIT_DELAY_S
+                lambda: not context.status().has_ending_workers, _EXIT_DELAY_S
             )
-            record = await self._record_for(request, model)
+            record = await self._record_for(request, model, on_demand)
             assert record.spec
             model = model.drafted_for(
                 record.spec.workload.tuning, model.draft if request.tuning.draft_model else None
             )
+            own = context.status().deployment_of(record.model)
+            if own and on_demand and self._is_by_hand(record.model):
+                return own
             coordinator = context.peers.endpoint(record.coordinator)
             started = await coordinator.call(
                 peer.COORDINATE, peer.Coordinate(record=record, spec=model)
@@ -61,7 +74,9 @@ class DeploymentCommands:
         cause = f"{model.name} was stopped at another Mac at the same moment."
         raise ThunderloomError.of("stopped", cause, "Run the model again.")
 
-    async def _record_for(self, request: DeployRequest, model: ModelSpec) -> DeploymentRecord:
+    async def _record_for(
+        self, request: DeployRequest, model: ModelSpec, on_demand: bool
+    ) -> DeploymentRecord:
         peers, status, ref = self._context.peers, self._context.status(), model.source.ref
         decision = await asyncio.to_thread(decide, request, model, status)
         before, running = self._records.of(ref), status.deployment_of(ref)
@@ -71,6 +86,7 @@ class DeploymentCommands:
             epoch=running.epoch + 1 if running and is_live else 1,
             model=ref,
             started_by=peers.own_name,
+            on_demand=on_demand,
             **vars(decision),
             **request.model_dump(include={"device", "allow_slow_device", "improvements"}),
         )
@@ -88,21 +104,24 @@ class DeploymentCommands:
         )
 
     async def _stop(self, message: control.DeploymentRef) -> None:
+        if deployment := self._context.status().deployment(message.deployment):
+            cause = f"{deployment.name}: {describe_plan(deployment.plan)}."
+            await self._end(deployment, "Stopped", cause)
+
+    async def _end(self, deployment: Deployment, title: str, cause: str) -> None:
         """The record carries the stop to any Mac that is away, and each Mac ends its own worker."""
         context = self._context
-        if deployment := context.status().deployment(message.deployment):
-            self._records.put(self._revised(deployment.model, applied=None, pending=None, nodes={}))
-            cause = f"{deployment.name}: {describe_plan(deployment.plan)}."
-            context.note(
-                ActivityEvent(
-                    time_s=time.time(),
-                    level="info",
-                    title="Stopped",
-                    cause=cause,
-                    deployment=deployment.id,
-                )
+        self._records.put(self._revised(deployment.model, applied=None, pending=None, nodes={}))
+        context.note(
+            ActivityEvent(
+                time_s=time.time(), level="info", title=title, cause=cause, deployment=deployment.id
             )
-            await context.changes.until(lambda: self._has_spread(deployment), _EXIT_DELAY_S)
+        )
+        await context.changes.until(lambda: self._has_spread(deployment), _EXIT_DELAY_S)
+
+    def _is_by_hand(self, model: str) -> bool:
+        record = self._records.of(model)
+        return bool(record and record.spec and not record.spec.on_demand)
 
     async def _set_improvements(self, message: control.SetImprovements) -> None:
         deployment = self._context.status().deployment(message.deployment)
@@ -133,9 +152,3 @@ class DeploymentCommands:
         is_reserved = any(stopped.id in node.reserved_bytes for node in status.nodes)
         is_shown = status.deployment(stopped.id) is not None
         return not (is_reserved or is_shown) and all(r.command >= own.command for r in theirs)
-
-
-def _has_ending_workers(status: Status) -> bool:
-    """Whether a stopped model still holds memory, which a new plan should be able to use."""
-    live = {deployment.id for deployment in status.deployments if deployment.is_live}
-    return any(node.reserved_bytes.keys() - live for node in status.nodes)

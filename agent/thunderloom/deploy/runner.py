@@ -49,7 +49,7 @@ class OperationRunner:
         match operation:
             case op.Prefetch(spec):
                 resolved = await self._resolve(spec)
-                await self._fetch(resolved, internet=True)
+                await self._fetch(resolved, internet=not spec.on_demand)
                 return Succeeded(operation, resolved)
             case op.Restore():
                 return await self._restore(operation)

@@ -168,7 +168,8 @@ def _succeeded(state: State, event: Succeeded) -> Step:
             earlier = state.target.model_copy(update={"epoch": state.target.epoch - is_aimed})
             state, resolved = _aim_resolved(replace(state, prefetch=None, target=earlier), resolved)
             state = _enter(state, "changing" if state.applied else "loading")
-            return _start(state, Start(resolved, StartOptions(), is_change=True)), []
+            options = StartOptions(internet=not resolved.on_demand)
+            return _start(state, Start(resolved, options, is_change=True)), []
         case Restore(), ResolvedSpec() as resolved:
             problems = () if state.phase == "waiting" else state.problems
             return _recover(replace(state, last_good=resolved), "recovering", problems), []

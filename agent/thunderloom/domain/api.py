@@ -1,4 +1,4 @@
-"""Whether and where an agent serves the OpenAI and Anthropic APIs."""
+"""Whether and where an agent serves the OpenAI, Anthropic and Ollama APIs."""
 
 from typing import Annotated, Self
 
@@ -8,6 +8,7 @@ from thunderloom.domain.base import Frozen
 from thunderloom.domain.problem import Problem
 
 DEFAULT_API_PORT = 52731
+DEFAULT_IDLE_UNLOAD_S = 15 * 60.0
 
 ApiKey = Annotated[str, Field(pattern=r"^[!-~]{8,256}$")]
 # A scheme and a host, as a browser sends it. A last * stands for any browser extension's id.
@@ -21,6 +22,9 @@ class ApiSettings(Frozen):
     key: ApiKey | None = None
     default_model: str | None = None  # for requests that name none; None: the first deployment
     allowed_origins: Annotated[tuple[Origin, ...], Field(max_length=32)] = ()  # beside this Mac's
+    on_demand: bool = False  # a request may load a stored model
+    # For a model that was loaded on demand, through the API or the chat. None: never.
+    idle_unload_s: Annotated[float, Field(ge=0)] | None = DEFAULT_IDLE_UNLOAD_S
 
     @model_validator(mode="after")
     def _has_key_if_public(self) -> Self:

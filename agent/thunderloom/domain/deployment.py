@@ -81,6 +81,7 @@ class DeploymentSpec(Frozen):
     workload: Workload
     coordinator: str
     started_by: str | None = None  # the Mac at which it was last applied
+    on_demand: bool = False  # a request loaded it, so it downloads nothing and may be unloaded
     device: DevicePin = "auto"
     allow_slow_device: bool = False
     improvements: ImprovementPolicy = "offer"

@@ -48,6 +48,7 @@ class ModelCheck(Frozen):
     reasoning: bool = False
     vision: bool = False
     drafter: bool = False
+    embedding: bool = False  # it gives vectors, and has none of the features above
 
     def has(self, feature: FeatureName) -> bool:
         return bool(getattr(self, feature))

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field
 
 from thunderloom.domain.api import ApiExposure
 from thunderloom.domain.base import Frozen
+from thunderloom.domain.embedding import EmbeddingWorker
 from thunderloom.domain.plan import RESERVED_CHARACTERS
 from thunderloom.domain.speed import NodeSpeed
 from thunderloom.domain.thunderbolt import Thunderbolt
@@ -158,7 +159,8 @@ class Node(Frozen):
     settings: NodeSettings = NodeSettings()
     api: ApiExposure | None = None  # while it listens
     usable_bytes: int | None = None
-    reserved_bytes: dict[str, int] = Field(default_factory=dict)  # by deployment id
+    reserved_bytes: dict[str, int] = Field(default_factory=dict)  # by deployment or worker id
+    embedding_workers: tuple[EmbeddingWorker, ...] = ()
     reason_to_free: ReasonToFree | None = None  # while it is set, offer "Free this Mac"
     # Profiled speeds by model fingerprint, oldest first.
     speeds: dict[str, NodeSpeed] = Field(default_factory=dict)

@@ -15,6 +15,7 @@ ProblemCode = Literal[
     "plan",  # a plan that is malformed or does not suit the model
     "memory",  # a plan that needs more than a node has
     "model",  # a checkpoint that cannot be found, read or run
+    "embedding",  # an embedding model, where one that writes text is needed
     "internet",  # files that only the Hub has, when it was not to be used
     "token",  # a gated or private model; ask for a Hugging Face token
     "disk",  # a store that is full, or whose disk is not connected
@@ -26,6 +27,7 @@ ProblemCode = Literal[
     "link",  # a path that works, but worse than it should
     "worker",
     "stopped",
+    "loading",  # not an error: what a request waits for
     "moved",  # between agents only: ask the coordinator again, which may now be another Mac
     "internal",
 ]

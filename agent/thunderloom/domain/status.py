@@ -35,6 +35,13 @@ class Status(Frozen):
         return not any(item.is_starting or item.is_answering for item in own)
 
     @property
+    def has_ending_workers(self) -> bool:
+        """Whether a stopped model still holds memory, which a new plan should be able to use."""
+        live = {deployment.id for deployment in self.deployments if deployment.is_live}
+        live |= {worker.id for node in self.nodes for worker in node.embedding_workers}
+        return any(node.reserved_bytes.keys() - live for node in self.nodes)
+
+    @property
     def storage_warnings(self) -> tuple[Problem, ...]:
         """The warnings about running models whose files lack a second copy."""
         return tuple(warning for warning in self.warnings if warning.code == "disk")

@@ -19,8 +19,10 @@ from thunderloom.models.spec.chat_features import chat_features
 from thunderloom.models.spec.checkpoint import WEIGHT_FILES, Checkpoint, read_checkpoint, read_json
 from thunderloom.models.spec.config import read_config
 from thunderloom.models.spec.describe import describe_checkpoint
+from thunderloom.models.spec.embedding import describe_embedding
 from thunderloom.models.spec.model_files import INDEX
 from thunderloom.models.spec.quantisation import require_known_format
+from thunderloom.models.spec.sentence_transformers import is_embedding_model
 from thunderloom.models.spec.tokenizer_files import TokenizerSettings, vocabulary_files
 
 # The tensors decide, since a converter often drops these parts and keeps their settings.
@@ -39,6 +41,12 @@ def check_checkpoint(
     """Blocks. `tokenizers` has the model's files, or an adapter's and then its base's."""
     problems: list[Problem] = []
     has_drafter = any(map(_MTP_HEAD.search, checkpoint.tensors))  # unless the spec knows better
+    if is_embedding_model(checkpoint.config):
+        with _collecting(problems):
+            describe_embedding(source, checkpoint)
+        return ModelCheck(
+            model=source.ref, loads=not problems, problems=tuple(problems), embedding=True
+        )
     with _collecting(problems):
         spec = describe_checkpoint(source, checkpoint, on_disk=False)
         if spec.drafter:

@@ -85,7 +85,12 @@ def _without_deployments(status: Status) -> Status:
     def rested(node: Node) -> Node:
         usable_bytes = node.usable_bytes and node.usable_bytes - node.other_apps_bytes
         return node.model_copy(
-            update={"usable_bytes": usable_bytes, "reserved_bytes": {}, "load": Load()}
+            update={
+                "usable_bytes": usable_bytes,
+                "reserved_bytes": {},
+                "embedding_workers": (),
+                "load": Load(),
+            }
         )
 
     return Status(

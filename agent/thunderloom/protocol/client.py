@@ -11,6 +11,7 @@ from thunderloom.domain.activity import ActivityEvent
 from thunderloom.domain.api import ApiSettings, ApiState
 from thunderloom.domain.comparison import CompressionEffect
 from thunderloom.domain.deployment import Deployment, DeployRequest, ImprovementPolicy
+from thunderloom.domain.embedding import EmbedRequest, decode_vector
 from thunderloom.domain.history import PlanMeasurement
 from thunderloom.domain.inventory import (
     Inventory,
@@ -23,14 +24,16 @@ from thunderloom.domain.metrics import StepSample
 from thunderloom.domain.model import ModelSpec
 from thunderloom.domain.model_check import ModelCheck
 from thunderloom.domain.node import Network, Node, NodeSettings
+from thunderloom.domain.on_demand import AvailableModel, LoadEvent, LoadRequest, Residency
 from thunderloom.domain.plan import Plan
 from thunderloom.domain.problem import Problem, ThunderloomError
 from thunderloom.domain.profile import ProfileRequest, ProfileUpdate
 from thunderloom.domain.request import Finished, ReplyEvent, Request, Result
 from thunderloom.domain.setup import Remedy, Undo
 from thunderloom.domain.status import Status
-from thunderloom.protocol import control, model_store
+from thunderloom.protocol import control, model_store, on_demand
 from thunderloom.protocol.activity import ACTIVITY, DIAGNOSTICS
+from thunderloom.protocol.embedding import EMBED
 from thunderloom.protocol.history import FORGET_MODEL, RECORD_MEASUREMENT, ForgetModel
 from thunderloom.protocol.home import Home
 from thunderloom.protocol.http_client import HttpEndpoint, new_session
@@ -250,6 +253,27 @@ class Client:
         if deployment.problems:
             raise ThunderloomError(*deployment.problems)
         return deployment
+
+    async def available_models(self) -> tuple[AvailableModel, ...]:
+        """The models that `load` and `embed` take: those of which the Macs have every file."""
+        return await self._agent().call(on_demand.AVAILABLE, Empty())
+
+    def load(self, request: LoadRequest) -> AsyncGenerator[LoadEvent, None]:
+        """Load a model on demand. After `Loaded`, it is held until the stream is closed."""
+        return self._agent().stream(on_demand.LOAD, request)
+
+    async def unload(self, model: str) -> None:
+        """Unload a model that was loaded on demand, once its requests have finished."""
+        await self._agent().call(on_demand.UNLOAD, on_demand.ModelRef(model=model))
+
+    async def residencies(self) -> tuple[Residency, ...]:
+        """The models that were loaded on demand, and when each will be unloaded."""
+        return await self._agent().call(on_demand.RESIDENCIES, Empty())
+
+    async def embed(self, request: EmbedRequest) -> list[list[float]]:
+        """A unit vector for each text. The model is loaded on demand."""
+        parts = [part async for part in self._agent().stream(EMBED, request)]
+        return [decode_vector(vector) for part in parts for vector in part.vectors]
 
     async def set_improvements(self, deployment_id: str, improvements: ImprovementPolicy) -> None:
         """Unlike deploying again, this keeps an applied plan that is waiting for a Mac."""

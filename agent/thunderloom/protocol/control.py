@@ -72,6 +72,7 @@ SET_IMPROVEMENTS = Call[SetImprovements, None]("set-improvements", SetImprovemen
 API = Call[Empty, ApiState]("api", Empty, ApiState)
 CONFIGURE_API = Call[ApiSettings, ApiState]("configure-api", ApiSettings, ApiState)
 LEASE_API = Stream[ApiSettings, ApiState]("lease-api", ApiSettings, ApiState)
+METRICS = Call[Empty, str]("metrics", Empty, str)  # in Prometheus's text format
 SHUT_DOWN = Call[Empty, None]("shut-down", Empty, None)
 
 # These act on this Mac alone, and no peer can send them. Each returns what can be undone.

@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator, Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
-from thunderloom.protocol.route import Call, In, Out, Route, Stream
+from thunderloom.protocol.route import Call, Endpoint, In, Out, Route, Stream
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,18 @@ class RouteTable:
                 yield response
 
         self.by_path[route.path] = Binding(route, respond_and_tell)
+
+    def forward(self, route: Call[In, Out], endpoint: Callable[[], Endpoint]) -> None:
+        self.on_call(route, lambda message: endpoint().call(route, message))
+
+    def around_stream(
+        self,
+        route: Stream[In, Out],
+        wrapper: Callable[[In, AsyncGenerator[Out, None]], AsyncGenerator[Out, None]],
+    ) -> None:
+        """Pass a bound route's responses through `wrapper`, which must close them."""
+        handler = self.by_path[route.path].handler
+        self.on_stream(route, lambda message: wrapper(message, handler(message)))
 
     async def call(self, route: Call[In, Out], message: In) -> Out:
         responses: list[Out] = [

@@ -29,7 +29,7 @@ async def check_model(text: str, store: LocalStore, sources: FileSources) -> Mod
         return refused(text, error)
     source = resolved.manifest.source
     check = await asyncio.to_thread(check_checkpoint, source, checkpoint, tokenizers)
-    if check.loads and not check.drafter:
+    if check.loads and not (check.drafter or check.embedding):
         spec = await asyncio.to_thread(resolved.describe)
         head = await find_head(spec, sources, asks_hub=not resolved.is_stored)
         return check.model_copy(update={"drafter": head is not None})

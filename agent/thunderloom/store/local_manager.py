@@ -53,6 +53,7 @@ class LocalStoreManager:
             or (deployment.state != "failed" and own.name in deployment.plan.nodes)
             for ref in (deployment.model, *(source.ref for source in deployment.sources))
         }
+        models |= {worker.model for worker in own.embedding_workers}
         waiting = (job.order for job in self._transfers.jobs if job.order.purpose == "deployment")
         return models | {order.source.ref for order in waiting}
 

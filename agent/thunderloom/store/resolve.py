@@ -4,11 +4,13 @@ The Hub is asked only as a last resort.
 """
 
 import asyncio
+import json
 from contextlib import suppress
 from itertools import product
 from typing import NamedTuple
 
 from thunderloom.domain.drafters import head_references, why_unsuited
+from thunderloom.domain.embedding import EmbeddingSpec
 from thunderloom.domain.manifest import Manifest, is_on_hub
 from thunderloom.domain.model import ModelSource, ModelSpec
 from thunderloom.domain.problem import ThunderloomError
@@ -18,9 +20,11 @@ from thunderloom.models.references import resolve_reference
 from thunderloom.models.spec.adapter_files import StoredAdapter
 from thunderloom.models.spec.checkpoint import Checkpoint
 from thunderloom.models.spec.describe import describe_checkpoint
+from thunderloom.models.spec.embedding import describe_embedding
 from thunderloom.models.spec.from_manifest import checkpoint_from_manifest, weight_files
+from thunderloom.models.spec.sentence_transformers import is_embedding_model
 from thunderloom.store.policy import choose_revision
-from thunderloom.store.sources import FileSources
+from thunderloom.store.sources import FileSources, no_source_error
 
 
 class ResolvedModel(NamedTuple):
@@ -42,9 +46,11 @@ class ResolvedModel(NamedTuple):
         spec = describe_checkpoint(self.manifest.source, self.checkpoint(), self.is_stored)
         return spec.model_copy(update={"base": self.base.source}) if self.base else spec
 
-
-async def resolve_model(text: str, store: LocalStore, sources: FileSources) -> ResolvedModel:
-    return await with_base(await _resolve(text, store, sources), store, sources)
+    def describe_any(self) -> ModelSpec | EmbeddingSpec:
+        """The same, for a model that may be an embedding model."""
+        if is_embedding_model(json.loads(self.manifest.config)):
+            return describe_embedding(self.manifest.source, self.checkpoint())
+        return self.describe()
 
 
 async def find_head(spec: ModelSpec, sources: FileSources, asks_hub: bool) -> ResolvedModel | None:
@@ -67,7 +73,16 @@ async def find_head(spec: ModelSpec, sources: FileSources, asks_hub: bool) -> Re
     return None
 
 
-async def with_base(found: ResolvedModel, store: LocalStore, sources: FileSources) -> ResolvedModel:
+async def resolve_model(
+    text: str, store: LocalStore, sources: FileSources, internet: bool = True
+) -> ResolvedModel:
+    """Without `internet`, a model of which the Macs lack any file is refused."""
+    return await with_base(await _resolve(text, store, sources, internet), store, sources, internet)
+
+
+async def with_base(
+    found: ResolvedModel, store: LocalStore, sources: FileSources, internet: bool = True
+) -> ResolvedModel:
     """Add the base, if the model is only an adapter."""
     if weight_files(found.manifest):
         return found
@@ -76,7 +91,7 @@ async def with_base(found: ResolvedModel, store: LocalStore, sources: FileSource
         return found
     reference = await _base_reference(source, own.adapter, sources)
     with explaining_base(source, own.adapter, reference):
-        base = await _resolve(reference, store, sources)
+        base = await _resolve(reference, store, sources, internet)
         on_base(own, await asyncio.to_thread(base.checkpoint))
     return ResolvedModel(found.manifest, found.is_stored and base.is_stored, base.manifest)
 
@@ -89,12 +104,15 @@ async def _base_reference(source: ModelSource, adapter: StoredAdapter, sources: 
     return await asyncio.to_thread(base_reference, source, adapter)
 
 
-async def _resolve(text: str, store: LocalStore, sources: FileSources) -> ResolvedModel:
+async def _resolve(
+    text: str, store: LocalStore, sources: FileSources, internet: bool
+) -> ResolvedModel:
     try:
         source = ModelSource(ref=await asyncio.to_thread(resolve_reference, text))
     except ThunderloomError as error:
         elsewhere = ModelSource(ref=text.strip().rstrip("/"))  # it may be a folder on another Mac
-        if elsewhere.is_folder and (found := await _in_cluster(elsewhere, sources)):
+        found = await _in_cluster(elsewhere, sources) if elsewhere.is_folder else None
+        if found and (found.is_stored or internet):
             return found
         if not (elsewhere.is_folder and sources.macs()[1:]):
             raise
@@ -104,6 +122,8 @@ async def _resolve(text: str, store: LocalStore, sources: FileSources) -> Resolv
     if source.is_folder and (copy := await asyncio.to_thread(store.resolve, source.ref)):
         return ResolvedModel(copy.manifest, is_stored=True)
     found = await _in_cluster(source, sources)  # another Mac may hold a newer revision
+    if not (internet or (found and found.is_stored)):
+        raise no_source_error(source)
     if found and (found.is_stored or is_on_hub(found.manifest.source)):
         return found
     try:

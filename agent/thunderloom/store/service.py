@@ -27,8 +27,10 @@ from thunderloom.protocol.model_files import (
     FileListing,
     TransferRequest,
 )
+from thunderloom.protocol.on_demand import AVAILABLE
 from thunderloom.protocol.route import Call, In, Out
 from thunderloom.protocol.route_table import RouteTable
+from thunderloom.store.available import AvailableModels
 from thunderloom.store.check import check_model
 from thunderloom.store.copy_keeper import CopyKeeper
 from thunderloom.store.deletions import PendingDeletions
@@ -75,6 +77,7 @@ class StoreService:
         self._placer = FilePlacer(status, peers, self._sources)
         self._keeper = CopyKeeper(status, peers, self._sources, changes)
         self._pruner = Pruner(status, peers, self._sources)
+        self.available = AvailableModels(store, self._sources, status, peers)
         self._given_to_workers: set[ModelSource] = set()  # whose store folder a worker was given
 
     @property
@@ -84,13 +87,18 @@ class StoreService:
     def bind(self, peer_routes: RouteTable, control_routes: RouteTable) -> None:
         async def download(request: routes.DownloadModel) -> tuple[Transfer, ...]:
             resolved = await resolve_model(request.model, self._store, self._users_sources)
-            spec = await asyncio.to_thread(resolved.describe)
+            describe = resolved.describe if request.plan else resolved.describe_any
+            spec = await asyncio.to_thread(describe)  # refuses a model that could never run
             for replica in request.plan.replicas if request.plan else ():
+                assert isinstance(spec, ModelSpec)
                 if problems := list(coverage_problems(spec, replica)):
                     raise ThunderloomError(*problems)
-            await self.share(*spec.sources)
+            await self.share(*(each.source for each in resolved.manifests))
             started = [await self._placer.download(each, request) for each in resolved.manifests]
-            if head := await find_head(spec, self._sources, asks_hub=not resolved.is_stored):
+            asks_hub = not resolved.is_stored
+            if isinstance(spec, ModelSpec) and (
+                head := await find_head(spec, self._sources, asks_hub)
+            ):
                 leaders = [each.leader for each in request.plan.replicas] if request.plan else []
                 whole = routes.DownloadModel(model=request.model, nodes=(*request.nodes, *leaders))
                 started.append(await self._placer.download(head.manifest, whole))
@@ -117,6 +125,7 @@ class StoreService:
         table.on_call(
             routes.CHECK, lambda m: check_model(m.model, self._store, self._users_sources)
         )
+        table.on_call(AVAILABLE, lambda _: self.available.listed())
         table.on_call(routes.DOWNLOAD, download)
         table.on_call(
             routes.UPDATE,
@@ -154,6 +163,12 @@ class StoreService:
         with suppress(ThunderloomError):  # a full disk does not keep a stored model from running
             await asyncio.to_thread(self._store.share, sources)
 
+    async def share_folder(self, model: str) -> None:
+        """Share a model that is to be loaded on demand, if it is in a folder on this Mac."""
+        with suppress(ThunderloomError):  # the loader says what is wrong with it
+            if ModelSource(ref=model).is_folder:
+                await self.share((await self.available.describe(model)).source)
+
     async def replacements(self, spec: ModelSpec, started_by: str | None) -> frozenset[ModelSource]:
         """The revisions that have replaced those of a deployed spec. Does not use the internet."""
         found = set()
@@ -183,6 +198,18 @@ class StoreService:
         if request.internet:
             for source in spec.own_sources:
                 self._keeper.allow_download(source)
+
+    async def provide_whole(self, source: ModelSource) -> str:
+        """Copy any files that this Mac lacks from the others, and return the folder."""
+        if self._transfers.blocked_by:
+            raise self._transfers.blocked_by
+        copy = await asyncio.to_thread(self._find, source)
+        if not (copy and copy.is_whole):
+            order = TransferRequest(source=source, purpose="deployment", internet=False)
+            async with aclosing(self._transfers.run_for_deployment([order])) as fractions:
+                async for _ in fractions:
+                    pass
+        return await self.folder_of(source)
 
     async def folder_of(self, source: ModelSource) -> str:
         copy = await asyncio.to_thread(self._find, source)

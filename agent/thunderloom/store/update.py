@@ -34,7 +34,7 @@ async def update_model(
     latest = await with_base(ResolvedModel(own, is_stored=False), store, sources)
     if latest.base:
         latest = latest._replace(base=await _latest(latest.base, sources))
-    await asyncio.to_thread(latest.describe)  # refuses a revision that could not run
+    await asyncio.to_thread(latest.describe_any)  # refuses a revision that could not run
 
     new = [each for each in latest.manifests if each not in stored.manifests]
     await asyncio.to_thread(store.share, [each.source for each in new])

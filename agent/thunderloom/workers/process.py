@@ -6,7 +6,7 @@ import signal
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 from pydantic import TypeAdapter
 
@@ -15,11 +15,12 @@ from thunderloom.domain.problem import Problem
 from thunderloom.domain.units import GB
 from thunderloom.node.installation import python_command
 from thunderloom.protocol.route import MAX_MESSAGE_BYTES
-from thunderloom.protocol.worker import Assignment, Failed, WorkerConfig, WorkerEvent
+from thunderloom.protocol.worker import Failed, WorkerConfig, WorkerEvent
 
 _EXIT_TIMEOUT_S = 2.0
 _RELEASE_S_PER_GB = 0.05  # wiring is reported to take 0.02 s
 _EVENTS: TypeAdapter[WorkerEvent] = TypeAdapter(WorkerEvent)
+_Event = TypeVar("_Event")
 _OFFLINE = {"HF_HUB_OFFLINE": "1", "TOKENIZERS_PARALLELISM": "false"}
 
 
@@ -31,43 +32,56 @@ def worker_environment(config: WorkerConfig) -> dict[str, str]:
 
 
 class WorkerProcess:
-    def __init__(self, process: asyncio.subprocess.Process, assignment: Assignment) -> None:
+    def __init__(self, process: asyncio.subprocess.Process, node: str) -> None:
         assert process.stdin
         assert process.stdout
         self._process, self._input, self._output = process, process.stdin, process.stdout
-        self._assignment = assignment
+        self._node = node
+        self._neighbours = ""  # in its ring, if it has one
         self.pid = process.pid
 
     @classmethod
     async def start(cls, config: WorkerConfig, log: Path) -> Self:
+        worker = await cls.spawn(
+            "thunderloom.engine", config.assignment.node, log, worker_environment(config)
+        )
+        worker._neighbours = config.assignment.neighbours
+        worker.send(config)
+        return worker
+
+    @classmethod
+    async def spawn(
+        cls, module: str, node: str, log: Path, environment: dict[str, str] | None = None
+    ) -> Self:
         with log.open("ab") as errors:
             process = await asyncio.create_subprocess_exec(
-                *python_command("thunderloom.engine"),
+                *python_command(module),
                 stdin=asyncio.subprocess.PIPE,
                 stdout=asyncio.subprocess.PIPE,
                 stderr=errors,
-                env=worker_environment(config),
+                env=environment or os.environ | _OFFLINE,
                 limit=MAX_MESSAGE_BYTES,
                 start_new_session=True,  # Ctrl-C is for the agent, which then ends its workers
             )
-        worker = cls(process, config.assignment)
-        worker.send(config)
-        return worker
+        return cls(process, node)
 
     def send(self, message: Frozen) -> None:
         if not self._input.is_closing():
             self._input.write(message.model_dump_json().encode() + b"\n")
 
-    async def events(self) -> AsyncIterator[WorkerEvent]:
+    def events(self) -> AsyncIterator[WorkerEvent]:
+        return self.read(_EVENTS)
+
+    async def read(self, events: TypeAdapter[_Event]) -> AsyncIterator[_Event | Failed]:
         """The last event is always `Failed`, since a healthy worker never exits by itself."""
         async for line in self._output:
             if not line.endswith(b"\n"):
                 break
-            event = _EVENTS.validate_json(line)
+            event = events.validate_json(line)
             yield event
             if isinstance(event, Failed):
                 return
-        yield _explain_exit(self._assignment, await self._process.wait())
+        yield _explain_exit(self._node, self._neighbours, await self._process.wait())
 
     async def end(self, held_bytes: int) -> None:
         """Close its input before killing it, since a killed worker can leave memory wired."""
@@ -81,10 +95,9 @@ class WorkerProcess:
             await self._process.communicate()
 
 
-def _explain_exit(assignment: Assignment, status: int) -> Failed:
-    node = assignment.node
+def _explain_exit(node: str, neighbours: str, status: int) -> Failed:
     if status == -signal.SIGALRM:
-        cause = f"{node} timed out on its link to {assignment.neighbours}."
+        cause = f"{node} timed out on its link to {neighbours}."
         fix = "Check that no firewall blocks connections between the Macs."
     elif status == -signal.SIGKILL:
         cause = f"The worker on {node} was killed, by a person or for lack of memory."

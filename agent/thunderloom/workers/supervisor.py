@@ -45,9 +45,11 @@ class Supervisor:
         changes: ChangeNotifier,
         models: ModelProvider,
         is_called_for: Callable[[str, str], bool],
+        embedding_bytes: Callable[[], int],
     ) -> None:
         """`is_called_for` says whether this Mac's records allow a deployment and coordinator."""
         self._is_called_for = is_called_for
+        self._embedding_bytes = embedding_bytes  # reserved for embedding workers
         self._machine = machine
         self._log = log
         self._changes = changes
@@ -195,7 +197,7 @@ class Supervisor:
         usable = self._machine.usable_bytes
         other_apps = self._machine.load.other_apps_bytes(usable, self._machine.settings)
         taken = sum(other.reserved_bytes for other in self._leases.values() if other is not lease)
-        free_bytes = max(0, usable - taken - other_apps)
+        free_bytes = max(0, usable - taken - self._embedding_bytes() - other_apps)
         if need.total_bytes > free_bytes + min(other_apps, _OTHER_APPS_MARGIN * usable):
             raise ThunderloomError(
                 too_little_memory(lease.assignment.node, need, free_bytes, other_apps)

@@ -26,6 +26,7 @@ from thunderloom_app.state.metrics.plan_advice import PlanAdviser
 from thunderloom_app.state.metrics.profiles import ProfileRunner
 from thunderloom_app.state.models.checks import ModelChecks
 from thunderloom_app.state.models.fits import ModelFits
+from thunderloom_app.state.models.on_demand import OnDemandModels
 from thunderloom_app.state.models.search import ModelSearch
 from thunderloom_app.state.models.store import ModelStoreState
 from thunderloom_app.state.placement.plan_draft import PlanDraft
@@ -53,8 +54,9 @@ class AppState:
         self.sharing = MacSharing(self.agent)
         self.offers = Offers(self.agent, self.deployments, self.sharing)
         self.activity = ActivityState(self.agent, background)
-        self.api = ApiController(self.agent, self.deployments)
         self.model_store = ModelStoreState(self.agent)
+        self.on_demand = OnDemandModels(self.agent, self.model_store)
+        self.api = ApiController(self.agent, self.deployments, self.on_demand)
         self.fits = ModelFits(self.agent, self.model_store, background)
         self.checks = ModelChecks(self.agent, self.model_store, self.fits)
         self.model_search = ModelSearch(background)
@@ -71,7 +73,7 @@ class AppState:
         self.history = ChatHistory(background, ChatStore(home.path / "chats.sqlite"))
         self.replies = Replies(self.agent, self.deployments, self.history)
         self.conversation = Conversation(
-            self.deployments, self.history, self.replies, self.preferences
+            self.deployments, self.on_demand, self.history, self.replies, self.preferences
         )
         self.context_meter = ContextMeter(self.agent, self.conversation)
         self.attacher = Attacher(background, self.conversation)

@@ -134,6 +134,7 @@ class Command(Enum):
     SERVE_API = _CommandSpec("Serve the APIs", checkable=True)
     ALLOW_NETWORK = _CommandSpec("Allow Other Computers", checkable=True)
     API_PORT = _CommandSpec("Change Port…")
+    LOAD_ON_DEMAND = _CommandSpec("Load Models on Demand", checkable=True)
     API_ORIGINS = _CommandSpec("Allowed Origins…")
     NEW_KEY = _CommandSpec("New Key…")
     REMOVE_KEY = _CommandSpec("Remove Key")
@@ -179,6 +180,8 @@ class Submenu(Enum):
     CHAT_MODEL = "Chat With"
     CHAT_PRESET = "Use Preset"
     DEFAULT_MODEL = "Default Model"
+    IDLE_UNLOAD = "Unload Idle Models"
+    UNLOAD = "Unload Model"
     AGENT_SETTINGS = "Copy Settings For"
     LATENCY_PLOT = "Latency Plot"
     LINK_PLOT = "Link Plot"

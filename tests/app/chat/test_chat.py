@@ -34,7 +34,7 @@ def exchange(window, text):
 
 
 def last_reply(window):
-    until(lambda: window.state.conversation.reply is None)
+    until(lambda: not (window.state.conversation.reply or window.state.conversation.chat.pending))
     return window.state.conversation.chat.turns[-1]
 
 
@@ -167,7 +167,26 @@ def test_a_full_context_offers_to_leave_out_old_messages_or_to_grow(window, tiny
     until(lambda: meter.usage and meter.usage.context_tokens == 512)
     assert exchange(window, "More").prompt_tokens > 256
     state.deployments.stop(state.conversation.deployment)
-    until(lambda: "is not running" in visible_text(window.chat.offers))
+    until(lambda: "loads when you send a message" in visible_text(window.chat.status))
+    assert exchange(window, "Again").text
+    loaded = state.conversation.deployment
+    assert (loaded.on_demand, loaded.workload.context_tokens) == (True, 512)
+
+    click(window.sidebar.screens[Command.SHOW_API])
+    card = window.api.on_demand
+    click(card.switch)
+    choose(window, Submenu.IDLE_UNLOAD, "After 1 h Idle")
+    until(lambda: state.api.state.settings.idle_unload_s == 3600)
+    assert state.api.state.settings.on_demand
+    press(card, "Unload")
+    until(lambda: state.conversation.is_loadable)
+    state.conversation.new()
+    choose(window, Submenu.CHAT_MODEL, loaded.name)
+    until(lambda: loaded.model in state.on_demand.progress and state.deployments.all)
+    state.deployments.stop(state.conversation.deployment)
+    until(lambda: "was stopped" in visible_text(window.chat.offers))
+    state.api.change(on_demand=False)
+    until(lambda: not (state.api.state.settings.on_demand or state.deployments.all))
 
 
 def test_stop_keeps_the_text_so_far(window, conversation):

@@ -51,6 +51,14 @@ class Deployments(QObject):
     all = (active, deployment_of("two"))
 
 
+class NothingStored(QObject):
+    changed = Signal()
+    chat_models = progress = ()
+
+    def load(self, model):
+        pass
+
+
 class Person:
     def __init__(self, folder, seed):
         self.random, self.folder, self.numbers = random.Random(seed), folder, count()
@@ -64,7 +72,10 @@ class Person:
         preferences = StoredFile(self.disk, self.folder / "window.json", Preferences())
         self.history = ChatHistory(self.disk, self.store)
         self.replies = Replies(self.agent, self.deployments, self.history)
-        self.open = Conversation(self.deployments, self.history, self.replies, preferences)
+        self.stored = NothingStored()
+        self.open = Conversation(
+            self.deployments, self.stored, self.history, self.replies, preferences
+        )
         self.open.start()
 
     def act(self):

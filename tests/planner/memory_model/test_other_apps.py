@@ -74,5 +74,7 @@ async def test_the_supervisor_refuses_a_worker_when_other_apps_have_grown(tmp_pa
     job = Assignment(spec=make_spec(), replica=replica, workload=Workload(), device="cpu", **place)
     with pytest.raises(ThunderloomError, match="Close apps on a"):
         await anext(
-            Supervisor(machine, tmp_path / "log", ChangeNotifier(), None, lambda *_: True).host(job)
+            Supervisor(
+                machine, tmp_path / "log", ChangeNotifier(), None, lambda *_: True, int
+            ).host(job)
         )

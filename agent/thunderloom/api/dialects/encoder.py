@@ -4,8 +4,10 @@ import json
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from typing import ClassVar
 
 from thunderloom.api.errors import ApiError, Json
+from thunderloom.domain.problem import Problem
 from thunderloom.domain.request import Finished, Prefill, ReplyEvent, Token, ToolCall, ToolCallDelta
 
 Frames = Iterator[bytes]
@@ -13,6 +15,8 @@ Frames = Iterator[bytes]
 
 class ReplyEncoder(ABC):
     """Encodes a reply's events as server-sent events, and also collects them into one JSON body."""
+
+    CONTENT_TYPE: ClassVar[str] = "text/event-stream; charset=utf-8"
 
     def __init__(self) -> None:
         self._in_sequence = False
@@ -27,6 +31,10 @@ class ReplyEncoder(ABC):
         elif isinstance(event, Finished):
             self._in_sequence = False
             yield from self._finish(event)
+
+    def explain(self, problem: Problem) -> Frames:
+        """A comment, which clients skip, and which a person reading the stream can see."""
+        yield f": {' '.join(problem.cause.split())}\n\n".encode()
 
     @abstractmethod
     def end(self) -> Frames:

@@ -44,19 +44,13 @@ class ApiBaseModel(BaseModel):
         return {name: value for name, value in given.items() if value is not None}
 
 
-class ApiRequest(ApiBaseModel):
-    """A request's body. `Sampling` validates its own fields, so no dialect declares them."""
+class ApiBody(ApiBaseModel):
+    """A request's body."""
 
-    model_config = ConfigDict(extra="allow")
-
-    # This dialect's names for the fields of `Request` and `Sampling`, where they differ.
-    FIELD_NAMES: ClassVar[Mapping[str, tuple[str, ...]]] = {}
     # Fields that are refused, since ignoring them would change the request, each with its message.
     REFUSED_FIELDS: ClassVar[Mapping[str, str]] = {}
 
     model: str = ""
-    stream: bool = False
-    cache_salt: str | None = None
 
     @classmethod
     def read(cls, body: Json) -> Self:
@@ -68,6 +62,27 @@ class ApiRequest(ApiBaseModel):
             return cls.model_validate(body)
         except ValidationError as error:
             raise ApiError(400, *_first_error(error)) from error
+
+
+class ApiRequest(ApiBody):
+    """A request for a reply. `Sampling` validates its own fields, so no dialect declares them."""
+
+    model_config = ConfigDict(extra="allow")
+
+    # This dialect's names for the fields of `Request` and `Sampling`, where they differ.
+    FIELD_NAMES: ClassVar[Mapping[str, tuple[str, ...]]] = {}
+
+    stream: bool = False
+    cache_salt: str | None = None
+
+    @property
+    def context_tokens(self) -> int | None:
+        """The least context with which the model must be loaded."""
+        return None
+
+    @property
+    def keep_alive_s(self) -> float | None:
+        return None
 
     def to_request(self, translation: Translation) -> Request:
         try:

@@ -21,6 +21,7 @@ from thunderloom.cli.commands.options import (
 )
 from thunderloom.cli.commands.tuning_flags import with_tuning_flags
 from thunderloom.domain.plan import AUTO
+from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.request import Request
 from thunderloom.domain.sampling import Sampling
 from thunderloom.domain.tuning import Tuning
@@ -199,7 +200,13 @@ def run(
 @app.command()
 @with_tuning_flags
 def serve(
-    model: Model,
+    model: Annotated[
+        str | None,
+        typer.Argument(
+            help="The model to deploy, which also answers requests that name none. "
+            "Optional with --on-demand."
+        ),
+    ] = None,
     plan: PlanText = AUTO,
     port: Annotated[
         int | None,
@@ -222,6 +229,17 @@ def serve(
             "--on-network", help="Accept connections from other machines. Needs an API key."
         ),
     ] = False,
+    on_demand: Annotated[
+        bool, typer.Option("--on-demand", help="Load any stored model that a request names.")
+    ] = False,
+    idle_unload: Annotated[
+        str | None,
+        typer.Option(
+            metavar="DURATION",
+            help="With --on-demand: unload a model that has been idle this long, such as 90s, 1h "
+            "or never. 15m, unless the API screen says otherwise.",
+        ),
+    ] = None,
     local_nodes: LocalNodes = 0,
     context: Context = None,
     concurrency: Concurrency = None,
@@ -232,13 +250,22 @@ def serve(
     *,
     tuning: Tuning,
 ) -> None:
-    """Deploy a model and serve it through the OpenAI and Anthropic APIs until Ctrl-C."""
+    """Deploy a model and serve it through the OpenAI, Anthropic and Ollama APIs until Ctrl-C."""
     from thunderloom.cli.deployments.serve import ServeOptions, serve_model
 
-    request = deploy_request(
-        model, plan, context, concurrency, device, allow_slow, tuning, goal, improvements
-    )
-    asyncio.run(serve_model(request, local_nodes, ServeOptions(port, api_key, on_network)))
+    if idle_unload is not None and not on_demand:
+        cause = "--idle-unload is for models that are loaded on demand."
+        raise ThunderloomError.of("input", cause, "Add --on-demand.")
+    if model is None and not on_demand:
+        raise ThunderloomError.of("input", "No model is named.", "Name one, or add --on-demand.")
+    flags = plan, context, concurrency, device, allow_slow, tuning, goal, improvements
+    if model is None and flags != (AUTO, None, None, "auto", False, Tuning(), None, None):
+        cause = "Flags for a deployment need a model."
+        fix = "Name it. A model that is loaded on demand runs as it was last deployed."
+        raise ThunderloomError.of("input", cause, fix)
+    request = None if model is None else deploy_request(model, *flags)
+    options = ServeOptions(port, api_key, on_network, on_demand, idle_unload)
+    asyncio.run(serve_model(request, local_nodes, options))
 
 
 @app.command()

@@ -75,7 +75,8 @@ async def await_ready(client: Client, deployment_id: str) -> Deployment:
 def _satisfies(running: Deployment, request: DeployRequest) -> bool:
     devices = {worker.device.device for worker in running.workers if worker.device}
     return (
-        request.plan in (None, running.plan)
+        not running.on_demand  # which could be unloaded while the command runs
+        and request.plan in (None, running.plan)
         and request.context_tokens in (None, running.workload.context_tokens)
         and request.concurrency <= running.workload.concurrency
         and (request.device == "auto" or devices == {request.device})

@@ -22,6 +22,9 @@ def show_check(model: str, as_json: bool) -> bool:
     out.print(printable(f"{check.model} {'loads' if check.loads else 'cannot be loaded'}.\n"))
     for problem in check.problems:
         out.print(printable(f"{problem}\n"))
+    if check.embedding:
+        out.print("It is an embedding model, for /v1/embeddings and /api/embed.")
+        return check.loads
     rows = (
         (feature.title, *(("yes", feature.present) if check.has(name) else ("no", feature.absent)))
         for name, feature in FEATURES.items()

@@ -75,14 +75,16 @@ async def _await_transfers(
     connection: AgentConnection, started: Sequence[Transfer], *, whole: bool
 ) -> Inventory:
     try:
-        return await _follow(connection.client, started, whole=whole)
+        return await follow_transfers(connection.client, started, whole=whole)
     except asyncio.CancelledError:
         when = " when the agent next runs" if connection.temporary else ""
         note(f"The download continues{when}. `thunderloom models cancel` ends it.")
         raise
 
 
-async def _follow(client: Client, started: Sequence[Transfer], *, whole: bool) -> Inventory:
+async def follow_transfers(
+    client: Client, started: Sequence[Transfer], *, whole: bool
+) -> Inventory:
     """Show progress until all have ended. Raises if one fails, is cancelled or loses its Mac."""
     keys, reported = {(each.node, each.id) for each in started}, set[str]()
     with Live(console=notes, transient=True) as live:

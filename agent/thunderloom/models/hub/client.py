@@ -19,7 +19,8 @@ from thunderloom.models.hub.retries import with_retries
 from thunderloom.models.hub.token_storage import HubToken
 from thunderloom.models.spec.checkpoint import MAX_JSON_BYTES, Checkpoint
 from thunderloom.models.spec.from_manifest import checkpoint_from_manifest
-from thunderloom.models.spec.model_files import DOCUMENTS, choose_files
+from thunderloom.models.spec.model_files import choose_files, documents_among
+from thunderloom.models.spec.sentence_transformers import as_document
 from thunderloom.protocol.home import Home
 
 
@@ -60,7 +61,7 @@ class HubClient:
                 yield chunk
 
     async def _fetch_manifest(self, hub: HubFiles, listed: Mapping[str, ListedFile]) -> Manifest:
-        documents = {name: await _read_document(hub, name) for name in DOCUMENTS if name in listed}
+        documents = {name: await _read_document(hub, name) for name in documents_among(listed)}
         chosen = choose_files(hub.source.ref, listed, documents)
         files = {name: ModelFile(name=name, **listed[name]._asdict()) for name in chosen.names}
         headers = await self._headers.read(hub, [files[name] for name in chosen.with_headers])
@@ -80,7 +81,8 @@ def read_remote(ref: str) -> tuple[ModelSource, Checkpoint]:
 
 
 async def _read_document(hub: HubFiles, name: str) -> dict[str, Any]:
-    return dict(json.loads(await _read_start(hub, name, MAX_JSON_BYTES)).items())
+    value = json.loads(await _read_start(hub, name, MAX_JSON_BYTES))
+    return dict(as_document(name, value).items())
 
 
 async def _read_start(hub: HubFiles, name: str, max_bytes: int) -> bytes:

@@ -7,6 +7,7 @@ from huggingface_hub import constants
 from thunderloom.domain.model import ModelSource
 from thunderloom.models.hub import errors
 from thunderloom.models.hub.files import CONNECT_S, READ_S, endpoint
+from thunderloom.models.spec.sentence_transformers import POOLING
 
 _MAX_PAGE_BYTES = 16 << 20
 
@@ -22,7 +23,7 @@ class ListedFile(NamedTuple):
 
 
 def list_files(source: ModelSource, token: str | None) -> dict[str, ListedFile]:
-    """The files in the revision's top folder, by name."""
+    """The files in the revision's top folder, by name, and an embedding model's pooling file."""
     from huggingface_hub import RepoFile  # slow to import
     from huggingface_hub.errors import HFValidationError
 
@@ -41,7 +42,9 @@ def list_files(source: ModelSource, token: str | None) -> dict[str, ListedFile]:
         raise errors.http_error(ref, error.refusal, bool(token)) from None
     except HubConnectionError as error:
         raise errors.connection_error(ref, error.__cause__ or error) from None
-    return {
+    has_pooling = any(POOLING.startswith(f"{item.path}/") for item in listed)
+    pooling = {POOLING: ListedFile(0, "")} if has_pooling else {}  # it is read, and never stored
+    return pooling | {
         item.path: ListedFile(
             item.size, f"sha256:{item.lfs.sha256}" if item.lfs else f"git:{item.blob_id}"
         )

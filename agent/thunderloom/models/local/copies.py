@@ -22,6 +22,7 @@ from thunderloom.models.spec.adapter_files import ADAPTER_CONFIG
 from thunderloom.models.spec.architectures import architecture_of
 from thunderloom.models.spec.checkpoint import list_files, read_checkpoint
 from thunderloom.models.spec.safetensors_header import read_header
+from thunderloom.models.spec.sentence_transformers import is_embedding_model
 
 _Listing = tuple[tuple[str, int, int], ...]  # each file's name, size and mtime in ns
 _BLOB = re.compile(r"(?P<sha256>[0-9a-f]{64})|(?P<git>[0-9a-f]{40})")
@@ -84,11 +85,12 @@ def external_models(ref: str | None = None) -> Iterator[LocalCopy]:
 
 
 def is_runnable(copy: LocalCopy) -> bool:
-    """Whether mlx-lm runs it. Other programs also keep image, speech and embedding models."""
-    if copy.manifest.adapter_config:
+    """Whether it can run here. Other programs also keep image and speech models."""
+    config = json.loads(copy.manifest.config)
+    if copy.manifest.adapter_config or is_embedding_model(config):
         return True
     with suppress(ThunderloomError):
-        return bool(architecture_of(json.loads(copy.manifest.config), copy.source.name))
+        return bool(architecture_of(config, copy.source.name))
     return False
 
 

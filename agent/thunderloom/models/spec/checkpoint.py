@@ -11,9 +11,9 @@ from thunderloom.domain.problem import ThunderloomError
 from thunderloom.models.spec.adapter_files import StoredAdapter
 from thunderloom.models.spec.drafters import is_drafter
 from thunderloom.models.spec.model_files import (
-    DOCUMENTS,
     ModelFiles,
     choose_files,
+    documents_among,
     merge_tensors,
 )
 from thunderloom.models.spec.safetensors_header import (
@@ -22,6 +22,7 @@ from thunderloom.models.spec.safetensors_header import (
     parse_header,
     read_header,
 )
+from thunderloom.models.spec.sentence_transformers import as_document
 from thunderloom.models.spec.tokenizer_files import (
     SETTINGS_FILES,
     TEMPLATE_FILE,
@@ -76,7 +77,7 @@ def list_files(folder: Path) -> ModelFiles:
     """Blocks. The files in this folder that make up its model."""
     names = {path.name for path in folder.iterdir() if not path.is_dir()}
     names |= {f"{path.parent.name}/{path.name}" for path in folder.glob("*/config.json")}
-    documents = {name: read_json(folder / name) for name in DOCUMENTS if name in names}
+    documents = {name: read_json(folder / name) for name in documents_among(names)}
     return choose_files(folder, names, documents)
 
 
@@ -90,7 +91,7 @@ def read_json(path: Path) -> dict[str, Any]:
     except (ValueError, RecursionError) as error:
         fix = "Correct it, or download or copy the model again."
         raise _refusal(f"{path} is not valid JSON: {error}.", fix) from error
-    if not isinstance(value, dict):
+    if not isinstance(value := as_document(path.name, value), dict):
         raise _refusal(f"{path} does not hold a JSON object.", _DOWNLOAD_AGAIN)
     return value
 

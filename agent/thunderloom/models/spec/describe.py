@@ -24,6 +24,7 @@ from thunderloom.models.spec.layer_work import layer_work
 from thunderloom.models.spec.quantisation import quantisation_of
 from thunderloom.models.spec.rotary import rotary_short_context
 from thunderloom.models.spec.safetensors_header import TensorInfo
+from thunderloom.models.spec.sentence_transformers import is_embedding_model
 from thunderloom.models.spec.tensor_parallel import EXPERTS, with_tensor_parallelism
 from thunderloom.models.spec.vision import describe_vision
 from thunderloom.models.spec.weights import Tensors, Weights, group_weights, total_bytes
@@ -34,6 +35,10 @@ _FLOATS = {"BF16": "bfloat16", "F16": "float16", "F32": "float32"}
 def describe_checkpoint(source: ModelSource, checkpoint: Checkpoint, on_disk: bool) -> ModelSpec:
     if is_drafter(checkpoint.config):
         return _describe_drafter(source, checkpoint, on_disk)
+    if is_embedding_model(checkpoint.config):
+        cause = f"{source.name} is an embedding model, so it has no plan and writes no replies."
+        fix = "Ask for its embeddings through the API, with on-demand loading switched on."
+        raise ThunderloomError.of("embedding", cause, fix)
     config = read_config(checkpoint.config, source.name)
     try:
         spec = _describe(source, checkpoint, config, on_disk)
@@ -81,7 +86,7 @@ def _describe(
         head_bytes=_head_bytes(dims, weights) or embedding,
         tied=not weights.head,
         other_bytes=other,
-        float32_growth=_float32_growth(weights),
+        float32_growth=float32_growth(weights),
         hidden_size=dims.hidden_size,
         vocab_size=dims.vocab_size,
         max_context=dims.max_context,
@@ -125,6 +130,6 @@ def main_dtype(tensors: Iterable[TensorInfo]) -> str:
     return sizes.most_common(1)[0][0] if sizes else "bfloat16"
 
 
-def _float32_growth(tensors: Iterable[TensorInfo]) -> float:
+def float32_growth(tensors: Iterable[TensorInfo]) -> float:
     sizes = [(info.bytes, info.dtype in ("BF16", "F16")) for info in tensors]
     return sum(size * (1 + widens) for size, widens in sizes) / sum(size for size, _ in sizes)

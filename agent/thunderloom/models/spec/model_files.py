@@ -17,10 +17,14 @@ from thunderloom.domain.model import ModelSource
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.models.spec.adapter_files import ADAPTER_CONFIG, adapter_weight_file
 from thunderloom.models.spec.safetensors_header import TensorInfo
+from thunderloom.models.spec.sentence_transformers import (
+    embedding_documents,
+    with_embedding_settings,
+)
 
 CONFIG, INDEX = "config.json", "model.safetensors.index.json"
 _MODELOPT_CONFIG = "hf_quant_config.json"
-DOCUMENTS = (CONFIG, INDEX, _MODELOPT_CONFIG, ADAPTER_CONFIG)  # what `choose_files` must be given
+_DOCUMENTS = (CONFIG, INDEX, _MODELOPT_CONFIG, ADAPTER_CONFIG)
 
 _SHARD = re.compile(r"(.*-)(\d{1,6})(-of-(\d{1,6})\.safetensors)")
 _NOT_THE_MODEL = re.compile(r"^consolidated|adapter")  # Mistral's own layout; training checkpoints
@@ -55,10 +59,15 @@ class ModelFiles:
         )
 
 
+def documents_among(names: Collection[str]) -> list[str]:
+    """The files whose contents `choose_files` must be given."""
+    return [name for name in _DOCUMENTS if name in names] + embedding_documents(names)
+
+
 def choose_files(
     place: object, names: Collection[str], documents: Mapping[str, dict[str, Any]]
 ) -> ModelFiles:
-    """`names` are all the files there, and `documents` the contents of those in `DOCUMENTS`."""
+    """`names` are all the files there, and `documents` the contents of `documents_among` them."""
     usable = set(filter(is_model_file, names))
     tensor_files = {name for name in usable if name.endswith(".safetensors")}
     weight_map = _weight_map(place, documents.get(INDEX, {}), tensor_files)
@@ -70,7 +79,7 @@ def choose_files(
         raise _refusal(f"{place} has no {CONFIG}.", _ADD_IT)
     small = usable - tensor_files - (set() if weight_map else {INDEX})
     files = ModelFiles(
-        config=_config(documents) if weights else {},
+        config=with_embedding_settings(_config(documents), documents) if weights else {},
         weights=tuple(weights),
         weight_map=weight_map,
         small=tuple(sorted(small)),

@@ -13,6 +13,7 @@ from thunderloom_app.state.chat.replies import Replies, StreamingReply
 from thunderloom_app.state.chat.turn import ROOT, ChatTurn, Draft
 from thunderloom_app.state.deployments import DeploymentList
 from thunderloom_app.state.files import StoredFile
+from thunderloom_app.state.models.on_demand import OnDemandModels
 from thunderloom_app.state.settings.preferences import Preferences
 from thunderloom_app.state.throttle import Throttle
 
@@ -35,6 +36,7 @@ class Conversation(QObject):
     def __init__(
         self,
         deployments: DeploymentList,
+        on_demand: OnDemandModels,
         history: ChatHistory,
         replies: Replies,
         preferences: StoredFile[Preferences],
@@ -43,6 +45,7 @@ class Conversation(QObject):
         self.deletions: list[Deletion] = []
         self.offers_undo = False  # from a deletion until the user moves on
         self.replies = replies
+        self.on_demand = on_demand
         self._deployments = deployments
         self._history = history
         self._preferences = preferences
@@ -53,6 +56,7 @@ class Conversation(QObject):
         history.chat_changed.connect(self._on_chat_changed)
         replies.progressed.connect(self._on_progress)
         deployments.changed.connect(self._on_deployments_changed)
+        on_demand.changed.connect(self._on_deployments_changed)
 
     @property
     def chat(self) -> Chat:
@@ -73,8 +77,20 @@ class Conversation(QObject):
         return self.replies.deployment_of(self.model)
 
     @property
+    def is_loadable(self) -> bool:
+        """Whether its model is stored and not running, so that sending a message loads it."""
+        is_up = self.deployment is not None and self.deployment.is_live
+        return self.model in self.on_demand.chat_models and not is_up
+
+    @property
+    def sees_pictures(self) -> bool:
+        known = self.deployment, self.on_demand.chat_models.get(self.model or "")
+        return any(each and each.sees_pictures for each in known)
+
+    @property
     def can_send(self) -> bool:
-        return self.deployment is not None and self.deployment.takes_requests
+        is_on_its_way = self.is_loadable or self.model in self.on_demand.progress
+        return is_on_its_way or (self.deployment is not None and self.deployment.takes_requests)
 
     def start(self) -> None:
         """Reopen the last chat, and take up the replies that quitting cut short."""
@@ -127,7 +143,8 @@ class Conversation(QObject):
         self._put(self.chat.changed(settings=settings))
 
     def choose_model(self, model: str) -> None:
-        """It also answers the messages that are still waiting."""
+        """It is loaded if need be, and also answers the messages that are still waiting."""
+        self.on_demand.load(model)
         chat = self.chat.changed(model=model)
         running = {reply.turn.id for reply in self.replies.of(chat.id)}
         for turn in chat.pending:
@@ -190,6 +207,7 @@ class Conversation(QObject):
         if last.can_continue:
             model = last.model or self.model
             resumed = last.changed(is_pending=True, finish_reason=None, error=None, model=model)
+            self.on_demand.load(model)
             self._put(self.chat.with_turn(resumed))
 
     def step_version(self, position: int, step: int) -> None:
@@ -244,6 +262,7 @@ class Conversation(QObject):
 
     def _ask(self, chat: Chat, question_id: str) -> None:
         self.offers_undo = False
+        self.on_demand.load(self.model)
         reply = ChatTurn(role="assistant", parent=question_id, model=self.model, is_pending=True)
         left_out = min(chat.left_out, len(chat.path_to(question_id)) - 1)
         chat = chat.changed(model=self.model, updated_s=time.time(), left_out=left_out)

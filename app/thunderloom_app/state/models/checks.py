@@ -38,6 +38,7 @@ def badges_of(outcome: Outcome) -> list[Badge]:
     features = (feature for name, feature in FEATURES.items() if outcome.has(name))
     return [
         Badge("Loads", "Its config, weights and tokenizer are of kinds that run.", "loads"),
+        *[Badge("Embeddings", "It turns texts into vectors.", "feature")] * outcome.embedding,
         *(
             Badge(each.title, each.present, "feature")
             if each.is_used
@@ -65,7 +66,8 @@ class ModelChecks(QObject):
             return result
         if self._working_on == ref:
             return "checking"
-        if isinstance(problem := self._fits.results.get(ref), Problem) and problem.code != "plan":
+        problem = self._fits.results.get(ref)
+        if isinstance(problem, Problem) and problem.code not in ("plan", "embedding"):
             if problem.code == "model":
                 return ModelCheck(model=ref, loads=False, problems=(problem,))
             return problem

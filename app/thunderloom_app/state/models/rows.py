@@ -26,7 +26,11 @@ from thunderloom_app.state.placement.prediction_text import decode_rate
 
 COLUMNS = ("Model", "Size", "Fit", "Context", "Est. speed", "Stored on")
 
-_PROBLEM_TITLES = {"no_agent": "Not connected", "token": "Needs a token", "plan": "No Mac to use"}
+_PROBLEM_TITLES = {
+    "no_agent": "Not connected",
+    "token": "Needs a token",
+    "plan": "No Mac to use",
+}
 
 
 @dataclass(frozen=True)
@@ -97,6 +101,8 @@ def _row(
     stored = _stored(ref, model_store)
     if result is None:
         return ModelRow(ref, title, (*start, "Checking…", "", "", stored), "pending")
+    if isinstance(result, Problem) and result.code == "embedding":
+        return ModelRow(ref, title, (*start, "For embeddings", "", "", stored), "fits")
     if isinstance(result, Problem):
         verdict = _PROBLEM_TITLES.get(result.code, "Cannot be used")
         return ModelRow(ref, title, (*start, verdict, "", "", stored), "blocked")

@@ -12,9 +12,11 @@ from PySide6.QtCore import QObject, Signal
 from thunderloom.domain.api import ApiExposure, ApiSettings, ApiState
 from thunderloom.domain.deployment import Deployment
 from thunderloom.domain.problem import ThunderloomError
+from thunderloom.domain.units import format_bytes
 from thunderloom_app.state.agent import AgentState
 from thunderloom_app.state.background import Problems, ignore
 from thunderloom_app.state.deployments import DeploymentList
+from thunderloom_app.state.models.on_demand import OnDemandModels
 
 if TYPE_CHECKING:
     from thunderloom.protocol.client import Client
@@ -25,12 +27,16 @@ _PORTS = range(1024, 65536)
 class ApiController(QObject):
     changed = Signal()
 
-    def __init__(self, agent: AgentState, deployments: DeploymentList) -> None:
+    def __init__(
+        self, agent: AgentState, deployments: DeploymentList, on_demand: OnDemandModels
+    ) -> None:
         super().__init__()
         self.state: ApiState | None = None  # None until the agent has answered
         self.problems: Problems = ()  # from the last call
         self._agent = agent
         self._deployments = deployments
+        self._on_demand = on_demand
+        self._loaded: list[tuple[str, str]] = []
         self._lock = asyncio.Lock()
         self._exposure: ApiExposure | None = None
         agent.connected.connect(self.refresh)
@@ -46,6 +52,30 @@ class ApiController(QObject):
         """The default model's deployment, or else the first."""
         wanted = self.state.settings.default_model if self.state else None
         return min(self.deployments, key=lambda item: item.model != wanted, default=None)
+
+    @property
+    def models(self) -> list[str]:
+        """The chat models that would answer a request."""
+        may_load = self.state is not None and self.state.settings.on_demand
+        stored = self._on_demand.chat_models if may_load else ()
+        return list(dict.fromkeys([*(item.model for item in self.deployments), *stored]))
+
+    @property
+    def loaded_on_demand(self) -> list[tuple[str, str]]:
+        """Each such model, and the memory that it has."""
+        status = self._agent.status
+        ids = {each.model: each.id for each in self.deployments if each.on_demand}
+        ids |= {w.model: w.id for node in status.nodes for w in node.embedding_workers}
+
+        def where(key: str) -> str:
+            sizes = {n.name: n.reserved_bytes[key] for n in status.nodes if key in n.reserved_bytes}
+            total = format_bytes(sum(sizes.values()))
+            return f"{total} on {', '.join(sizes)}" if sizes else "no memory yet"
+
+        return [(model, where(key)) for model, key in ids.items()]
+
+    def unload(self, model: str) -> None:
+        self._agent.call(lambda client: client.unload(model), ignore, self._fail)
 
     def refresh(self) -> None:
         """Reread the settings: the CLI may have changed them, and the status omits them."""
@@ -114,6 +144,9 @@ class ApiController(QObject):
         elif exposure != self._exposure:  # such as when `serve` starts or ends
             self._agent.call(lambda client: self._apply(client, {}), self._show_if_new, ignore)
         self._exposure = exposure
+        if self._loaded != (loaded := self.loaded_on_demand):
+            self._loaded = loaded
+            self.changed.emit()
 
 
 def masked(key: str) -> str:

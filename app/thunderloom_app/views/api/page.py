@@ -10,6 +10,7 @@ from thunderloom.models.catalogue import model_title
 from thunderloom_app.state.agent import AgentState
 from thunderloom_app.state.settings.api import ApiController
 from thunderloom_app.views.api.coding_agents import CodingAgents
+from thunderloom_app.views.api.on_demand_card import OnDemandCard
 from thunderloom_app.views.api.recent_requests import RecentRequests
 from thunderloom_app.views.api.server_card import ServerCard
 from thunderloom_app.views.commands import Commands
@@ -27,15 +28,18 @@ class ApiPage(QStackedWidget):
         self._agent = agent
         self.notices = NoticeList()
         self.server = ServerCard(api, commands)
+        self.on_demand = OnDemandCard(api, commands)
         self.coding_agents = CodingAgents(api, commands)
         self.requests = RecentRequests(api)
         self._poll = QTimer(self, interval=1000)
         self._poll.timeout.connect(api.poll)
         self._retry = Button("Try Again", api.refresh)
         self._empty = EmptyState("api", self._retry)
-        parts = Label("API", "heading"), self.notices, self.server, 4, self.coding_agents, 4
+        parts = Label("API", "heading"), self.notices, self.server, self.on_demand, 4
         self._content = scroll_area(
-            as_widget(column(*parts, self.requests, STRETCH, gap=10, margins=16))
+            as_widget(
+                column(*parts, self.coding_agents, 4, self.requests, STRETCH, gap=10, margins=16)
+            )
         )
         self.addWidget(self._empty)
         self.addWidget(self._content)
@@ -66,7 +70,7 @@ class ApiPage(QStackedWidget):
         if api.state and (problem := api.state.problem):
             yield Notice("danger", problem.cause, problem.fix, "Try Again", self._serve)
         wanted = api.state.settings.default_model if api.state and api.state.urls else None
-        if wanted and api.default and api.default.model != wanted:
+        if wanted and api.default and wanted not in api.models:
             cause = f"The default model, {model_title(wanted)}, is not running."
             yield Notice("warning", cause, "Requests that name no model are refused until it runs.")
 

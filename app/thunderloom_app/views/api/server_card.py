@@ -20,7 +20,7 @@ from thunderloom_app.views.controls.menu_items import add_heading, add_item
 from thunderloom_app.views.controls.surfaces import Surface
 from thunderloom_app.views.controls.switch import Switch
 
-_TITLE_PX = 112
+_TITLE_PX = 124
 _FIRST_MODEL = "The First Deployed"
 
 
@@ -44,7 +44,7 @@ class ServerCard(Surface):
         self._names = KeyedList[str, QWidget](lambda name: _address(("Model name", name)), gap=2)
         self._origins = ElidedLabel(style="small", tone="muted")
         origins = Button.from_action(commands[Command.API_ORIGINS], "Allow…", style="small")
-        title = Label("Serve the OpenAI and Anthropic APIs", "strong")
+        title = Label("Serve the OpenAI, Anthropic and Ollama APIs", "strong")
         unknown = ElidedLabel("For requests that name none, or a hosted model", "small", "muted")
         lines = (
             row(title, STRETCH, self._status, self.serve),
@@ -104,7 +104,7 @@ class ServerCard(Surface):
 
     def _populate_models(self, menu: QMenu) -> None:
         chosen = self._settings.default_model
-        models = dict.fromkeys([None, *(item.model for item in self._api.deployments), chosen])
+        models = dict.fromkeys([None, *self._api.models, chosen])
         add_heading(menu, "A request that names no model is answered by")
         for model in models:
             choose = partial(self._api.change, default_model=model)
@@ -114,8 +114,7 @@ class ServerCard(Surface):
     def _model_caption(self, model: str | None) -> str:
         if model is None:
             return _FIRST_MODEL
-        is_deployed = any(item.model == model for item in self._api.deployments)
-        return model_title(model) + ("" if is_deployed else " (not running)")
+        return model_title(model) + ("" if model in self._api.models else " (not running)")
 
     def _refresh(self) -> None:
         state, settings = self._api.state, self._settings
@@ -154,11 +153,12 @@ class ServerCard(Surface):
 
 
 def _addresses(state: ApiState) -> list[tuple[str, str]]:
-    """OpenAI clients need /v1 in the base URL. Anthropic clients append it themselves."""
+    """OpenAI clients need /v1 in the base URL. The others append their own paths."""
     local, others = state.urls[:1], state.urls[1:]
     return [
         *(("OpenAI", f"{url}/v1") for url in local),
-        *(("Anthropic", url) for url in local),
+        *(("Anthropic, Ollama", url) for url in local),
+        *(("Prometheus", f"{url}/metrics") for url in local),
         *(("On the network", url) for url in others),
     ]
 

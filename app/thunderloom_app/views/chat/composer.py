@@ -64,7 +64,7 @@ class Composer(QWidget):
 
     def _refresh(self) -> None:
         conversation, chat = self._conversation, self._conversation.chat
-        draft, deployment, usage = chat.draft, conversation.deployment, self._meter.usage
+        draft, usage = chat.draft, self._meter.usage
         if (shown := (chat.id, chat.editing, draft.text)) != self._shown:
             self._shown = shown
             self.field.textChanged.disconnect(self._on_typed)
@@ -75,7 +75,7 @@ class Composer(QWidget):
         is_busy = bool(chat.pending)
         self.send.setVisible(draft.can_be_sent or not is_busy)
         self.stop.setVisible(is_busy)
-        is_blind = draft.has_pictures and not (deployment and deployment.sees_pictures)
+        is_blind = draft.has_pictures and not conversation.sees_pictures
         is_full = usage and usage.is_full and not usage.is_estimate
         is_ready = conversation.can_send and draft.can_be_sent and not self._attacher.readings
         self._commands.enable(

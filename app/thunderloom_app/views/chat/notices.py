@@ -78,13 +78,20 @@ class ComposerNotices(QWidget):
             for problem in source.problems:
                 yield Notice("danger", problem.cause, problem.fix, dismiss=source.dismiss)
         is_known = state.deployments.phase == "connected" and not state.deployments.submitting
-        if chat.model and is_known and not (deployment and deployment.is_live):
+        model = conversation.model or ""
+        if conversation.is_loadable and (refused := state.on_demand.refusals.get(model)):
+            yield Notice("warning", refused[0].cause, refused[0].fix, "Start", self._start_model)
+        elif (
+            chat.model
+            and is_known
+            and not (conversation.can_send or (deployment and deployment.is_live))
+        ):
             cause = f"This chat's model, {model_title(chat.model)}, is not running."
             refusals = state.deployments.refusals.get(chat.model, ())
             fix = " ".join(map(str, refusals)) or "Start it, or pick another at the top."
             yield Notice("warning", cause, fix, "Start", self._start_model)
-        elif deployment and deployment.takes_requests and not deployment.sees_pictures:
-            cause = f"{model_title(deployment.model)} cannot see pictures."
+        elif conversation.can_send and not conversation.sees_pictures:
+            cause = f"{model_title(model)} cannot see pictures."
             if chat.draft.has_pictures:
                 yield Notice("warning", cause, "Remove them, or pick a model that can.")
             elif any(each.picture for turn in chat.turns for each in turn.attachments):

@@ -7,6 +7,7 @@ from PySide6.QtCore import Qt, QTimer
 from PySide6.QtGui import QDragEnterEvent, QDropEvent, QGuiApplication, QResizeEvent
 from PySide6.QtWidgets import QMenu, QStackedWidget
 
+from thunderloom.domain.units import format_bytes
 from thunderloom.models.catalogue import model_title
 from thunderloom_app.state.app_state import AppState
 from thunderloom_app.state.chat.chat import ChatSettings
@@ -194,12 +195,23 @@ class ChatPanel(Surface):
 
     def _populate_models(self, menu: QMenu) -> None:
         deployments, own = self._state.deployments.all, self._conversation.model
+        stored = dict(self._state.on_demand.chat_models)
+        deployments = tuple(
+            each for each in deployments if each.is_live or each.model not in stored
+        )
         if not deployments:
             add_heading(menu, "No Model Is Running")
         for deployment in deployments:
             text = f"{model_title(deployment.model)}  ({deployment_state(deployment).lower()})"
             choose = partial(self._conversation.choose_model, deployment.model)
             add_item(menu, text, choose, checked=deployment.model == own)
+            stored.pop(deployment.model, None)
+        if stored:
+            add_heading(menu, "Downloaded: Loads When Chosen")
+        for model in sorted(stored, key=lambda model: model_title(model).casefold()):
+            text = f"{model_title(model)}  ({format_bytes(stored[model].weight_bytes)})"
+            choose = partial(self._conversation.choose_model, model)
+            add_item(menu, text, choose, checked=model == own)
 
     def _populate_presets(self, menu: QMenu) -> None:
         presets, own = self._state.preferences.value.presets, self._conversation.chat.settings
@@ -219,11 +231,14 @@ class ChatPanel(Surface):
         else:
             ask(self, "Replace this chat's system prompt?", "No preset has it.", ("Replace", use))
 
+    def _without_model(self) -> str:
+        return "Choose a Model" if self._state.on_demand.chat_models else "Chat"
+
     def _refresh(self) -> None:
         conversation, chat = self._conversation, self._conversation.chat
         turns, model = chat.turns, conversation.model
         self._pages.setCurrentWidget(self.transcript if turns else self.status.empty)
-        self._model.set_caption(model_title(model) if model else "Chat")
+        self._model.set_caption(model_title(model) if model else self._without_model())
         prompt = " ".join(chat.settings.system_prompt[:_PROMPT_CHARACTERS].split())
         self.system_prompt.setText(f"System prompt: {prompt}")
         self.system_prompt.setVisible(bool(prompt))

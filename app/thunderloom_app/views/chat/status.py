@@ -55,12 +55,20 @@ class ChatStatus(QWidget):
         deployment, phase = self._conversation.deployment, self._deployments.phase
         if phase == "lost":
             return "Not connected", "Your models appear here once the agent runs.", "Not connected"
+        model, on_demand = self._conversation.model or "", self._conversation.on_demand
+        if progress := on_demand.progress.get(model):
+            return f"Loading {model_title(model)}…", "You can start typing.", progress
+        if self._conversation.is_loadable:
+            line = f"{model_title(model)} loads when you send a message."
+            return "Ask anything", line, line
         if deployment is None and (self._deployments.submitting or phase == "starting"):
             return "One moment…", "", ""
-        if deployment is None and (model := self._conversation.model):
+        if deployment is None and model:
             return f"{model_title(model)} is not running", "", "The model is not running"
         if deployment is None:
             title = "No model is running"
+            if on_demand.chat_models:
+                return title, "Choose one above, and it loads.", title
             return title, "Choose one in Placement, then click Apply.", title
         name = model_title(deployment.model)
         if deployment.is_starting:

@@ -183,6 +183,8 @@ class TranscriptView(QWidget):
             return "The model is changing its plan, so the reply may pause." if is_changing else ""
         if deployment and deployment.takes_requests:
             return "Waiting for the reply above…"
+        if progress := self._conversation.on_demand.progress.get(turn.model or ""):
+            return progress
         return f"Waiting for {model_title(turn.model or 'a model')} to run…"
 
     def _rebuild(self, first: int, end: int | None) -> None:

@@ -84,13 +84,14 @@ class ModelDetails(Surface):
         refusals = outcome.problems if isinstance(outcome, ModelCheck) else ()
         failure = outcome if isinstance(outcome, Problem) and outcome != problem else None
         problem = refusals[0] if refusals else problem
-        is_readable = ref and (problem is None or problem.code in ("token", "plan"))
+        is_readable = ref and (problem is None or problem.code in ("token", "plan", "embedding"))
+        is_embedding = problem is not None and problem.code == "embedding"
         can_fetch = bool(is_readable and model_store.inventory and ref not in model_store.requested)
         is_here = bool((ref and ModelSource(ref=ref).is_folder) or (holding and holding.whole_on))
         has_revisions = bool(holding and any(is_on_hub(c.model.source) for c in holding.copies))
         self._commands.enable(
             {
-                Command.USE_MODEL: is_readable,
+                Command.USE_MODEL: is_readable and not is_embedding,
                 Command.DOWNLOAD: can_fetch and not is_here and model_store.progress(ref) is None,
                 Command.UPDATE_MODEL: has_revisions and ref not in model_store.requested,
                 Command.DELETE_MODEL: holding and holding.deletable,
@@ -110,7 +111,8 @@ class ModelDetails(Surface):
             self._fit_note.set_message(explain_fit(finding), "text")
         else:
             self._fit_note.set_message(
-                str(problem or "Reading its size…"), "danger" if problem else "muted"
+                str(problem or "Reading its size…"),
+                "danger" if problem and not is_embedding else "muted",
             )
         self._show_copies([str(copy) for copy in holding.copies] if holding else [])
         self._token.setVisible(any(each and each.code == "token" for each in (problem, failure)))

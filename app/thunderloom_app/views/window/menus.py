@@ -63,6 +63,7 @@ _MENUS: dict[str, list[list[Command | Submenu]]] = {
     ],
     "API": [
         [_C.SERVE_API, _C.ALLOW_NETWORK, _C.API_PORT, _C.API_ORIGINS, _S.DEFAULT_MODEL],
+        [_C.LOAD_ON_DEMAND, _S.IDLE_UNLOAD, _S.UNLOAD],
         [_C.NEW_KEY, _C.REMOVE_KEY],
         [_C.COPY_ADDRESS, _C.COPY_KEY, _S.AGENT_SETTINGS],
     ],

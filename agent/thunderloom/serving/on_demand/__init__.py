@@ -1,0 +1,1 @@
+"""Loading stored models when requests ask for them, and unloading the idle ones."""
