@@ -115,6 +115,7 @@ class PlotsPanel(QWidget):
     def changeEvent(self, event: QEvent) -> None:
         if event.type() == QEvent.Type.PaletteChange:
             self._draw()
+            self._refresh_legends()
 
     def _colour_of(self, node: str) -> QColor:
         return mac_colour(self._agent.status, node)
