@@ -50,7 +50,7 @@ _SHEETS = (
         Command.TUNING,
         Command.PREDICTED_SPEED,
     ),
-    *(Command.SELECT_LAYERS, Command.SAVE_PLAN, Command.CHAT_SETTINGS, Command.DELETE_CHAT),
+    *(Command.SELECT_LAYERS, Command.SAVE_PLAN, Command.CHAT_SETTINGS),
     *(
         Command.HUB_TOKEN,
         Command.API_PORT,

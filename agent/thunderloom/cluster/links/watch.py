@@ -3,6 +3,8 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from math import inf
+from typing import NamedTuple
 
 from thunderloom.cluster.peers import Peers
 from thunderloom.domain.node import Link
@@ -12,10 +14,21 @@ from thunderloom.node.changes import ChangeNotifier
 from thunderloom.planner.network.collapse import paths_in_use, slowdowns
 from thunderloom.protocol.peer import CHECK_PATH, CheckPath
 
-_SLOW = 3.0  # times as slow as predicted, and as when a probe last found the path sound
+_SLOW = 3.0  # times as slow as predicted
+_WORSE = 2.0  # times as slow as when a probe last found the path sound
 _STALLED_S = 3.0  # without a finished step. A long prefill chunk looks the same.
-_PROBE_INTERVAL_S = 10.0  # for each path
+_INTERVAL_S, _LONGEST_INTERVAL_S = 8.0, 64.0  # between probes of a path
 _POLL_S = 0.5
+
+
+class _Probe(NamedTuple):
+    ended_s: float
+    slowdown: float  # that led to it
+    interval_s: float  # until the next, unless the path gets worse
+
+    def allows(self, slowdown: float, now_s: float) -> bool:
+        is_worse = slowdown == inf or slowdown > _WORSE * self.slowdown
+        return now_s > self.ended_s + (_INTERVAL_S if is_worse else self.interval_s)
 
 
 class LinkWatcher:
@@ -24,16 +37,16 @@ class LinkWatcher:
         self._peers = peers
         self._changes = changes
         self._reports: dict[str, tuple[object, float]] = {}  # by deployment: the latest, and when
-        self._probed_s: dict[Link, float] = {}
-        self._usual: dict[Link, float] = {}  # the greatest slowdown at which a path was sound
+        self._probes: dict[Link, _Probe] = {}
 
     async def run(self) -> None:
         while True:
             await self._changes.until(self._any_due, _POLL_S if self._reports else None)
             for path, slowdown in self._due().items():
-                if await self._is_sound(path):
-                    self._usual[path] = max(slowdown, self._usual.get(path, 1.0))
-                self._probed_s[path] = time.monotonic()
+                earlier, is_sound = self._probes.get(path), await self._is_sound(path)
+                interval_s = 2 * earlier.interval_s if earlier and is_sound else _INTERVAL_S
+                interval_s = min(interval_s, _LONGEST_INTERVAL_S)
+                self._probes[path] = _Probe(time.monotonic(), slowdown, interval_s)
 
     def _any_due(self) -> bool:
         """Also true when a model starts to answer, since a stall comes with no notification."""
@@ -42,12 +55,12 @@ class LinkWatcher:
 
     def _due(self) -> dict[Link, float]:
         status, now_s = self._status(), time.monotonic()
-        self._probed_s = {p: s for p, s in self._probed_s.items() if now_s < s + _PROBE_INTERVAL_S}
-        self._usual = {path: each for path, each in self._usual.items() if path in status.paths}
+        probes = self._probes = {p: each for p, each in self._probes.items() if p in status.paths}
         return {
             path: slowdown
             for path, slowdown in self._suspects(status, now_s)
-            if path.kind != "loopback" and path not in self._probed_s
+            if path.kind != "loopback"
+            and (path not in probes or probes[path].allows(slowdown, now_s))
         }
 
     def _suspects(self, status: Status, now_s: float) -> Iterator[tuple[Link, float]]:
@@ -56,14 +69,14 @@ class LinkWatcher:
             if item.coordinator != status.this_mac.name or item.state != "ready":
                 continue
             for path, slowdown in slowdowns(item, status):
-                if slowdown > _SLOW * self._usual.get(path, 1.0):
+                if slowdown > _SLOW and (item.is_answering or path not in self._probes):
                     yield path, slowdown
             if item.is_answering and item.transports:
                 report, since_s = earlier.get(item.id, (None, now_s))
                 since_s = since_s if report == item.tallies else now_s
                 self._reports[item.id] = item.tallies, since_s
                 if now_s > since_s + _STALLED_S:
-                    yield from ((path, 1.0) for path in paths_in_use(item, status))
+                    yield from ((path, inf) for path in paths_in_use(item, status))
 
     async def _is_sound(self, path: Link) -> bool:
         request = CheckPath(target=self._peers.id_of(path.target) or "", address=path.address)
