@@ -7,13 +7,14 @@ import tomllib
 from collections.abc import Iterable
 from pathlib import Path
 
-from bundler import cpython, icon, launcher, licences, macho, precompile, qt, wheels
+from bundler import cpython, icon, imports, launcher, licences, macho, precompile, qt, wheels
 from bundler.info import ICON, write_info
 from bundler.shell import files_in, remove, run
 from bundler.target import CACHE, PACKAGING, PYTHON, ROOT, Target, site_packages, this_platform
 from thunderloom.protocol.bundle import Bundle
 
 _PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())
+_WHEEL = _PROJECT["tool"]["hatch"]["build"]["targets"]["wheel"]
 
 
 def assemble(target: Target) -> Bundle:
@@ -22,6 +23,8 @@ def assemble(target: Target) -> Bundle:
     remove([bundle.path])
     shutil.copytree(runtime.path, bundle.path, symlinks=True)
     packages = [_add_package(source, bundle) for source in _own_packages()]
+    _add_manual(bundle)
+    imports.prune(site_packages(bundle))
     build = _digest((path for package in packages for path in files_in(package)), runtime.path.name)
     _compile(packages, bundle)
     (bundle.resources / ICON).write_bytes(icon.icns())
@@ -37,6 +40,7 @@ def _runtime(target: Target) -> Bundle:
     inputs = [
         *recipe,
         *files_in(PACKAGING / "licences"),
+        *files_in(PACKAGING / "missing-licences"),
         wheels.PINS,
         wheels.EXCLUDED,
         cpython.PINS,
@@ -66,8 +70,13 @@ def _build_runtime(target: Target, bundle: Bundle) -> None:
 
 
 def _own_packages() -> list[Path]:
-    wheel = _PROJECT["tool"]["hatch"]["build"]["targets"]["wheel"]
-    return [ROOT / package for package in wheel["packages"]]
+    return [ROOT / package for package in _WHEEL["packages"]]
+
+
+def _add_manual(bundle: Bundle) -> None:
+    for source, name in _WHEEL["force-include"].items():
+        (target := site_packages(bundle) / name).parent.mkdir(exist_ok=True)
+        (shutil.copytree if (ROOT / source).is_dir() else shutil.copy)(ROOT / source, target)
 
 
 def _add_package(source: Path, bundle: Bundle) -> Path:
