@@ -30,6 +30,9 @@ jobs:
           path: ~/.cache/huggingface/hub
           key: models-${{ hashFiles('tests/conftest.py') }}
       - run: make test
+      - name: Self-test, from the clone
+        if: ${{ !cancelled() }}
+        run: .venv/bin/thunderloom doctor --self-test
 
   app:
     strategy:
@@ -54,6 +57,20 @@ jobs:
           PATH=/usr/bin:/bin:/usr/sbin:/sbin \
             "$volume/Thunderloom.app/Contents/MacOS/Thunderloom" \
             doctor --self-test --report dist/self-test.txt
+      - name: Show the self-test's report
+        if: ${{ !cancelled() && hashFiles('dist/self-test.txt') }}
+        run: sed 's/^/    /' dist/self-test.txt >> "$GITHUB_STEP_SUMMARY"
+      - name: The daemon and the login item, from Applications
+        if: ${{ !cancelled() && hashFiles('dist/*.zip') }}
+        timeout-minutes: 5
+        run: |
+          ditto -x -k dist/*.zip /Applications
+          thunderloom=/Applications/Thunderloom.app/Contents/MacOS/Thunderloom
+          $thunderloom daemon on | grep 'runs from start-up'
+          until $thunderloom doctor | grep 'Agent: Running'; do sleep 2; done
+          $thunderloom daemon off | grep 'does not run'
+          $thunderloom login on | grep 'starts at login'
+          $thunderloom login off
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}
         with:

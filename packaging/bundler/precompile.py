@@ -12,7 +12,9 @@ from importlib.util import MAGIC_NUMBER, cache_from_source
 from pathlib import Path
 from py_compile import PycInvalidationMode, compile
 
-_NEEDS_TORCH = re.compile(r"transformers/models/(?!auto/)\w+/(modeling|modular|\w+_processing(?!_pil_))_")
+_NEEDS_TORCH = re.compile(
+    r"transformers/models/(?!auto/)\w+/(modeling|modular|\w+_processing(?!_pil_))_"
+)
 
 
 def main(cache: Path, bundle: Path, *folders: Path) -> None:

@@ -103,7 +103,8 @@ def test_the_self_test_passes(app):
     report = (app.user / "report.txt").read_text()
     assert f"(build {app.bundle.build()})" in report
     assert "ok   Window" in report
-    assert report.count("tokens as mlx-lm") == 2
+    assert report.count("tokens as mlx-lm") == 3
+    assert "ok   Picture" in report
 
 
 def test_with_no_arguments_it_opens_the_window_which_starts_an_agent(app, display):

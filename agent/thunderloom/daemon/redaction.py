@@ -53,9 +53,13 @@ class Redactor:
         self._names = [re.compile(rf"(?<=/){re.escape(name)}(?!\w)") for name in longest_first]
 
     def text(self, text: str) -> str:
+        return _without_message(self.without_secrets(text))
+
+    def without_secrets(self, text: str) -> str:
+        """For text in which no exception can quote a person's prompt."""
         for pattern in (*self._names, _HOME, _CREDENTIALS):
             text = pattern.sub(WITHHELD, text)
-        return _without_message(text)
+        return text
 
     def lines(self, log: str) -> str:
         return "".join(f"{self.text(line)}\n" for line in log.splitlines())

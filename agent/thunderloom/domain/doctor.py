@@ -14,5 +14,8 @@ class DoctorCheck(Frozen):
     def of(cls, level: Literal["ok", "note", "fail"], topic: str, text: str) -> Self:
         return cls(level=level, topic=topic, text=text.strip())
 
+    def extended(self, sentence: str) -> Self:
+        return self.of(self.level, self.topic, f"{self.text} {sentence}")
+
     def __str__(self) -> str:
         return f"{self.level:5}{self.topic}: {self.text}"

@@ -1,5 +1,7 @@
 """The Help menu's self-test, which is the real `thunderloom doctor --self-test`."""
 
+import re
+
 from tests.app.driving import press, sheet, until, visible_text
 from thunderloom.protocol.home import Home
 from thunderloom_app.views.commands import Command
@@ -20,14 +22,18 @@ def test_the_self_test_is_cancelled_cleanly_and_then_passes(open_window, tmp_pat
     until(lambda: not any(scratch.glob("thunderloom-*")))
 
     window.commands[Command.SELF_TEST].trigger()
-    until(lambda: "Model" in visible_text(sheet(window)))
+    until(lambda: "Models" in visible_text(sheet(window)))
+    for topic in ("Pipeline", "Tensor", "Drafter", "Picture"):  # each wait has its own deadline
+        until(lambda topic=topic: topic in visible_text(sheet(window)))
     until(lambda: not test.is_running)
     assert "Passed." in visible_text(sheet(window))
 
     test.save_report(saved := tmp_path / "saved.txt")
     report = until(lambda: saved.exists() and saved.read_text())
     assert report.splitlines()[1] == "Passed"
-    for topic in ("Bonjour", "Local nodes", "Pipeline", "Tensor"):
+    for topic in ("Bonjour", "Keychain", "Grammar", "Drafter", "Picture", "Wired memory"):
         assert f"ok   {topic}: " in report
     assert report.count("the same 12 tokens as mlx-lm") == 2
+    assert re.search(r"at [\d,]+ tokens/s, and mlx-lm at [\d,]+", report)
+    assert "note Two Macs: No other Mac" in report
     assert not any(scratch.glob("thunderloom-*"))

@@ -28,6 +28,7 @@ def running(open_window, cluster, tiny_model):
     def open_running(**options):
         window = open_window(cluster, **options)
         window.state.run_model(str(tiny_model))
+        until(lambda: not window.state.deployments.submitting)  # an earlier test's may be running
         until(lambda: window.state.conversation.can_send)
         return window
 

@@ -5,7 +5,7 @@ import secrets
 import shlex
 import subprocess
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 
 from thunderloom.cli.checkup.setup import explain
 from thunderloom.cli.checkup.state_files import damaged_files
@@ -29,6 +29,8 @@ from thunderloom.protocol.home import Home
 _BONJOUR_S = 4.0
 _LOW_DISK_BYTES = 5 * GB
 _LOAD_QT = "from PySide6.QtWidgets import QApplication as A; A(['', '-platform', 'offscreen'])"
+_TOPICS = {"local-network": "Local Network", "firewall": "Firewall", "firewall-prompt": "Firewall"}
+_OPEN_FIREWALL = {"off": "It is off.", "allows": "It allows connections to Thunderloom."}
 _STYLES = {"ok": "green", "note": "yellow", "fail": "red"}
 
 
@@ -44,7 +46,8 @@ async def run_checks(home: Home, host: str | None) -> AsyncIterator[DoctorCheck]
     for check in await _network(system, host):
         yield check
     status = await _status(home)
-    for check in (*_agent(status), *_setup(status or _this_mac_status(system, facts, host))):
+    known = status or _this_mac_status(system, facts, host)
+    for check in (*_permissions(known.this_mac), *_agent(status), *_setup(known)):
         yield check
 
 
@@ -156,12 +159,28 @@ def _this_mac_status(system: System, facts: Hardware, host: str | None) -> Statu
     return Status(nodes=(node,))
 
 
+def _permissions(node: Node) -> Iterator[DoctorCheck]:
+    """What is in order, or unknown. The set-up assistant reports what is wrong."""
+    if not (node.hardware and node.hardware.os.startswith("macOS")):
+        return
+    unknown = "It was not checked, since there is no network or macOS gave no answer."
+    if node.local_network_denied is None:
+        yield DoctorCheck.of("note", "Local Network", unknown)
+    elif not node.local_network_denied:
+        yield DoctorCheck.of("ok", "Local Network", "macOS lets Thunderloom send to it.")
+    if node.firewall is None:
+        yield DoctorCheck.of("note", "Firewall", unknown)
+    elif text := _OPEN_FIREWALL.get(node.firewall.state):
+        yield DoctorCheck.of("ok", "Firewall", text)
+
+
 def _setup(status: Status) -> list[DoctorCheck]:
     checks = []
     for item in assistant.setup_findings(status.nodes):
         is_here = item.node == status.this_mac.name
         text = "\n".join([f"{item.cause} {item.fix}", *explain(item, is_here=is_here)])
-        checks.append(DoctorCheck.of("fail" if item.is_urgent else "note", "Set-up", text))
+        topic = _TOPICS.get(item.topic, "Set-up")
+        checks.append(DoctorCheck.of("fail" if item.is_urgent else "note", topic, text))
     checked = ", ".join(node.name for node in status.nodes if node.online)
     return checks or [DoctorCheck.of("ok", "Set-up", f"Nothing was found to change on {checked}.")]
 

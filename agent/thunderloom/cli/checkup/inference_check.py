@@ -1,4 +1,4 @@
-"""The self-test's inference check: a tiny model on two local nodes must give mlx-lm's tokens."""
+"""The self-test on this Mac: generated models on two local nodes must give their library's tokens."""
 
 import asyncio
 import sys
@@ -6,82 +6,105 @@ from collections.abc import AsyncGenerator
 from pathlib import Path
 from subprocess import PIPE
 
-from thunderloom.cli.status import describe_device
-from thunderloom.domain.deployment import DeployRequest
+from thunderloom.cli.checkup import trial
+from thunderloom.cli.checkup.speed_check import check_speed_and_memory
+from thunderloom.domain.deployment import Deployment
 from thunderloom.domain.doctor import DoctorCheck
-from thunderloom.domain.plan import Plan
 from thunderloom.domain.problem import ThunderloomError
-from thunderloom.domain.request import Request
-from thunderloom.domain.sampling import Sampling
+from thunderloom.domain.status import Status
 from thunderloom.launch.local_nodes import local_nodes
+from thunderloom.models.spec.architectures import INSTALL_VLM
 from thunderloom.protocol.client import Client
 from thunderloom.protocol.home import Home
-from thunderloom.protocol.self_test_model import LAYERS, SelfTestCase
+from thunderloom.protocol.self_test import SelfTestCase, SelfTestModels
 
-_STEP_S = 180.0  # macOS inspects each library of a new app as it is first loaded
-_PLANS = {
-    "Pipeline": f"node1:0-0,node2:1-{LAYERS - 1}",
-    "Tensor": f"node1+node2:0-{LAYERS - 1}",
-}
+_PIPELINE, _TENSOR = trial.pipeline("node1", "node2"), trial.tensor("node1", "node2")
+_STATS_DELAY_S = 10.0
 
 
-async def check_inference(scratch: Home) -> AsyncGenerator[DoctorCheck, None]:
-    """Everything stays in `scratch` and on loopback, separate from any running agent."""
-    topic, model = "Model", scratch.path / "specimen"
-    try:
-        specimen = await _make_model(model)
-        yield DoctorCheck.of("ok", topic, "mlx-lm ran the self-test model, for reference tokens.")
-        topic = "Local nodes"
-        async with local_nodes(scratch, 2), Client(scratch) as client:
-            yield DoctorCheck.of("ok", topic, "Two agents started, and paired over TLS.")
-            for topic, plan in _PLANS.items():
-                yield await _try_plan(client, topic, Plan.parse(plan), model, specimen)
-    except (ThunderloomError, TimeoutError) as error:
-        yield _failure(topic, error)
-
-
-async def _make_model(folder: Path) -> SelfTestCase:
+async def make_models(folder: Path) -> SelfTestModels:
     await asyncio.to_thread(folder.mkdir)
-    command = sys.executable, "-P", "-m", "thunderloom.engine.self_test_model", folder
+    command = sys.executable, "-P", "-m", "thunderloom.engine.self_test", folder
     process = await asyncio.create_subprocess_exec(*command, stdout=PIPE, stderr=PIPE)
     try:
-        answer, errors = await asyncio.wait_for(process.communicate(), _STEP_S)
+        answer, errors = await asyncio.wait_for(process.communicate(), trial.STEP_S)
     finally:
         if process.returncode is None:
             process.kill()
             await process.wait()
     if process.returncode:
         last_error = errors.decode(errors="replace").strip().rpartition("\n")[2]
-        cause = f"mlx-lm cannot run a model: {last_error or f'exit status {process.returncode}'}."
-        raise ThunderloomError.of("internal", cause, "Reinstall Thunderloom.")
-    return SelfTestCase.model_validate_json(answer)
+        cause = f"MLX cannot run a model: {last_error or f'exit status {process.returncode}'}."
+        raise ThunderloomError.of("internal", cause, f"Reinstall Thunderloom. {trial.SEND_REPORT}")
+    return SelfTestModels.model_validate_json(answer.splitlines()[-1])
 
 
-async def _try_plan(
-    client: Client, topic: str, plan: Plan, model: Path, specimen: SelfTestCase
-) -> DoctorCheck:
-    greedy = Sampling(temperature=0, max_tokens=len(specimen.token_ids))
-    request = DeployRequest(model=str(model), plan=plan, allow_slow_device=True)
+async def check_inference(
+    scratch: Home, models: SelfTestModels
+) -> AsyncGenerator[DoctorCheck, None]:
+    """Everything stays in `scratch` and on loopback, separate from any running agent."""
     try:
-        async with asyncio.timeout(_STEP_S):
-            deployment = await client.wait_ready((await client.deploy(request)).id)
-            prompt = Request(prompt=specimen.prompt, sampling=greedy)
-            [result] = await client.complete(deployment.id, prompt)
-            await client.stop(deployment.id)
+        async with local_nodes(scratch, 2), Client(scratch) as client:
+            yield DoctorCheck.of("ok", "Local nodes", "Two agents started, and paired over TLS.")
+            for topic, run in {
+                "Pipeline": lambda: _check_pipeline(client, models.text),
+                "Tensor": lambda: _check_plan(client, "Tensor", _TENSOR, models.text),
+                "Drafter": lambda: _check_drafter(client, models.drafter),
+                "Picture": lambda: _check_picture(client, models.picture),
+                "Speed": lambda: check_speed_and_memory(client, "node1", models.timed),
+            }.items():
+                for check in await trial.attempt(topic, run()):
+                    yield check
     except (ThunderloomError, TimeoutError) as error:
-        return _failure(topic, error)
-    devices = {describe_device(worker.device) for worker in deployment.workers if worker.device}
-    workers = f"Two workers on {' and '.join(sorted(devices))}, as {result.plan},"
-    return compare(topic, workers, result.token_ids, specimen.token_ids)
+        yield trial.failure("Local nodes", error)
 
 
-def compare(topic: str, who: str, given: tuple[int, ...], expected: tuple[int, ...]) -> DoctorCheck:
-    if given == expected:
-        return DoctorCheck.of("ok", topic, f"{who} gave the same {len(given)} tokens as mlx-lm.")
-    return DoctorCheck.of(
-        "fail", topic, f"{who} gave the tokens {given}, but mlx-lm gives {expected}."
-    )
+async def _check_plan(
+    client: Client, topic: str, plan: str, case: SelfTestCase
+) -> list[DoctorCheck]:
+    async with trial.deployed(client, case.model, plan) as deployment:
+        return [await trial.check_tokens(client, deployment, topic, case)]
 
 
-def _failure(topic: str, error: Exception) -> DoctorCheck:
-    return DoctorCheck.of("fail", topic, str(error) or f"It timed out after {_STEP_S:.0f} seconds.")
+async def _check_pipeline(client: Client, case: SelfTestCase) -> list[DoctorCheck]:
+    async with trial.deployed(client, case.model, _PIPELINE) as deployment:
+        return [
+            await trial.check_tokens(client, deployment, "Pipeline", case),
+            *await trial.attempt("Grammar", _check_grammar(client, deployment, case)),
+        ]
+
+
+async def _check_grammar(
+    client: Client, deployment: Deployment, case: SelfTestCase
+) -> list[DoctorCheck]:
+    """llguidance is native code, which the hardened runtime might refuse."""
+    request = case.request.model_copy(update={"id": "grammar", "json_schema": {"const": 7}})
+    [result] = await client.complete(deployment.id, request)
+    if result.text.strip() == "7":
+        return [DoctorCheck.of("ok", "Grammar", "A JSON schema was enforced.")]
+    cause = f"A schema that allows only 7 gave {result.text!r}."
+    return [DoctorCheck.of("fail", "Grammar", f"{cause} {trial.SEND_REPORT}")]
+
+
+async def _check_drafter(client: Client, case: SelfTestCase) -> list[DoctorCheck]:
+    def drafted(status: Status) -> list[tuple[int, int]]:
+        stats = (each for deployment in status.deployments for each in deployment.tallies)
+        finished = (each for each in stats if each.generated_tokens >= len(case.token_ids))
+        return [(each.accepted_tokens, each.drafted_tokens) for each in finished]
+
+    async with trial.deployed(client, case.model, _PIPELINE, "mtp") as deployment:
+        check = await trial.check_tokens(client, deployment, "Drafter", case)
+        if check.level == "fail":
+            return [check.extended("Until then, use --speculation off.")]
+        [(accepted, count)] = drafted(
+            await asyncio.wait_for(client.wait_for(drafted), _STATS_DELAY_S)
+        )
+    if not count:
+        return [DoctorCheck.of("fail", "Drafter", f"The MTP head never ran. {trial.SEND_REPORT}")]
+    return [check.extended(f"Of the MTP head's {count} draft tokens, {accepted} were accepted.")]
+
+
+async def _check_picture(client: Client, case: SelfTestCase | None) -> list[DoctorCheck]:
+    if case is None:
+        return [DoctorCheck.of("note", "Picture", f"mlx-vlm is not installed. {INSTALL_VLM}")]
+    return await _check_plan(client, "Picture", _PIPELINE, case)

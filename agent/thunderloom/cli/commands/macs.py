@@ -264,7 +264,8 @@ def doctor(
     self_test: Annotated[
         bool,
         typer.Option(
-            "--self-test", help="Also run a tiny model on two local workers, and write a report."
+            "--self-test",
+            help="Also run generated models, here and with a paired Mac, and write a report.",
         ),
     ] = False,
     report: Annotated[
@@ -279,7 +280,8 @@ def doctor(
 ) -> None:
     """Check this machine and the paired Macs, and say how to fix what is wrong.
 
-    It checks MLX, the device, the state folder, Qt, the network, Bonjour and Thunderbolt.
+    It checks MLX, the device, the state folder, Qt, the network, Bonjour, Thunderbolt, and on a
+    Mac the Local Network permission and the firewall.
 
     The exit code is 1 if a check fails.
     """

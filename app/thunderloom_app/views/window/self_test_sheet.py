@@ -14,10 +14,10 @@ from thunderloom_app.views.controls.notice import Notice, NoticeList
 from thunderloom_app.views.controls.progress_bar import ProgressBar
 from thunderloom_app.views.theme.colours import Tone
 
-_WIDTH_PX, _LIST_PX, _TOPIC_PX = 760, 400, 92
+_WIDTH_PX, _LIST_PX, _TOPIC_PX = 760, 400, 104
 _DETAIL = (
-    "It checks this copy of Thunderloom from end to end: the device, Bonjour, and a tiny model "
-    "split over two workers on this Mac. It downloads nothing, and leaves your models running."
+    "In a few minutes it checks the GPU, macOS's permissions and generated models, on this Mac and "
+    "with one other. It downloads nothing, and leaves your models running."
 )
 _ICONS: dict[str, tuple[str, Tone, str]] = {
     "ok": ("check", "good", "Passed"),
