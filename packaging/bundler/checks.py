@@ -12,6 +12,7 @@ from xml.parsers.expat import ExpatError
 
 from bundler import macho
 from bundler.closure import missing_libraries
+from bundler.imports import missing_modules
 from bundler.info import BONJOUR_SERVICE
 from bundler.shell import files_in
 from bundler.signature import seal_faults, signature_fault
@@ -148,12 +149,17 @@ def _portable_files(subject: Subject) -> Iterator[str]:
         yield f"{subject.name(subject.bundle.interpreter)} cannot be run."
 
 
+def _imports(subject: Subject) -> Iterator[str]:
+    yield from missing_modules(site_packages(subject.bundle))
+
+
 Check = Callable[[Subject], Iterator[str]]
 
 FOR_LINUX: dict[str, Check] = {
     "plist keys": _plist_keys,
     "no path from the build machine": _build_paths,
     "links and names": _portable_files,
+    "imports": _imports,
 }
 FOR_MAC: dict[str, Check] = {
     "arm64 code": _arm64_code,

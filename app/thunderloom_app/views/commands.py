@@ -146,6 +146,7 @@ class Command(Enum):
     RESET_LAYOUT = _CommandSpec("Reset Layout")
     SHOW_WINDOW = _CommandSpec("Main Window", "Ctrl+0")
 
+    MANUAL = _CommandSpec("Thunderloom Manual")
     SHOW_LOGS = _CommandSpec("Show Logs")
     WELCOME = _CommandSpec("Welcome to Thunderloom")
     SELF_TEST = _CommandSpec("Run Self-test…")

@@ -1,4 +1,4 @@
-"""The self-test on this Mac: generated models on two local nodes must give their library's tokens."""
+"""The self-test on this Mac: generated models on two local nodes, against their libraries."""
 
 import asyncio
 import sys

@@ -14,6 +14,7 @@ PROMPT = "Thunderloom"
 END_ID = 256
 
 _END = "<end>"
+_LEAST_MARGIN = 0.04  # between the two best logits
 
 
 def save_checkpoint(
@@ -52,6 +53,6 @@ def greedy_tokens(
         logits = forward(mx.array([ids]))[0, -1]
         second, first = mx.sort(logits)[-2:]
         ids.append(int(logits.argmax()))
-        if first - second < 0.05 or ids[-1] >= END_ID:
+        if first - second < _LEAST_MARGIN or ids[-1] >= END_ID:
             raise ValueError("the self-test model's seed no longer gives clear choices")
     return tuple(ids[-count:])

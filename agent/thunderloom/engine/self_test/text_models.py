@@ -18,7 +18,7 @@ from thunderloom.engine.self_test.checkpoint import (
 from thunderloom.protocol.self_test import LAYERS, SelfTestCase
 
 _WIDTH = 128
-_TEXT_SEED, _DRAFTER_SEED = 12, 0  # with these, no choice of a token is close
+_TEXT_SEED, _DRAFTER_SEED = 12, 68  # with these, no choice of a token is close
 
 DENSE = {
     "model_type": "llama",

@@ -10,6 +10,7 @@ from PySide6.QtWidgets import QMainWindow, QStackedWidget, QWidget
 from thunderloom.models.references import SEVERAL_MODELS
 from thunderloom_app.state.app_state import AppState
 from thunderloom_app.state.background import Problems
+from thunderloom_app.state.manual import write_manual
 from thunderloom_app.views.activity.page import ActivityPage
 from thunderloom_app.views.api.page import ApiPage
 from thunderloom_app.views.benchmark.sheet import open_benchmark
@@ -19,6 +20,7 @@ from thunderloom_app.views.cluster.tabs import ClusterTabs
 from thunderloom_app.views.commands import Command, Commands
 from thunderloom_app.views.compare.panel import ComparePanel
 from thunderloom_app.views.controls.desktop import bring_forward, reveal
+from thunderloom_app.views.controls.dialogs import show_problems
 from thunderloom_app.views.controls.layouts import column
 from thunderloom_app.views.controls.surfaces import Splitter, Surface
 from thunderloom_app.views.first_run.page import FirstRunPage
@@ -167,6 +169,7 @@ class MainWindow(QMainWindow):
                 Command.RESET_LAYOUT: self._reset_layout,
                 Command.COMPARE: partial(self.show_screen, Command.SHOW_PLACEMENT),
                 Command.FIND_FASTEST: partial(self.show_screen, Command.SHOW_PLACEMENT),
+                Command.MANUAL: self._open_manual,
                 Command.SHOW_LOGS: partial(reveal, self.state.home.logs),
                 Command.ABOUT: lambda: open_about(self._visible_window(), self.state.this_mac.node),
                 Command.STOP_AND_QUIT: self.quit_handler.stop_agent_and_quit,
@@ -182,6 +185,10 @@ class MainWindow(QMainWindow):
         fill.toggled.connect(self._show_chat)
         self.commands.bind({Command.RESET_LAYOUT: partial(fill.setChecked, False)})
         self.commands.bind(dict.fromkeys(_REVEAL_CHAT, partial(chat.setChecked, True)))
+
+    def _open_manual(self) -> None:
+        write = partial(write_manual, self.state.home.path / "manual")
+        self.state.background.on_disk(write, reveal, partial(show_problems, self))
 
     def _reset_layout(self) -> None:
         self._layout.reset()

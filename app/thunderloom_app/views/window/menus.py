@@ -68,7 +68,7 @@ _MENUS: dict[str, list[list[Command | Submenu]]] = {
         [_C.COPY_ADDRESS, _C.COPY_KEY, _S.AGENT_SETTINGS],
     ],
     "Window": [[_C.MINIMISE, _C.ZOOM, _C.RESET_LAYOUT], [_C.SHOW_WINDOW]],
-    "Help": [[_C.WELCOME, _C.SELF_TEST, _C.SHOW_LOGS, _C.ABOUT]],
+    "Help": [[_C.MANUAL, _C.WELCOME, _C.SELF_TEST, _C.SHOW_LOGS, _C.ABOUT]],
 }
 
 
