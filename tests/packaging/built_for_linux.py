@@ -11,20 +11,32 @@ import re
 import shlex
 import shutil
 import signal
+import sqlite3
 import subprocess
+from contextlib import closing
 from dataclasses import dataclass
+from importlib.metadata import PathDistribution
 from pathlib import Path
 
 import psutil
 import pytest
+from tests.embeddings.checkpoints import MINILM, TEXTS
+from tests.embeddings.reference import least_cosine, reference
 
 from bundler.shell import remove
-from bundler.target import ROOT, VARIANTS, Target
+from bundler.target import ROOT, VARIANTS, Target, site_packages
+from tests.attachments.test_documents import PDF
 from tests.packaging.damage import linked_copy, set_key
+from tests.stored import test_released_files as released
 from tests.support.cluster import eventually
+from tests.support.real_models import downloaded
+from tests.support.vision_models import save_vision_model
 from thunderloom import __version__
+from thunderloom.domain.status import Status
 from thunderloom.protocol.bundle import BUILD_KEY, Bundle
 from thunderloom.protocol.home import Home
+from thunderloom.protocol.migrations import migrate_json
+from thunderloom_app.state.chat.chat import Chat
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -59,6 +71,11 @@ class Installed:
     def run(self, *words, **variables):
         command = self.command(*words, **variables)
         return subprocess.run(command, cwd=self.user, capture_output=True, text=True, check=False)
+
+    def output(self, *words):
+        done = self.run(*words)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
 
 
 @pytest.fixture(scope="module", params=os.environ.get("VARIANTS", " ".join(VARIANTS)).split())
@@ -105,6 +122,102 @@ def test_the_self_test_passes(app):
     assert "ok   Window" in report
     assert report.count("tokens as mlx-lm") == 3
     assert "ok   Picture" in report
+
+
+def test_it_answers_about_a_photo_from_a_phone(app):
+    model = save_vision_model(app.user / "model", "smolvlm")
+    photo = shutil.copy(ROOT / "tests/attachments/rotated.heic", app.user)
+    asked = "--prompt", "What?", "--image", photo, "--max-tokens", 3, "--json"
+    result = json.loads(app.output(app.bundle.launcher, "run", model, *asked))
+    assert result["prompt_tokens"] > 2 * 16  # a tile and an overview
+    assert result["token_ids"]
+
+
+def test_it_embeds_a_text(app):
+    script = """
+import asyncio, json, sys
+from thunderloom.client import EmbedRequest
+from thunderloom.launch.connect import connect
+from thunderloom.protocol.home import Home
+
+async def main(model, *texts):
+    async with connect(Home.default()) as agent:
+        print(json.dumps(await agent.client.embed(EmbedRequest(model=model, texts=texts))))
+
+asyncio.run(main(*sys.argv[1:]))
+"""
+    vectors = app.output(app.bundle.interpreter, "-c", script, downloaded(MINILM), TEXTS[0])
+    assert least_cosine(json.loads(vectors), reference(MINILM)[:1]) > 0.999
+
+
+def test_the_pruned_libraries_still_work_and_have_their_licences(app):
+    script = f"""
+import importlib, json, pathlib, pkgutil, mlx_vlm.models, mlx_vlm.speculative.drafters as drafters
+from thunderloom.attachments.documents import document_text
+from thunderloom_app.state.manual import write_manual
+from thunderloom_app.state.chat.maths import typeset
+
+failures = {{}}
+for package in (mlx_vlm.models, drafters):
+    for module in pkgutil.iter_modules(package.__path__, package.__name__ + "."):
+        try:
+            importlib.import_module(module.name)
+        except ImportError as error:
+            failures[module.name] = error.name or str(error)
+assert document_text("a.pdf", {PDF!r}) == "Hello PDF"
+assert typeset("x^2", 12, "black", is_display=False)
+assert "getting-started.html" in write_manual(pathlib.Path("manual")).read_text("utf-8")
+print(json.dumps(failures))
+"""
+    failures = json.loads(app.output(app.bundle.interpreter, "-c", script))
+    assert {k: v for k, v in failures.items() if re.search("mlx_vlm|transformers", v)} == {}
+    titles = re.findall(r"^(\S+) \S+\n=+$", app.bundle.licences.read_text(), re.MULTILINE)
+    wheels = site_packages(app.bundle).glob("*.dist-info")
+    assert {PathDistribution(each).name for each in wheels} <= set(titles)
+
+
+def test_what_the_last_release_stored_opens_whole(app):
+    state = shutil.copytree(released.SAMPLES / "0.1.0", app.user / "state")
+    kinds = {
+        str(next(state.glob(pattern))): f"{kind.__module__}:{kind.__name__}"
+        for pattern, kind in released.FORMATS.items()
+    }
+    script = """
+import json, pathlib, pkgutil, sys
+from thunderloom.protocol.stored import read_stored
+from thunderloom_app.state.chat.store import ChatStore
+
+kinds, store = json.loads(sys.argv[1]), ChatStore(pathlib.Path("state/chats.sqlite"))
+files = {name: read_stored(pathlib.Path(name), pkgutil.resolve_name(kinds[name])) for name in kinds}
+chats = {entry.id: store.load(entry.id) for entry in store.search()}
+print(json.dumps({key: value.model_dump(mode="json") for key, value in (files | chats).items()}))
+"""
+    with closing(sqlite3.connect(state / "chats.sqlite")) as database:
+        chats = dict(database.execute("SELECT id, body FROM chats"))
+    stored = {name: json.loads(Path(name).read_bytes()) for name in kinds}
+    opened = json.loads(app.output(app.bundle.interpreter, "-c", script, json.dumps(kinds)))
+    for name, document in stored.items():
+        migrated = migrate_json(Path(name).name, document)
+        assert released.leaves(migrated) <= released.leaves(opened[name])
+    for key, body in chats.items():
+        released.assert_opens_whole(json.loads(body), Chat.model_validate(opened[key]))
+
+    for name in ("origin.json", "library.json"):  # they name another computer, and its disk
+        (state / name).unlink()
+    script = """
+import asyncio
+from thunderloom.launch.connect import connect
+from thunderloom.protocol.home import Home
+
+async def main():
+    async with connect(Home.default()) as agent:
+        print((await agent.client.wait_for(lambda status: status.deployments)).model_dump_json())
+
+asyncio.run(main())
+"""
+    status = Status.model_validate_json(app.output(app.bundle.interpreter, "-c", script))
+    assert [node.name for node in status.nodes] == ["Studio", "mini", "Büro"]
+    assert [(d.model, str(d.plan)) for d in status.deployments] == [(released.MODEL, released.PLAN)]
 
 
 def test_with_no_arguments_it_opens_the_window_which_starts_an_agent(app, display):

@@ -32,13 +32,16 @@ def _link_or_copy(source, copy):
 
 
 def _path(bundle, name):
-    return (site_packages(bundle) if name.startswith("mlx/") else bundle.path) / name
+    return (
+        site_packages(bundle) if name.startswith(("mlx/", "thunderloom/")) else bundle.path
+    ) / name
 
 
 def put(name, data, bundle):
     """`data` is bytes, or a function of the file's present bytes."""
     path = _path(bundle, name)
     data = data(path.read_bytes()) if callable(data) else data
+    path.parent.mkdir(exist_ok=True)
     path.unlink(missing_ok=True)
     path.write_bytes(data)
 
@@ -118,6 +121,10 @@ _DAMAGE = {
     "no path from the build machine": {
         "in a file": ("tool names", put, "mlx/tool", b"#!" + bytes(CACHE / "python")),
         "in a link": ("tool names", link, "mlx/tool", CACHE),
+    },
+    "imports": {
+        "undeclared": ("torch is imported", put, "thunderloom/new.py", b"import torch"),
+        "pruned": ("mlx.gone is", put, "thunderloom/new.py", b"import_module('mlx.gone')"),
     },
     "links and names": {
         "leads out": ("will not work in a copy", link, "mlx/tool", "/bin/sh"),

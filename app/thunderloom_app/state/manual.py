@@ -32,9 +32,9 @@ def write_manual(folder: Path) -> Path:
     """Returns the first page."""
     source = manual_source()
     shutil.rmtree(folder, ignore_errors=True)
-    for image in (source / "docs/images").iterdir():
-        (copy := folder / image.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(image, copy)
+    for linked in (source / "LICENSE", *(source / "docs/images").iterdir()):
+        (copy := folder / linked.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(linked, copy)
     markdown = MarkdownIt().enable("table").use(anchors_plugin, max_level=6)
     for page in (source / "README.md", source / "CHANGELOG.md", *(source / "docs").rglob("*.md")):
         name, text = page.relative_to(source), page.read_text(encoding="utf-8")
