@@ -10,7 +10,7 @@ from bundler import imports
 from bundler.target import ROOT
 
 # Their versions are those that the declared libraries choose.
-COME_WITH_OTHERS = {"transformers", "tokenizers", "shiboken6"}
+COME_WITH_OTHERS = {"transformers", "tokenizers", "shiboken6", "pydantic_core", "yarl"}
 
 
 def test_the_declared_dependencies_are_the_imported_ones():

@@ -2,7 +2,8 @@
 
 import asyncio
 import sys
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from functools import partial
 from pathlib import Path
 from subprocess import PIPE
 
@@ -46,13 +47,14 @@ async def check_inference(
     try:
         async with local_nodes(scratch, 2), Client(scratch) as client:
             yield DoctorCheck.of("ok", "Local nodes", "Two agents started, and paired over TLS.")
-            for topic, run in {
-                "Pipeline": lambda: _check_pipeline(client, models.text),
-                "Tensor": lambda: _check_plan(client, "Tensor", _TENSOR, models.text),
-                "Drafter": lambda: _check_drafter(client, models.drafter),
-                "Picture": lambda: _check_picture(client, models.picture),
-                "Speed": lambda: check_speed_and_memory(client, "node1", models.timed),
-            }.items():
+            trials: dict[str, Callable[[], Awaitable[list[DoctorCheck]]]] = {
+                "Pipeline": partial(_check_pipeline, client, models.text),
+                "Tensor": partial(_check_plan, client, "Tensor", _TENSOR, models.text),
+                "Drafter": partial(_check_drafter, client, models.drafter),
+                "Picture": partial(_check_picture, client, models.picture),
+                "Speed": partial(check_speed_and_memory, client, "node1", models.timed),
+            }
+            for topic, run in trials.items():
                 for check in await trial.attempt(topic, run()):
                     yield check
     except (ThunderloomError, TimeoutError) as error:

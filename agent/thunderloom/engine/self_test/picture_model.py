@@ -33,7 +33,10 @@ _TEMPLATE = (
     f"{{{{ '{_START}{_SOFT}{_STOP}' if part.type == 'image' else part.text }}}}"
     "{% endfor %}{% endif %}{% endfor %}"
 )
-_PREPROCESSOR = {"patch_size": 4, "size": {"shortest_edge": 64, "longest_edge": 1600}}
+_PREPROCESSOR: dict[str, Any] = {
+    "patch_size": 4,
+    "size": {"shortest_edge": 64, "longest_edge": 1600},
+}
 _ROPE = {"rope_type": "default", "mrope_interleaved": True, "mrope_section": [12, 10, 10]}
 _CONFIG = {
     "model_type": "qwen3_vl",
