@@ -22,7 +22,7 @@ def test_the_declared_dependencies_are_the_imported_ones():
     tops = {name.partition(".")[0] for name in modules} - COME_WITH_OTHERS
     used = {top: set(map(canonicalize_name, owners.get(top, ()))) for top in tops}
     assert [top for top, names in used.items() if not names & declared] == []
-    assert declared - set().union(*used.values()) == set()
+    assert declared - set().union(*used.values()) == {"tiktoken"}  # which transformers imports
 
 
 def test_parts_that_no_import_leads_to_are_left_out(tmp_path):
