@@ -20,12 +20,12 @@ from pathlib import Path
 
 import psutil
 import pytest
-from tests.embeddings.checkpoints import MINILM, TEXTS
-from tests.embeddings.reference import least_cosine, reference
 
 from bundler.shell import remove
 from bundler.target import ROOT, VARIANTS, Target, site_packages
 from tests.attachments.test_documents import PDF
+from tests.embeddings.checkpoints import MINILM, TEXTS
+from tests.embeddings.reference import least_cosine, reference
 from tests.packaging.damage import linked_copy, set_key
 from tests.stored import test_released_files as released
 from tests.support.cluster import eventually
