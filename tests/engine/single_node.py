@@ -13,8 +13,11 @@ from thunderloom.domain.request import Prefill, Token
 from thunderloom.domain.ring import Ring
 from thunderloom.domain.tuning import Tuning
 from thunderloom.engine.core import build_engine_core
+from thunderloom.engine.disk_cache.restorer import Restorer
+from thunderloom.engine.disk_cache.writer import EntryWriter
 from thunderloom.engine.loading.model import open_model
 from thunderloom.engine.loop.leader import Leader
+from thunderloom.engine.loop.payloads import RingPayloads
 from thunderloom.engine.model_runner import ModelRunner
 from thunderloom.engine.schedule.speculation import SpeculationPolicy
 from thunderloom.engine.speculative.proposers import open_proposers, with_draft_model
@@ -36,7 +39,14 @@ def always_draft(monkeypatch, count):
 
 class Engine:
     def __init__(
-        self, folder, tokenizer_info, context_tokens=512, concurrency=4, proposer=None, **tuning
+        self,
+        folder,
+        tokenizer_info,
+        context_tokens=512,
+        concurrency=4,
+        proposer=None,
+        disk=None,
+        **tuning,
     ):
         settings = Tuning(**tuning)
         draft = settings.draft_model and describe_folder(Path(settings.draft_model))
@@ -58,15 +68,16 @@ class Engine:
         held = shard_stage(
             ModelShard(open_model(folder, spec.name), stage.layers), stage, spec, None, True
         )
-        ring = Ring.of(replica)
-        runner = ModelRunner([held], None, True, settings, spec.draft and spec.draft.drafter)
+        ring, self.writer = Ring.of(replica), disk and EntryWriter(disk)
+        runner = ModelRunner(
+            [held], None, True, settings, spec.draft and spec.draft.drafter, self.writer
+        )
         self.proposers = open_proposers(self.config, runner, tokenizer_info.tokenizer, True)
         if proposer:
             self.proposers = [replace(with_draft_model(proposer), max_sequences=8)]
         self._processed = SimpleQueue()
-        self._leader = Leader(
-            ring, None, build_engine_core(self, ring, runner, tokenizer_info, self.proposers)
-        )
+        self._core = build_engine_core(self, ring, runner, tokenizer_info, self.proposers)
+        self._leader, self._runner = Leader(ring, None, self._core), runner
         self._commands, self._parts = deque(), defaultdict(list)
         self.stats = None
 
@@ -75,7 +86,11 @@ class Engine:
         self._commands += [Submit(request=request) for request in requests]
         self._unprocessed = len(requests)
         with suppress(_IdleError):
-            self._leader.run()
+            while order := self._leader.run():
+                restorer = Restorer(RingPayloads(None), self.writer)
+                self._core.finish_restore(order, restorer.restore(order, self._runner.disk_parts))
+        if self.writer:
+            self.writer.flush(30)
         replies = [self._parts.pop(Submit(request=request).key) for request in requests]
         assert not [part for parts in replies for part in parts if isinstance(part, Rejected)]
         self.prefills = [next(p for p in parts if isinstance(p, Prefill)) for parts in replies]

@@ -31,8 +31,10 @@ from thunderloom.node.state_folder import clone
 from thunderloom.node.state_folder.journal import Journal
 from thunderloom.protocol.home import Contact, Home
 from thunderloom.protocol.migrations import migrate_json
+from thunderloom.protocol.prefix_folder import PrefixCacheSettings
 from thunderloom.protocol.stored import read_stored
 from thunderloom.store import deletions, transfer_manager
+from thunderloom.store.prefix_cache import DeletedChats
 from thunderloom_app.state.app_state import AppState
 from thunderloom_app.state.chat.archive import read_archive
 from thunderloom_app.state.chat.store import ChatStore
@@ -62,7 +64,12 @@ FORMATS = {
     "transfers.json": transfer_manager._SavedTransfers,
     "window.json": Preferences,
 }
-NEW_FORMATS = {"deletions.json": deletions._Stored, "history.json": History}
+NEW_FORMATS = {
+    "deletions.json": deletions._Stored,
+    "history.json": History,
+    "prefix-cache.json": PrefixCacheSettings,
+    "deleted-chats.json": DeletedChats,
+}
 
 
 @pytest.fixture(params=sorted(path.name for path in SAMPLES.glob("*.*.*") if path.is_dir()))

@@ -1,9 +1,10 @@
-"""`login`, `daemon`, `limit` and `install-command`."""
+"""`login`, `daemon`, `limit`, `cache` and `install-command`."""
 
 import os
 from pathlib import Path
 
 from thunderloom.cli.output import note, out, printable
+from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.units import format_bytes, parse_bytes
 from thunderloom.launch.app_command import app_command
 from thunderloom.launch.command_link import CommandLink
@@ -55,6 +56,27 @@ async def limit_memory(size: str | None) -> None:
     else:
         ceiling = "" if limit == own.usable_bytes else f" It can give only {usable}."
         out.print(f"Models may take {format_bytes(limit)} on {own.name}.{ceiling}")
+
+
+async def prefix_cache(setting: str | None) -> None:
+    word = (setting or "").strip().lower()
+    limit = None if setting is None or word == "clear" else 0 if word == "off" else _limit(setting)
+    async with connect(Home.default()) as connection:
+        client = connection.client
+        uses = await client.prefix_cache(limit, clear=word == "clear")
+        offline = [node.name for node in (await client.status()).nodes if not node.online]
+    for use in uses:
+        out.print(printable(f"Prefix cache on {use.node}: {use}"))
+    if offline and setting:
+        note(f"Not changed, being offline: {', '.join(offline)}.")
+
+
+def _limit(setting: str) -> int:
+    try:
+        return parse_bytes(setting)
+    except ThunderloomError as error:
+        fix = "Give a size such as 50GB, or off, or clear."
+        raise ThunderloomError.of("input", error.problems[0].cause, fix) from None
 
 
 def install_command(folder: Path | None) -> None:

@@ -56,6 +56,7 @@ from thunderloom.serving.frontend import Frontend
 from thunderloom.serving.on_demand.holds import Holds
 from thunderloom.serving.on_demand.loader import Loader, LoaderContext
 from thunderloom.serving.prometheus.exporter import bind_metrics
+from thunderloom.store.prefix_cache import PrefixCacheService
 from thunderloom.store.service import StoreService
 from thunderloom.workers.embedding import EmbeddingHost
 from thunderloom.workers.supervisor import Supervisor
@@ -104,6 +105,10 @@ class Agent:
         diagnostics.bind(self.peer_routes, self.control_routes)
         self._library = StoreService(home, self.status, self._peers, changes)
         self._library.bind(self.peer_routes, self.control_routes)
+        self._prefix_cache = PrefixCacheService(
+            home, self.roster, self.status, self._peers, changes
+        )
+        self._prefix_cache.bind(self.peer_routes, self.control_routes)
         self._records = Records(home, self.roster, changes.notify)
         log = home.logs / "worker.log"
         self._embedding = EmbeddingHost(self._node, log, changes, self._library.provide_whole)
@@ -166,6 +171,7 @@ class Agent:
                     partial(stay_awake, self.machine.system, self._is_serving, self.changes),
                     self._peers.follow_roster,
                     self._library.run,
+                    self._prefix_cache.run,
                     self._history.run,
                     partial(self._links.measure_new_links, lambda: self.status().is_idle),
                     LinkWatcher(self.status, self._peers, self.changes).run,

@@ -95,6 +95,8 @@ class Request(Frozen):
     template_variables: JsonObject = Field(default_factory=dict)
     cache_salt: Annotated[str, Field(min_length=1, max_length=1024)] | None = None
     from_api: bool = False  # rather than from the owner's window, commands or Python
+    chat_id: Annotated[str, Field(max_length=64)] | None = None  # see `Client.forget_chat`
+    asked_at: str = ""  # the node id of the agent that took it, which that agent sets
 
     @property
     def prefix_scope(self) -> str:

@@ -28,6 +28,7 @@ class AgentPipe:
         os.dup2(2, 1)  # whatever a library prints goes to the log
         self._commands: SimpleQueue[object] = SimpleQueue()
         self.config = WorkerConfig.model_validate_json(sys.stdin.buffer.readline())
+        self.on_close: Callable[[], None] = lambda: None  # when it is asked to end
         self._writing = threading.Lock()
         self._allowed_s: float | None = None
         self._heartbeat_due = threading.Event()
@@ -76,6 +77,7 @@ class AgentPipe:
         try:
             for line in sys.stdin.buffer:
                 self._commands.put(commands.validate_json(line))
+            self.on_close()
         finally:
             self.exit(0)
 

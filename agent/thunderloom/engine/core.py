@@ -13,9 +13,10 @@ import mlx.core as mx
 from thunderloom.domain.ring import Ring
 from thunderloom.engine.agent_pipe import AgentPipe
 from thunderloom.engine.compression.comparison import ComparisonQueue
+from thunderloom.engine.disk_cache.index import DiskIndex
 from thunderloom.engine.inputs.threads import InputThreads, ProcessedInput
 from thunderloom.engine.inputs.tokenizer_info import TokenizerInfo
-from thunderloom.engine.loop.frame import Lap, Move, RankTiming, Tensor
+from thunderloom.engine.loop.frame import Lap, Move, RankTiming, Restore, Tensor
 from thunderloom.engine.loop.step import Step
 from thunderloom.engine.loop.step_timeout import (
     MIN_TIMEOUT_S,
@@ -94,16 +95,21 @@ class EngineCore:
         self._heartbeat()
         return pending.scheduler_output.step if pending else None
 
-    def take_move(self) -> Move | None:
+    def take_order(self) -> Move | Restore | None:
         move, self._move = self._move, None
         if move is None:
-            return None
+            if restore := self._scheduler.kv_manager.next_restore():
+                self._pipe.heartbeat(unmeasured_timeout_s(len(restore.keys)))
+            return restore
         assignment = self._pipe.config.assignment
         self._scheduler.kv_manager.costs = kv_costs(
             assignment.spec, move.replica, assignment.workload
         )
         self._reporter.forget_speeds()
         return Move(move.replica)
+
+    def finish_restore(self, order: Restore, segments: int) -> None:
+        self._scheduler.finish_restore(order.cache, segments)
 
     def prebuild(self, lap: Lap) -> None:
         self._runner.prebuild(lap)
@@ -232,12 +238,21 @@ def build_engine_core(
     runner: ModelRunner,
     tokenizer_info: TokenizerInfo,
     proposers: Sequence[ProposerConfig],
+    dtype: str = "float32",
 ) -> EngineCore:
     assignment = pipe.config.assignment
     scheduler = _build_scheduler(assignment, len(ring.groups), runner, proposers)
     reporter, context_tokens = Reporter(pipe, ring), assignment.workload.context_tokens
+    kv_manager, is_exact = (
+        scheduler.kv_manager,
+        assignment.workload.tuning.compression.kind == "none",
+    )
+    if runner.writer and kv_manager.capabilities.resumes and is_exact:
+        kv_manager.disk = DiskIndex(runner.writer.folder, assignment, dtype)
     output_processor = OutputProcessor(scheduler, reporter)
-    inputs = InputThreads(tokenizer_info, context_tokens, pipe.post)
+    inputs = InputThreads(
+        tokenizer_info, context_tokens, pipe.post, kv_manager.capabilities.has_state
+    )
     comparisons = ComparisonQueue(tokenizer_info, context_tokens, reporter)
     tower = tokenizer_info.tower if isinstance(tokenizer_info.tower, VisionTower) else None
     drafters = (c.proposer for c in proposers if isinstance(c.proposer, DrafterProposer))

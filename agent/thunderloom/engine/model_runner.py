@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import mlx.core as mx
@@ -10,6 +11,9 @@ from mlx.utils import tree_flatten
 from thunderloom.domain.model import DrafterSpec
 from thunderloom.domain.tuning import Tuning
 from thunderloom.engine.compression.codecs import compress, expand
+from thunderloom.engine.disk_cache.parts import StageParts
+from thunderloom.engine.disk_cache.saver import save
+from thunderloom.engine.disk_cache.writer import EntryWriter
 from thunderloom.engine.kv.store import KVStore
 from thunderloom.engine.loop.frame import Lap, RankTiming, Tensor
 from thunderloom.engine.loop.timed_steps import kind_of
@@ -28,10 +32,11 @@ class ModelRunner:
         has_head: bool,
         tuning: Tuning,
         drafter: DrafterSpec | None = None,
+        writer: EntryWriter | None = None,
     ) -> None:
         """One shard per lap, or None where this node idles. `has_head`: the last has the head."""
         self.tp_group = tp_group
-        self._tuning, self._drafter = tuning, drafter
+        self._tuning, self._drafter, self.writer = tuning, drafter, writer
         self._own_taps: list[mx.array] = []  # of the latest lap
         self._timer = StepTimer(tp_group) if tp_group else None
         self._has_new_lap = False
@@ -48,6 +53,10 @@ class ModelRunner:
             lap: KVStore(shard.model_shard, tuning.block_tokens, tuning.kv_bits)
             for lap, shard in self.shards.items()
         }
+        self.disk_parts = [(StageParts(s), self.stores[lap]) for lap, s in self.shards.items()]
+        for parts, store in self.disk_parts:
+            if self.writer:
+                store.on_save = partial(save, self.writer, parts)
         self._taps = {
             lap: Taps(shard.model_shard, self._drafter)
             for lap, shard in self.shards.items()

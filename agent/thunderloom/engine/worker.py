@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
+from pathlib import Path
 from typing import NoReturn
 
 import mlx.core as mx
@@ -16,6 +17,8 @@ from thunderloom.engine.agent_pipe import AgentPipe
 from thunderloom.engine.communicator import Communicator, LinkError, reserve_port
 from thunderloom.engine.core import build_engine_core
 from thunderloom.engine.device import DeviceRequirements, choose_device, use_device
+from thunderloom.engine.disk_cache.restorer import Restorer
+from thunderloom.engine.disk_cache.writer import EntryWriter
 from thunderloom.engine.inputs.tokenizer_info import TokenizerInfo
 from thunderloom.engine.loading.adapter_view import model_view
 from thunderloom.engine.loading.model import open_model
@@ -23,8 +26,9 @@ from thunderloom.engine.loading.tokenizer import generation_config, open_tokeniz
 from thunderloom.engine.loading.vision import LazyTower
 from thunderloom.engine.loop.channel import Channel
 from thunderloom.engine.loop.follower import follow
-from thunderloom.engine.loop.frame import FrameError, Move
+from thunderloom.engine.loop.frame import FrameError, Move, Restore
 from thunderloom.engine.loop.leader import Leader
+from thunderloom.engine.loop.payloads import RingPayloads
 from thunderloom.engine.model_runner import ModelRunner
 from thunderloom.engine.move.resharder import Resharder
 from thunderloom.engine.patches.kernels import with_kernel_fallback
@@ -36,6 +40,7 @@ from thunderloom.engine.split.stage_shard import shard_stage
 from thunderloom.engine.tensor.group import make_tp_group
 from thunderloom.engine.warm_up import follow_warm_up, lead_warm_up
 from thunderloom.planner.memory_model.footprint import spare_buffer_bytes
+from thunderloom.protocol.prefix_folder import PrefixFolder
 from thunderloom.protocol.worker import (
     Assignment,
     Failed,
@@ -47,6 +52,7 @@ from thunderloom.protocol.worker import (
     WorkerConfig,
 )
 
+_FLUSH_S = 1.0  # for the prefix cache's last writes, when the worker is told to end
 # MLX's allocators, Metal's command buffers, CUDA, C++ and the system, in their own words.
 _OUT_OF_MEMORY = re.compile(
     r"\[(metal::)?malloc\]|Insufficient Memory|OutOfMemory|out of memory|bad_alloc|\[Errno 12\]"
@@ -75,7 +81,11 @@ def serve(pipe: AgentPipe, openblas: bool) -> NoReturn:
     device = with_kernel_fallback(device, next(iter(model_shards.values())).model)
     comm = _connect(pipe, ring, join) if ring.hops else None
     float32 = join.dtype == "float32"
-    runner = _build_runner(assignment, ring, model_shards, comm, float32)
+    folder = pipe.config.prefix_folder
+    writer = EntryWriter(PrefixFolder(Path(folder))) if folder else None
+    if writer:
+        pipe.on_close = partial(writer.flush, _FLUSH_S)
+    runner = _build_runner(assignment, ring, model_shards, comm, float32, writer)
     del model_shards  # or their weights could never be freed
     channel = Channel(comm) if comm else None
 
@@ -89,12 +99,12 @@ def serve(pipe: AgentPipe, openblas: bool) -> NoReturn:
             return 0
         return lead_warm_up(runner, channel, len(ring.laps))
 
-    logits_width = load()
+    logits_width, core = load(), None
     if tokenizer and lazy_tower:
         info = TokenizerInfo(tokenizer, defaults, logits_width, lazy_tower.load(float32))
         proposers = open_proposers(pipe.config, runner, tokenizer, float32)
-        core = build_engine_core(pipe, ring, runner, info, proposers)
-        run_steps: Callable[[], Move] = Leader(ring, channel, core).run
+        core = build_engine_core(pipe, ring, runner, info, proposers, join.dtype)
+        run_steps: Callable[[], Move | Restore] = Leader(ring, channel, core).run
     else:
         assert channel, "a follower has neighbours"
         run_steps = partial(follow, channel, runner, ends_stage, partial(_sleep_until_woken, pipe))
@@ -102,11 +112,18 @@ def serve(pipe: AgentPipe, openblas: bool) -> NoReturn:
     if not is_leader:
         _sleep_until_woken(pipe, 0)
     resharder = Resharder(pipe.config, runner, float32)
+    payloads = RingPayloads(comm, comm.rank, comm.size) if comm else RingPayloads(None)
     while True:
-        move = run_steps()
+        order = run_steps()
+        if isinstance(order, Restore):
+            assert writer, "every agent names the folder"
+            count = Restorer(payloads, writer).restore(order, runner.disk_parts)
+            if core:
+                core.finish_restore(order, count)
+            continue
         assert comm, "a lone rank has nowhere to move layers"
         pipe.heartbeat(None)  # the coordinator times loading, not the watchdog
-        resharder.move(comm, move.replica, load)
+        resharder.move(comm, order.replica, load)
         _report_ready(pipe, runner, device)
 
 
@@ -168,6 +185,7 @@ def _build_runner(
     model_shards: dict[Stage, ModelShard],
     comm: Communicator | None,
     float32: bool,
+    writer: EntryWriter | None,
 ) -> ModelRunner:
     ranks = ring.ranks_of(assignment.node)
     tp_group = make_tp_group(comm, ranks) if comm and len(ranks) > 1 else None
@@ -179,7 +197,7 @@ def _build_runner(
     ]
     has_head = assignment.node in ring.groups[-1]
     drafter = assignment.spec.draft.drafter if assignment.spec.draft else None
-    return ModelRunner(shards, tp_group, has_head, assignment.workload.tuning, drafter)
+    return ModelRunner(shards, tp_group, has_head, assignment.workload.tuning, drafter, writer)
 
 
 def _report_ready(pipe: AgentPipe, runner: ModelRunner, device: DeviceChoice) -> None:

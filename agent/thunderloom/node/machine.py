@@ -12,6 +12,7 @@ from thunderloom.node import hardware
 from thunderloom.node.power import PressureMonitor
 from thunderloom.node.system import this_system
 from thunderloom.protocol.home import Home
+from thunderloom.protocol.prefix_folder import PrefixFolder
 from thunderloom.protocol.stored import read_stored, stored_as, write_stored
 
 _PERMISSION_POLL_S = 1.0
@@ -27,6 +28,7 @@ class _Stored(Frozen):
 class Machine:
     def __init__(self, home: Home, host: str | None, on_change: Callable[[], None]) -> None:
         self._home = home
+        self.prefix_folder = PrefixFolder.of(home)
         self._host = host
         self._on_change = on_change
         self.system = this_system()

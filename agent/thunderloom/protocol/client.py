@@ -26,6 +26,7 @@ from thunderloom.domain.model_check import ModelCheck
 from thunderloom.domain.node import Network, Node, NodeSettings
 from thunderloom.domain.on_demand import AvailableModel, LoadEvent, LoadRequest, Residency
 from thunderloom.domain.plan import Plan
+from thunderloom.domain.prefix_cache import PrefixCacheChange, PrefixCacheUse
 from thunderloom.domain.problem import Problem, ThunderloomError
 from thunderloom.domain.profile import ProfileRequest, ProfileUpdate
 from thunderloom.domain.request import Finished, ReplyEvent, Request, Result
@@ -38,6 +39,7 @@ from thunderloom.protocol.history import FORGET_MODEL, RECORD_MEASUREMENT, Forge
 from thunderloom.protocol.home import Home
 from thunderloom.protocol.http_client import HttpEndpoint, new_session
 from thunderloom.protocol.lock_holder import find_agent
+from thunderloom.protocol.prefix_cache import FORGET_CHAT, PREFIX_CACHE, ForgetChat
 from thunderloom.protocol.profiling import PROFILE
 from thunderloom.protocol.route import Empty
 from thunderloom.protocol.version_check import VersionMismatchError, local_mismatch
@@ -139,6 +141,17 @@ class Client:
                 await self.configure(
                     node.name, node.settings.model_copy(update={"trusted_network": network})
                 )
+
+    async def prefix_cache(
+        self, limit_bytes: int | None = None, *, clear: bool = False
+    ) -> tuple[PrefixCacheUse, ...]:
+        """Show, limit or empty the prefix cache on every online Mac's disk. A limit of 0 is off."""
+        change = PrefixCacheChange(limit_bytes=limit_bytes, clear=clear)
+        return await self._agent().call(PREFIX_CACHE, change)
+
+    async def forget_chat(self, chat_id: str) -> None:
+        """Delete from every Mac's disk what requests with this `chat_id` have cached."""
+        await self._agent().call(FORGET_CHAT, ForgetChat(chat_id=chat_id))
 
     async def measure_links(self) -> None:
         await self._agent().call(control.MEASURE_LINKS, Empty())

@@ -57,6 +57,7 @@ class WorkerConfig(Frozen):
     device: DevicePin
     float32_fits: bool
     draft_folders: ModelFolders | None = None  # only on a leader
+    prefix_folder: str | None = None  # of the prefix cache on disk
     fast_sync: bool = False
     wired_memory: bool = True
 

@@ -15,6 +15,7 @@ from thunderloom.domain.request import Interrupted, ReplyEvent
 from thunderloom.domain.status import Status
 from thunderloom.node.changes import ChangeNotifier
 from thunderloom.protocol import control, peer
+from thunderloom.protocol.prefix_folder import LOCAL_NODES
 from thunderloom.protocol.route import Call, Endpoint, In, Out
 from thunderloom.protocol.route_table import RouteTable
 from thunderloom.serving.session import NOT_DEPLOYED, Session
@@ -62,7 +63,11 @@ class Frontend:
         if key in self._sessions:
             cause = f"A request with the id {message.request.id} is already running."
             raise ThunderloomError.of("input", cause, "Give each request its own id.")
-        session = Session(message.request, time.monotonic())
+        status = self._status()
+        asked_at = LOCAL_NODES if status.is_local else status.this_mac.id
+        session = Session(
+            message.request.model_copy(update={"asked_at": asked_at}), time.monotonic()
+        )
         cancellation = self._sessions[key] = _Cancellation(self._was_cancelled_early(key))
         try:
             async with aclosing(self._attempts(session, first)) as events:

@@ -81,6 +81,9 @@ class LocalStoreManager:
         def matches(revision: str | None) -> bool:
             return message.revision in (None, revision)
 
+        await asyncio.to_thread(
+            self._store.prefix_folder.forget_model, message.ref, message.revision
+        )
         entries = await asyncio.to_thread(self._store.entries, message.ref)
         entries = [entry for entry in entries if matches(entry.manifest.source.revision)]
         if before_s := message.stored_before_s:

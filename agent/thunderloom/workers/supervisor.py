@@ -242,6 +242,7 @@ class Supervisor:
             device=self._device_pin(assignment),
             float32_fits=lease.float32_fits,
             draft_folders=_folders(draft, lease) if draft else None,
+            prefix_folder=str(self._machine.prefix_folder.path),
             fast_sync=settings.fast_sync,
             wired_memory=settings.wired_memory,
         )

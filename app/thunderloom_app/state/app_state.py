@@ -35,6 +35,7 @@ from thunderloom_app.state.planner.planner import PlannerState
 from thunderloom_app.state.settings.api import ApiController
 from thunderloom_app.state.settings.installation import Installation
 from thunderloom_app.state.settings.preferences import Preferences, SavedPlans, WindowLayout
+from thunderloom_app.state.settings.prefix_cache import PrefixCacheState
 from thunderloom_app.state.settings.self_test import SelfTestRunner
 from thunderloom_app.state.settings.this_mac import ThisMac
 
@@ -71,6 +72,8 @@ class AppState:
         self.adviser = PlanAdviser(self.plan_draft, self.deployments)
         self.comparison = PlanComparison(self.agent, self.plan_draft, background)
         self.history = ChatHistory(background, ChatStore(home.path / "chats.sqlite"))
+        self.prefix_cache = PrefixCacheState(self.agent)
+        self.history.chat_deleted.connect(self.prefix_cache.forget_chat)
         self.replies = Replies(self.agent, self.deployments, self.history)
         self.conversation = Conversation(
             self.deployments, self.on_demand, self.history, self.replies, self.preferences

@@ -4,12 +4,16 @@ import asyncio
 import re
 
 import pytest
+from PySide6.QtWidgets import QMenu
 
 from tests.app.driving import answer_sheet, click, menu_item, press, sheet, until, visible_text
 from tests.support.cluster import STORY, deploy, request_for
+from thunderloom.domain.model import ModelSource
 from thunderloom.domain.plan import Plan
+from thunderloom.domain.units import GB
 from thunderloom.protocol.client import Client
 from thunderloom.protocol.home import Home
+from thunderloom.protocol.prefix_folder import PrefixFolder, group_of
 from thunderloom_app.views.commands import Command
 
 
@@ -85,3 +89,26 @@ def test_first_run_and_settings_offer_login_and_the_command(user_folder, open_wi
     press(settings, "Install…")
     press(sheet(window), "Install")
     until(lambda: f"Installed as {tmp_path}/bin/thunderloom" in visible_text(settings))
+
+
+def test_settings_limit_the_prefix_cache_and_a_deleted_chat_leaves_it(open_window, cluster):
+    window, folder = open_window(cluster), PrefixFolder.of(cluster)
+    status = until(lambda: window.state.agent.status.nodes and window.state.agent.status)
+    chats = ("kept", "deleted")
+    groups = [group_of(ModelSource(ref="m"), status.this_mac.id, chat) for chat in chats]
+    kept, deleted = (folder.create(f"{group}/0") for group in groups)
+    (kept / "file").write_bytes(bytes(3072))
+    window.state.history.delete("deleted")
+    until(lambda: not deleted.exists())
+
+    def choose(text):
+        menu = QMenu()
+        window.settings.prefix_cache.populate(menu)
+        menu_item(menu, text).trigger()
+
+    window.commands[Command.SETTINGS].trigger()
+    until(lambda: "It holds 3 KB" in visible_text(window.settings))
+    choose("50 GB")
+    until(lambda: folder.limit_bytes() == 50 * GB)
+    choose("Empty Now")
+    until(lambda: "It holds 0 B" in visible_text(window.settings))

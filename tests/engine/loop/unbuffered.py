@@ -137,7 +137,7 @@ class Script:
     def __init__(self, rank, waves, simulation, wakes, block):
         self.prebuild, self.run_lap, self.next_step = rank.prebuild, rank.run, simulation.send
         self.wake_followers, self.account = wakes.append, rank.account
-        self.publish = self.take_move = lambda: None
+        self.publish = self.take_order = lambda: None
         self.outputs, self.finished = [], False
         self._waves, self._simulation, self._block = list(waves), simulation, block
 

@@ -58,3 +58,28 @@ def test_a_state_is_found_in_a_block_that_another_prompt_went_on_to_fill():
     for ending in (1, 2):
         cached(simulation, [*SYSTEM, *[ending] * 8])
     assert cached(simulation, [*SYSTEM, *[2] * 8]) == len(SYSTEM)
+
+
+def agent_step(simulation, prompt, starts_turn=False):
+    request = simulation.submit(prompt, 1)
+    request.system_tokens, request.starts_turn = len(SYSTEM), starts_turn
+    simulation.finish()
+    return request.num_cached_tokens
+
+
+def test_the_states_after_a_system_prompt_and_a_users_message_outlast_many_tool_steps():
+    simulation = Simulation(TUNING, 2, CacheCapabilities(rewind_limit=0), 2 * len(SYSTEM) + 180)
+    asked = [*SYSTEM, *[1] * 20]
+    agent_step(simulation, asked, starts_turn=True)
+    for step in range(1, 16):
+        assert agent_step(simulation, [*asked, *[2, 3, 4] * step]) >= len(asked) - 8
+    assert agent_step(simulation, [*asked[:-3], *[5] * 20], starts_turn=True) == len(asked) - 8
+    assert agent_step(simulation, [*SYSTEM, *[6] * 20]) == len(SYSTEM)
+
+
+def test_a_sequence_that_evicts_its_own_prefix_keeps_its_states():
+    simulation = Simulation(TUNING, 2, CacheCapabilities(rewind_limit=0), len(SYSTEM) + 60)
+    asked = [*SYSTEM, *[1] * 20]
+    found = [agent_step(simulation, asked, starts_turn=True) for _ in range(3)]
+    assert found == [0, len(asked) - 8, len(asked) - 8]
+    assert agent_step(simulation, [*SYSTEM, *[6] * 20]) == len(SYSTEM)

@@ -55,6 +55,19 @@ def limit(
 
 
 @app.command()
+def cache(
+    setting: Annotated[
+        str | None,
+        typer.Argument(help="A limit for each Mac, such as 50GB; off; or clear, to empty it."),
+    ] = None,
+) -> None:
+    """Show, limit or empty the prefix cache on disk, on every Mac that is online."""
+    from thunderloom.cli import this_mac
+
+    asyncio.run(this_mac.prefix_cache(setting))
+
+
+@app.command()
 def install_command(
     folder: Annotated[
         Path | None, typer.Argument(show_default="/usr/local/bin", help="A folder on the PATH.")

@@ -26,6 +26,7 @@ class ProcessedRequest:
     max_tokens: int
     reasoning_budget: int | None
     grammar: Grammar | None
+    system_tokens: int = 0  # found only for a model that resumes from saved states
 
 
 def process_request(request: Request, info: TokenizerInfo, context_tokens: int) -> ProcessedRequest:

@@ -3,9 +3,10 @@
 import sys
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from thunderloom.engine.inputs.processor import ProcessedRequest, count_tokens, process_request
+from thunderloom.engine.inputs.system_prompt import system_tokens
 from thunderloom.engine.inputs.tokenizer_info import TokenizerInfo
 from thunderloom.protocol.worker import Submit
 
@@ -25,13 +26,17 @@ class InputThreads:
     """Large requests have a thread of their own, so that they never delay small ones."""
 
     def __init__(
-        self, info: TokenizerInfo, context_tokens: int, post: Callable[[ProcessedInput], None]
+        self,
+        info: TokenizerInfo,
+        context_tokens: int,
+        post: Callable[[ProcessedInput], None],
+        finds_system: bool = False,
     ) -> None:
         """`post` is called from any thread, and leads to `claim` on the step loop's."""
         sys.setswitchinterval(_SWITCH_INTERVAL_S)
         self._info = info
         self._context_tokens = context_tokens
-        self._post = post
+        self._post, self._finds_system = post, finds_system
         self._small, self._large = (ThreadPoolExecutor(1, "inputs") for _ in range(2))
         self._pending: dict[str, ProcessedInput] = {}
 
@@ -52,5 +57,11 @@ class InputThreads:
         return self._pending.pop(processed.command.key, None) is not None
 
     def _process(self, command: Submit) -> ProcessedRequest | int:
-        process = count_tokens if command.only_count else process_request
-        return process(command.request, self._info, self._context_tokens)
+        request, info, context_tokens = command.request, self._info, self._context_tokens
+        if command.only_count:
+            return count_tokens(request, info, context_tokens)
+        processed = process_request(request, info, context_tokens)
+        if self._finds_system:
+            count = system_tokens(request, processed.prompt.tokens, info, context_tokens)
+            return replace(processed, system_tokens=count)
+        return processed

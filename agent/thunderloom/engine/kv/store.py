@@ -1,6 +1,6 @@
 """The KV store: one stage's running caches and prefix cache, under ids that the leader assigns."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, assert_never
 
@@ -23,6 +23,7 @@ class KVStore:
     """One stage's caches, blocks and states, changed only as the leader's operations say."""
 
     def __init__(self, model_shard: ModelShard, block_tokens: int, kv_bits: int | None) -> None:
+        self.on_save: Callable[[StageCache, step.Save], None] = lambda cache, operation: None
         self._layout = model_shard.layout
         self._block_tokens = block_tokens
         direct = has_quantised_attention(model_shard.own_layers)
@@ -73,8 +74,14 @@ class KVStore:
                 self._caches[operation.cache].recording = Recording()
             case step.Retract():
                 self._retract(operation)
+            case step.Save():
+                self.on_save(self._sequence(operation.cache), operation)
             case _:
                 assert_never(operation)
+
+    def replace(self, number: int, leaves: list[Any], length: int) -> None:
+        self._add(number, leaves, [length])
+        mx.eval(self.take_unevaluated())
 
     def take_unevaluated(self) -> list[mx.array]:
         """The arrays that operations made since the last call. Call after the forward pass."""

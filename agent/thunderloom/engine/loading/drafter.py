@@ -31,6 +31,7 @@ from thunderloom.models.spec.drafters import FUSION, HEAD_NORM, head_names, own_
 from thunderloom.models.spec.safetensors_header import TensorInfo
 
 _FORMATS = ("quantization", "quantization_config")
+_HALVES = (mx.float16, mx.bfloat16)
 _SPARE_VOCABULARY = 32  # of the one-layer model, whose embedding and output head are never used
 _ONE_LAYER = {
     "first_k_dense_replace": 0,
@@ -53,23 +54,20 @@ def open_drafter(
     embed = outer_module(target, *EMBEDDING)
     output_head = outer_module(target, *OUTPUT_HEAD)
     config = read_config(read_json(view / "config.json"), spec.name)
+    is_dflash, head = spec.draft.drafter.kind == "dflash", output_head or embed.as_linear
     try:
-        drafter: Drafter
-        if spec.draft.drafter.kind == "dflash":
-            module = _open_dflash(own_view, spec.draft.name)
-            drafter = DFlashDrafter(module)
-        else:
-            module = _open_head(spec.draft, config, view, own_view)
-            drafter = MTPDrafter(module, embed)
-        dtype = embed(mx.array([0])).dtype
-        if float32:
-            module.set_dtype(mx.float32)
-        elif spec.draft.dtype != spec.dtype:  # or every product would be widened to float32
-            module.apply(lambda a: a.astype(dtype) if a.dtype in (mx.float16, mx.bfloat16) else a)
-        mx.eval(module.parameters(), embed.parameters())
-        if spec.draft.drafter.kind == "dflash":
-            module.embed_tokens = embed
-        head: _Call = embed.as_linear if output_head is None else output_head
+        with mx.stream(mx.default_stream(mx.Device(mx.cpu))):  # a GPU must not wait for a disk
+            if is_dflash:
+                module = _open_dflash(own_view, spec.draft.name)
+            else:
+                module = _open_head(spec.draft, config, view, own_view)
+            for part in filter(None, (module, embed, output_head)) if float32 else ():
+                part.set_dtype(mx.float32)
+            dtype = embed(mx.array([0])).dtype
+            if spec.draft.dtype != spec.dtype:  # or every product would be widened to float32
+                module.apply(lambda a: a.astype(dtype) if a.dtype in _HALVES else a)
+            mx.eval([part.parameters() for part in filter(None, (module, embed, output_head))])
+        drafter = DFlashDrafter(module, embed) if is_dflash else MTPDrafter(module, embed)
         _try(drafter, head, mx.zeros((1, 2, spec.draft.drafter.tap_width), dtype))
     except (*MISREAD, ImportError) as error:
         cause = f"{spec.draft.name} cannot draft for {spec.name}: {str(error)[:300].rstrip('.')}."

@@ -5,7 +5,7 @@ from time import perf_counter
 from typing import Protocol
 
 from thunderloom.engine.loop.channel import Channel
-from thunderloom.engine.loop.frame import Lap, Move, Park, Ping, RankTiming, Tensor
+from thunderloom.engine.loop.frame import Lap, Move, Park, Ping, RankTiming, Restore, Tensor
 
 
 class Layers(Protocol):
@@ -20,21 +20,23 @@ class Layers(Protocol):
 
 def follow(
     channel: Channel, layers: Layers, ends_stage: bool, sleep_until_woken: Callable[[int], None]
-) -> Move:
-    """Relay frames until a move. A follower starts parked, so the caller first waits for wake 0."""
+) -> Move | Restore:
+    """Relay frames until there is other work. A follower starts parked, so first await wake 0."""
     while True:
         match relay(channel, layers, ends_stage):
             case Park(number):
                 sleep_until_woken(number)
-            case Move() as move:
-                return move
+            case Move() | Restore() as order:
+                return order
 
 
-def relay(channel: Channel, layers: Layers, ends_stage: bool) -> Park | Move | Ping | None:
+def relay(
+    channel: Channel, layers: Layers, ends_stage: bool
+) -> Park | Move | Ping | Restore | None:
     """Handle one frame. `ends_stage` is false if the next rank is in this tensor-parallel group."""
     arrival = channel.receive()
     frame = arrival.frame
-    if isinstance(frame, Park | Move | Ping):
+    if isinstance(frame, Park | Move | Ping | Restore):
         channel.send(frame)
         return frame
     if frame.notice_hops:

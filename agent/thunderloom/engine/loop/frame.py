@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import chain
 from math import prod
-from typing import NamedTuple, get_args
+from typing import Annotated, NamedTuple, get_args
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter, ValidationError
 
+from thunderloom.domain.base import Frozen
 from thunderloom.domain.plan import Replica
 from thunderloom.domain.tuning import Compression, CompressionKind
-from thunderloom.engine.loop.step import Operation, Step, StepPictures
+from thunderloom.engine.loop.step import GROUP_PATTERN, KEY_PATTERN, Operation, Step, StepPictures
 
 ITEM_BYTES = {
     "bool": 1,
@@ -31,7 +32,7 @@ _DTYPES = tuple(ITEM_BYTES)
 _COMPRESSIONS = get_args(CompressionKind)
 _OPERATIONS = TypeAdapter(tuple[Operation, ...])
 
-_PARK, _LAP, _MOVE, _PING, _LAP_WITH_PICTURES = 0, 1, 2, 3, 4
+_PARK, _LAP, _MOVE, _PING, _LAP_WITH_PICTURES, _RESTORE = range(6)
 _PARK_FIELDS = struct.Struct("<BQ")
 # Kind, lap, notice fields, is_timed, cache, both needs and compression; then the numbers of rows,
 # columns, timings and tensors, and the bytes of operations, which few steps have and so are JSON.
@@ -101,7 +102,20 @@ class Move:
     replica: Replica
 
 
-Frame = Lap | Park | Move | Ping
+class Restore(Frozen):
+    """Tells every rank to extend a cache from disk. No step is in flight.
+
+    It holds the first `first` segments already, and may come to hold any count in `ends`.
+    """
+
+    cache: int
+    group: Annotated[str, Field(pattern=GROUP_PATTERN)]
+    keys: tuple[Annotated[str, Field(pattern=KEY_PATTERN)], ...]
+    first: int
+    ends: tuple[int, ...]
+
+
+Frame = Lap | Park | Move | Ping | Restore
 
 
 def encode(frame: Frame) -> bytes:
@@ -111,6 +125,8 @@ def encode(frame: Frame) -> bytes:
         return bytes([_PING, frame.is_large])
     if isinstance(frame, Move):
         return bytes([_MOVE]) + frame.replica.model_dump_json().encode()
+    if isinstance(frame, Restore):
+        return bytes([_RESTORE]) + frame.model_dump_json().encode()
     step = frame.step
     operations = _OPERATIONS.dump_json(step.operations) if step.operations else b""
     rows, columns = len(step.tokens), len(step.tokens[0]) if step.tokens else 0
@@ -144,6 +160,8 @@ def decode(data: bytes) -> Frame:
             return Ping(bool(data[1]))
         if data[0] == _MOVE:
             return Move(Replica.model_validate_json(data[1:]))
+        if data[0] == _RESTORE:
+            return Restore.model_validate_json(data[1:])
         frame = _read_lap(reader) if data[0] in (_LAP, _LAP_WITH_PICTURES) else _read_park(reader)
     except IndexError as error:
         raise FrameError("a frame is empty or names an unknown kind of data") from error

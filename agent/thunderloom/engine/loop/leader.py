@@ -22,6 +22,7 @@ from thunderloom.engine.loop.frame import (
     Park,
     Ping,
     RankTiming,
+    Restore,
     Tensor,
 )
 from thunderloom.engine.loop.step import Step
@@ -37,8 +38,8 @@ class Core(Protocol):
 
     def next_step(self) -> Step | None: ...
 
-    def take_move(self) -> Move | None:
-        """Return a requested move, if any. Called when no step is in flight."""
+    def take_order(self) -> Move | Restore | None:
+        """Return any work for all ranks that is not a step. Called when none is in flight."""
 
     def prebuild(self, lap: Lap) -> None:
         """Build the graph of the lap that returns next."""
@@ -88,8 +89,8 @@ class Leader:
         self._timed_steps = TimedStepPolicy(ring)
         self._next_ping_s = 0.0
 
-    def run(self) -> Move:
-        """Run steps until a move. Every rank has been told of it when this returns."""
+    def run(self) -> Move | Restore:
+        """Run steps until there is other work. Every rank has been told of it when this returns."""
         while True:
             # With one stage its other members take the frame, and pass it straight back.
             while len(self._in_flight) < max(1, self._other_stages) and self._send_next(
@@ -99,10 +100,12 @@ class Leader:
             self._core.publish()
             if self._in_flight:
                 self._receive_next()
-            elif move := self._core.take_move():
-                self._announce(move)
-                self._timed_steps = TimedStepPolicy(self._ring)  # the stages' times will change
-                return move
+            elif order := self._core.take_order():
+                if self._channel:
+                    self._announce(order)
+                if isinstance(order, Move):
+                    self._timed_steps = TimedStepPolicy(self._ring)  # the stages' times will change
+                return order
             elif not self._core.wait(None if self._parked else PARK_AFTER_S):
                 self._park()
 
@@ -169,7 +172,7 @@ class Leader:
         self._announce(Park(self._parks))
         self._parked = True
 
-    def _announce(self, frame: Park | Move | Ping) -> None:
-        assert self._channel, "a lone rank is always parked, and has nowhere to move layers"
+    def _announce(self, frame: Park | Move | Ping | Restore) -> None:
+        assert self._channel, "a lone rank is always parked"
         self._send(frame)
         self._channel.receive()

@@ -13,6 +13,8 @@ from pydantic import Field
 from thunderloom.domain.base import Frozen
 from thunderloom.domain.tuning import Compression
 
+GROUP_PATTERN, KEY_PATTERN = r"^[0-9a-f-]+(/[0-9a-f]+){2}$", r"^[0-9a-f]+$"  # they name folders
+
 
 class Open(Frozen):
     """Start a sequence with a copy of the first `length` tokens of these blocks."""
@@ -99,6 +101,17 @@ class Retract(Frozen):
     counts: tuple[int, ...]
 
 
+class Save(Frozen):
+    """Write a sequence's segments to the prefix cache on disk, from `first` to the last key."""
+
+    type: Literal["save"] = "save"
+    cache: int
+    group: Annotated[str, Field(pattern=GROUP_PATTERN)]
+    keys: tuple[Annotated[str, Field(pattern=KEY_PATTERN)], ...]
+    first: int
+    with_state: bool = False  # the sequence is now exactly at the end of the last
+
+
 Operation = Annotated[
     Open
     | Close
@@ -110,7 +123,8 @@ Operation = Annotated[
     | Mark
     | Rewind
     | Record
-    | Retract,
+    | Retract
+    | Save,
     Field(discriminator="type"),
 ]
 

@@ -1,23 +1,16 @@
-"""Transfers each layer's KV cache to the ranks that will hold it.
+"""Transfers each layer's KV cache to the ranks that will hold it."""
 
-A payload goes hop by hop round the ring, and all ranks handle the payloads in the same order, one
-at a time. So every send meets its receive, however little the links can buffer.
-"""
-
-import struct
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import mlx.core as mx
 
 from thunderloom.engine.kv.snapshot import Column, KVSnapshot
 from thunderloom.engine.loop.channel import Wire
+from thunderloom.engine.loop.payloads import RingPayloads
 from thunderloom.engine.move.serialisation import deserialise, serialise
 from thunderloom.engine.split.cache_layout import CacheLayout, LeafId, copy_leaf
 from thunderloom.engine.split.layer_output import arrays_in
 from thunderloom.planner.resharding import HeadTransfer
-
-_LENGTH = struct.Struct("<Q")
-_PIECE_BYTES = 16 << 20
 
 
 class KVTransfer:
@@ -30,7 +23,7 @@ class KVTransfer:
         layouts: Mapping[int, CacheLayout],
     ) -> None:
         """Both mappings are by lap: this rank's old KV snapshots, and its new cache layouts."""
-        self._wire, self._rank, self._size = wire, rank, size
+        self._ring = RingPayloads(wire, rank, size)
         self._old_snapshots = old_snapshots
         self._layouts = layouts
         self._arrived: dict[int, dict[LeafId, Column]] = {lap: {} for lap in layouts}
@@ -59,32 +52,17 @@ class KVTransfer:
     def _handle(self, transfer: HeadTransfer, slots: frozenset[int]) -> list[Column] | None:
         """Send, forward or receive one piece. Return it if this rank is its target."""
         source, target = transfer.source, transfer.target
-        hop, hops = ((rank - source.rank) % self._size for rank in (self._rank, target.rank))
-        if hop == 0:
+        payload = b""
+        if source.rank == self._ring.rank:
             held = self._old_snapshots[source.lap].columns
             piece = [_slice_heads(held[leaf_id], transfer) for leaf_id in _in_slots(slots, held)]
-            if hops == 0:
+            if target.rank == source.rank:
                 return piece
-            self._send(serialise(piece))
-        elif hop < hops:
-            self._send(self._receive())
-        elif hop == hops:
-            received: list[Column] = deserialise(
-                self._receive(), self._layouts[target.lap].templates
-            )
-            return received
-        return None
-
-    def _send(self, payload: bytes) -> None:
-        self._wire.send(_LENGTH.pack(len(payload)))
-        for start in range(0, len(payload), _PIECE_BYTES):
-            self._wire.send(payload[start : start + _PIECE_BYTES])
-
-    def _receive(self) -> bytes:
-        self._wire.await_data()
-        (size,) = _LENGTH.unpack(self._wire.receive(_LENGTH.size))
-        starts = range(0, size, _PIECE_BYTES)
-        return b"".join(self._wire.receive(min(_PIECE_BYTES, size - start)) for start in starts)
+            payload = serialise(piece)
+        if (arrived := self._ring.carry(payload, source.rank, target.rank)) is None:
+            return None
+        received: list[Column] = deserialise(arrived, self._layouts[target.lap].templates)
+        return received
 
 
 def _in_slots(slots: frozenset[int], leaf_ids: Iterable[LeafId]) -> list[LeafId]:

@@ -5,14 +5,14 @@ No function here is a recursive closure: that is a reference cycle, and would ke
 
 import json
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from math import prod
 from typing import Any
 
 import mlx.core as mx
 
 from thunderloom.engine.loop.frame import ITEM_BYTES, FrameError, Tensor
-from thunderloom.engine.placeholder import dtype_of, to_array, to_tensor
+from thunderloom.engine.placeholder import dtype_of, to_array
 from thunderloom.engine.split.cache_kinds import batched_class
 
 _LENGTH = struct.Struct("<Q")
@@ -20,11 +20,22 @@ _DECODE_ERRORS = ValueError, TypeError, KeyError, AttributeError, OverflowError,
 
 
 def serialise(value: Any) -> bytes:
-    arrays: list[mx.array] = []
-    outline = json.dumps(_describe(value, arrays)).encode()
-    mx.eval(arrays)
-    data = (to_tensor(array).data for array in arrays if array.size)
-    return b"".join([_LENGTH.pack(len(outline)), outline, *data])
+    return b"".join(serialise_each({"": value})[""])
+
+
+def serialise_each(values: Mapping[str, Any]) -> dict[str, list[bytes | memoryview]]:
+    """Each value in pieces, which any thread may read. It waits for the device only once."""
+    outlines: dict[str, bytes] = {}
+    flat: dict[str, list[Any]] = {}
+    for name, value in values.items():
+        arrays: list[mx.array] = []
+        outlines[name] = json.dumps(_describe(value, arrays)).encode()
+        flat[name] = [array.reshape(-1).view(mx.uint8) for array in arrays if array.size]
+    mx.eval(flat)
+    return {
+        name: [_LENGTH.pack(len(outline)), outline, *(memoryview(a) for a in flat[name])]
+        for name, outline in outlines.items()
+    }
 
 
 def deserialise(payload: bytes, templates: Iterable[Any]) -> Any:

@@ -127,6 +127,10 @@ class OutputProcessor:
         state = self._scheduler.add_request(
             key, tokens, max_length, is_incremental, request.prompt.pictures, scope
         )
+        messages, disk = command.request.messages, self._scheduler.kv_manager.disk
+        state.system_tokens = request.system_tokens
+        state.starts_turn = bool(messages) and messages[-1].role == "user"
+        state.disk_group = disk.group_of(command.request) if disk else ""
         active = self._active[key] = _ActiveRequest(strategy, state, len(prompt))
         if generated := sum(map(len, resume.sequences)):
             active.generated = generated

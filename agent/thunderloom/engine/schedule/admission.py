@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from thunderloom.engine.disk_cache.index import SEGMENT_TOKENS
 from thunderloom.engine.schedule.kv_cache_manager import KVCacheManager
 from thunderloom.engine.schedule.state import RequestState, common_prefix_length
 from thunderloom.engine.vision.spans import uncut
@@ -113,18 +114,33 @@ class Admission:
             return False
         self.waiting.remove(request)
         self._kv_manager.open(request, match)
-        has_state = self._kv_manager.capabilities.has_state
+        self._kv_manager.find_on_disk(request)
+        request.shared_tokens, request.is_prompt_cached = match.shared, False
+        self.plan_chunks(request)
+        return True
+
+    def plan_chunks(self, request: RequestState) -> None:
+        """Choose where prefill must end, and where on the way a state is saved."""
+        has_state, start = self._kv_manager.capabilities.has_state, request.num_scheduled
         is_alone = not self.waiting and len(self._kv_manager.batches) == 1
         tail = STATE_TAIL_TOKENS if has_state else _LONE_TAIL_TOKENS if is_alone else 1
         end = max(len(request.tokens) - tail, request.pictures_end)  # only prefill takes pictures
-        # Where this prompt diverges from a cached one, the next is likely to diverge too.
-        forks = has_state and match.length + _WORTH_SHARING_TOKENS <= match.shared < end
-        stops = {end, uncut(match.shared, request.pictures) if forks else 0}
-        if has_state:  # so that another question about the same pictures need not encode them
-            stops.add(request.pictures_end)
-        request.chunk_ends = sorted(stop for stop in stops if stop > request.num_scheduled)
-        request.is_prompt_cached = False
-        return True
+        stops, request.disk_ends = {end}, set()
+        if has_state:
+            # The next prompt is likely to diverge where this one leaves a cached one, or its
+            # system prompt. Templates drop a turn's reasoning once the user speaks again.
+            forks = {request.shared_tokens, request.system_tokens}
+            forks = {
+                uncut(at, request.pictures)
+                for at in forks
+                if start + _WORTH_SHARING_TOKENS <= at < end
+            }
+            request.anchors |= forks | ({end} if request.starts_turn else set())
+            # So that another question about the same pictures need not encode them.
+            stops |= forks | {request.pictures_end}
+            request.disk_ends = _disk_ends(request, sorted({request.system_tokens, end}))
+        request.state_ends = stops
+        request.chunk_ends = sorted(stop for stop in stops | request.disk_ends if stop > start)
 
     def _find_shared_prefill(self, request: RequestState, min_tokens: int) -> RequestState | None:
         earlier = (other for other in self._kv_manager.requests if other.arrival < request.arrival)
@@ -141,6 +157,17 @@ class Admission:
             ),
             None,
         )
+
+
+def _disk_ends(request: RequestState, places: Sequence[int]) -> set[int]:
+    """The last whole segment before each of these places, if a state is due there."""
+    ends: set[int] = set()
+    for count in (place // SEGMENT_TOKENS for place in places):
+        length, disk = count * SEGMENT_TOKENS, request.disk
+        is_reached = request.num_scheduled < length == uncut(length, request.pictures)
+        if disk and is_reached and disk.state_is_due(count, ends):
+            ends.add(count)
+    return {count * SEGMENT_TOKENS for count in ends}
 
 
 def _with_headroom(requests: Sequence[RequestState], length: int) -> int:

@@ -10,11 +10,16 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Protocol
 
+from thunderloom.engine.disk_cache.index import SEGMENT_TOKENS, DiskIndex
 from thunderloom.engine.loop import step
+from thunderloom.engine.loop.frame import Restore
 from thunderloom.engine.schedule.prefix_cache import PrefixCache, PrefixMatch
 from thunderloom.engine.schedule.state import MicroBatch, RequestState
+from thunderloom.engine.vision.spans import uncut
+from thunderloom.planner.memory_model.cache_bytes import KEPT_STATES
 
 _WHOLE_BUDGET = 1 + 1e-9
+_WORTH_READING_TOKENS = 128  # a restore pauses every other request
 
 
 class BudgetCosts(Protocol):
@@ -50,6 +55,7 @@ class KVCacheManager:
         self.batches: list[MicroBatch] = []  # least recently served first
         self.capabilities = capabilities
         self.costs = costs
+        self.disk: DiskIndex | None = None
         self._block_tokens = block_tokens
         self._prefix_cache = PrefixCache(block_tokens, capabilities.has_state)
         self._numbers = count()
@@ -88,7 +94,7 @@ class KVCacheManager:
     def take_operations(self) -> tuple[step.Operation, ...]:
         """Evict to fit, and return the queued operations. Only their end result need fit."""
         while not self.fits(self.cached_fraction) and self._prefix_cache.evict_oldest():
-            pass
+            self._keep_if_claimed()
         evictions = self._prefix_cache.take_evictions()
         operations, self._operations = self._operations, []
         return (*operations, evictions) if evictions else tuple(operations)
@@ -103,10 +109,63 @@ class KVCacheManager:
 
     def open(self, request: RequestState, match: PrefixMatch) -> None:
         request.num_scheduled = request.num_cached_tokens = match.length
+        request.claims = dict(match.anchors)
+        request.anchors = set(request.claims.values())
+        if match.state is not None:
+            request.claims[match.state] = match.length
         cache = self._add([request]).cache
         self._operations.append(
             step.Open(cache=cache, length=match.length, blocks=match.blocks, state=match.state)
         )
+
+    def find_on_disk(self, request: RequestState) -> None:
+        """Call once it is open. If the disk may hold more of its prompt, it awaits a restore."""
+        key = request.prefix_key[:-1] if self.disk and request.is_incremental else []
+        request.disk = disk = (
+            self.disk.find(request.disk_group, request.scope, key) if self.disk else None
+        )
+        if disk:
+            counts = disk.states if self.capabilities.has_state else range(1, disk.saved + 1)
+            request.restore_ends = [
+                count
+                for count in sorted(counts)
+                if (length := count * SEGMENT_TOKENS)
+                >= request.num_scheduled + _WORTH_READING_TOKENS
+                and uncut(length, request.pictures) == length
+            ]
+
+    def next_restore(self) -> Restore | None:
+        for batch in self.batches:
+            request = batch.requests[0]
+            if (ends := tuple(request.restore_ends)) and request.disk:
+                return Restore(
+                    cache=batch.cache,
+                    group=request.disk.group,
+                    keys=request.disk.keys[: ends[-1]],
+                    first=request.num_scheduled // SEGMENT_TOKENS,
+                    ends=ends,
+                )
+        return None
+
+    def save(self, batch: MicroBatch) -> None:
+        """Write to disk the segments that are new there, and the state if one is due here."""
+        (request,) = batch.requests
+        if (disk := request.disk) is None:
+            return
+        count, rest = divmod(min(request.num_scheduled, len(request.tokens)), SEGMENT_TOKENS)
+        with_state = not rest and request.num_scheduled in request.disk_ends
+        count = min(count, len(disk.keys))
+        if count and (count > disk.saved or with_state or not disk.is_marked_used):
+            self._operations.append(
+                step.Save(
+                    cache=batch.cache,
+                    group=disk.group,
+                    keys=disk.keys[:count],
+                    first=min(disk.saved, count),
+                    with_state=with_state,
+                )
+            )
+            disk.saved, disk.is_marked_used = max(disk.saved, count), True
 
     def keep_state(self, batch: MicroBatch) -> None:
         (request,) = batch.requests
@@ -122,6 +181,7 @@ class KVCacheManager:
     def cache_prompt(self, batch: MicroBatch) -> None:
         """Add a running request's prompt to the prefix cache, if a copy fits in the budget."""
         batch.requests[0].is_prompt_cached = True
+        self.save(batch)
         if self.fits(self.costs.block * (batch.longest // self._block_tokens + 1)):
             self._cache_prefix(batch)
 
@@ -188,6 +248,7 @@ class KVCacheManager:
         if 0 < request.num_scheduled <= len(request.tokens):
             self.keep_state(batch)
         self._cache_prefix(batch)
+        request.restore_ends = ()
         self.batches.remove(batch)
         self._operations.append(step.Close(cache=batch.cache))
         request.num_scheduled, request.mark, request.chunk_ends = 0, None, []
@@ -196,12 +257,26 @@ class KVCacheManager:
         (request,) = batch.requests
         if self.capabilities.resumes:
             stop = min(request.num_scheduled, len(request.tokens))
-            start, blocks = self._prefix_cache.keep(request.prefix_key[:stop], request.states)
+            start, blocks = self._prefix_cache.keep(
+                request.prefix_key[:stop], request.states, request.anchors
+            )
+            request.claims |= {number: at for at, number in request.states.items()}
             request.states = {}
             self.recount(batch)
             if blocks:
                 keep = step.KeepBlocks(cache=batch.cache, start=start, stop=stop, blocks=blocks)
                 self._operations.append(keep)
+
+    def _keep_if_claimed(self) -> None:
+        """A long sequence may evict its own prefix, and without its states that is of no use."""
+        for batch in self.batches if self.capabilities.has_state and self.fits(states=1) else ():
+            for request in batch.requests:
+                unheld = [n for n, at in request.claims.items() if at not in request.states]
+                has_room = len(request.states) < KEPT_STATES - 1
+                if has_room and (number := self._prefix_cache.take_back(unheld)) is not None:
+                    request.states[request.claims.pop(number)] = number
+                    self.recount(batch)
+                    return
 
     def _add(self, requests: list[RequestState]) -> MicroBatch:
         self.batches.append(self.recount(MicroBatch(next(self._numbers), requests)))

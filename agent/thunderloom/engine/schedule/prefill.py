@@ -61,10 +61,11 @@ class PrefillPolicy:
     def finish_chunk(self, batch: MicroBatch, is_alone: bool) -> bool:
         """At a required chunk end, save the state or cache the prompt. True if prefill is done."""
         kv_manager, (request,) = self._kv_manager, batch.requests
+        kv_manager.save(batch)
         if _tokens_to_chunk_end(batch):
             return False
         del request.chunk_ends[0]
-        if kv_manager.fits(states=1):
+        if request.num_scheduled in request.state_ends and kv_manager.fits(states=1):
             kv_manager.keep_state(batch)
         # Alone, the copy waits until after the first token.
         if not request.chunk_ends and not is_alone:

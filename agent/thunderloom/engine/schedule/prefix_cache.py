@@ -4,7 +4,7 @@ A model with sliding windows or recurrent layers can resume only where a state w
 """
 
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 from typing import NamedTuple
@@ -27,6 +27,7 @@ class _State:
     number: int
     block: _Block
     offset: int
+    is_anchor: bool
 
 
 class PrefixMatch(NamedTuple):
@@ -34,6 +35,7 @@ class PrefixMatch(NamedTuple):
     length: int = 0  # the part of that from which a request can resume
     blocks: tuple[int, ...] = ()
     state: int | None = None
+    anchors: tuple[tuple[int, int], ...] = ()  # the first and last on the way: ids and positions
 
 
 class PrefixCache:
@@ -68,12 +70,25 @@ class PrefixCache:
             return PrefixMatch(shared)
         length, depth, block, state = max(ends, key=lambda end: end[0])
         used = [*path[:depth], block]
-        self._touch(used, [state] if state else [])
+        on_the_way = (
+            (each, depth * self._size + offset)
+            for depth, block in enumerate(used if self._needs_states else ())
+            for offset, each in sorted(block.states.items())
+        )
+        anchors = [(each, at) for each, at in on_the_way if each.is_anchor and at <= length]
+        anchors = anchors[:1] + anchors[1:][-1:]
+        self._touch(used, [state, *(each for each, _ in anchors)] if state else [])
         return PrefixMatch(
-            shared, length, tuple(b.number for b in used), state.number if state else None
+            shared,
+            length,
+            tuple(b.number for b in used),
+            state.number if state else None,
+            tuple((each.number, at) for each, at in anchors),
         )
 
-    def keep(self, tokens: Sequence[int], states: Mapping[int, int]) -> tuple[int, tuple[int, ...]]:
+    def keep(
+        self, tokens: Sequence[int], states: Mapping[int, int], anchors: Collection[int] = ()
+    ) -> tuple[int, tuple[int, ...]]:
         """Add `tokens` and `states` (by position). Return the new blocks' start and ids."""
         path = list(self._whole_blocks(tokens))
         start, new = len(path) * self._size, []
@@ -87,7 +102,7 @@ class PrefixCache:
             new += [] if holder else [path[-1].number]
         for position, number in states.items():
             depth, offset = divmod(position - 1, self._size)
-            self._attach(_State(number, path[depth], offset + 1))
+            self._attach(_State(number, path[depth], offset + 1, position in anchors))
         self._touch(path, [])
         return start, tuple(new)
 
@@ -97,6 +112,13 @@ class PrefixCache:
             self._drop(next(iter(self._ages)))
             return True
         return False
+
+    def take_back(self, states: Collection[int]) -> int | None:
+        """If the item just evicted is one of these states, it is the caller's and stays stored."""
+        last = self._dropped[-1]
+        if isinstance(last, _State) and last.number in states:
+            return self._dropped.pop().number
+        return None
 
     def take_evictions(self) -> Evict | None:
         if not self._dropped:
@@ -128,6 +150,7 @@ class PrefixCache:
 
     def _attach(self, state: _State) -> None:
         if old := state.block.states.get(state.offset):
+            state.is_anchor |= old.is_anchor
             self._drop(old)
         state.block.states[state.offset] = state
         self._ages[state] = None

@@ -13,6 +13,7 @@ from thunderloom.domain.tuning import (
     MAX_DRAFTED_SEQUENCES,
     Tuning,
 )
+from thunderloom.engine.disk_cache.index import SEGMENT_TOKENS
 from thunderloom.engine.loop.step import UNCOMPRESSED, Step
 from thunderloom.engine.schedule.admission import STATE_TAIL_TOKENS, Admission
 from thunderloom.engine.schedule.chunk_sizer import ChunkSizer
@@ -50,7 +51,7 @@ class Scheduler:
         self._compression = tuning.compression if stages > 1 else UNCOMPRESSED
         self._arrivals = count()
         self._in_flight = 0
-        self._draining = False
+        self._draining = self._is_restoring = False
         self._round_steps = 0  # decode steps since prefill's last turn began
 
     def add_request(
@@ -105,7 +106,14 @@ class Scheduler:
         if self._in_flight >= self.depth or (self._draining and self._in_flight):
             return None
         for request in self.admission.admit():
-            self.on_start(request)
+            if request.restore_ends:
+                self._is_restoring = True
+            else:
+                self.on_start(request)
+        if self._is_restoring:
+            if any(request.restore_ends for request in self.kv_manager.requests):
+                return self.schedule_before_move(vacate=False)
+            self._is_restoring = False
         output = self._choose()
         if output is None and (operations := self.kv_manager.take_operations()):
             output = SchedulerOutput(Step(operations))
@@ -114,8 +122,24 @@ class Scheduler:
         self._draining = self._pipeline_schedule == "fill-drain" and wave_is_full
         return output
 
+    def finish_restore(self, cache: int, segments: int) -> None:
+        """The cache now holds this many segments from disk, or if none then what it held."""
+        (request,) = next(
+            batch for batch in self.kv_manager.batches if batch.cache == cache
+        ).requests
+        disk, wanted, request.restore_ends = request.disk, request.restore_ends[-1], ()
+        assert disk
+        if segments:
+            request.num_scheduled = request.num_cached_tokens = segments * SEGMENT_TOKENS
+        if segments < wanted:  # another Mac lacks a part, which is written again
+            disk.saved = min(disk.saved, request.num_scheduled // SEGMENT_TOKENS)
+            disk.states = {count for count in disk.states if count <= segments}
+        self.admission.plan_chunks(request)
+        self.admission.mark_changed()
+        self.on_start(request)
+
     def schedule_before_move(self, vacate: bool) -> SchedulerOutput | None:
-        """Replaces `schedule` before a move, until every KV store matches the manager's record."""
+        """Before a move or a restore, until every KV store matches the manager's record."""
         if self._in_flight:
             return None
         if vacate:

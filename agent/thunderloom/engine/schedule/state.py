@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
 
+from thunderloom.engine.disk_cache.index import DiskPrefix
 from thunderloom.engine.loop.step import Step
 from thunderloom.engine.vision.spans import PictureSpan, prefix_key
 
@@ -19,12 +20,24 @@ class RequestState:
     is_incremental: bool  # grows token by token (unlike beam search), so can be batched or drafted
     pictures: Sequence[PictureSpan] = ()
     scope: str = ""  # within which prefixes are shared
+    system_tokens: int = 0  # with which the next chat is likely to begin too
+    starts_turn: bool = False  # it ends with the user's message, and not with a tool's result
+    disk_group: str = ""  # where on disk its prefixes go
+    disk: DiskPrefix | None = None
+    restore_ends: Sequence[int] = ()  # if set, it waits to be restored to one of these segments
     num_scheduled: int = 0  # tokens sent to its cache, counting drafts and steps in flight
     draft_tokens: list[int] = field(default_factory=list)  # scheduled beyond `tokens`
     mark: int | None = None  # where a rejected draft rewinds to, if the cache cannot be trimmed
     version: int = 0  # increases whenever its steps in flight go stale
     chunk_ends: list[int] = field(default_factory=list)  # positions where a prefill chunk must end
     states: dict[int, int] = field(default_factory=dict)  # saved states' ids, by position
+    # Positions whose states later prompts are likely to need, long after any other.
+    anchors: set[int] = field(default_factory=set)
+    state_ends: set[int] = field(default_factory=set)  # chunk ends whose states stay in memory
+    disk_ends: set[int] = field(default_factory=set)  # and those whose states go to disk
+    shared_tokens: int = 0  # in common with the prefix cache, when it last started
+    # Cached states that it takes back if they are evicted while it runs: positions, by id.
+    claims: dict[int, int] = field(default_factory=dict)
     num_cached_tokens: int = 0  # prefix-cache hit when it last started
     is_prompt_cached: bool = False  # its prompt has been offered to the prefix cache
     waits_for: "RequestState | None" = None  # is prefilling a prompt with the same prefix

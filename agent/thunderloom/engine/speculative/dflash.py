@@ -10,9 +10,9 @@ from thunderloom.engine.speculative.drafter_proposer import Choose, DraftInput
 
 
 class DFlashDrafter:
-    def __init__(self, model: Any) -> None:
-        """`model` is mlx-vlm's, with its embedding set. Only hidden states enter its cache."""
-        self._model = model
+    def __init__(self, model: Any, embed: Any) -> None:
+        """`model` is mlx-vlm's. Only hidden states enter its cache, so it needs no rewind."""
+        self._model, model.embed_tokens = model, embed
 
     def new_cache(self) -> DraftCache:
         return DraftCache(self._model)

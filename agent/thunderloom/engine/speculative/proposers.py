@@ -3,7 +3,6 @@
 import traceback
 from contextlib import nullcontext
 
-import mlx.core as mx
 from mlx_lm.tokenizer_utils import TokenizerWrapper
 
 from thunderloom.domain.problem import ThunderloomError
@@ -57,8 +56,6 @@ def _drafter(config: WorkerConfig, runner: ModelRunner, float32: bool) -> Propos
     ):
         # The stage's own modules have hooks, and in a tensor stage only a slice of their weights.
         target = open_model(view, spec.name)
-        if float32:
-            target.set_dtype(mx.float32)
         held = runner.shards[max(runner.shards)].model_shard.model
         for names in () if runner.tp_group else (EMBEDDING, OUTPUT_HEAD):
             if (module := outer_module(target, *names)) is not None:

@@ -21,7 +21,8 @@ class RecurrentCall:
     def __init__(
         self, call: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
     ) -> None:
-        self._call, self._args, self._kwargs = call, args, kwargs
+        self._call, self._args = call, list(map(_as_now, args))
+        self._kwargs = {name: _as_now(value) for name, value in kwargs.items()}
         self.leaf = next(a for a in (*args, *kwargs.values()) if kind_of(a) is Kind.RECURRENT)
         self._before = copy_leaf(self.leaf)
 
@@ -45,12 +46,18 @@ class RecurrentCall:
         )
 
         def cut(value: Any) -> Any:
-            is_per_token = isinstance(value, mx.array) and value.shape[:2] == shape
-            return leaf if value is self.leaf else value[rows][:, :count] if is_per_token else value
+            if not isinstance(value, mx.array) or value.shape[:1] != shape[:1]:
+                return leaf if value is self.leaf else value
+            return value[rows][:, :count] if value.shape[:2] == shape else value[rows]
 
         if count < shape[1]:
             self._call(*map(cut, self._args), **{k: cut(v) for k, v in self._kwargs.items()})
         return leaf
+
+
+def _as_now(value: Any) -> Any:
+    """A batch's positions are an array that a later layer advances in place."""
+    return value.__copy__() if isinstance(value, mx.array) else value
 
 
 @dataclass

@@ -22,6 +22,7 @@ class StageShard:
     vocabulary: VocabularyShard
     pictures: PictureInjector | None = None
     unsliced: tuple[Any, ...] = ()  # the embedding and the head, where one Mac runs them
+    share_name: str = ""  # tells its KV heads from those of other members and other shares
 
     @property
     def modules(self) -> list[Any]:
@@ -43,7 +44,8 @@ def shard_stage(
         PictureInjector(model_shard.model, stage.layers, spec.vision) if spec.vision else None
     )
     unsliced = () if tp_group else _embedding_and_head(model_shard.model, stage, spec)
-    return StageShard(model_shard, vocabulary, pictures, unsliced)
+    share_name = f"@{tp_group.rank}/{','.join(map(str, stage.shares))}" if tp_group else ""
+    return StageShard(model_shard, vocabulary, pictures, unsliced, share_name)
 
 
 def _embedding_and_head(model: Any, stage: Stage, spec: ModelSpec) -> tuple[Any, ...]:

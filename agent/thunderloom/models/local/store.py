@@ -25,6 +25,7 @@ from thunderloom.models.local.copies import (
 )
 from thunderloom.models.local.store_entry import StoreEntry
 from thunderloom.protocol.home import Home
+from thunderloom.protocol.prefix_folder import PrefixFolder
 from thunderloom.protocol.stored import read_stored, stored_as, write_stored
 
 _SPARE_BYTES, _SPARE_PART = 2 * GB, 0.02  # the lesser of these is left free on the disk
@@ -43,6 +44,7 @@ class StoreSettings(Frozen):
 class LocalStore:
     def __init__(self, home: Home) -> None:
         self._home = home
+        self.prefix_folder = PrefixFolder.of(home)
         self._file = home.library / "library.json"
         self._changing = threading.Lock()
         self.settings = read_stored(self._file, StoreSettings) or StoreSettings()

@@ -25,6 +25,7 @@ class ChatHistory(QObject):
     """A chat stays in memory while it is open, has a pending reply, or has yet to be saved."""
 
     changed = Signal()  # the entries, or the problems
+    chat_deleted = Signal(str)
     chat_changed = Signal(str)
 
     def __init__(self, background: BackgroundRunner, store: ChatStore) -> None:
@@ -104,6 +105,7 @@ class ChatHistory(QObject):
     def delete(self, chat_id: str) -> None:
         self._loaded.pop(chat_id, None)
         self._deleted.add(chat_id)
+        self.chat_deleted.emit(chat_id)
         self._background.on_disk(
             lambda: self.store.delete(chat_id), lambda _: self.search(self.query), self._fail_write
         )

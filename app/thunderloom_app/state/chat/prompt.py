@@ -34,6 +34,7 @@ def chat_request(
         continue_final_message=last[-1].role == "assistant",
         sampling=settings.sampling,
         thinking=settings.thinking,
+        chat_id=chat.id,
     )
 
 

@@ -14,6 +14,7 @@ from thunderloom_app.views.controls.label import Label
 from thunderloom_app.views.controls.layouts import STRETCH, column
 from thunderloom_app.views.controls.surfaces import card
 from thunderloom_app.views.controls.switch import Switch
+from thunderloom_app.views.settings.prefix_cache_row import PrefixCacheRow
 from thunderloom_app.views.settings.rows import LoginRow, SettingRow
 from thunderloom_app.views.settings.this_mac_commands import ThisMacCommands, limit_title
 from thunderloom_app.views.theme.colours import colours
@@ -36,6 +37,8 @@ class SettingsWindow(QDialog):
         self._install = Button.from_action(commands[Command.INSTALL_COMMAND], "Install…")
         self._limit = SettingRow("Memory limit", self.limit)
         self._command = SettingRow("The thunderloom command", self._install)
+        self._prefix_cache = state.prefix_cache
+        self.prefix_cache = PrefixCacheRow(state.prefix_cache)
         self._name = Label(style="caption", tone="muted")
         folder = Button("Show", partial(reveal, state.home.path), name="State folder")
         files = SettingRow("Pairings, plans and chats", folder, str(state.home.path))
@@ -43,7 +46,10 @@ class SettingsWindow(QDialog):
         self.setLayout(
             column(
                 *(self._name, _group(*sharing), 8),
-                *(Label("General", "caption", "muted"), _group(self.login, self._command, files)),
+                *(
+                    Label("General", "caption", "muted"),
+                    _group(self.login, self._command, self.prefix_cache, files),
+                ),
                 STRETCH,
                 gap=6,
                 margins=20,
@@ -52,11 +58,12 @@ class SettingsWindow(QDialog):
         self.setWindowTitle("Thunderloom Settings")
         self.setFixedWidth(_WIDTH_PX)
         self.addActions([commands[Command.CLOSE], commands[Command.QUIT]])
-        for source in (state.this_mac, state.installation):
+        for source in (state.this_mac, state.installation, state.prefix_cache):
             source.changed.connect(self._refresh)
 
     def showEvent(self, _: QShowEvent) -> None:
         self._installation.refresh()
+        self._prefix_cache.change()
         self._refresh()
         self.setFocus()
 
