@@ -136,7 +136,7 @@ recovery: setup
 links: setup
 	$(BIN)/python -m tests.benchmarks.links
 
-# Start-up, idle cost and counted bytes, for docs/dev/benchmarks.md.
+# Start-up and idle cost, for docs/dev/benchmarks.md.
 figures: setup
 	$(BIN)/python -m tests.benchmarks.figures
 

@@ -17,8 +17,9 @@ from typing import get_args
 
 import psutil
 
+from tests.support import chains
 from tests.support.cluster import STORY, eventually, request_for, until
-from tests.support.namespaces import agents_on_a_cable, ask_and_count, find_each_other
+from tests.support.namespaces import FAR_ADDRESS, agents_on_a_cable, find_each_other
 from tests.support.simulated_clusters import sixteen_unequal_macs
 from thunderloom.domain.deployment import Workload
 from thunderloom.domain.speed import Goal
@@ -46,15 +47,11 @@ def discovery(folder):
     report("From starting the second agent's process until each lists the other", waits, "s")
 
 
-def bytes_plotted(folder):
-    long = "The keeper climbed the stairs and lit the lamp. " * 40
+def probed_rate(folder):
     with agents_on_a_cable(folder) as cable:
-        for plan in ("far:0-14,near:15-29", "near:0-14,far:15-29", "near+far:0-29"):
-            for message in (STORY, long):
-                result, plotted, counted, link = ask_and_count(cable, MODEL, plan, message, 32)
-                sizes = f"{result.prompt_tokens} + {result.completion_tokens} tokens"
-                print(f"Plotted over counted bytes, {plan}, {sizes}: {plotted / counted:.1%}")
-        print(f"Capacity of a 100 Mbit/s link: {link.capacity_bytes_per_s * 8e-6:.1f} Mbit/s")
+        chains.pair(cable.near, cable.far, FAR_ADDRESS)
+        link = chains.wait_until(cable.near, lambda status: status.links).links[0]
+    print(f"Capacity of a 100 Mbit/s link: {link.capacity_bytes_per_s * 8e-6:.1f} Mbit/s")
 
 
 def search():
@@ -124,4 +121,4 @@ if __name__ == "__main__":
         window(Path(scratch, "window"))
         os.environ["OPENBLAS_NUM_THREADS"] = "1"
         discovery(Path(scratch, "discovery"))
-        bytes_plotted(Path(scratch, "bytes"))
+        probed_rate(Path(scratch, "probe"))

@@ -150,8 +150,8 @@ def test_a_well_formed_message_about_an_unknown_thing_is_refused(listeners, word
 
 
 def test_a_huge_message_is_refused(listeners):
-    for listener in listeners:
-        assert "larger than" in listener.refusal(control.STOP, b" " * (MAX_MESSAGE_BYTES + 1)).cause
+    for listener, route in zip(listeners, (control.STOP, peer.GENERATE), strict=True):
+        assert "larger than" in listener.refusal(route, b" " * (MAX_MESSAGE_BYTES + 1)).cause
     assert "larger than" in listeners[1].refusal(peer.HANDSHAKE, b" " * 20_000).cause
     listeners[0].refusal(control.UNPAIR, json.dumps({"node": "x" * 1_000_000}).encode())
 

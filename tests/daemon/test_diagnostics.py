@@ -34,7 +34,7 @@ def track_staying_awake(mac, awake):
 
 async def chat(client):
     state = await client.configure_api(ApiSettings(enabled=True, port=0, key=API_KEY))
-    body = {"model": "any", "messages": [{"role": "user", "content": PROMPT}], "max_tokens": 8}
+    body = {"model": "default", "messages": [{"role": "user", "content": PROMPT}], "max_tokens": 8}
     url, headers = f"{state.urls[0]}/v1/chat/completions", {"Authorization": f"Bearer {API_KEY}"}
     async with aiohttp.request("POST", url, json=body, headers=headers) as response:
         return (await response.json())["choices"][0]["message"]["content"]

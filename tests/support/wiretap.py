@@ -17,10 +17,11 @@ _IP = 10 + 14  # after the header that keeps offloads intact, and Ethernet's
 class Wiretap:
     def __init__(self):
         self.payloads = []  # of every TCP segment
+        self.worker_bytes = 0  # without the agents' own messages, and link probes' zeros
         self.damages = lambda size: False  # a segment of this size, unless it is between agents
 
     def take(self):
-        taken, self.payloads = self.payloads, []
+        taken, self.payloads, self.worker_bytes = self.payloads, [], 0
         return taken
 
     def _inspect(self, frame):
@@ -29,7 +30,10 @@ class Wiretap:
         tcp = _IP + 4 * (frame[_IP] & 15)
         payload = frame[tcp + 4 * (frame[tcp + 12] >> 4) :]
         self.payloads.append(payload)
-        if AGENT_PORT not in struct.unpack_from("!HH", frame, tcp) and self.damages(len(payload)):
+        if AGENT_PORT in struct.unpack_from("!HH", frame, tcp):
+            return frame
+        self.worker_bytes += len(payload) * any(payload)
+        if self.damages(len(payload)):
             return frame[:-1] + bytes([frame[-1] ^ 0x40])  # a veth leaves checksums unchecked
         return frame
 

@@ -90,18 +90,12 @@ async def _serve(home: Home, options: AgentOptions, tethered: bool) -> bool:
 
 async def _stop_when_idle(agent: Agent, asked: asyncio.Event) -> None:
     await asked.wait()
-    await agent.changes.until(agent.is_idle, DRAIN_TIMEOUT_S)
-    agent.stopping.set()
+    await agent.stop_for_update(DRAIN_TIMEOUT_S)
 
 
 async def _stop_after_update(agent: Agent, origin: Origin | None) -> bool:
-    if origin is None or not await await_replacement(origin):
-        return False
-    await agent.changes.until(agent.is_idle, DRAIN_TIMEOUT_S)
-    if agent.stopping.is_set():
-        return False
-    agent.stopping.set()
-    return True
+    is_replaced = origin is not None and await await_replacement(origin)
+    return is_replaced and await agent.stop_for_update(DRAIN_TIMEOUT_S)
 
 
 def _raise_open_file_limit() -> None:

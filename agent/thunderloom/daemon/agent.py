@@ -62,6 +62,7 @@ from thunderloom.workers.embedding import EmbeddingHost
 from thunderloom.workers.supervisor import Supervisor
 
 _REFRESH_INTERVAL_S = 3.0
+_LAST_REPORT_S = 0.5  # for it to reach the peers
 
 
 class Agent:
@@ -70,6 +71,7 @@ class Agent:
     ) -> None:
         self._home = home
         self.stopping = asyncio.Event()
+        self._is_restarting = False
         self.changes = changes = ChangeNotifier()
         self.machine = Machine(home, host, changes.notify)
         self._folder_origin = claim_state_folder(home, self.machine)
@@ -185,6 +187,17 @@ class Agent:
             for task in tasks:
                 task.cancel()
 
+    async def stop_for_update(self, drain_timeout_s: float) -> bool:
+        """Stop once no reply would be cut short. False if the agent was stopped meanwhile."""
+        await self.changes.until(self.is_idle, drain_timeout_s)
+        if self.stopping.is_set():
+            return False
+        self._is_restarting = True
+        self.changes.notify()
+        await asyncio.sleep(_LAST_REPORT_S)
+        self.stopping.set()
+        return True
+
     async def close(self) -> None:
         """Wait for the workers to exit. Call it after closing the listeners, which ends leases."""
         await asyncio.gather(
@@ -254,6 +267,7 @@ class Agent:
             neighbours=self._peers.neighbours,
             deployments=self._coordinator.deployments,
             records=self._records.all,
+            is_restarting=self._is_restarting,
             warnings=self._library.warnings,
         )
 

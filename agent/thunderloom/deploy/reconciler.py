@@ -15,6 +15,7 @@ from thunderloom.planner.recovery import coordinator_lost
 from thunderloom.protocol.peer import PeerReport
 
 _TICK_S = 0.25
+_RESTART_S = 30.0  # allowed to a coordinator that said it would be back
 
 
 class Reconciler:
@@ -86,8 +87,17 @@ class Reconciler:
             if self._sleep.just_woke:  # its own network may not be back yet
                 self._silent_since_s[model] = now_s
             else:
-                self._try_takeover(record, now_s - self._silent_since_s.setdefault(model, now_s))
+                since_s = self._silent_since_s.setdefault(model, now_s)
+                self._try_takeover(record, now_s - since_s - self._grace_s(record.coordinator))
         self._coordinator.follow(self._records.of(model) or record)
+
+    def _grace_s(self, node_id: str) -> float:
+        connection = self._context.peers.by_id.get(node_id)
+        return (
+            _RESTART_S
+            if connection and connection.report and connection.report.is_restarting
+            else 0
+        )
 
     def _try_takeover(self, record: DeploymentRecord, silent_s: float) -> None:
         assert record.spec

@@ -47,6 +47,7 @@ class PeerReport(Frozen):
     links: tuple[Link, ...]  # every path that starts at this node
     deployments: tuple[Deployment, ...]  # those that it coordinates
     records: tuple[DeploymentRecord, ...] = ()
+    is_restarting: bool = False  # for an update, so that nobody takes its models over meanwhile
     neighbours: dict[str, str] = Field(default_factory=dict)  # directly reached peers, by id
     warnings: tuple[Problem, ...] = ()  # that only this agent can work out, for every Mac to show
 

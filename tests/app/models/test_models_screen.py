@@ -105,7 +105,7 @@ def test_a_model_in_another_macs_lm_studio_is_offered_but_never_deleted(window, 
 
 def test_a_model_on_the_hub_is_checked_without_its_weights(window, hub, models, tiny_model):
     page, ref = window.models, hub.add("org/thinker", tiny_model)
-    hub.models[ref]["chat_template.jinja"] = b"{{ tools | tojson }}<think>"
+    hub.models[ref]["chat_template.jinja"] = b"{{ tools | tojson }}<tool_call><think>"
     look_up(page, ref)
     until(lambda: badges(page) == ["Loads", "Tools", "Reasoning"])
     assert page.details.download.isEnabled()

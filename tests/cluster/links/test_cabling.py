@@ -34,8 +34,9 @@ def test_tensors_take_the_cables_whichever_was_made_first_and_tokens_the_lan(tmp
     assert result.token_ids == greedy_tokens(tiny_model, MESSAGE, REPLY_TOKENS)
     hidden_bytes = result.prompt_tokens * TOKEN_BYTES
     assert min(sent["a", "to-b"], sent["b", "to-c"]) > hidden_bytes
-    on_lan = sum(len(each) for each in lan.payloads if any(each))  # a link probe sends zeros
-    assert result.prompt_tokens * 4 < on_lan < hidden_bytes / 2  # the token ids, from the leader
+    assert (
+        result.prompt_tokens * 4 < lan.worker_bytes < hidden_bytes / 4
+    )  # the token ids, from the leader
     chosen = {"ab": "to-b", "ba": "to-a", "bc": "to-c", "cb": "to-b", "ac": "tap2", "ca": "tap2"}
     for view in views:
         assert {link.source + link.target: link.interface for link in view.links} == chosen
