@@ -104,7 +104,7 @@ class EngineCore:
         assignment = self._pipe.config.assignment
         self._scheduler.kv_manager.costs = kv_costs(
             assignment.spec, move.replica, assignment.workload
-        )
+        ).tightest()
         self._reporter.forget_speeds()
         return Move(move.replica)
 
@@ -281,7 +281,7 @@ def _build_scheduler(
         runner.rewind_limit, caching.batches, caching.resumes, retracts
     )
     kv_manager = KVCacheManager(
-        kv_costs(assignment.spec, assignment.replica, assignment.workload),
+        kv_costs(assignment.spec, assignment.replica, assignment.workload).tightest(),
         capabilities,
         tuning.block_tokens,
     )

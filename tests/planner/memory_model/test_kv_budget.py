@@ -75,3 +75,14 @@ def test_kv_bits_are_refused_for_a_model_that_cannot_quantise():
     (problem,) = problems(make_spec())
     assert "cannot keep their KV cache in 8 bits. Leave the KV bits unset" in str(problem)
     assert not problems(make_spec(caching=CacheCapabilities(quantises=True)))
+
+
+def test_a_node_with_only_recurrent_layers_does_not_make_states_dear_on_the_others():
+    layers = (
+        LayerSpec(weight_bytes=1, state_bytes=1000),
+        LayerSpec(weight_bytes=1, cache_bytes_per_token=100),
+    )
+    costs = kv_costs(spec_of(*layers), Plan.parse("a:0,b:1").replicas[0], Workload())
+    by_node = costs.tightest()
+    assert costs.sequence(8000) + 4 * costs.state > 1
+    assert (by_node.sequence(8000) + 4 * by_node.state).max() <= 1

@@ -5,7 +5,7 @@ cache fills what running requests leave free, and is evicted for them.
 """
 
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from itertools import count
 from typing import Protocol
@@ -14,7 +14,7 @@ from thunderloom.engine.disk_cache.index import SEGMENT_TOKENS, DiskIndex
 from thunderloom.engine.loop import step
 from thunderloom.engine.loop.frame import Restore
 from thunderloom.engine.schedule.prefix_cache import PrefixCache, PrefixMatch
-from thunderloom.engine.schedule.state import MicroBatch, RequestState
+from thunderloom.engine.schedule.state import Fraction, MicroBatch, RequestState
 from thunderloom.engine.vision.spans import uncut
 from thunderloom.planner.memory_model.cache_bytes import KEPT_STATES
 
@@ -23,15 +23,16 @@ _WORTH_READING_TOKENS = 128  # a restore pauses every other request
 
 
 class BudgetCosts(Protocol):
-    """Sizes as fractions of the KV budget, on the node where each is largest."""
+    """Sizes as fractions of the KV budget."""
 
     @property
-    def block(self) -> float: ...
+    def block(self) -> Fraction: ...
 
     @property
-    def state(self) -> float: ...
+    def state(self) -> Fraction: ...
 
-    def sequence(self, tokens: int) -> float: ...
+    @property
+    def sequence(self) -> Callable[[int], Fraction]: ...
 
 
 @dataclass(frozen=True)
@@ -71,21 +72,26 @@ class KVCacheManager:
 
     @property
     def running_fraction(self) -> float:
-        return sum(batch.kv_fraction for batch in self.batches)
+        return _fullest(sum(batch.kv_fraction for batch in self.batches))
 
     @property
     def cached_fraction(self) -> float:
+        return _fullest(self._cached)
+
+    @property
+    def _cached(self) -> Fraction:
         kept = self._prefix_cache
         return kept.block_count * self.costs.block + kept.state_count * self.costs.state
 
-    def kv_fraction_of(self, requests: Sequence[RequestState], longest: int) -> float:
+    def kv_fraction_of(self, requests: Sequence[RequestState], longest: int) -> Fraction:
         """Rows are padded to the longest."""
         states = sum(len(request.states) + (request.mark is not None) for request in requests)
         return len(requests) * self.costs.sequence(longest) + states * self.costs.state
 
-    def fits(self, kv_fraction: float = 0.0, states: int = 0) -> bool:
+    def fits(self, kv_fraction: Fraction = 0.0, states: int = 0) -> bool:
         """Whether running requests could grow by this much and stay within the budget."""
-        return self.running_fraction + kv_fraction + states * self.costs.state <= _WHOLE_BUDGET
+        running = sum(batch.kv_fraction for batch in self.batches)
+        return _fullest(running + kv_fraction + states * self.costs.state) <= _WHOLE_BUDGET
 
     def recount(self, batch: MicroBatch) -> MicroBatch:
         batch.kv_fraction = self.kv_fraction_of(batch.requests, batch.longest)
@@ -93,7 +99,7 @@ class KVCacheManager:
 
     def take_operations(self) -> tuple[step.Operation, ...]:
         """Evict to fit, and return the queued operations. Only their end result need fit."""
-        while not self.fits(self.cached_fraction) and self._prefix_cache.evict_oldest():
+        while not self.fits(self._cached) and self._prefix_cache.evict_oldest():
             self._keep_if_claimed()
         evictions = self._prefix_cache.take_evictions()
         operations, self._operations = self._operations, []
@@ -281,3 +287,7 @@ class KVCacheManager:
     def _add(self, requests: list[RequestState]) -> MicroBatch:
         self.batches.append(self.recount(MicroBatch(next(self._numbers), requests)))
         return self.batches[-1]
+
+
+def _fullest(fraction: Fraction) -> float:
+    return fraction if isinstance(fraction, float | int) else float(fraction.max())

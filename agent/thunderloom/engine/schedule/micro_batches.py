@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from math import ceil
 
 from thunderloom.engine.schedule.kv_cache_manager import KVCacheManager
-from thunderloom.engine.schedule.state import MicroBatch, RequestState
+from thunderloom.engine.schedule.state import Fraction, MicroBatch, RequestState
 
 _OVERSIZE = 1.25
 _FREE_PADDING_TOKENS = 256  # per row; beyond that, padding may at most double a batch
@@ -40,7 +40,9 @@ def _can_merge(batch: MicroBatch) -> bool:
     )
 
 
-def _pads_little(kv_manager: KVCacheManager, requests: Sequence[RequestState], held: float) -> bool:
+def _pads_little(
+    kv_manager: KVCacheManager, requests: Sequence[RequestState], held: Fraction
+) -> bool:
     lengths = [len(request.tokens) for request in requests]
     allowed = 2 * sum(lengths) + _FREE_PADDING_TOKENS * len(requests)
     padded = kv_manager.kv_fraction_of(requests, max(lengths))

@@ -4,11 +4,16 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
 
 from thunderloom.engine.disk_cache.index import DiskPrefix
 from thunderloom.engine.loop.step import Step
 from thunderloom.engine.vision.spans import PictureSpan, prefix_key
+
+Fraction: TypeAlias = float | NDArray[np.float64]  # on the fullest node, or on each
 
 
 @dataclass(eq=False)
@@ -71,7 +76,7 @@ class MicroBatch:
 
     cache: int
     requests: list[RequestState]
-    kv_fraction: float = 0.0  # of the KV budget
+    kv_fraction: Fraction = 0.0  # of the KV budget
     is_verifying: bool = False  # a recorded step is in flight, and nothing may change its rows
 
     @property

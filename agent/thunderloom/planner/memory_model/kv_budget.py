@@ -1,10 +1,13 @@
 """The scheduler's costs for sequences, blocks and states, as fractions of the KV budget.
 
 Each is the fraction on the node where it is largest, so anything that sums to 1 fits on every node.
+Tokens may be dearest on one node and states on another, and then the nodes are counted apart.
 """
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
+
+import numpy as np
 
 from thunderloom.domain.deployment import Workload
 from thunderloom.domain.model import ModelSpec
@@ -24,6 +27,11 @@ class KvCosts:
         self.block = max(self._largest(lambda layer: layer.block), 1 / MAX_BLOCKS)
         self.state = self._largest(lambda layer: layer.state)
 
+    def tightest(self) -> "KvCosts | KvCostsByNode":
+        if self.state and self._nodes[1:]:
+            return KvCostsByNode([KvCosts([node]) for node in self._nodes])
+        return self
+
     def sequence(self, tokens: int) -> float:
         """The cost of one row, in a batch whose longest row has this many tokens."""
         return self._sequence(tokens)
@@ -34,6 +42,17 @@ class KvCosts:
     def _largest(self, size: Callable[[CacheBytes], int]) -> float:
         shares = (sum(size(layer) * part for layer, part in node.items()) for node in self._nodes)
         return max(shares, default=0.0)
+
+
+class KvCostsByNode:
+    """Each cost is an array, with a fraction for every node."""
+
+    def __init__(self, nodes: Sequence[KvCosts]) -> None:
+        self.block = np.array([node.block for node in nodes])
+        self.state = np.array([node.state for node in nodes])
+        self.sequence = lru_cache(maxsize=4096)(
+            lambda tokens: np.array([node.sequence(tokens) for node in nodes])
+        )
 
 
 def kv_costs(spec: ModelSpec, replica: Replica, workload: Workload) -> KvCosts:
