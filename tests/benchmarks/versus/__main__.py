@@ -13,7 +13,17 @@ import asyncio
 import time
 
 from tests.benchmarks.versus import report
-from tests.benchmarks.versus.rows import decode, pause, prefill, speculation, streams
+from tests.benchmarks.versus.rows import (
+    decode,
+    drafters,
+    http,
+    latent,
+    pause,
+    prefill,
+    sampling,
+    speculation,
+    streams,
+)
 
 ROWS = {
     "decode-one": decode.on_one_node,
@@ -26,6 +36,12 @@ ROWS = {
     "copying": speculation.copying,
     "free-text": speculation.free_text,
     "overhead": decode.overhead,
+    "mtp": drafters.constructed_heads,
+    "latent": latent.short_step,
+    "restart": prefill.after_restart,
+    "sampling": sampling.wide_vocabulary,
+    "http": http.two_layers,
+    "long-prompt": decode.after_long_prompt,
 }
 
 

@@ -4,6 +4,7 @@ import json
 import random
 import re
 import tempfile
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
@@ -24,13 +25,15 @@ QWEN2 = {
     "max_position_embeddings": 8192,
     "tie_word_embeddings": False,
 }
-TINY_QWEN2 = QWEN2 | {
+SMALL_QWEN2 = QWEN2 | {"hidden_size": 384, "num_hidden_layers": 8, "intermediate_size": 1024}
+TWO_LAYERS = QWEN2 | {
     "hidden_size": 64,
-    "num_hidden_layers": 32,
+    "num_hidden_layers": 2,
     "num_attention_heads": 4,
     "num_key_value_heads": 2,
     "intermediate_size": 128,
 }
+WIDE_VOCABULARY = TWO_LAYERS | {"vocab_size": 152_064}
 
 
 def smollm() -> Path:
@@ -38,17 +41,22 @@ def smollm() -> Path:
 
 
 def seeded(config: dict) -> Path:
-    name = "{model_type}-{hidden_size}x{num_hidden_layers}".format(**config)
+    name = "{model_type}-{hidden_size}x{num_hidden_layers}-{vocab_size}".format(**config)
+    return written_once(name, lambda folder: _write(folder, config))
+
+
+def written_once(name: str, write: Callable[[Path], object]) -> Path:
     folder = user_cache_path("thunderloom-benchmarks", ensure_exists=True) / name
     if not folder.exists():
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-            _write(Path(scratch, name), config).rename(folder)
+            write(Path(scratch, name))
+            Path(scratch, name).rename(folder)
     return folder
 
 
 def prompt(tokens: int, *seed: object) -> list[int]:
     """Random words: the same for the same seed, and otherwise of no use to a prefix cache."""
-    return random.Random(repr((tokens, seed))).choices(_words(), k=tokens)
+    return random.Random(repr((tokens, seed))).choices(words(), k=tokens)
 
 
 def text_of(token_ids: list[int]) -> str:
@@ -61,7 +69,7 @@ def _tokenizer() -> Tokenizer:
 
 
 @cache
-def _words() -> list[int]:
+def words() -> list[int]:
     """Tokens that are whole words, so that any run of them is the same as text and as ids."""
     return [
         token
@@ -80,7 +88,7 @@ def _write(folder: Path, config: dict) -> Path:
     file = write_checkpoint(folder, config, tokenizer_from=smollm()) / "model.safetensors"
     weights = mx.load(str(file))
     is_word = mx.zeros((config["vocab_size"], 1))
-    is_word[mx.array(_words())] = 1
+    is_word[mx.array(words())] = 1
     weights["lm_head.weight"] *= is_word
     mx.eval(weights)
     mx.save_safetensors(str(file), weights)

@@ -3,7 +3,8 @@
 import asyncio
 import sys
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from statistics import median
 from typing import TypeVar
 
 import psutil
@@ -26,6 +27,26 @@ async def alternate(runs: int, ours: Measure, *baselines: Measure) -> list[list[
             await _settle()
             figures[measure].append(await measure(run))
     return list(figures.values())
+
+
+def with_cpu_s(measure: Measure, spent_s: list[float]) -> Measure:
+    """Also notes each run's CPU time, in every process that the benchmark has started."""
+
+    def total_s() -> float:
+        return sum(sum(child.cpu_times()[:2]) for child in psutil.Process().children(True))
+
+    async def measured(run: int):
+        before_s = total_s()
+        figure = await measure(run)
+        spent_s.append(total_s() - before_s)
+        return figure
+
+    return measured
+
+
+def cpu_note(ours_s: Sequence[float], theirs_s: Sequence[float], tokens: int) -> str:
+    ours, theirs = (1000 * median(spent_s) / tokens for spent_s in (ours_s, theirs_s))
+    return f"CPU time a token: {ours:.2f} ms against {theirs:.2f}"
 
 
 async def quickest(settings: Iterable[int], seconds: Callable[[int], Awaitable[float]]) -> int:

@@ -1,6 +1,6 @@
 """Long prompts: the time to the first token."""
 
-from tests.benchmarks.versus.models import QWEN2, prompt, seeded
+from tests.benchmarks.versus.models import QWEN2, SMALL_QWEN2, prompt, seeded
 from tests.benchmarks.versus.sides.library import mlx_lm
 from tests.benchmarks.versus.sides.ours import thunderloom
 from tests.benchmarks.versus.turns import WARM_UP, alternate, quickest
@@ -10,6 +10,7 @@ PROMPT_TOKENS = 1024
 CHUNK_SIZES = (64, 128, 256, 512)
 PREFIX_TOKENS = 2048
 QUESTION_TOKENS = 16
+STORED_TOKENS = 4096
 WARM_UP_TOKENS = 256
 
 
@@ -52,3 +53,27 @@ async def shared_prefix(runs):
     work = f"First token after a shared {PREFIX_TOKENS:,}-token prefix, two stages"
     note = f"{QUESTION_TOKENS} new tokens follow the prefix"
     yield Comparison(work, "our own cold time", "s", *waits_s, faster_by(20), note)
+
+
+async def after_restart(runs):
+    """Each run asks with a new prefix, and then again of new workers, twice."""
+    same, other = "node1:0-3,node2:4-7", "node1:0-5,node2:6-7"
+
+    async def ask(plan, run):
+        await ours.restart(plan)
+        await ours.generate(prompt(QUESTION_TOKENS, WARM_UP), 2)
+        return await ours.generate(prompt(STORED_TOKENS + QUESTION_TOKENS, run), 8)
+
+    async with thunderloom(seeded(SMALL_QWEN2), "pipeline") as ours:
+        moved, cold, kept = await alternate(
+            runs,
+            lambda run: ask(other, run),
+            lambda run: ask(same, run),
+            lambda run: ask(same, run),
+        )
+    for cuts, replies in ("the same", kept[:-1]), ("new", moved):
+        if any(a.token_ids != b.token_ids for a, b in zip(replies, cold, strict=False)):
+            raise RuntimeError(f"A reply changed after a restart with {cuts} cuts.")
+        work = f"First token after a restart, {STORED_TOKENS:,}-token prefix, {cuts} cuts"
+        waits_s = ([reply.first_token_s for reply in side] for side in (replies, cold))
+        yield Comparison(work, "our own cold time", "s", *waits_s, faster_by(8), "the same tokens")

@@ -10,7 +10,10 @@ from pathlib import Path
 from typing import Literal
 
 from tests.benchmarks.versus.replies import Reply
-from tests.support.cluster import deploy
+from tests.benchmarks.versus.sides.ring import free_ports
+from tests.support.cluster import deploy, stop_all
+from thunderloom.domain.api import ApiSettings
+from thunderloom.domain.deployment import Deployment
 from thunderloom.domain.metrics import EngineStats
 from thunderloom.domain.request import Message, Request, Token
 from thunderloom.domain.sampling import Sampling
@@ -24,16 +27,30 @@ Prompt = list[int] | str  # token ids, or a message for the chat template
 
 
 class Thunderloom:
-    def __init__(self, client: Client, deployment_id: str) -> None:
-        self._client, self._deployment_id = client, deployment_id
+    def __init__(self, client: Client, deployment: Deployment) -> None:
+        self._client, self._deployment = client, deployment
 
-    async def stream(self, prompt: Prompt, max_tokens: int) -> AsyncIterator[int]:
-        sampling = Sampling(temperature=0, max_tokens=max_tokens)
+    async def restart(self, plan: str) -> None:
+        """End the workers, and start others on this plan."""
+        await stop_all(self._client)
+        model, workload = self._deployment.model, dict(self._deployment.workload)
+        self._deployment = await deploy(self._client, model, plan, **workload)
+
+    async def serve(self) -> str:
+        """Open the API, and return its address."""
+        (port,) = free_ports(1)
+        await self._client.configure_api(ApiSettings(enabled=True, port=port))
+        return f"http://127.0.0.1:{port}"
+
+    async def stream(
+        self, prompt: Prompt, max_tokens: int, **settings: float
+    ) -> AsyncIterator[int]:
+        sampling = Sampling(**{"temperature": 0} | settings, max_tokens=max_tokens)
         if isinstance(prompt, str):
             request = Request(messages=[Message(role="user", content=prompt)], sampling=sampling)
         else:
             request = Request(prompt=prompt, sampling=sampling)
-        async with aclosing(self._client.generate(self._deployment_id, request)) as events:
+        async with aclosing(self._client.generate(self._deployment.id, request)) as events:
             async for event in events:
                 if isinstance(event, Token):
                     yield event.id
@@ -42,13 +59,15 @@ class Thunderloom:
         (reply,) = await self.generate_all([prompt], max_tokens)
         return reply
 
-    async def generate_all(self, prompts: Sequence[Prompt], max_tokens: int) -> list[Reply]:
+    async def generate_all(
+        self, prompts: Sequence[Prompt], max_tokens: int, **settings: float
+    ) -> list[Reply]:
         async def collect(prompt: Prompt) -> Reply:
             reply = Reply([], [])
-            async for token in self.stream(prompt, max_tokens):
+            async for token in self.stream(prompt, max_tokens, **settings):
                 reply.times_s.append(time.perf_counter() - started_s)
                 reply.token_ids.append(token)
-            if len(reply.token_ids) != max_tokens:
+            if len(reply.token_ids) != max_tokens and not settings:  # a sampled one may end
                 raise RuntimeError(f"A reply had {len(reply.token_ids)} tokens, not {max_tokens}.")
             return reply
 
@@ -57,7 +76,7 @@ class Thunderloom:
 
     async def tally(self) -> EngineStats:
         """The totals since loading, warm-up included."""
-        deployment = (await self._client.status()).deployment(self._deployment_id)
+        deployment = (await self._client.status()).deployment(self._deployment.id)
         return deployment.tallies[0] if deployment.tallies else EngineStats(leader="")
 
     async def bubbles(self) -> str:
@@ -67,23 +86,28 @@ class Thunderloom:
 
 @asynccontextmanager
 async def thunderloom(
-    model: Path, split: Split, speculation: Speculation = "off", **workload: int
+    model: Path,
+    split: Split,
+    speculation: Speculation = "off",
+    drafter: Path | None = None,
+    **workload: int,
 ) -> AsyncIterator[Thunderloom]:
     with tempfile.TemporaryDirectory() as scratch:
         home = Home(Path(scratch))
         async with local_nodes(home, 1 if split == "alone" else 2), Client(home) as client:
-            tuning = Tuning(speculation=speculation)
+            tuning = Tuning(speculation=speculation, draft_model=drafter and str(drafter))
             deployment = await deploy(client, model, _plan(model, split), tuning=tuning, **workload)
             watcher = asyncio.create_task(_watch_samples(client, deployment.id))
             try:
-                yield Thunderloom(client, deployment.id)
+                yield Thunderloom(client, deployment)
             finally:
                 watcher.cancel()
-                await asyncio.wait([watcher])
+                await asyncio.gather(watcher, return_exceptions=True)  # a restart ends it
 
 
 def _plan(model: Path, split: Split) -> str:
-    layers = json.loads((model / "config.json").read_text())["num_hidden_layers"]
+    config = json.loads((model / "config.json").read_text())
+    layers = config.get("text_config", config)["num_hidden_layers"]
     half, last = layers // 2, layers - 1
     return {
         "alone": f"node1:0-{last}",

@@ -1,4 +1,4 @@
-"""mlx-lm's own server, as a pipeline of two ranks, with its default settings."""
+"""mlx-lm's own server, alone or as a pipeline of two ranks, with its default settings."""
 
 import asyncio
 import json
@@ -18,7 +18,7 @@ _START_S = 120
 
 class Server:
     def __init__(self, ranks: list[Process], session: aiohttp.ClientSession) -> None:
-        self._ranks, self._session = ranks, session
+        self._ranks, self.session = ranks, session
 
     @contextmanager
     def awake(self) -> Iterator[None]:
@@ -32,7 +32,7 @@ class Server:
     async def stream(self, prompt: list[int], max_tokens: int) -> AsyncIterator[str]:
         """It takes only text, which for a prompt of whole words gives the same ids."""
         body = {"prompt": text_of(prompt), "max_tokens": max_tokens, "stream": True}
-        async with self._session.post("/v1/completions", json=body) as response:
+        async with self.session.post("/v1/completions", json=body) as response:
             async for line in response.content:
                 if line.startswith(b"data: {"):
                     (choice,) = json.loads(line.removeprefix(b"data: "))["choices"]
@@ -45,11 +45,12 @@ class Server:
 
 
 @asynccontextmanager
-async def mlx_lm_server(model: Path) -> AsyncIterator[Server]:
+async def mlx_lm_server(model: Path, size: int = 2) -> AsyncIterator[Server]:
     (port,) = free_ports(1)
-    arguments = ["--model", model, "--pipeline", "--host", "127.0.0.1", "--port", port]
+    arguments = ["--model", model, "--host", "127.0.0.1", "--port", port]
+    arguments += ["--pipeline"] * (size > 1)
     async with (
-        ring(2, "mlx_lm", "server", *arguments) as ranks,
+        ring(size, "mlx_lm", "server", *arguments) as ranks,
         aiohttp.ClientSession(f"http://127.0.0.1:{port}", raise_for_status=True) as session,
     ):
         await asyncio.wait_for(_listening(session), _START_S)
