@@ -18,7 +18,7 @@ from tests.api.clients import HELLO, clients_of
 from tests.embeddings.checkpoints import TEXTS, write_tiny
 from tests.embeddings.reference import least_cosine, reference
 from tests.support.checkpoints import TINY_LLAMA, write_checkpoint
-from tests.support.cluster import ask, deploy, running_agents, stop_all, until
+from tests.support.cluster import ask, deploy, in_process, running_agents, until
 from tests.support.fake_hub import serving_hub
 from tests.support.separate_disks import settled
 from thunderloom.domain.api import ApiSettings
@@ -76,9 +76,9 @@ def cluster(tmp_path_factory, smollm_folder):
 async def client(cluster):
     async with Client(cluster.homes[0]) as client:
         yield client
-        for each in await client.residencies():
-            await client.unload(each.model)
-        await stop_all(client)
+        with patch.dict(os.environ, THUNDERLOOM_HOME=str(cluster.homes[1].path)):
+            await asyncio.to_thread(in_process, "stop")
+        await until(client, lambda status: not any(node.reserved_bytes for node in status.nodes))
         await limit_memory(client, 1500 * MB)
     assert cluster.hub.requests == 0
 
@@ -218,7 +218,7 @@ async def test_two_models_take_turns_in_the_room_for_one(cluster, client):
     assert peak_bytes <= limit
 
     (last,) = (await client.status()).deployments
-    kept = await deploy(client, last.model, last.plan, context_tokens=512)
+    kept = await deploy(client, A if last.model == B else B, context_tokens=512)  # in its room
     assert (last.on_demand, kept.on_demand) == (True, False)
     async with ollama_at(cluster.urls[1]) as llama:
         with pytest.raises(ollama.ResponseError, match="node2") as refusal:

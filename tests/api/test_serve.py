@@ -6,9 +6,11 @@ import socket
 import sys
 
 import psutil
+import pytest
 
 from tests.api.clients import CHAT, body_for, clients_of
-from tests.support.cluster import is_alive, thunderloom, until
+from tests.support.cluster import in_process, is_alive, thunderloom, until
+from thunderloom.domain.problem import ThunderloomError
 from thunderloom.protocol.client import Client
 from thunderloom.protocol.home import Home
 
@@ -75,3 +77,16 @@ async def test_the_api_closes_when_serve_is_killed(client, served, tiny_model, m
         client, lambda status: not (status.this_mac.api and status.this_mac.api.is_temporary)
     )
     assert (await client.api()).settings == before
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ([], "Name one, or add --on-demand"),
+        (["smollm2-135m", "--idle-unload", "1m"], "Add --on-demand"),
+        (["--on-demand", "--context", "512"], "need a model"),
+    ],
+)
+def test_flags_that_could_have_no_effect_are_refused(flags, words):
+    with pytest.raises(ThunderloomError, match=words):
+        in_process("serve", *flags)

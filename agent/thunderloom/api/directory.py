@@ -79,4 +79,4 @@ class ModelDirectory:
 
 
 def _embedding_models(status: Status) -> set[str]:
-    return {worker.model for node in status.nodes for worker in node.embedding_workers}
+    return {worker.model for worker in status.embedding_workers}

@@ -64,7 +64,7 @@ class OllamaModelRoutes:
         residencies = await self._agent.call(on_demand.RESIDENCIES, Empty())
         left_s = {each.model: each.unloads_in_s for each in residencies}
         ids = {each.model: each.id for each in status.deployments}
-        ids |= {w.model: w.id for node in status.nodes for w in node.embedding_workers}
+        ids |= {w.model: w.id for w in status.embedding_workers}
         for served in models:
             sizes = [(n, n.reserved_bytes.get(ids.get(served.model, ""), 0)) for n in status.nodes]
             if total := sum(size for _, size in sizes):

@@ -59,11 +59,18 @@ async def show_code() -> None:
 
 async def stop(model: str | None) -> None:
     async with Client() as client:
-        deployed = (await client.status()).deployments if await client.is_running() else ()
-        for deployment in named_deployments(deployed, model):
+        status = await client.status() if await client.is_running() else Status()
+        workers = [w for w in status.embedding_workers if model in (None, w.model, w.spec.name)]
+        deployed = status.deployments
+        for deployment in () if model and workers else named_deployments(deployed, model):
             await client.stop(deployment.id)
             out.print(printable(f"Stopped {deployment.model}."))
-    if not deployed:
+        for worker in workers:
+            await client.unload(worker.model)
+            stays = worker.id in {each.id for each in (await client.status()).embedding_workers}
+            outcome = "{} is in use, and is unloaded afterwards." if stays else "Stopped {}."
+            out.print(printable(outcome.format(worker.model)))
+    if not (deployed or workers):
         out.print("No model is deployed.")
 
 

@@ -34,6 +34,9 @@ async def show_status(as_json: bool, measure: bool) -> None:
     for deployment in status.deployments:
         _show_deployment(deployment)
     for node in status.nodes:
+        for worker in node.embedding_workers:
+            state = "ready" if worker.is_ready else "loading"
+            out.print(printable(f"{worker.model}: {state}, for embeddings on {node.name}"))
         if node.api:
             out.print(printable(f"API on {node.name}: {node.api}."))
         if node.reason_to_free:
@@ -91,6 +94,8 @@ def _path_row(path: Link, status: Status) -> Sequence[str]:
 
 def _show_deployment(deployment: Deployment) -> None:
     out.print(printable(f"{deployment.model}: {deployment.state}, as {deployment.plan}"))
+    if deployment.on_demand:
+        out.print("It was loaded on demand, and may be unloaded when it is idle.")
     if tuned := describe_tuning(deployment.workload.tuning):
         out.print(printable(f"Tuning: {', '.join(tuned)}"))
     for transport in deployment.transports:

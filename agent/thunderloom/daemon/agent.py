@@ -145,11 +145,11 @@ class Agent:
             self._sleep,
             self._supervisor.end_uncalled_workers,
         )
-        self._commands = DeploymentCommands(self._records, self._context)
         loading = LoaderContext(self.status, self._peers, changes, lambda: self.api.keep_alive_s)
+        self._holds = Holds(loading, self._library.share_folder)
+        self._commands = DeploymentCommands(self._records, self._context, self._holds.make_room)
         self._loader = Loader(loading, self._commands, self._library.available.describe)
         self._loader.bind(self.peer_routes)
-        self._holds = Holds(loading, self._library.share_folder)
         self._assistant = SetupAssistant(home, self.machine, self.status)
         self._profiler = Profiler(home, self.machine, self.status, changes)
         self._cluster_profiler = ClusterProfiler(self.status, self._peers, changes)

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from thunderloom.deploy.context import ClusterContext
@@ -22,7 +23,13 @@ _EXIT_DELAY_S = 10.0
 
 
 class DeploymentCommands:
-    def __init__(self, records: Records, context: ClusterContext) -> None:
+    def __init__(
+        self,
+        records: Records,
+        context: ClusterContext,
+        make_room: Callable[[DeployRequest, ModelSpec], Awaitable[None]],
+    ) -> None:
+        self._make_room = make_room
         self._records = records
         self._context = context
         self._deploying = asyncio.Lock()
@@ -42,7 +49,9 @@ class DeploymentCommands:
             await self._end(deployment, "Unloaded", f"{deployment.name}. {reason}")
 
     async def _deploy(self, request: DeployRequest) -> Deployment:
-        return await self._apply(request, await self._context.describe(request), on_demand=False)
+        model = await self._context.describe(request)
+        await self._make_room(request, model)
+        return await self._apply(request, model, on_demand=False)
 
     async def _apply(self, request: DeployRequest, model: ModelSpec, on_demand: bool) -> Deployment:
         context = self._context

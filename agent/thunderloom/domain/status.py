@@ -2,6 +2,7 @@
 
 from thunderloom.domain.base import Frozen
 from thunderloom.domain.deployment import Deployment
+from thunderloom.domain.embedding import EmbeddingWorker
 from thunderloom.domain.figures import Pair, pair_of
 from thunderloom.domain.history import History
 from thunderloom.domain.node import Link, NearbyNode, Node
@@ -35,10 +36,14 @@ class Status(Frozen):
         return not any(item.is_starting or item.is_answering for item in own)
 
     @property
+    def embedding_workers(self) -> list[EmbeddingWorker]:
+        return [worker for node in self.nodes for worker in node.embedding_workers]
+
+    @property
     def has_ending_workers(self) -> bool:
         """Whether a stopped model still holds memory, which a new plan should be able to use."""
         live = {deployment.id for deployment in self.deployments if deployment.is_live}
-        live |= {worker.id for node in self.nodes for worker in node.embedding_workers}
+        live |= {worker.id for worker in self.embedding_workers}
         return any(node.reserved_bytes.keys() - live for node in self.nodes)
 
     @property

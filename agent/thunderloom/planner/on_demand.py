@@ -46,7 +46,7 @@ def place_model(
     error = None
     for request in [remembered, *searched] if remembered and is_enough else searched:
         try:
-            ids = _fewest_to_unload(partial(decide, request, spec), status, unloadable)
+            ids = fewest_to_unload(partial(decide, request, spec), status, unloadable)
         except ThunderloomError as refusal:
             error = refusal
         else:
@@ -61,7 +61,7 @@ def place_model(
 
 def place_embedding(spec: EmbeddingSpec, status: Status, unloadable: Sequence[str]) -> str | Unload:
     """The name of the Mac with the most room. A laptop is used only if it has to be."""
-    ids = _fewest_to_unload(partial(_roomiest, spec), status, unloadable)
+    ids = fewest_to_unload(partial(_roomiest, spec), status, unloadable)
     return Unload(ids) if ids else _roomiest(spec, status)
 
 
@@ -75,7 +75,7 @@ def without_models(status: Status, ids: Collection[str]) -> Status:
     return status.model_copy(update={"nodes": nodes, "deployments": deployments})
 
 
-def _fewest_to_unload(
+def fewest_to_unload(
     place: Callable[[Status], object], status: Status, unloadable: Sequence[str]
 ) -> tuple[str, ...]:
     """The first few that make room, less any of them that turn out not to be in the way."""

@@ -52,8 +52,9 @@ class AvailableModels:
                 copies[each.source.ref] |= {(shelf.node, each.source, each.held_files)}
         # A person's own folder is in no inventory. It is known once they have run it.
         status = self._status()
-        workers = (each for node in status.nodes for each in node.embedding_workers)
-        running = [each.model for each in status.deployments] + [each.model for each in workers]
+        running = [each.model for each in status.deployments] + [
+            each.model for each in status.embedding_workers
+        ]
         models = sorted({*copies, *running, *status.history.deployments})
         known, self._known = self._known, {}
         for model in models:

@@ -95,8 +95,11 @@ class DeploymentList(QObject):
 
     def stop_all(self, done: Callable[[], object], failed: OnProblems) -> None:
         ids = [deployment.id for deployment in self.all]
+        embedding = [worker.model for worker in self._agent.status.embedding_workers]
         self._agent.call(
-            lambda client: asyncio.gather(*map(client.stop, ids)), lambda _: done(), failed
+            lambda client: asyncio.gather(*map(client.stop, ids), *map(client.unload, embedding)),
+            lambda _: done(),
+            failed,
         )
 
     def dismiss_refusal(self, model: str) -> None:

@@ -57,9 +57,9 @@ def test_llm_chats_and_embeds_through_ollamas_api(url, tmp_path):
         return run(TOOLS / "llm", *arguments, OLLAMA_HOST=url, LLM_USER_PATH=str(tmp_path))
 
     assert "Paris" in llm(
-        "-m", SMOLLM, "-o", "temperature", "0", "-o", "num_predict", "12", QUESTION
+        "-m", f"ollama/{SMOLLM}", "-o", "temperature", "0", "-o", "num_predict", "12", QUESTION
     )
-    vector = json.loads(llm("embed", "-m", MINILM, "-c", TEXTS[0]))
+    vector = json.loads(llm("embed", "-m", f"ollama/{MINILM}", "-c", TEXTS[0]))
     assert least_cosine([vector], reference(MINILM)[:1]) > 0.9999
 
 

@@ -128,7 +128,7 @@ async def _serve_embeddings(client: Client, model: str, announcement: str) -> No
     """Hold the model for as long as the command runs, and load it again if its worker is lost."""
 
     def is_loaded(status: Status) -> bool:
-        return any(w.model == model for node in status.nodes for w in node.embedding_workers)
+        return any(w.model == model for w in status.embedding_workers)
 
     if not ModelSource(ref=model).is_folder:
         await follow_transfers(client, await client.download(model), whole=True)

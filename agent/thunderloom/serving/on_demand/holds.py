@@ -3,16 +3,18 @@
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, asynccontextmanager, suppress
+from functools import partial
 
-from thunderloom.domain.deployment import Deployment
-from thunderloom.domain.embedding import EmbeddingWorker
-from thunderloom.domain.model import ModelSource
+from thunderloom.domain.deployment import Deployment, DeployRequest
+from thunderloom.domain.model import ModelSource, ModelSpec
 from thunderloom.domain.on_demand import Loaded, LoadEvent, Loading, LoadRequest
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.request import ReplyEvent
+from thunderloom.planner.decision import decide
+from thunderloom.planner.on_demand import fewest_to_unload
 from thunderloom.protocol import control, embedding, on_demand
 from thunderloom.protocol.on_demand import Granted, Hold, HoldEvent, Refused
-from thunderloom.protocol.route import Endpoint
+from thunderloom.protocol.route import Empty, Endpoint
 from thunderloom.protocol.route_table import RouteTable
 from thunderloom.serving.on_demand.demand import residents_of
 from thunderloom.serving.on_demand.loader import LoaderContext
@@ -54,6 +56,29 @@ class Holds:
             async for event in self._follow(request.model, answer):
                 yield event
             await asyncio.Future()
+
+    async def make_room(self, request: DeployRequest, spec: ModelSpec) -> None:
+        """Unload the idle models that are in the way of a person's deployment, if that helps."""
+        status, loader = self._context.status(), self._loader()
+        residents = residents_of(status)
+        if not any(each.on_demand for each in residents.values()):
+            return
+        with suppress(ThunderloomError):  # the deployment's own check says why it does not fit
+            idle = {
+                residents[each.model].grant.id: each.model
+                for each in await loader.call(on_demand.RESIDENCIES, Empty())
+                if each.is_idle and each.model in residents and each.model != spec.source.ref
+            }
+            place = partial(decide, request, spec)
+            ids = await asyncio.to_thread(fewest_to_unload, place, status, list(idle))
+            for key in ids:
+                await loader.call(on_demand.UNLOAD, on_demand.ModelRef(model=idle[key]))
+            await self._context.changes.until(
+                lambda: (
+                    not any(n.reserved_bytes.keys() & ids for n in self._context.status().nodes)
+                ),
+                _REPORT_DELAY_S,
+            )
 
     async def _count_as_use(
         self, message: control.Generate, events: AsyncGenerator[ReplyEvent, None]
@@ -99,7 +124,8 @@ class Holds:
 
     async def _follow(self, model: str, grant: Granted) -> AsyncIterator[LoadEvent]:
         if grant.node:
-            if not any(w.is_ready and w.id == grant.id for w in self._embedding_workers()):
+            workers = self._context.status().embedding_workers
+            if not any(each.is_ready and each.id == grant.id for each in workers):
                 yield Loading.because(f"Loading {ModelSource(ref=model).name} on {grant.node}.")
                 probe = embedding.EmbedJob(model=model, texts=("a",))  # it waits, or says why not
                 await self._context.peers.endpoint_by_name(grant.node).call(
@@ -121,9 +147,6 @@ class Holds:
         if deployment is None or not deployment.takes_requests:
             raise ThunderloomError(*deployment.problems if deployment else [NOT_DEPLOYED])
         yield Loaded(deployment=deployment)
-
-    def _embedding_workers(self) -> list[EmbeddingWorker]:
-        return [each for node in self._context.status().nodes for each in node.embedding_workers]
 
     def _loader(self) -> Endpoint:
         return self._context.peers.multiplexed_to(self._context.loader_id())

@@ -65,7 +65,7 @@ class ApiController(QObject):
         """Each such model, and the memory that it has."""
         status = self._agent.status
         ids = {each.model: each.id for each in self.deployments if each.on_demand}
-        ids |= {w.model: w.id for node in status.nodes for w in node.embedding_workers}
+        ids |= {w.model: w.id for w in status.embedding_workers}
 
         def where(key: str) -> str:
             sizes = {n.name: n.reserved_bytes[key] for n in status.nodes if key in n.reserved_bytes}
