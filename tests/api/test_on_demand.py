@@ -3,7 +3,7 @@
 import asyncio
 import json
 import os
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from unittest.mock import patch
@@ -194,28 +194,37 @@ async def test_two_models_take_turns_in_the_room_for_one(cluster, client):
         await client.stop(deployment.id)
     assert expected[A] != expected[B]
     await limit_memory(client, limit := max(needs) + 8 * MB)
-    loads, peak_bytes = {}, 0
+    loads, peak_bytes, held_bytes = {}, 0, 0
 
     async def watch():
-        nonlocal peak_bytes
+        nonlocal peak_bytes, held_bytes
         async with aclosing(client.watch()) as statuses:
             async for status in statuses:
                 loads.update({each.id: each for each in status.deployments})
-                peak_bytes = max(peak_bytes, sum(status.node("node2").reserved_bytes.values()))
+                node = status.node("node2")
+                peak_bytes = max(peak_bytes, sum(node.reserved_bytes.values()))
+                with suppress(psutil.NoSuchProcess):
+                    workers = psutil.Process(node.agent_pid).children()
+                    held_bytes = max(held_bytes, sum(each.memory_info().rss for each in workers))
 
-    async def ask_both(number):
-        async with ollama_at(cluster.urls[number // 16]) as llama:
-            for model in (A, B) if number % 2 else (B, A):
-                reply = await llama.chat(model, HELLO, options=SHORT)
-                assert reply.message.content == expected[model]
+    async def ask_both(llama, number):
+        for model in (A, B) if number % 2 else (B, A):
+            reply = await llama.chat(model, HELLO, options=SHORT)
+            assert reply.message.content == expected[model]
 
-    watching = asyncio.create_task(watch())
-    await asyncio.gather(*map(ask_both, range(32)))
-    watching.cancel()
-    print([each.model for each in loads.values()], f"{peak_bytes / MB:.0f} of {limit / MB:.0f} MB")
+    async with (
+        ollama_at(cluster.urls[0]) as one,
+        ollama_at(cluster.urls[1]) as two,
+        asyncio.TaskGroup() as group,
+    ):
+        watching = group.create_task(watch())
+        await asyncio.gather(*(ask_both(one if n < 16 else two, n) for n in range(32)))
+        watching.cancel()
+    print(f"Reserved {peak_bytes / MB:.0f} MB and held {held_bytes / MB:.0f}, of {limit / MB:.0f}")
     assert len(loads) == 3  # one, the other for both of its halves, and the first again
     assert {each.workload.context_tokens for each in loads.values()} == {512}  # as remembered
-    assert peak_bytes <= limit
+    assert 0 < held_bytes <= limit
+    assert 0 < peak_bytes <= limit
 
     (last,) = (await client.status()).deployments
     kept = await deploy(client, A if last.model == B else B, context_tokens=512)  # in its room
