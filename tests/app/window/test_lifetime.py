@@ -176,3 +176,10 @@ def test_a_reopened_window_has_the_history_of_every_plan(running, open_window, c
 
 def runs(deployment, plan):
     return (deployment.state, str(deployment.plan)) == ("ready", plan)
+
+
+def test_the_window_opens_without_waiting_for_libraries_that_it_needs_only_later():
+    code = "import sys, thunderloom_app.main; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    later = {"aiohttp", "keyring", "PIL", "pi_heif", "prometheus_client", "pypdfium2", "ziamath"}
+    assert not later & set(modules)

@@ -9,7 +9,6 @@ from thunderloom.domain.model import ModelSource, ModelSpec
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.models.adapter_base import base_reference, explaining_base, on_base
 from thunderloom.models.catalogue import find_planning_model, planning_models
-from thunderloom.models.hub.client import read_remote
 from thunderloom.models.local.store import LocalStore
 from thunderloom.models.planner_inputs.config_only.families import FAMILIES
 from thunderloom.models.planner_inputs.config_only.recorded_shapes import recorded_shapes
@@ -110,6 +109,8 @@ def _find(text: str) -> tuple[ModelSource, Checkpoint, bool]:
     source = ModelSource(ref=_resolve(text))
     if source.is_folder:
         return source, *_read_folder(Path(source.ref))
+    from thunderloom.models.hub.client import read_remote  # slow, and the window must not wait
+
     return _on_disk(source) or (*read_remote(source.ref), False)
 
 
