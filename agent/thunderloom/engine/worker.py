@@ -1,6 +1,5 @@
 """The worker: opens the checkpoint lazily, joins the ring, loads its weights, and runs steps."""
 
-import re
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
@@ -31,6 +30,7 @@ from thunderloom.engine.loop.leader import Leader
 from thunderloom.engine.loop.payloads import RingPayloads
 from thunderloom.engine.model_runner import ModelRunner
 from thunderloom.engine.move.resharder import Resharder
+from thunderloom.engine.out_of_memory import is_out_of_memory
 from thunderloom.engine.patches.kernels import with_kernel_fallback
 from thunderloom.engine.ring_proof import prove_ring
 from thunderloom.engine.sampling.sampler import model_defaults
@@ -53,10 +53,6 @@ from thunderloom.protocol.worker import (
 )
 
 _FLUSH_S = 1.0  # for the prefix cache's last writes, when the worker is told to end
-# MLX's allocators, Metal's command buffers, CUDA, C++ and the system, in their own words.
-_OUT_OF_MEMORY = re.compile(
-    r"\[(metal::)?malloc\]|Insufficient Memory|OutOfMemory|out of memory|bad_alloc|\[Errno 12\]"
-)
 
 
 def serve(pipe: AgentPipe, openblas: bool) -> NoReturn:
@@ -137,7 +133,7 @@ def describe_failure(error: Exception, assignment: Assignment) -> Failed:
     if lost:
         cause = f"{node} lost its link to {assignment.neighbours}: {error}."
         fix = "Check the cables and the firewall."
-    elif isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error)):
+    elif is_out_of_memory(error):
         cause = f"{node} ran out of memory."
         fix = "Close other apps on it, shorten the context, or move layers to another Mac."
     else:

@@ -28,8 +28,10 @@ def running(open_window, cluster, tiny_model):
     def open_running(**options):
         window = open_window(cluster, **options)
         window.state.run_model(str(tiny_model))
-        until(lambda: not window.state.deployments.submitting)  # an earlier test's may be running
-        until(lambda: window.state.conversation.can_send)
+        state = window.state
+        until(lambda: state.plan_draft.placement)  # or it would deploy again after a quick stop
+        until(lambda: state.deployments.active and state.deployments.active.takes_requests)
+        until(lambda: state.conversation.can_send)
         return window
 
     return open_running

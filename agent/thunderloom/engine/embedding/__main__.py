@@ -8,6 +8,7 @@ from queue import SimpleQueue
 
 from thunderloom.domain.base import Frozen
 from thunderloom.domain.problem import ThunderloomError
+from thunderloom.engine.out_of_memory import is_out_of_memory
 from thunderloom.engine.patches.openblas import load_openblas
 from thunderloom.protocol.embedding import TEXTS_PER_JOB, Alive, EmbeddingConfig, EmbedJob
 from thunderloom.protocol.worker import Failed
@@ -43,7 +44,7 @@ def main() -> None:
 
 def _explain(error: Exception, config: EmbeddingConfig) -> ThunderloomError:
     cause = f"{config.spec.name} failed: {type(error).__name__}: {error!s:.300}."
-    if isinstance(error, MemoryError) or "memory" in str(error).lower():
+    if is_out_of_memory(error):
         return ThunderloomError.of("memory", cause, "Close other apps, or stop a model.")
     return ThunderloomError.of("model", cause, "Use another copy or conversion of the model.")
 

@@ -34,12 +34,20 @@ def main() -> NoReturn:
         cause = f"{job.order.spec.name} cannot be profiled: {type(error).__name__}: {error}."
         fix = "Check that its config.json is whole, and that mlx-lm runs this model."
         send(ProfilerOutput(problem=Problem(code="model", cause=cause, fix=fix)))
-    os._exit(0)
+    _exit()
 
 
 def _end_with_the_agent() -> NoReturn:
     sys.stdin.buffer.read()
-    os._exit(0)
+    _exit()
+
+
+def _exit() -> NoReturn:
+    try:
+        if device := sys.modules.get("thunderloom.engine.device"):  # or nothing is wired yet
+            device.release_wired_memory()
+    finally:
+        os._exit(0)
 
 
 if __name__ == "__main__":
