@@ -80,7 +80,7 @@ def test_a_mac_without_developer_tools_never_runs_the_compiler(monkeypatch, stat
     ],
 )
 def test_only_a_failed_allocation_is_explained_as_memory(message, is_memory):
-    cause = describe_failure(RuntimeError(message), "a").problem.cause
+    cause = describe_failure(RuntimeError(message), SimpleNamespace(node="a")).problem.cause
     assert (cause == "a ran out of memory.") is is_memory
 
 
