@@ -49,7 +49,7 @@ def test_a_model_that_loads_is_reported_with_its_features(folder):
     code, text = run_check(folder, "--json")
     assert (code, json.loads(text)) == (0, {
         "model": str(folder), "loads": True, "problems": [],
-        "tools": True, "reasoning": False, "vision": True, "drafter": False,
+        "tools": True, "reasoning": False, "vision": True, "drafter": False, "embedding": False,
     })  # fmt: skip
     assert "It has a vision tower." in run_check(folder)[1]
 

@@ -22,6 +22,9 @@ BRIEF = ChatSettings(sampling=Sampling(temperature=0, max_tokens=4))
 
 @pytest.fixture
 def conversation(window, tiny_model):
+    if not window.state.deployments.live:  # on both Macs, which the best plan would not use
+        window.state.deployments.deploy(DeployRequest(model=str(tiny_model), spread=True))
+        until(lambda: window.state.deployments.live)
     window.state.run_model(str(tiny_model))
     until(lambda: window.state.conversation.can_send)
     window.state.conversation.configure(BRIEF)
