@@ -210,6 +210,7 @@ def test_the_chat_picks_one_of_several_deployed_models(window, conversation, tin
     choose(window, Submenu.CHAT_MODEL, tiny_model.name)
     assert exchange(window, "Three").model == str(tiny_model)
     assert "second · " in visible_text(window.chat.transcript)
+    until(lambda: not any(each.is_answering for each in deployments.all))  # or Stop would ask
     click(window.placement.toolbar.stop)
     until(lambda: [deployment.model for deployment in deployments.all] == [str(tiny_model)])
 
