@@ -6,7 +6,7 @@ request, or until the client might time out.
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain
@@ -15,10 +15,11 @@ from typing import Any
 from aiohttp import web
 from pydantic_core import to_json
 
-from thunderloom.api.dialects.encoder import Frames, ReplyEncoder
+from thunderloom.api.dialects.encoder import ReplyEncoder
 from thunderloom.api.errors import ApiError, ContextOverflowError, Json
 from thunderloom.api.generation import Generation
 
+_FRAMES_A_WRITE = 64
 _STREAM_HEADERS = {
     "Cache-Control": "no-cache",
     "X-Accel-Buffering": "no",  # or nginx would hold the events back
@@ -37,10 +38,13 @@ async def send_stream(
 ) -> web.StreamResponse:
     response = web.StreamResponse(headers=_STREAM_HEADERS | {"Content-Type": encoder.CONTENT_TYPE})
     sent_s = 0.0
+    unsent: list[bytes] = []
 
-    async def send(frames: Frames) -> None:
+    async def send(frames: Iterable[bytes] = ()) -> None:
         nonlocal sent_s
-        if data := b"".join(frames):
+        data = b"".join(chain(unsent, frames))
+        unsent.clear()
+        if data:
             await _write(http, response, data, timing)
             sent_s = time.monotonic()
 
@@ -61,10 +65,13 @@ async def send_stream(
         try:
             while True:
                 if event:
-                    await send(encoder.add(event))
+                    unsent.extend(encoder.add(event))
                 if generation.is_finished:
                     await send(encoder.end())
                     break
+                # Tokens that arrived together share a write, which is most of their cost.
+                if len(unsent) >= _FRAMES_A_WRITE or not generation.has_event:
+                    await send()
                 # Tokens do not always send bytes, since the parser may hold text back.
                 if time.monotonic() >= sent_s + timing.keep_alive_s:
                     why = encoder.explain(generation.waits_for) if generation.waits_for else ()

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import uuid
 from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, nullcontext
 from typing import Self
 
 from thunderloom.api.dialects.request import ApiRequest
@@ -62,10 +62,14 @@ class Generation:
     def is_finished(self) -> bool:
         return self._unfinished == 0
 
+    @property
+    def has_event(self) -> bool:
+        return not self._inbox.empty()
+
     async def next_event(self, timeout_s: float | None) -> ReplyEvent | None:
         """The next event, or None on a timeout."""
         try:
-            async with asyncio.timeout(timeout_s):
+            async with nullcontext() if self.has_event else asyncio.timeout(timeout_s):
                 event = await self._inbox.get()
         except TimeoutError:
             return None

@@ -141,13 +141,16 @@ class FakeKVStore:
 
 
 class Simulation:
-    def __init__(self, tuning, stages, capabilities=None, budget_tokens=10**6, model=next_token):
+    def __init__(
+        self, tuning, stages, capabilities=None, budget_tokens=10**6, model=next_token, drafter=None
+    ):
         capabilities = capabilities or CacheCapabilities()
         drafts = (
             SpeculationPolicy(ProposerConfig(OneByOne(NgramProposer()), 0.8, 1))
             if tuning.speculation == "lookup"
             else None
         )
+        drafts = SpeculationPolicy(drafter) if drafter else drafts
         caches = KVCacheManager(
             Costs(budget_tokens, tuning.block_tokens), capabilities, tuning.block_tokens
         )

@@ -4,8 +4,6 @@ It samples from each step's logits and reports the results. A request that fails
 """
 
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from time import perf_counter
 
@@ -59,13 +57,15 @@ class OutputProcessor:
 
     def add_input(self, processed: ProcessedInput) -> None:
         command = processed.command
-        with self._isolate_errors(command.key):
+        try:
             outcome = processed.outcome.result()
             if isinstance(outcome, int):
                 progress = Prefill(done_tokens=0, prompt_tokens=outcome, cached_tokens=0)
                 self._reporter.emit(command.key, progress)
             else:
                 self._add_request(command, outcome)
+        except Exception as error:
+            self._fail(command.key, error)
 
     def cancel(self, request_id: str) -> None:
         self._end(request_id)
@@ -86,7 +86,7 @@ class OutputProcessor:
         beams = {}
         for row, scheduled in enumerate(scheduler_output.scheduled_requests):
             if scheduled.is_current:
-                with self._isolate_errors(scheduled.request.request_id):
+                try:
                     strategy = self._active[scheduled.request.request_id].strategy
                     if isinstance(strategy, BeamSearch):
                         beams[row] = strategy.sample(row_of(logits, (row, 0)))
@@ -94,6 +94,8 @@ class OutputProcessor:
                     wanted[row, 0] = strategy.wanted(logits, (row, 0))
                     for column in range(1, len(columns) if strategy.is_plain else 0):
                         wanted[row, column] = Wanted(strategy.draw(column), None, strategy.logprobs)
+                except Exception as error:
+                    self._fail(scheduled.request.request_id, error)
         return SampledRows(logits, SampledBatch(logits, wanted) if wanted else None, beams)
 
     def process_step(
@@ -102,6 +104,7 @@ class OutputProcessor:
         sampled: SampledRows | None,
         timings: tuple[RankTiming, ...],
     ) -> None:
+        now_s = perf_counter()  # the same for every row, so that their samples share their timings
         for row, scheduled in enumerate(scheduler_output.scheduled_requests):
             if not scheduled.is_current:  # cancelled, or an earlier draft token was rejected
                 continue
@@ -110,13 +113,15 @@ class OutputProcessor:
             active.timings += timings
             before = active.generated
             if sampled:
-                with self._isolate_errors(request_id):
+                try:
                     self._process_row(active, scheduled, row, sampled)
+                except Exception as error:
+                    self._fail(request_id, error)
             elif before:
                 continue  # a recompute counts towards the next token's latency, not the prefill's
             else:
                 self._report_prefill(active, scheduled.length_after)
-            self._report_sample(active, len(scheduler_output.step.tokens[0]), before)
+            self._report_sample(active, len(scheduler_output.step.tokens[0]), before, now_s)
 
     def _add_request(self, command: worker.Submit, request: ProcessedRequest) -> None:
         key, resume, scope = command.key, command.resume, command.request.prefix_scope
@@ -174,17 +179,12 @@ class OutputProcessor:
             self._scheduler.release(active.state)
         self._reporter.emit(request_id, *last)
 
-    @contextmanager
-    def _isolate_errors(self, request_id: str) -> Iterator[None]:
-        """End only this request on an error. For work that touches neither the ring nor a cache."""
-        try:
-            yield
-        except ThunderloomError as error:
-            self._end(request_id, worker.Rejected(problem=error.problems[0]))
-        except Exception as error:
-            traceback.print_exc()
-            problem = ThunderloomError.unexpected(error).problems[0]
-            self._end(request_id, worker.Rejected(problem=problem))
+    def _fail(self, request_id: str, error: Exception) -> None:
+        """End only this request. For errors in work that touches neither the ring nor a cache."""
+        if not isinstance(error, ThunderloomError):
+            traceback.print_exception(error)
+            error = ThunderloomError.unexpected(error)
+        self._end(request_id, worker.Rejected(problem=error.problems[0]))
 
     def _report_prefill(self, active: _ActiveRequest, done_tokens: int) -> None:
         progress = Prefill(
@@ -194,8 +194,9 @@ class OutputProcessor:
         )
         self._reporter.emit(active.state.request_id, progress)
 
-    def _report_sample(self, active: _ActiveRequest, tokens: int, before: int) -> None:
-        now_s = perf_counter()
+    def _report_sample(
+        self, active: _ActiveRequest, tokens: int, before: int, now_s: float
+    ) -> None:
         latency_ms = (now_s - (active.last_sample_s or now_s)) * 1000
         request_id = active.state.request_id.rpartition("#")[0]  # without its attempt
         generated = range(before, active.generated)

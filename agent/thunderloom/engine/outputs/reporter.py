@@ -8,7 +8,7 @@ from collections import Counter, deque
 from typing import NamedTuple
 
 from thunderloom.domain.figures import token_time
-from thunderloom.domain.metrics import LinkBytes, PrefillTiming, StepSample
+from thunderloom.domain.metrics import LinkBytes, NodeTiming, PrefillTiming, StepSample
 from thunderloom.domain.ring import Ring
 from thunderloom.engine.agent_pipe import AgentPipe
 from thunderloom.engine.loop.frame import RankTiming
@@ -21,6 +21,7 @@ from thunderloom.protocol import worker
 _FLUSH_INTERVAL_S = 0.02  # while steps are quicker than this, several share a message
 _STATS_INTERVAL_S = 1.0
 _RECENT_STEPS = 32
+_NO_BYTES: Counter[tuple[str, str]] = Counter()
 
 
 class StepSpan(NamedTuple):
@@ -45,6 +46,11 @@ class Reporter:
         self._stats = StatsCollector(ring, self._timings)
         self._recent: deque[StepSample] = deque(maxlen=_RECENT_STEPS)  # decode steps
         self._prefill: PrefillTiming | None = None
+        self._last_parts: tuple[object, tuple[NodeTiming, ...], tuple[LinkBytes, ...]] = (
+            None,
+            (),
+            (),
+        )
         self._is_alone = True
         self._prefilling: tuple[str, int, float] = "", 0, 0.0  # a request, its tokens and its time
         self._counted_s = self._step_s = self._published_s = self._stats_sent_s = 0.0
@@ -55,7 +61,7 @@ class Reporter:
     def add_span(self, span: StepSpan) -> None:
         self._stats.generated_tokens += len(span.generated)
         self._spans.append((span, time.time(), self._link_bytes))
-        self._link_bytes = Counter()
+        self._link_bytes = Counter() if self._link_bytes else _NO_BYTES
         self._time_prefill(span)
 
     def forget_speeds(self) -> None:
@@ -78,7 +84,7 @@ class Reporter:
         self._stats.add_step(self._step_s * 1000, cost, timings)
         if cost.link_bytes:
             link_bytes = self._timings.link_bytes(timings)
-            self._link_bytes += link_bytes
+            self._link_bytes = self._link_bytes + link_bytes
             self._stats.add_traffic(link_bytes, timings)
         return cost
 
@@ -120,7 +126,15 @@ class Reporter:
     def _sample(
         self, span: StepSpan, ended_s: float, link_bytes: Counter[tuple[str, str]]
     ) -> StepSample:
-        link_ms = self._timings.link_ms(span.timings)
+        key = span.timings, span.latency_ms, link_bytes
+        if key != self._last_parts[0]:  # a batch's rows after the first are all alike
+            link_ms = self._timings.link_ms(span.timings)
+            links = tuple(
+                LinkBytes(source=a, target=b, bytes=link_bytes[a, b], ms=round(link_ms[a, b], 3))
+                for a, b in dict.fromkeys([*link_bytes, *link_ms])
+            )
+            self._last_parts = key, self._timings.node_timings(span.timings, span.latency_ms), links
+        _, nodes, links = self._last_parts
         return StepSample(
             request_id=span.request_id,
             token_index=span.generated[0] if span.generated else None,
@@ -128,9 +142,6 @@ class Reporter:
             yielded=len(span.generated),
             ended_s=round(ended_s, 4),
             latency_ms=round(span.latency_ms, 3),
-            nodes=self._timings.node_timings(span.timings, span.latency_ms),
-            links=tuple(
-                LinkBytes(source=a, target=b, bytes=link_bytes[a, b], ms=round(link_ms[a, b], 3))
-                for a, b in dict.fromkeys([*link_bytes, *link_ms])
-            ),
+            nodes=nodes,
+            links=links,
         )

@@ -19,6 +19,7 @@ from thunderloom.engine.sampling.noise import gumbel, noise_keys
 from thunderloom.engine.sampling.whole_vocabulary import BLOCK, draw_from_all, in_blocks, pick
 
 _FALLBACK = Sampling(temperature=0.7, top_p=0.9, top_k=50)
+_FEW_LOGITS = 1 << 18  # a second pass over these costs less than the blocks' further operations
 _FROM_MODEL = (*Filters._fields, "repetition_penalty")
 
 
@@ -66,7 +67,7 @@ def sample_tokens(logits: mx.array, draws: Sequence[Draw]) -> tuple[mx.array, mx
 def _sample_alike(logits: mx.array, draws: Sequence[Draw]) -> tuple[mx.array, mx.array]:
     filters, names, width = draws[0].filters, [draw.name for draw in draws], logits.shape[-1]
     is_narrow = width <= MAX_SORTED
-    if is_narrow and not filters.temperature:
+    if logits.size <= _FEW_LOGITS and not filters.temperature:
         return mx.argmax(logits, axis=-1), mx.isnan(logits.max(axis=-1))
     blocks = in_blocks(logits)
     peaks = blocks.max(axis=-1)

@@ -6,7 +6,7 @@ against the time of such steps, relative to steps of as many rows without drafts
 
 from collections import defaultdict, deque
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import median
 from typing import NamedTuple, Protocol
 
@@ -20,6 +20,7 @@ _SLOWDOWN_DECAY = 0.998  # per step without drafts, so that a count that was onc
 _MIN_TIMINGS, _KEPT_TIMINGS = 3, 7  # a median outvotes a first step, which builds kernels
 _RETIME_STEPS = 48  # with drafts, and then one without, since the context has grown
 _LONGEST_CHECK_TOKENS = 128
+_DRAFTER_PASS = 0.1  # of a step: what the next larger count adds, until it has been timed
 
 
 class Proposer(Protocol):
@@ -58,7 +59,7 @@ class ProposerConfig:
 class _Acceptance:
     rate: float
     check_every: int
-    checked_at: int
+    checked_at: int = 0
 
 
 @dataclass
@@ -80,25 +81,36 @@ class _Source:
         self.config = config
         self.requests: dict[RequestState, _Acceptance] = {}
         self.slowdowns: dict[tuple[int, int], _Timings] = defaultdict(_Timings)  # by rows, count
-        self.usual_rate = config.initial_acceptance_rate
+        # What a new request starts from.
+        self.usual = _Acceptance(config.initial_acceptance_rate, config.check_every)
+        self._outcomes = 0
 
     def acceptance(self, request: RequestState) -> _Acceptance:
         if (known := self.requests.get(request)) is None:
-            known = _Acceptance(self.usual_rate, self.config.check_every, len(request.tokens))
-            self.requests[request] = known
+            known = self.requests[request] = replace(self.usual, checked_at=len(request.tokens))
         return known
 
     def update(self, request: RequestState, is_accepted: bool, weight: float = _WEIGHT) -> None:
         known = self.acceptance(request)
         if self.config.is_drafter:
-            # It falls slowly from a rate that pays, where a short run of rejections is common.
-            weight = _DRAFTER_WEIGHT if known.rate > 0.5 else weight
-            longer = min(2 * known.check_every, _LONGEST_CHECK_TOKENS)
-            known.check_every = self.config.check_every if is_accepted else longer
+            # The first outcomes soon outweigh the assumed rate. Later a rate that pays falls
+            # slowly, since a short run of rejections is common there.
+            self._outcomes += 1
+            weight = max(_DRAFTER_WEIGHT if known.rate > 0.5 else weight, 1 / (self._outcomes + 3))
+            self.usual = known
         known.rate = min(0.99, known.rate + weight * (is_accepted - known.rate))
         known.checked_at = len(request.tokens)
-        if self.config.is_drafter:
-            self.usual_rate = known.rate
+
+    def check(self, request: RequestState, token: int) -> None:
+        """Ask for the token that was just sampled. A drafter that fails is asked less often."""
+        (row,) = self.config.proposer.propose_all([request], 1)
+        if not self.config.is_drafter:
+            self.update(request, row == [token], _WEIGHT if row else _NO_PROPOSAL_WEIGHT)
+        elif row:
+            known = self.acceptance(request)
+            longer = min(2 * known.check_every, _LONGEST_CHECK_TOKENS)
+            known.check_every = self.config.check_every if row == [token] else longer
+            self.update(request, row == [token])
 
 
 class _Choice(NamedTuple):
@@ -119,7 +131,7 @@ class SpeculationPolicy:
     @property
     def drafter_acceptance(self) -> float | None:
         """How often the drafter's next token has lately been right, once that is measured."""
-        rates = (source.usual_rate for source in self._sources if source.config.is_drafter)
+        rates = (source.usual.rate for source in self._sources if source.config.is_drafter)
         return next(rates, None) if self.drafted else None
 
     def may_draft(self, requests: Sequence[RequestState]) -> bool:
@@ -152,10 +164,7 @@ class SpeculationPolicy:
             elif rows <= config.max_sequences:
                 known = source.acceptance(request)
                 if len(request.tokens) >= known.checked_at + known.check_every:
-                    (row,) = config.proposer.propose_all([request], 1)
-                    if row or not config.is_drafter:
-                        weight = _WEIGHT if row else _NO_PROPOSAL_WEIGHT
-                        source.update(request, row == [token], weight)
+                    source.check(request, token)
 
     def observe(self, requests: Sequence[RequestState], count: int, step_ms: float) -> None:
         """Record a decode step's time, including the time spent on proposing `count` tokens."""
@@ -197,6 +206,8 @@ class SpeculationPolicy:
             if timed.value:
                 age = self._plain_steps - timed.timed_at
                 slowdown = max(1.0, timed.value * _SLOWDOWN_DECAY**age)
+            elif source.config.is_drafter:
+                slowdown += _DRAFTER_PASS
             gain = sum(expected_tokens(rate, count) for rate in rates) / len(rates) / slowdown
             if gain > least_gain:
                 best = _Choice(gain, count, source)

@@ -17,7 +17,7 @@ from thunderloom.engine.speculative.taps import EMBEDDING, OUTPUT_HEAD, outer_mo
 from thunderloom.planner.prediction.drafts import USUAL_ACCEPTANCE, draft_counts
 from thunderloom.protocol.worker import WorkerConfig
 
-_CHECK_TOKENS = 16
+_CHECK_TOKENS, _DRAFTER_CHECK_TOKENS = 16, 4
 
 
 def open_proposers(
@@ -62,4 +62,6 @@ def _drafter(config: WorkerConfig, runner: ModelRunner, float32: bool) -> Propos
                 module.update(outer_module(held, *names).parameters())
         proposer = open_drafter(spec, target, view, own_view, float32)
     counts = draft_counts(drafter)
-    return ProposerConfig(proposer, USUAL_ACCEPTANCE, _CHECK_TOKENS, counts, is_drafter=True)
+    return ProposerConfig(
+        proposer, USUAL_ACCEPTANCE, _DRAFTER_CHECK_TOKENS, counts, is_drafter=True
+    )
