@@ -10,16 +10,18 @@ import time
 import uuid
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from math import nan
 from pathlib import Path
 from statistics import median
 
 import psutil
 
 from tests.support import chains
-from tests.support.cluster import deploy, request_for, set_trust, stop_all
+from tests.support.cluster import request_for, set_trust, stop_all
 from tests.support.network import network
 from thunderloom.cluster.links.port_forward import PortForward, forward_port
 from thunderloom.cluster.links.tcp_probe import receive_probe, send_probe
+from thunderloom.domain.deployment import DeployRequest
 from thunderloom.domain.privacy import LOOPBACK
 from thunderloom.domain.tuning import Tuning
 from thunderloom.node.identity import Identity
@@ -36,12 +38,21 @@ def spread(values):
 
 async def time_model(client):
     """The first reply warms the workers up."""
-    deployment = await deploy(client, MODEL, PLAN, tuning=TUNING)
+    deployment = await client.deploy(DeployRequest(model=MODEL, plan=PLAN, tuning=TUNING))
+    phases = {}  # when each was first seen
+
+    def note_phases(now):
+        for worker in now.workers:
+            phases.setdefault(worker.phase, time.monotonic())
+
+    await client.wait_ready(deployment.id, note_phases)
     for tokens in 4, 48:
         request = request_for(MESSAGE, min_tokens=tokens, max_tokens=tokens)
         fresh = request.model_copy(update={"cache_salt": uuid.uuid4().hex})
         (result,) = await client.complete(deployment.id, fresh)
+    loading_s = phases.get("loading", phases["ready"])
     return {
+        "forming and proving the ring, s": loading_s - phases.get("connecting", loading_s),
         "decode, tok/s": 1000 / median(result.token_latencies_ms[1:]),
         "prefill, tok/s": 1000 * result.prompt_tokens / result.time_to_first_token_ms,
     }
@@ -70,7 +81,7 @@ async def compare(client, runs):
             for name, value in (found | await time_model(client)).items():
                 figures[name][is_trusted].append(value)
     for name, by_trust in figures.items():
-        ratios = [a / b for a, b in zip(by_trust[False], by_trust[True], strict=True)]
+        ratios = [a / b if b else nan for a, b in zip(by_trust[False], by_trust[True], strict=True)]
         encrypted, trusted = spread(by_trust[False]), spread(by_trust[True])
         print(f"{name}: encrypted {encrypted}, trusted {trusted}, ratio {spread(ratios)}")
     await set_trust(client, False)
