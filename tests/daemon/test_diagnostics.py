@@ -16,6 +16,7 @@ from thunderloom.domain.activity import ActivityEvent
 from thunderloom.domain.api import ApiSettings
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.node.state_folder.logs import MAX_LOG_BYTES
+from thunderloom.node.system import this_system
 
 PROMPT, API_KEY, HUB_TOKEN = "Ask Wilhelmina\nabout marmalade", "sk-open-sesame", "hf_" + "k" * 34
 
@@ -57,7 +58,7 @@ async def test_serving_macs_stay_awake_and_export_nothing_private(tmp_path, tiny
     with (
         patch("thunderloom.daemon.agent._REFRESH_INTERVAL_S", 0.2),
         patch("pathlib.Path.home", return_value=tiny_model.parent),
-        patch("thunderloom.node.hardware._is_plugged_in", return_value=False),
+        patch.object(type(this_system()), "is_on_battery", return_value=True),
     ):
         async with agents_in(tmp_path) as start:
             a, b, c = [await start(name) for name in "abc"]

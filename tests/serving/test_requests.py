@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.cluster import STORY, ask, deploy, request_for, stop_all, until
 from tests.support.reference import greedy_tokens
+from thunderloom.domain.history import History
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.request import Finished, Prefill, Request, Token
 from thunderloom.domain.speed import NodeSpeed
@@ -73,7 +74,8 @@ async def test_a_lone_request_corrects_the_predictor(client, deployment, tiny_mo
     nodes = [
         node.model_copy(update={"speeds": {spec.fingerprint: assumed}}) for node in status.nodes
     ]
-    status = status.model_copy(update={"nodes": nodes})
+    # The agent may already have stored these speeds, and they would then be used as they are.
+    status = status.model_copy(update={"nodes": nodes, "history": History()})
     predictor = Predictor(spec, status, deployment.workload, pace.context_tokens)
     prediction = predictor.predict(deployment.plan)
     assert prediction.basis == "running"

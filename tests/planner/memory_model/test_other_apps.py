@@ -55,7 +55,7 @@ async def test_only_a_cpu_reserves_memory_for_float32(tmp_path, device, is_widen
     job = Assignment(
         spec=spec, replica=plan.replicas[0], workload=Workload(), device="auto", **place
     )
-    supervisor = Supervisor(machine, tmp_path / "log", ChangeNotifier(), None, lambda *_: True)
+    supervisor = Supervisor(machine, tmp_path / "log", ChangeNotifier(), None, lambda *_: True, int)
     lease = supervisor._admit(job)
     assert lease.float32_fits  # in case the GPU fails this model's test
     assert (
