@@ -14,8 +14,8 @@ HIDDEN_STATE_BYTES = 16 << 10  # of one token, in a large model
 _TOKENS_PER_MESSAGE = 16
 
 # What a tunnel adds to each crossing, and the most that it carries. `make links` measures both.
-TUNNEL_MS = 0.25
-TUNNEL_BYTES_PER_S = 400e6
+TUNNEL_MS = 0.09
+TUNNEL_BYTES_PER_S = 700e6
 
 
 def classified(path: Link, source: Node | None, target: Node | None) -> Link:
