@@ -38,17 +38,20 @@ def draw_from_all(
         scores = filtered(scores.flatten(1), filters).reshape(blocks.shape)
         scores, filters = scores - scores.max(axis=(1, 2), keepdims=True), Filters()
     weights = _exp(scores)  # the likeliest token weighs 1
-    nucleus = weights.sum(axis=(1, 2)) * filters.top_p
+    sums = weights.sum(axis=-1)
+    nucleus = sums.sum(axis=-1) * filters.top_p
     if filters.min_p:
         weights = weights * (weights >= filters.min_p)
+        sums = weights.sum(axis=-1)
     if not filters.top_p:
-        return _draw(weights, weights.sum(axis=-1), names)
-    return _draw_within(weights, nucleus, names)
+        return _draw(weights, sums, names)
+    return _draw_within(weights, sums, nucleus, names)
 
 
-def _draw_within(weights: mx.array, nucleus: mx.array, names: Sequence[str]) -> mx.array:
+def _draw_within(
+    weights: mx.array, sums: mx.array, nucleus: mx.array, names: Sequence[str]
+) -> mx.array:
     tokens, rows = np.zeros(len(names), np.uint32), np.arange(len(names))
-    sums = weights.sum(axis=-1)
     for attempt in count():
         drawn = _draw(weights, sums, [f"{names[row]}:{attempt}" for row in rows.tolist()])
         weights = weights * (weights > pick(weights.flatten(1), drawn)[:, None, None])
@@ -71,7 +74,9 @@ def _draw(weights: mx.array, sums: mx.array, names: Sequence[str]) -> mx.array:
 
 
 def _exp(scores: mx.array) -> mx.array:
-    """On a CPU, numpy's is vectorised and MLX's may not be."""
-    if mx.default_device() == mx.Device(mx.cpu):
-        return mx.array(np.exp(np.array(scores, copy=False)))
-    return mx.exp(scores)
+    """This may overwrite `scores`. On a CPU, numpy's is vectorised and MLX's may not be."""
+    if mx.default_device() != mx.Device(mx.cpu):
+        return mx.exp(scores)
+    shared = np.array(scores, copy=False)
+    np.exp(shared, out=shared)
+    return scores
