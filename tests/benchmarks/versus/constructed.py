@@ -8,6 +8,7 @@ are otherwise ordinary, so a step costs what it would with trained weights.
 import json
 import random
 import shutil
+from functools import partial
 from pathlib import Path
 
 from tests.benchmarks.versus.models import smollm, words, written_once
@@ -38,9 +39,13 @@ def prompt(tokens: int, *seed: object) -> list[int]:
     return random.Random(repr((tokens, seed))).choices(_cycle(), k=tokens)
 
 
-def model_and_heads() -> tuple[Path, Path, Path]:
-    """The model, a head that is right 75% of the time, and a useless one."""
-    folder = written_once("constructed-qwen3_5", _write)
+def model_and_heads(attention_interval: int) -> tuple[Path, Path, Path]:
+    """The model, a head that is right 75% of the time, and a useless one.
+
+    One layer in every `attention_interval` has attention, and the others are recurrent.
+    """
+    text = _TEXT | {"full_attention_interval": attention_interval}
+    folder = written_once(f"constructed-qwen3_5-{attention_interval}", partial(_write, text))
     return folder / "model", folder / "good", folder / "useless"
 
 
@@ -48,12 +53,12 @@ def _cycle() -> list[int]:
     return [word for word in words() if word < VOCABULARY]
 
 
-def _write(folder: Path) -> None:
+def _write(text: dict, folder: Path) -> None:
     import mlx.core as mx
 
     from tests.support.checkpoints import write_checkpoint
 
-    model = write_checkpoint(folder / "model", {"model_type": "qwen3_5", "text_config": _TEXT})
+    model = write_checkpoint(folder / "model", {"model_type": "qwen3_5", "text_config": text})
     for name in ("tokenizer.json", "tokenizer_config.json"):
         shutil.copy(smollm() / name, model)
     weights, cycle = mx.load(str(model / "model.safetensors")), mx.array(_cycle())
@@ -76,5 +81,5 @@ def _write(folder: Path) -> None:
         (folder / name).mkdir()
         file = str(folder / name / "model.safetensors")
         mx.save_safetensors(file, head | {"fc.weight": _SCALE * fusion})
-        config = {"model_type": "qwen3_5_mtp", "text_config": _TEXT}
+        config = {"model_type": "qwen3_5_mtp", "text_config": text}
         (folder / name / "config.json").write_text(json.dumps(config))

@@ -22,6 +22,7 @@ QWEN2 = {
     "intermediate_size": 2048,
     "vocab_size": 49152,
     "rms_norm_eps": 1e-6,
+    "rope_theta": 1e6,  # without it, mlx-lm and transformers assume different values
     "max_position_embeddings": 8192,
     "tie_word_embeddings": False,
 }

@@ -131,9 +131,6 @@ def _layer_head(config: ModelConfig, weights: Arrays, view: Path) -> LayerHead:
     from_vlm = library_of(config.architecture) == "mlx-vlm"
     model = build_vlm(config, weights, view) if from_vlm else build_lm(config, weights)
     patch_model(model, config)
-    for module in model.modules():
-        if hasattr(module, "ssm_idx"):  # Qwen3.5 takes its first layer to be recurrent
-            module.ssm_idx = None
     return LayerHead(model, fusion)
 
 

@@ -1,6 +1,6 @@
 """The scheduler, which decides each step.
 
-Steps length every stage in the order scheduled. So prefill chunks can be pipelined, and a cache can
+Steps reach every stage in the order scheduled. So prefill chunks can be pipelined, and a cache can
 be changed or closed, without waiting for earlier steps to return.
 """
 

@@ -1,4 +1,4 @@
-"""A hybrid model with constructed MTP heads, against itself without: the rate after one token."""
+"""A model with constructed MTP heads, against itself without: the rate after one token."""
 
 from tests.benchmarks.versus.constructed import model_and_heads, prompt
 from tests.benchmarks.versus.sides.ours import thunderloom
@@ -9,14 +9,21 @@ PROMPT_TOKENS = 16
 NEW_TOKENS = 64
 
 
-async def constructed_heads(runs):
-    model, good, useless = model_and_heads()
+def on_attention(runs):
+    model, good, useless = model_and_heads(attention_interval=1)
+    heads = (good, "right 75% of the time", 1.4), (useless, "useless", 0.97)
+    return _compare(runs, model, heads)
+
+
+def on_recurrent_layers(runs):
+    model, good, _ = model_and_heads(attention_interval=4)
+    return _compare(runs, model, [(good, "right 75% of the time, on a hybrid model", 1.4)])
+
+
+async def _compare(runs, model, heads):
     for split, place in ("alone", "one node"), ("pipeline", "two stages"):
         async with thunderloom(model, split) as plain:
-            for head, name, target in (
-                (good, "right 75% of the time", 1.4),
-                (useless, "useless", 0.97),
-            ):
+            for head, name, target in heads:
                 async with thunderloom(model, split, "model", head) as drafting:
                     rates, note = await _race(runs, drafting, plain)
                 work = f"A constructed MTP head that is {name}, {place}"
