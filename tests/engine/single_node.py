@@ -20,6 +20,7 @@ from thunderloom.engine.loop.leader import Leader
 from thunderloom.engine.loop.payloads import RingPayloads
 from thunderloom.engine.model_runner import ModelRunner
 from thunderloom.engine.schedule.speculation import SpeculationPolicy
+from thunderloom.engine.schedule.speculation import OneByOne
 from thunderloom.engine.speculative.proposers import open_proposers, with_draft_model
 from thunderloom.engine.split.model_shard import ModelShard
 from thunderloom.engine.split.stage_shard import shard_stage
@@ -74,7 +75,7 @@ class Engine:
         )
         self.proposers = open_proposers(self.config, runner, tokenizer_info.tokenizer, True)
         if proposer:
-            self.proposers = [replace(with_draft_model(proposer), max_sequences=8)]
+            self.proposers = [replace(with_draft_model(OneByOne(proposer)), max_sequences=8)]
         self._processed = SimpleQueue()
         self._core = build_engine_core(self, ring, runner, tokenizer_info, self.proposers)
         self._leader, self._runner = Leader(ring, None, self._core), runner

@@ -64,6 +64,17 @@ def test_one_sequence_has_the_cache_until_it_is_forgotten(llama):
     assert proposer.propose(2, text(6), 2)
 
 
+@pytest.mark.parametrize(("scope", "tokens_read"), [("owner", 1), ("api", 40)])
+def test_a_prompt_is_reused_only_within_its_scope(llama, scope, tokens_read):
+    counted = Mock(wraps=llama, spec=["__call__", "layers"], layers=llama.layers)
+    proposer, prompt = DraftModelProposer(counted, VOCABULARY, 1000), text(39)
+    proposer.propose_all([Mock(arrival=1, tokens=[*prompt, 1], scope="owner")], 1)
+    proposer.forget(1)
+    counted.reset_mock()
+    assert all(proposer.propose_all([Mock(arrival=2, tokens=[*prompt, 2], scope=scope)], 1))
+    assert sum(call.args[0].size for call in counted.call_args_list) == tokens_read
+
+
 def test_accepted_drafts_are_not_computed_again(llama):
     counted = Mock(wraps=llama, spec=["__call__", "layers"], layers=llama.layers)
     proposer, tokens = DraftModelProposer(counted, VOCABULARY, 1000), text(5)

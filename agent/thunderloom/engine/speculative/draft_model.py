@@ -10,6 +10,7 @@ from thunderloom.domain.problem import ThunderloomError
 from thunderloom.engine.loading.adapter_view import model_view
 from thunderloom.engine.loading.model import open_model
 from thunderloom.engine.loading.tokenizer import open_tokenizer
+from thunderloom.engine.schedule.state import RequestState
 from thunderloom.engine.speculative.draft_cache import DraftCache
 from thunderloom.planner.draft_model import vocabulary_mismatch
 from thunderloom.protocol.worker import WorkerConfig
@@ -30,12 +31,24 @@ class DraftModelProposer:
         self._context_tokens = context_tokens
         self._cache = DraftCache(model)
         self._owner: int | None = None
+        self._scope = ""
         self._known: list[int] = []  # the sequence, then draft tokens; a prefix is cached
         self._first_draft = 0
         logits = self._run(mx.array([0]))
         mx.eval(logits, self._cache.arrays())
         self._cache.rewind(0)
         self._vocab_size = min(vocab_size, logits.shape[-1])
+
+    def propose_all(self, requests: Sequence[RequestState], count: int) -> list[list[int]]:
+        """Another scope starts with an empty cache, or its speed would reveal the last prompt."""
+        rows = []
+        for request in requests:
+            if self._owner is None and request.scope != self._scope:
+                self._scope = request.scope
+                self._cache.rewind(0)
+                self._known, self._first_draft = [], 0
+            rows.append(self.propose(request.arrival, request.tokens, count))
+        return rows
 
     def propose(self, key: int, tokens: Sequence[int], count: int) -> list[int]:
         """Return greedy draft tokens that continue `tokens`.

@@ -10,7 +10,7 @@ from thunderloom.engine.loading.adapter_view import model_view
 from thunderloom.engine.loading.drafter import open_drafter
 from thunderloom.engine.loading.model import open_model
 from thunderloom.engine.model_runner import ModelRunner
-from thunderloom.engine.schedule.speculation import OneByOne, Proposer, ProposerConfig
+from thunderloom.engine.schedule.speculation import BatchProposer, OneByOne, ProposerConfig
 from thunderloom.engine.speculative.draft_model import open_draft_model
 from thunderloom.engine.speculative.ngram_proposer import NgramProposer
 from thunderloom.engine.speculative.taps import EMBEDDING, OUTPUT_HEAD, outer_module
@@ -39,8 +39,8 @@ def open_proposers(
     return proposers
 
 
-def with_draft_model(proposer: Proposer) -> ProposerConfig:
-    return ProposerConfig(OneByOne(proposer), USUAL_ACCEPTANCE, _CHECK_TOKENS, max_sequences=1)
+def with_draft_model(proposer: BatchProposer) -> ProposerConfig:
+    return ProposerConfig(proposer, USUAL_ACCEPTANCE, _CHECK_TOKENS, max_sequences=1)
 
 
 def _drafter(config: WorkerConfig, runner: ModelRunner, float32: bool) -> ProposerConfig:
