@@ -62,4 +62,6 @@ def test_costly_timed_steps_are_rarer_and_a_change_of_speed_is_timed_at_once():
         return turn
 
     assert 200 * sum(is_timed(20) for _ in range(20_000)) < 0.012 * 20 * 20_000
+    assert not policy.speed_has_changed
     assert any(is_timed(40) for _ in range(3))
+    assert policy.speed_has_changed  # so the leader pings the links again

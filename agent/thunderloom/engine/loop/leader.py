@@ -114,6 +114,8 @@ class Leader:
             sent_lap = self._between_laps.popleft()
         elif step := self._core.next_step():
             sent_lap = _SentLap(Lap(step, is_timed=self._timed_steps.take_turn(step)))
+            if self._timed_steps.speed_has_changed:  # a link may be the cause
+                self._next_ping_s = 0.0
         else:
             return False
         if ring_is_idle and self._is_pipeline and sent_lap.lap.step.needs_logits:

@@ -46,6 +46,7 @@ class TimedStepPolicy:
     def __init__(self, ring: Ring) -> None:
         shared = (stage for lap in ring.laps for stage in lap if stage and stage.members[1:])
         self._least_cost_ms = sum(len(stage.layers) for stage in shared) * _LAYER_OVERHEAD_MS
+        self.speed_has_changed = False  # whether the latest step is timed for that reason
         self._laps = len(ring.laps)
         self._kinds: dict[StepKind, _KindHistory] = defaultdict(_KindHistory)
 
@@ -54,6 +55,7 @@ class TimedStepPolicy:
 
         The cost of a few is kept in reserve, for when the steps' speed changes.
         """
+        self.speed_has_changed = False
         if not self._least_cost_ms or not step.tokens:
             return False
         own = self._kinds[kind_of(step)]
@@ -61,6 +63,7 @@ class TimedStepPolicy:
         reserve = _RESERVE * (own.change > _CHANGE)
         is_due = own.credit_ms >= cost_ms * (1 - reserve)
         is_timed = is_due or own.change > _LEAP or own.steps in _EARLY_STEPS
+        self.speed_has_changed = is_timed and own.change > _CHANGE
         own.steps += 1
         own.credit_ms = min(own.credit_ms - cost_ms, 0.0) if is_due else own.credit_ms
         own.timed_at_ms = own.usual_ms if is_timed else own.timed_at_ms
