@@ -19,8 +19,7 @@ from thunderloom.engine.loading.model import open_model
 from thunderloom.engine.loop.leader import Leader
 from thunderloom.engine.loop.payloads import RingPayloads
 from thunderloom.engine.model_runner import ModelRunner
-from thunderloom.engine.schedule.speculation import SpeculationPolicy
-from thunderloom.engine.schedule.speculation import OneByOne
+from thunderloom.engine.schedule.speculation import OneByOne, SpeculationPolicy
 from thunderloom.engine.speculative.proposers import open_proposers, with_draft_model
 from thunderloom.engine.split.model_shard import ModelShard
 from thunderloom.engine.split.stage_shard import shard_stage
