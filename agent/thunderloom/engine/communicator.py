@@ -67,9 +67,9 @@ class Communicator:
         if not hmac.compare_digest(self._pass_round(proof(self.rank)), proof(self.left)):
             raise LinkError("the process at the other end is not part of this deployment")
 
-    def renew_deadline(self) -> None:
+    def renew_deadline(self, extra_s: float = 0.0) -> None:
         """`init` holds the GIL, so only a signal can end its wait."""
-        signal.alarm(_JOIN_S)
+        signal.alarm(_JOIN_S + round(extra_s))
 
     def clear_deadline(self) -> None:
         signal.alarm(0)

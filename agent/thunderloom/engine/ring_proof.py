@@ -3,6 +3,8 @@
 A transport can garble only messages above some size, which the warm-up's one token would not show.
 """
 
+from time import monotonic
+
 import mlx.core as mx
 import numpy as np
 
@@ -12,17 +14,21 @@ from thunderloom.engine.communicator import Communicator
 from thunderloom.engine.loop.channel import MIN_HEAD_BYTES, Side
 
 _OPPOSITE: dict[Side, Side] = {"left": "right", "right": "left"}
+_SLACK = 6  # times the last size's time, which was for half as many bytes
 
 
 def prove_ring(comm: Communicator, ring: Ring) -> None:
     """Only tensor stages send tensors backwards, or use MLX's all-reduce."""
     has_tensor_stage = any(group[1:] for group in ring.groups)
+    took_s = 0.0
     for size in _sizes(comm.largest_send_bytes):
-        comm.renew_deadline()
+        started_s = monotonic()
+        comm.renew_deadline(_SLACK * took_s)  # so that a slow link is not taken for a blocked one
         _prove_sends(comm, ring, size, "right")
         if has_tensor_stage:
             _prove_sends(comm, ring, size, "left")
             _prove_all_reduce(comm, ring, size)
+        took_s = monotonic() - started_s
     comm.barrier()
 
 

@@ -5,13 +5,13 @@ from itertools import pairwise
 
 import mlx.core as mx
 import pytest
-from mlx_lm.utils import load_model
 
 from tests.support.architectures import resized, save_model, tiny_config, tiny_model
 from tests.support.architectures.pipeline import agree, cut, split_logits, whole_logits
 from tests.support.architectures.walk import RUNNABLE, UNLIKE, allowed_cuts
 from tests.support.architectures.weights import describe_folder
 from tests.support.sweeps import sampled
+from thunderloom.engine.loading.model import open_model
 from thunderloom.engine.split.model_shard import ModelShard
 from thunderloom.planner.memory_model.footprint import embedding_head_bytes
 
@@ -21,7 +21,7 @@ TOKEN = mx.array([[1]])
 
 
 def open_lazily(folder):
-    return load_model(folder, lazy=True)[0]
+    return open_model(folder, "tiny")
 
 
 def active_bytes():
@@ -45,11 +45,12 @@ def test_a_stage_reads_only_the_weights_that_the_planner_counts(name, tmp_path):
         config = resized(config, vocab_size=4096, num_vocab=4096)
     spec = describe_folder(save_model(tmp_path, config))
     cuts = allowed_cuts(spec.splitting, spec.layer_count)[:2]
+    token_map_bytes = 8 * spec.vocab_size * (tmp_path / "engram_token_map.json").exists()
     kept, received = [], []
     for start, stop in pairwise([0, *cuts, spec.layer_count]):
         before = active_bytes()
         shard = ModelShard(open_lazily(tmp_path), range(start, stop))
-        assert active_bytes() - before < 30_000
+        assert active_bytes() - before < 30_000 + token_map_bytes
 
         received = shard.forward(TOKEN, received, shard.new_cache())
         mx.eval(received)

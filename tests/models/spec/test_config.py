@@ -171,6 +171,12 @@ def test_step_reads_its_experts_under_deepseek_s_names():
     assert (text["moe_router_activation"], text["rope_theta"]) == ("sigmoid", 10000.0)
 
 
+def test_ernie_s_experts_reach_the_last_layer_unless_the_config_ends_them():
+    config, end = tiny_config("ernie4_5_moe"), "moe_layer_end_index"
+    found = [values_of(config | stated)[end] for stated in ({}, {end: -1}, {end: 3})]
+    assert found == [None, None, 3]
+
+
 def test_nemotron_h_s_head_size_is_read_under_its_first_name():
     config = without(tiny_config("nemotron_h"), "head_dim") | {"attention_head_dim": 48}
     assert values_of(config)["head_dim"] == 48

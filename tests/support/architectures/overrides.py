@@ -66,7 +66,8 @@ OVERRIDES = {
         "altup_active_idx": 0,
         "laurel_rank": 32,
     },
-    "gemma4_text": _SHARED_KV | {"global_head_dim": 32, "enable_moe_block": True},
+    "gemma4_text": _SHARED_KV
+    | {"global_head_dim": 32, "enable_moe_block": True, "use_double_wide_mlp": True},
     "glm_moe_dsa": {"rope_parameters": ROPE},
     "gpt2": _NO_GROUPS,
     "gpt_bigcode": {"num_key_value_heads": 1},
@@ -94,7 +95,8 @@ OVERRIDES = {
     "llama4_text": {"no_rope_layers": [1, 1, 0] * 2},
     "longcat_flash": {"attention_method": "MLA"},
     "longcat_flash_ngram": {"ngram_vocab_size_ratio": 2, "emb_neighbor_num": 3, "emb_split_num": 1},
-    "mamba2": {"head_dim": 32, "intermediate_size": 128},
+    # With the usual values here and in muse_spark, random weights magnify float32's rounding.
+    "mamba2": {"head_dim": 32, "intermediate_size": 128, "layer_norm_epsilon": 0.01},
     "mellum": _ROPE_BY_KIND,
     "mimo_v2_flash": {
         "hybrid_layer_pattern": [0, 1, 1] * 2,
@@ -118,6 +120,7 @@ OVERRIDES = {
     "muse_spark": {
         "num_shared_experts": 0,
         "post_norm_eps": 1e-5,
+        "qk_scale_factor": 1.5,
         "rope_parameters": ROPE,
         "layer_rope_theta": [1000.0, 1000.0, 0] * 2,
     },

@@ -13,11 +13,19 @@ def _allow_attention_first(model: Any) -> None:
         model.ssm_idx = None
 
 
+def _use_language_models_cache(model: Any) -> None:
+    """These wrappers make no cache, so their sliding layers would keep every token."""
+    if not hasattr(model, "make_cache") and hasattr(model.language_model, "make_cache"):
+        model.make_cache = model.language_model.make_cache
+
+
 _PATCHES: dict[str, Callable[[Any], None]] = {
     "mlx_lm.models.gemma2.Attention": gemma2.mask_by_row,
     "mlx_lm.models.minimax_m3_vl.Attention": minimax_m3.choose_blocks_by_row,
+    "mlx_lm.models.mistral3.Model": _use_language_models_cache,
     "mlx_lm.models.muse_spark.Model": muse_spark.feed_head_from_norm,
     "mlx_lm.models.muse_spark.TransformerBlock": muse_spark.keep_to_own_weights,
+    "mlx_lm.models.pixtral.Model": _use_language_models_cache,
     "mlx_lm.models.qwen3_5.Qwen3_5TextModel": _allow_attention_first,
     "mlx_vlm.models.minimax_m3_vl.language.MiniMaxAttention": minimax_m3.attend_by_row,
     "mlx_vlm.models.minimax_m3_vl.language.MiniMaxM3Model": minimax_m3.mask_by_cache,
