@@ -57,7 +57,8 @@ def compare_with_whole(comm, case):
         "whole": spec.weight_bytes,
         "unplanned cache": max(
             _nbytes(own) / max(1, _nbytes(all_heads))
-            - layer_shards(spec, stage.shares, index)[comm.rank][1]
+            # A model that loops over its layers has a slot for each pass.
+            - layer_shards(spec, stage.shares, index % spec.layer_count)[comm.rank][1]
             for index, (own, all_heads) in enumerate(
                 zip(cache.slots, whole_cache.slots, strict=True)
             )
