@@ -29,6 +29,11 @@ def test_time_in_a_queue_is_not_blamed_on_a_link():
     assert [timing.transfer_ms for timing in timings] == pytest.approx([1.05, 10.9, 1.05])
 
 
+def test_a_lone_tensor_stage_queues_only_behind_its_slow_link():
+    timings = with_latencies(pipeline_lap(wait_ms=0), [], round_ms=3 + 500)
+    assert [timing.transfer_ms for timing in timings] == pytest.approx([3.5, 496, 3.5])
+
+
 def test_members_keep_their_own_compute_and_the_slow_link_gets_the_all_reduces():
     timings = [
         RankTiming(0, 0, ms, 0, 0, rtt_ms=rtt_ms, all_reduce_ms=40, peer_wait_ms=60 - ms)

@@ -28,12 +28,13 @@ def with_latencies(
     """Add each link's latency to the transfer times of one lap, which took `round_ms` to return.
 
     The Macs share no clock. But what no rank accounts for was spent on the links, and the pings
-    say on which. If the frame had to queue at a rank, only the pings can be trusted.
+    say on which. If the frame had to queue at a rank, only the pings can be trusted, except in a
+    lone tensor stage: there it queued behind what the links still held of the last collective.
     """
     held_ms = sum(timings[rank].stage_ms for rank in stage_ends)
     flight_ms = max(0.0, round_ms - held_ms - sum(timing.transfer_ms for timing in timings))
     rtts_ms = sum(timing.rtt_ms for timing in timings)
-    if any(timing.wait_ms < _WAITED_MS for timing in timings):
+    if stage_ends and any(timing.wait_ms < _WAITED_MS for timing in timings):
         flight_ms = min(flight_ms, rtts_ms / 2)
     scale = flight_ms / rtts_ms if rtts_ms else 0.0
     return tuple(t._replace(transfer_ms=t.transfer_ms + scale * t.rtt_ms) for t in timings)

@@ -64,7 +64,8 @@ class StepTimer:
         if stretches_ms:
             table = self._exchange(stretches_ms)
             span_ms = (perf_counter() - started_s) * 1000
-            link_ms = max(0.0, (resumed_s - started_s) * 1000 - float(table.max(axis=0).sum()))
+            # The exchange counts too, since it waits for what a slow link has yet to deliver.
+            link_ms = max(0.0, span_ms - float(table.max(axis=0).sum()))
             self._timed = _TimedStep(table.sum(axis=1).tolist(), link_ms, span_ms)
 
     def divide(self, members: Sequence[RankTiming]) -> Iterator[RankTiming]:
