@@ -9,6 +9,7 @@ once. Only the first stage's graph building then adds latency.
 
 from collections import deque
 from dataclasses import replace
+from math import inf
 from time import perf_counter
 from typing import NamedTuple, Protocol
 
@@ -31,6 +32,7 @@ from thunderloom.engine.loop.timings import with_latencies
 
 PARK_AFTER_S = 2.0  # a waiting MLX receive spins a core
 _PING_INTERVAL_S, _PING_BUDGET = 2.0, 0.005  # at most this often, and this fraction of the time
+_URGENT_PING_BUDGET = 0.05
 
 
 class Core(Protocol):
@@ -87,7 +89,7 @@ class Leader:
         self._ring = ring
         self._stage_ends = [ring.nodes.index(group[-1]) for group in ring.groups[:-1]]
         self._timed_steps = TimedStepPolicy(ring)
-        self._next_ping_s = 0.0
+        self._pinged_s, self._ping_took_s = -inf, 0.0
 
     def run(self) -> Move | Restore:
         """Run steps until there is other work. Every rank has been told of it when this returns."""
@@ -114,25 +116,28 @@ class Leader:
             sent_lap = self._between_laps.popleft()
         elif step := self._core.next_step():
             sent_lap = _SentLap(Lap(step, is_timed=self._timed_steps.take_turn(step)))
-            if self._timed_steps.speed_has_changed:  # a link may be the cause
-                self._next_ping_s = 0.0
         else:
             return False
         if ring_is_idle and self._is_pipeline and sent_lap.lap.step.needs_logits:
             announced = replace(sent_lap.lap, notice_hops=self._other_stages - 1)
             sent_lap = _SentLap(announced, sent_lap.earlier_timings, is_alone=True)
-        if ring_is_idle and self._channel and perf_counter() >= self._next_ping_s:
+        if ring_is_idle and self._channel and self._is_ping_due():
             self._ping()
         self._in_flight.append(sent_lap._replace(sent_s=perf_counter()))
         self._send(sent_lap.lap)
         return True
 
+    def _is_ping_due(self) -> bool:
+        since_s = perf_counter() - self._pinged_s
+        if self._timed_steps.speed_has_changed:  # a link may be the cause
+            return since_s >= self._ping_took_s / _URGENT_PING_BUDGET
+        return since_s >= max(_PING_INTERVAL_S, self._ping_took_s / _PING_BUDGET)
+
     def _ping(self) -> None:
-        started_s = perf_counter()
+        self._pinged_s = perf_counter()
         # Only the pings tell which of a tensor stage's links is the slow one, if it has several.
         self._announce(Ping(is_large=any(group[2:] for group in self._ring.groups)))
-        took_s = perf_counter() - started_s
-        self._next_ping_s = started_s + max(_PING_INTERVAL_S, took_s / _PING_BUDGET)
+        self._ping_took_s = perf_counter() - self._pinged_s
 
     def _send(self, frame: Frame) -> None:
         if self._channel:
