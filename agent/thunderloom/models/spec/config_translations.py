@@ -32,10 +32,9 @@ def translated(settings: Settings, schema: ConfigSchema) -> dict[str, Any]:
         found["layer_types"] = [names.get(kind, kind) for kind in kinds]
     if schema.architecture in _NEED_A_FULL_LAYER and set(kinds) == {SLIDING}:
         found["layer_types"] = None
+    # For the last layer, transformers has -1 and the library None.
     if settings.get("moe_layer_end_index", schema.defaults.get("moe_layer_end_index")) == -1:
-        found["moe_layer_end_index"] = (
-            None  # transformers' and the library's ways to say "the last"
-        )
+        found["moe_layer_end_index"] = None
     if settings.get("per_layer_config") is not None:
         found |= _per_layer(settings, schema.architecture)
     return found
