@@ -8,6 +8,7 @@ from tests.app.driving import until
 from tests.support.cluster import forget_models, running_agents
 from thunderloom.protocol.client import Client
 from thunderloom_app.state.app_state import AppState
+from thunderloom_app.views.chat.markdown_view import MarkdownView
 from thunderloom_app.views.window.main_window import MainWindow
 
 
@@ -52,6 +53,15 @@ def open_window(qapp):
     for window in windows:
         window.state.close()
         window.deleteLater()
+    qapp.sendPostedEvents(None, QEvent.Type.DeferredDelete)
+
+
+@pytest.fixture
+def markdown_view(qapp):
+    """Held until teardown. `qtbot` holds widgets weakly, so one can be collected inside a slot."""
+    view = MarkdownView()
+    yield view
+    view.deleteLater()
     qapp.sendPostedEvents(None, QEvent.Type.DeferredDelete)
 
 

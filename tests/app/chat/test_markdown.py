@@ -11,12 +11,9 @@ from tests.app.driving import click, until
 from tests.benchmarks.window.replies import block
 from tests.support.chats import chat_of
 from thunderloom.protocol.home import Home
-from thunderloom_app.state.app_state import AppState
 from thunderloom_app.state.chat.markdown import Code, MarkdownStream, Prose
 from thunderloom_app.state.chat.maths import FORMULA_TAG
-from thunderloom_app.views.chat.markdown_view import MarkdownView
 from thunderloom_app.views.controls.label import Label, plain_tooltip
-from thunderloom_app.views.window.main_window import MainWindow
 
 
 def segments(text):
@@ -98,14 +95,12 @@ def test_a_long_list_keeps_its_numbers_a_table_its_head_and_a_paragraph_its_sent
     assert min(number, len(table), len(paragraph)) > 3
 
 
-def test_streamed_code_is_highlighted_and_copied(qtbot):
-    view = MarkdownView()
-    qtbot.addWidget(view)
+def test_streamed_code_is_highlighted_and_copied(markdown_view):
     code = "x = '🙂'  # one\n" * 60 + "return x"
     for end in (10, 500, 900, None):
-        view.text.set_text(f"```python\n{code[:end]}")
-        until(lambda: not view.text.is_behind)
-    (shown,) = view.rows.values()
+        markdown_view.text.set_text(f"```python\n{code[:end]}")
+        until(lambda: not markdown_view.text.is_behind)
+    (shown,) = markdown_view.rows.values()
     click(shown.copy)
     assert QGuiApplication.clipboard().text() == code
     until(lambda: not shown.view.highlighter.is_behind)
@@ -115,19 +110,16 @@ def test_streamed_code_is_highlighted_and_copied(qtbot):
         assert (comment.start, comment.length) == (10, 5)
 
 
-def test_the_chat_scrolls_with_a_reply_only_if_it_is_at_the_bottom(qtbot):
-    state = AppState(Home.default())
-    window = MainWindow(state, has_dock=True)
-    qtbot.addWidget(window, before_close_func=lambda _: state.close())
-    window.show()
-    conversation, bar = state.conversation, window.chat.transcript.scroll_bar
+def test_the_chat_scrolls_with_a_reply_only_if_it_is_at_the_bottom(open_window):
+    window = open_window(Home.default(), has_dock=True, connect=False)
+    state, bar = window.state, window.chat.transcript.scroll_bar
 
     def grow(paragraphs):
         reply, end = chat.turns[-1].changed(text="Words.\n\n" * paragraphs), bar.maximum()
         state.history.put(chat.with_turn(reply))
         until(lambda: bar.maximum() > end and not window.chat.transcript.is_behind)
 
-    conversation.open(chat := chat_of("Hi", ""))
+    state.conversation.open(chat := chat_of("Hi", ""))
     grow(80)
     assert bar.value() == bar.maximum()
     bar.setValue(100)
@@ -150,20 +142,18 @@ def test_maths_is_found_with_its_backslashes(text, formulas):
     assert FORMULA_TAG.findall(markup) == formulas
 
 
-def test_maths_is_drawn_and_what_cannot_be_is_left_as_it_was_written(qtbot):
-    qtbot.addWidget(view := MarkdownView())
-    view.text.set_text(r"Half is $\frac{1}{2}$, not $\frac{$.")
-    until(lambda: not view.is_behind)
-    (prose,) = view.rows.values()
+def test_maths_is_drawn_and_what_cannot_be_is_left_as_it_was_written(markdown_view):
+    markdown_view.text.set_text(r"Half is $\frac{1}{2}$, not $\frac{$.")
+    until(lambda: not markdown_view.is_behind)
+    (prose,) = markdown_view.rows.values()
     assert prose.toPlainText().strip() == "Half is \N{OBJECT REPLACEMENT CHARACTER}, not \\frac{."
 
 
-def test_a_narrow_table_keeps_its_words_whole_and_its_borders(qtbot):
-    qtbot.addWidget(view := MarkdownView())
-    view.setFixedWidth(120)
-    view.show()
-    view.text.set_text("| Extraordinarily | Incomprehensible |\n|---|--:|\n| a | 1 |\n")
-    (prose,) = view.rows.values()
+def test_a_narrow_table_keeps_its_words_whole_and_its_borders(markdown_view):
+    markdown_view.setFixedWidth(120)
+    markdown_view.show()
+    markdown_view.text.set_text("| Extraordinarily | Incomprehensible |\n|---|--:|\n| a | 1 |\n")
+    (prose,) = markdown_view.rows.values()
     until(lambda: prose.horizontalScrollBar().maximum() > 0)
     table = prose.document().rootFrame().childFrames()[0]
     left, right = (table.cellAt(1, column).format().toTableCellFormat() for column in (0, 1))

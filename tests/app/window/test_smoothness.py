@@ -20,7 +20,6 @@ from thunderloom_app.state.chat import markdown
 from thunderloom_app.state.chat.chat import Chat
 from thunderloom_app.state.chat.markdown_cuts import MAX_PIECE_CHARACTERS
 from thunderloom_app.views.chat import highlighting
-from thunderloom_app.views.chat.markdown_view import MarkdownView
 from thunderloom_app.views.chat.text_view import TextView
 
 _TEXTS = {shape: block(shape, 2500) for shape in SHAPES} | {
@@ -33,7 +32,7 @@ _TEXTS = {shape: block(shape, 2500) for shape in SHAPES} | {
 
 
 @pytest.mark.parametrize("shape", _TEXTS)
-def test_the_work_for_a_token_does_not_grow_with_the_reply(qtbot, monkeypatch, shape):
+def test_the_work_for_a_token_does_not_grow_with_the_reply(markdown_view, monkeypatch, shape):
     sizes = []
 
     def counting(function):
@@ -41,8 +40,7 @@ def test_the_work_for_a_token_does_not_grow_with_the_reply(qtbot, monkeypatch, s
 
     monkeypatch.setattr(markdown._PARSER, "parse", counting(markdown._PARSER.parse))
     monkeypatch.setattr(highlighting, "_lex", counting(highlighting._lex))
-    view, text = MarkdownView(), _TEXTS[shape]
-    qtbot.addWidget(view)
+    view, text = markdown_view, _TEXTS[shape]
     for language in ("python", "json"):
         highlighting._lexer(language).result()
     for end in range(0, len(text), 1000):

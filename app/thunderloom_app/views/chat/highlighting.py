@@ -32,7 +32,6 @@ class Highlighter:
     """
 
     def __init__(self, view: QTextEdit) -> None:
-        self._view = view  # keeps a discarded view from being garbage-collected during a step
         self._document = view.document()
         self._next_step = Throttle(view, _STEP_MS, self.catch_up)
         self.reset("")
