@@ -48,6 +48,7 @@ USUAL = [
     ("minimax", "three", "float32"),  # its key norm must count a doubled head once
 ]
 USUALLY_LISTED = ["longcat_flash", "step3p5"]
+CASES_AT_ONCE = 20  # the first of them runs them all, within its own timeout
 LARGE_GEMMA = {"num_kv_shared_layers": 0, "attention_k_eq_v": True, "num_global_key_value_heads": 1}
 LARGE_GEMMA |= {"hidden_size_per_layer_input": 0}
 
@@ -123,26 +124,32 @@ def save_awkward(folder, case):
     return [2, 1], "ring"
 
 
-@pytest.fixture(scope="module")
-def outcomes(request, tmp_path_factory):
-    """Of the tests that were chosen. Those of one size share a ring, which is slow to start."""
-    savers = {"family": save_family, "name": save_listed, "case": save_awkward}
-    root, cases = tmp_path_factory.mktemp("shared"), {}
-    for item in request.session.items:
-        if item.path == request.path and "ranks" in item.fixturenames:
-            parameters, folder = item.callspec.params, root / str(len(cases))
-            (kind,) = savers.keys() & parameters.keys()
-            cases[item.name] = [str(folder), *savers[kind](folder, **parameters)]
+def run_cases(items, root):
+    """Each test's outcome on every rank. Cases of one size share a ring, which is slow to start."""
+    savers, cases = {"family": save_family, "name": save_listed, "case": save_awkward}, {}
+    for number, item in enumerate(items):
+        parameters, folder = item.callspec.params, root / str(number)
+        (kind,) = savers.keys() & parameters.keys()
+        cases[item] = [str(folder), *savers[kind](folder, **parameters)]
     found = {}
     for size in {len(shares) for _, shares, _ in cases.values()}:
-        batch = {key: case for key, case in cases.items() if len(case[1]) == size}
+        batch = {item: case for item, case in cases.items() if len(case[1]) == size}
         found |= zip(batch, on_ranks(size, compare_with_whole, list(batch.values())), strict=True)
     return found
 
 
+@pytest.fixture(scope="module")
+def outcomes():
+    return {}
+
+
 @pytest.fixture
-def ranks(outcomes, request):
-    return outcomes[request.node.name]
+def ranks(outcomes, request, tmp_path):
+    if request.node not in outcomes:
+        later = request.session.items[request.session.items.index(request.node) :]
+        cases = [it for it in later if it.path == request.path and "ranks" in it.fixturenames]
+        outcomes |= run_cases(cases[:CASES_AT_ONCE], tmp_path)
+    return outcomes[request.node]
 
 
 def assert_matches(ranks):
