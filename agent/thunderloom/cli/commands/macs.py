@@ -16,6 +16,7 @@ from thunderloom.domain.node import DevicePin, Role
 from thunderloom.domain.problem import ThunderloomError
 from thunderloom.domain.units import parse_bytes
 from thunderloom.protocol.home import HOST_VARIABLE, Home
+from thunderloom.protocol.imports import uncollected_imports
 
 app = typer.Typer()
 
@@ -77,8 +78,9 @@ def agent(
 
     The name, memory limit, device and role are remembered for later starts.
     """
-    from thunderloom.cli.agent import run_agent, start_in_background, stop_agent
-    from thunderloom.daemon.listeners import AgentOptions
+    with uncollected_imports():
+        from thunderloom.cli.agent import run_agent, start_in_background, stop_agent
+        from thunderloom.daemon.listeners import AgentOptions
 
     limit = None if memory_limit is None else parse_bytes(memory_limit)
     options = AgentOptions(name, None if host == "0.0.0.0" else host, port, device, limit, role)
