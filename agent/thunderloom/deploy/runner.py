@@ -148,7 +148,7 @@ class OperationRunner:
                 for replica in resolved.plan.replicas:
                     for node in replica.nodes:
                         group.create_task(fetch_on(node, replica))
-        except* ThunderloomError as errors:
+        except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
 
 
