@@ -21,7 +21,7 @@ from thunderloom.daemon.diagnostics import Diagnostics
 from thunderloom.daemon.events.feed import ActivityFeed
 from thunderloom.daemon.history import HistoryService, sending_history_once
 from thunderloom.daemon.profiling import ClusterProfiler
-from thunderloom.daemon.status import PeerState, build_status
+from thunderloom.daemon.status import PeerState, StatusCache, StatusInputs
 from thunderloom.deploy.commands import DeploymentCommands
 from thunderloom.deploy.context import ClusterContext
 from thunderloom.deploy.coordinator import Coordinator
@@ -72,6 +72,7 @@ class Agent:
         self._home = home
         self.stopping = asyncio.Event()
         self._is_restarting = False
+        self._status_cache = StatusCache()
         self.changes = changes = ChangeNotifier()
         self.machine = Machine(home, host, changes.notify)
         self._folder_origin = claim_state_folder(home, self.machine)
@@ -215,21 +216,18 @@ class Agent:
         peer_states[self.identity.id] = PeerState(report, next(iter(report.addresses), None), None)
         is_new = not self.roster.own.joined_ms
         reminder = self._folder_origin.reminder(self.machine.name, time.time()) if is_new else None
-        status = build_status(
-            self.identity.id,
-            self.roster.names(),
-            peer_states,
-            self._discovery.found,
-            self._pairing.code,
-            (
-                self._discovery.problem,
-                reminder,
-                self._history.problem,
-                *self._peers.version_mismatches,
-            ),
-            self._reconciler.witnessed,
+        problems = self._discovery.problem, reminder, self._history.problem
+        inputs = StatusInputs(
+            own_id=self.identity.id,
+            names=self.roster.names(),
+            peer_states=peer_states,
+            discovered=dict(self._discovery.found),
+            pairing_code=self._pairing.code,
+            own_problems=(*problems, *self._peers.version_mismatches),
+            witnessed=frozenset(self._reconciler.witnessed),
+            history=self._history.value,
         )
-        return status.model_copy(update={"history": self._history.value})
+        return self._status_cache.get(inputs)
 
     def is_idle(self) -> bool:
         """Whether restarting this agent now would cut no reply short."""

@@ -1,9 +1,10 @@
-"""Builds the cluster's status from every agent's report. Pure."""
+"""Builds the cluster's status from every agent's report."""
 
 from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from thunderloom.domain.deployment import Deployment
+from thunderloom.domain.history import History
 from thunderloom.domain.node import Link, NearbyNode, Node
 from thunderloom.domain.problem import Problem
 from thunderloom.domain.status import Status
@@ -23,20 +24,37 @@ class PeerState:
     offline_reason: str | None
 
 
-def build_status(
-    own_id: str,
-    names: Mapping[str, str],
-    peer_states: Mapping[str, PeerState],
-    discovered: Mapping[str, NearbyNode],
-    pairing_code: str | None,
-    own_problems: Iterable[Problem | None],
-    witnessed: Container[str] = (),
-) -> Status:
-    """`witnessed` has the models that this Mac would take over from a lost coordinator."""
-    states = {key: peer_states.get(key, PeerState(None, None, "Connecting…")) for key in names}
+@dataclass(frozen=True)
+class StatusInputs:
+    own_id: str
+    names: Mapping[str, str]
+    peer_states: Mapping[str, PeerState]
+    discovered: Mapping[str, NearbyNode]
+    pairing_code: str | None
+    own_problems: tuple[Problem | None, ...]
+    witnessed: frozenset[str]  # the models that this Mac would take over from a lost coordinator
+    history: History
+
+
+class StatusCache:
+    """Every watcher asks after every change, and most changes leave the inputs as they were."""
+
+    def __init__(self) -> None:
+        self._last: tuple[StatusInputs, Status] | None = None
+
+    def get(self, inputs: StatusInputs) -> Status:
+        if self._last is None or self._last[0] != inputs:
+            self._last = inputs, _build_status(inputs)
+        return self._last[1]
+
+
+def _build_status(inputs: StatusInputs) -> Status:
+    own_id, names, discovered = inputs.own_id, inputs.names, inputs.discovered
+    connecting = PeerState(None, None, "Connecting…")
+    states = {key: inputs.peer_states.get(key, connecting) for key in names}
     nodes = tuple(_node(key, names[key], item, key == own_id) for key, item in states.items())
     online = {node.id: node for node in nodes if node.online}
-    deployments = tuple(_deployments(states, own_id, names, witnessed))
+    deployments = tuple(_deployments(states, own_id, names, inputs.witnessed))
     paths = distinct_paths(
         _as_used(_resolve_link(link, key, online), deployments)
         for key, item in states.items()
@@ -46,14 +64,15 @@ def build_status(
     )
     reports = (item.report for key, item in states.items() if item.report and key in online)
     reported = (warning for report in reports for warning in report.warnings)
-    warnings = [*filter(None, own_problems), *_warnings(nodes), *reported]
+    warnings = [*filter(None, inputs.own_problems), *_warnings(nodes), *reported]
     status = Status(
         nodes=nodes,
         nearby=tuple(discovered[key] for key in sorted(discovered) if key not in names),
         links=choose_links(paths),
         paths=paths,
         deployments=deployments,
-        pairing_code=pairing_code,
+        pairing_code=inputs.pairing_code,
+        history=inputs.history,
     )
     return status.model_copy(update={"warnings": (*warnings, *link_warnings(status))})
 
