@@ -106,7 +106,7 @@ def pins_for(macos: str) -> list[str]:
 
 def install_environment() -> None:
     pins = "\n".join(pins_for(macos_release()))
-    recipe = EXCLUDED, ROOT / "pyproject.toml"
+    recipe = Path(__file__), EXCLUDED, ROOT / "pyproject.toml"
     inputs = pins.encode() + b"".join(path.read_bytes() for path in recipe) + bytes(ROOT)
     digest, stamp = hashlib.sha256(inputs).hexdigest(), VENV / "installed"
     if stamp.exists() and stamp.read_text() == digest:
@@ -122,7 +122,17 @@ def install_environment() -> None:
     (VENV / "pins.txt").write_text(pins)
     limits = "--constraints", VENV / "pins.txt", "--excludes", EXCLUDED
     run(uv, *install, *limits, "--editable", f"{ROOT}[dev,vlm]")
+    for site in VENV.glob("lib/python*/site-packages"):
+        remove_torch_models(site)
     stamp.write_text(digest)
+
+
+def remove_torch_models(site: Path) -> None:
+    """They cannot run without PyTorch, yet transformers reads each one whenever it is imported."""
+    models = site / "transformers" / "models"
+    for path in [*models.glob("*/modeling_*.py"), *models.glob("*/modular_*.py")]:
+        if path.parent.name != "auto":
+            path.unlink()
 
 
 def run(*command: str | Path) -> None:

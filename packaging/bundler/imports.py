@@ -6,11 +6,11 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from bootstrap import remove_torch_models
 from bundler.shell import remove, remove_matching
 
 _OWN = ("thunderloom", "thunderloom_app", "thunderloom_resources")
 _RELATIVE = re.compile(r"^\s*from (\.+)(\w*)[\w.]* import (\([^)]*\)|.*)", re.MULTILINE)
-_NEEDS_TORCH = ("transformers/models/*/modeling_*.py", "transformers/models/*/modular_*.py")
 
 
 def imported_modules(packages: Iterable[Path]) -> set[str]:
@@ -29,8 +29,7 @@ def missing_modules(site: Path) -> Iterator[str]:
 
 def prune(site: Path) -> None:
     """Remove transformers' PyTorch models, and the parts of mlx-vlm that no import leads to."""
-    auto = site / "transformers/models/auto"
-    remove([path for each in _NEEDS_TORCH for path in site.glob(each) if path.parent != auto])
+    remove_torch_models(site)
     library = site / "mlx_vlm"
     parts = {path.stem: path for path in library.iterdir() if path.suffix in ("", ".py")}
     own = _sources(site / package for package in _OWN)
