@@ -65,6 +65,7 @@ def test_commands_share_a_running_cluster(tiny_model, tmp_path):
         for node, worker in zip(status["nodes"], deployment["workers"], strict=True):
             assert psutil.Process(worker["pid"]).ppid() == node["agent_pid"]
         assert deployment["epoch"] == 1
+        asyncio.run(status_shows(lambda deployment: not deployment.is_answering))
         shown = in_process("status")
         assert deployment["plan"] in shown
         assert "Tuning: batch limit 8\n" in shown
@@ -80,9 +81,10 @@ def test_commands_share_a_running_cluster(tiny_model, tmp_path):
         assert (refused.returncode, "node2 is set never" in refused.stderr) == (2, True)
 
 
-async def offer_made():
+async def status_shows(condition):
+    """An offer, or the load after a reply, reaches the status a moment after the command ends."""
     async with Client() as client:
-        await until(client, lambda status: status.deployments[0].offer)
+        await until(client, lambda status: condition(status.deployments[0]))
 
 
 def change_and_free(model, folder):
@@ -94,7 +96,7 @@ def change_and_free(model, folder):
         in_process("free")
     assert "online, freed" in in_process("status")
     in_process("share", "node2")
-    asyncio.run(offer_made())
+    asyncio.run(status_shows(lambda deployment: deployment.offer))
     assert "Offer: node2 is back." in in_process("status")
 
     events = map(json.loads, in_process("activity", "--json").splitlines())
