@@ -1,5 +1,6 @@
 """The official clients, and one way to send the same request to each API."""
 
+import ssl
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
@@ -13,6 +14,7 @@ PATHS = (CHAT, COMPLETIONS, RESPONSES, MESSAGES)
 
 HELLO = [{"role": "user", "content": "Hello"}]
 API_ERRORS = (openai.APIError, anthropic.APIError)
+_TLS = ssl.create_default_context()
 
 
 def body_for(path, text="Hello", /, **fields):
@@ -57,8 +59,13 @@ async def clients_of(url, key="unused"):
     """Clients that validate each reply against the vendor's own types."""
     options = {"api_key": key, "max_retries": 0, "_strict_response_validation": True}
     async with (
-        openai.AsyncOpenAI(base_url=f"{url}/v1", **options) as for_openai,
-        anthropic.AsyncAnthropic(base_url=url, **options) as for_anthropic,
+        openai.AsyncOpenAI(base_url=f"{url}/v1", **_http(openai), **options) as for_openai,
+        anthropic.AsyncAnthropic(base_url=url, **_http(anthropic), **options) as for_anthropic,
         aiohttp.ClientSession(url, connector=aiohttp.TCPConnector(limit=0)) as http,
     ):
         yield Clients(for_openai, for_anthropic, http)
+
+
+def _http(vendor):
+    """The vendor's own HTTP client. Left to itself, it reads every root certificate again."""
+    return {"http_client": vendor.DefaultAsyncHttpxClient(verify=_TLS)}
